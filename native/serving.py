@@ -1,0 +1,74 @@
+"""A worker's side of the job protocol: frames in on standard input, and out on standard output."""
+
+from __future__ import annotations
+
+import os
+import queue
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import wire
+
+
+class UnavailableError(Exception):
+    """This machine lacks something. The orchestrator reports it under `code`, as untestable."""
+
+    def __init__(self, code: str, message: str, fix: str) -> None:
+        super().__init__(message)
+        self.code, self.fix = code, fix
+
+
+class Handler(Protocol):
+    def load(self, job: wire.Frame) -> wire.Frame: ...
+    def run(self, job: wire.Frame) -> wire.Frame: ...
+    def release(self, job: wire.Frame) -> wire.Frame: ...
+
+
+def serve(start: Callable[[], Handler]) -> None:
+    """Answers jobs until the orchestrator goes. If `start` fails, its error is the answer to each."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the orchestrator's to handle.
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # Libraries print, and must not write into the protocol.
+    handler: Handler | Exception
+    try:
+        handler = start()
+    except Exception as error:
+        handler = error
+    # Only now: on Windows, loading a library blocks while another thread reads standard input.
+    jobs: queue.SimpleQueue[wire.Frame] = queue.SimpleQueue()
+    threading.Thread(target=_receive, args=(jobs,), daemon=True).start()
+    while True:
+        reply = _answer(handler, jobs.get())
+        sys.stdout.flush()
+        wire.to_stream(replies, reply)
+        del reply
+
+
+def _receive(jobs: queue.SimpleQueue[wire.Frame]) -> None:
+    """On a thread of its own, so that even a worker that hangs ends with the orchestrator."""
+    try:
+        while True:
+            jobs.put(wire.from_stream(sys.stdin.buffer))
+    finally:
+        os._exit(0)
+
+
+def _answer(handler: Handler | Exception, job: wire.Frame) -> wire.Frame:
+    started = time.perf_counter()
+    try:
+        if isinstance(handler, Exception):
+            raise handler
+        reply: wire.Frame = getattr(handler, job.header["job"])(job)
+    except Exception as error:
+        return wire.Frame({"ok": False, "events": [_event(error)]})
+    return wire.Frame({"ok": True, "ms": (time.perf_counter() - started) * 1e3, **reply.header}, reply.blobs)
+
+
+def _event(error: Exception) -> dict[str, Any]:
+    if isinstance(error, UnavailableError):
+        return {"kind": "unavailable", "text": str(error), "data": {"code": error.code, "fix": error.fix}}
+    return {"kind": "thrown", "text": str(error) or type(error).__name__}

@@ -1,0 +1,83 @@
+"""Vulkan on Linux: which devices there are, and a software one where there is no GPU."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import struct
+from pathlib import Path
+from typing import Any
+
+_LOADER = "libvulkan.so.1"
+_DRIVER_VARIABLES = ("VK_DRIVER_FILES", "VK_ICD_FILENAMES")
+_VERSION_1_1 = 1 << 22 | 1 << 12
+_CPU_DEVICE = 4
+_FEATURES_2, _FLOAT16_FEATURES = 1000059000, 1000082000
+_VENDORS = {
+    0x1002: "amd",
+    0x10DE: "nvidia",
+    0x8086: "intel",
+    0x13B5: "arm",
+    0x5143: "qualcomm",
+    0x1AE0: "google",
+}
+
+
+def prepare(swiftshader: str | None, wanted: str) -> list[dict[str, Any]]:
+    """Sets this process's drivers for the `wanted` kind of adapter, and returns the adapters that Dawn will see."""
+    loader = _open_loader(swiftshader)
+    if loader is None:
+        return []
+    adapters = _adapters(loader)
+    hardware = any(not adapter["software"] for adapter in adapters)
+    # Software drivers count only where the user chose them: Dawn rejects the lavapipe of older distributions.
+    chosen = bool(adapters) and any(name in os.environ for name in _DRIVER_VARIABLES)
+    usable = wanted != "software" if hardware else chosen
+    if not usable and swiftshader and wanted != "hardware":
+        os.environ.update(dict.fromkeys(_DRIVER_VARIABLES, swiftshader))
+        adapters = _adapters(loader)
+    os.environ.setdefault("VK_LOADER_DEBUG", "layer")  # Nothing else tells which adapter the provider took.
+    return adapters
+
+
+def _open_loader(swiftshader: str | None) -> ctypes.CDLL | None:
+    """Once the browser's copy is loaded, Dawn finds it by name as if the system had one."""
+    for path in [_LOADER, *([str(Path(swiftshader).with_name(_LOADER))] if swiftshader else [])]:
+        try:
+            return ctypes.CDLL(path)
+        except OSError:
+            continue
+    return None
+
+
+def _structure(layout: str, *fields: int, room: int = 0) -> ctypes.Array[ctypes.c_char]:
+    return ctypes.create_string_buffer(struct.pack(layout, *fields) + bytes(room))
+
+
+def _adapters(loader: ctypes.CDLL) -> list[dict[str, Any]]:
+    application = _structure("IPPIPII", 0, 0, 0, 0, 0, 0, _VERSION_1_1)
+    request = _structure("IPIPIPIP", 1, 0, 0, ctypes.addressof(application), 0, 0, 0, 0)
+    instance = ctypes.c_void_p()
+    if loader.vkCreateInstance(request, None, ctypes.byref(instance)):
+        return []
+    count, devices = ctypes.c_uint32(64), (ctypes.c_void_p * 64)()
+    failed = loader.vkEnumeratePhysicalDevices(instance, ctypes.byref(count), devices) < 0
+    adapters = [] if failed else [_describe(loader, ctypes.c_void_p(each)) for each in devices[: count.value]]
+    loader.vkDestroyInstance(instance, None)
+    return adapters
+
+
+def _describe(loader: ctypes.CDLL, device: ctypes.c_void_p) -> dict[str, Any]:
+    properties = ctypes.create_string_buffer(2048)
+    loader.vkGetPhysicalDeviceProperties(device, properties)
+    _, _, vendor, _, kind, name = struct.unpack_from("5I256s", properties.raw)
+    float16 = _structure("IP", _FLOAT16_FEATURES, 0, room=8)
+    loader.vkGetPhysicalDeviceFeatures2(
+        device, _structure("IP", _FEATURES_2, ctypes.addressof(float16), room=256)
+    )
+    return {
+        "description": name.split(b"\0")[0].decode(errors="replace"),
+        "software": kind == _CPU_DEVICE,
+        "vendor": _VENDORS.get(vendor, ""),
+        "features": ["shader-f16"] if struct.unpack_from("IPI", float16.raw)[2] else [],
+    }

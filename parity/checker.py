@@ -1,0 +1,208 @@
+"""The main job: run a case on each target, judge the outputs, locate the fault, and give the Result."""
+
+from __future__ import annotations
+
+import atexit
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import parity
+from parity.records.errors import ParityAssertionError, UsageError
+from parity.records.jobs import Case
+from parity.records.options import Options
+from parity.records.results import CaseResult, Result
+from parity.targets.base import Target
+from parity.targets.pool import Pool, side_by_side
+
+if TYPE_CHECKING:
+    from parity.model.cases import Inputs, ModelLike
+    from parity.model.model import Model
+
+
+class Checker:
+    """Checks models on workers that stay warm. Its options, listed in docs/api.md, can be overridden by each check."""
+
+    def __init__(
+        self,
+        targets: Sequence[str] | str | None = None,
+        *,
+        progress: Callable[[str], None] | None = None,
+        **options: Any,
+    ) -> None:
+        self._engine = Engine(Options().updated(targets=targets, **options), progress)
+
+    def check(self, model: ModelLike, inputs: Inputs | None = None, **options: Any) -> Result:
+        """Checks a model, a case folder or a folder of cases. Inputs that are not given are made up."""
+        return self._engine.check([model], inputs, self._engine.options.updated(**options))
+
+    def close(self) -> None:
+        self._engine.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def check(model: ModelLike, inputs: Inputs | None = None, **options: Any) -> Result:
+    """One check, on workers of its own."""
+    with Checker(**options) as checker:
+        return checker.check(model, inputs)
+
+
+def assert_parity(model: ModelLike, inputs: Inputs | None = None, **options: Any) -> Result:
+    """As `check`, but raises an AssertionError with the report unless the result is ok."""
+    __tracebackhide__ = True
+    return require_ok(check(model, inputs, **options))
+
+
+def require_ok(result: Result) -> Result:
+    __tracebackhide__ = True
+    from parity.report.terminal import plain_text
+
+    if not result.ok:
+        raise ParityAssertionError(plain_text(result), result)
+    return result
+
+
+def engine_of(checker: Checker) -> Engine:
+    """For this package's workflows, which need more than `check`. Not part of the public API."""
+    return checker._engine
+
+
+class Engine:
+    """What a Checker is made of. What reads models is imported late, so that workers start meanwhile."""
+
+    def __init__(self, options: Options, progress: Callable[[str], None] | None = None) -> None:
+        self.options, self.progress = options, progress or (lambda text: None)
+        self.pool = Pool()
+        self.versions = {"parity": parity.__version__}
+        self._models: dict[Path, tuple[list[str], Model]] = {}
+        self._one_at_a_time = threading.RLock()
+        atexit.register(self.close)
+
+    def start(self, options: Options) -> list[Target]:
+        """The targets, with their workers on the way."""
+        targets = [self.pool.get(spec, options) for spec in options.targets]
+        for target in (*targets, self.pool.cpu_reference(options)):
+            target.warm_up()
+        return targets
+
+    def check(self, models: Sequence[ModelLike], inputs: Inputs | None, options: Options) -> Result:
+        self.start(options)
+        from parity.model.cases import find_cases
+
+        cases = [case for model in models for case in find_cases(model)]
+        if inputs is not None and len(cases) > 1:
+            raise UsageError("Inputs can be given for one model only, and this is a folder of cases.")
+        lone = len(cases) == 1 and (cases[0].folder is None or cases[0].folder == Path(str(models[0])))
+        if lone:
+            return self.result(self.check_case(cases[0], options, inputs))
+        return self.result(
+            [each for results in self.check_suite(cases, lambda case: options) for each in results]
+        )
+
+    def check_suite(
+        self, cases: Sequence[Case], options_for: Callable[[Case], Options]
+    ) -> Iterator[list[CaseResult]]:
+        """Each case's results as it finishes. One that cannot be read is an `error`, and the rest go on."""
+        from parity.verdict.assemble import unreadable
+
+        for number, case in enumerate(cases, 1):
+            options = options_for(case)
+            ids = [target.id for target in self.start(options)]
+            try:
+                yield self.check_case(
+                    case, options, label=f"[{number}/{len(cases)}] {case.name}", among_others=True
+                )
+            except UsageError as error:
+                yield [unreadable(case.name, options.targets, ids, str(error))]
+
+    def check_case(
+        self,
+        case: Case,
+        options: Options,
+        inputs: Inputs | None = None,
+        *,
+        label: str | None = None,
+        among_others: bool = False,
+        session: Mapping[str, Any] | None = None,
+    ) -> list[CaseResult]:
+        """A result for each data set. `session` overrides fields of the SessionOptions.
+
+        With `among_others`, the options may name inputs and outputs that this model lacks.
+        """
+        from parity.model.cases import given_data_sets, read_data_sets
+        from parity.model.made_up import require_known_names
+        from parity.verdict.assemble import Entry, assemble
+        from parity.verdict.subject import Subject
+        from parity.verdict.trial import conduct
+
+        def progress(text: str) -> None:
+            self.progress(f"{label or case.name}: {text}")
+
+        with self._one_at_a_time:
+            targets, cpu = self.start(options), self.pool.cpu_reference(options)
+            model = self.read(case.model, options)
+            require_known_names(model, options, strict=not among_others)
+            given = given_data_sets(inputs, model) if inputs is not None else case.data_sets
+            if inputs is None and case.folder:
+                given = read_data_sets(case.folder, model)
+            chosen = self.pool.reference(options.reference, options) if options.reference else None
+            subject = Subject(model, given, options, cpu, chosen, progress)
+            subject.session = replace(subject.session, **(session or {}))
+            progress("running")
+            distinct = list(dict.fromkeys(targets))
+            work: list[Callable[[], list[Any]]] = [partial(conduct, subject, target) for target in distinct]
+            try:
+                *trials, _ = side_by_side(lambda task: task(), [*work, subject.references])
+                outcomes = dict(zip(distinct, trials, strict=True))
+                results = [
+                    assemble(
+                        case.name,
+                        subject,
+                        data_set,
+                        [
+                            Entry(spec, outcomes[t][position], t)
+                            for spec, t in zip(options.targets, targets, strict=True)
+                        ],
+                    )
+                    for position, data_set in enumerate(subject.data_sets)
+                ]
+            except (KeyboardInterrupt, SystemExit):
+                self.pool.abandon()
+                raise
+            subject.bench.close()
+            for target in (cpu, *targets):
+                self.versions |= target.versions
+            return results
+
+    def read(self, source: Path | bytes, options: Options) -> Model:
+        """A model that was read before is read again only if its files have changed."""
+        from parity.locate.bench import UNOPTIMISED
+        from parity.model.reading import read_model, stamps
+        from parity.records.jobs import Run
+
+        if isinstance(source, bytes):
+            return read_model(source)
+        known = self._models.pop(source.absolute(), None)
+        model = known[1] if known and known[0] == stamps(source, known[1]) else read_model(source)
+        if not model.has_graph and not model.outputs:
+            loaded = self.pool.cpu_reference(options).load(model.files, UNOPTIMISED)
+            if not loaded.ok:
+                raise UsageError(f"{source} is no .ort model that this runtime reads: {Run(loaded).failure}")
+            model.inputs, model.outputs = loaded.inputs, loaded.outputs
+        self._models = dict([*self._models.items(), (source.absolute(), (stamps(source, model), model))][-8:])
+        return model
+
+    def result(self, cases: Sequence[CaseResult]) -> Result:
+        return Result(tuple(cases), dict(self.versions))
+
+    def close(self) -> None:
+        atexit.unregister(self.close)
+        self.pool.close()

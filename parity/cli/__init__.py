@@ -1,0 +1,83 @@
+"""The command line: parse, call the API, print. It alone turns errors into exit codes."""
+
+from __future__ import annotations
+
+import errno
+import io
+import pkgutil
+import signal
+import sys
+import traceback
+from importlib import import_module
+from typing import Annotated, NoReturn
+
+import typer
+
+import parity
+from parity.cli import commands
+from parity.records.errors import UnavailableError, UsageError
+
+_FIRST = ("check", "demo", "watch", "doctor")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"parity {parity.__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Check that an ONNX model behaves the same on WebGPU in the browser and natively.
+
+    Exit codes: 0 passed, 1 failed, 2 wrong call or input, 3 this machine cannot test it, 4 a fault in parity.
+    """
+
+
+def build_app(arguments: list[str]) -> typer.Typer:
+    app = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,  # Plain help appears several times sooner.
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    )
+    app.callback()(_root)
+    found = [module.name for module in pkgutil.iter_modules(commands.__path__)]
+    names = [name for name in (*_FIRST, *found) if name in found]
+    for name in [name for name in arguments[:1] if name in names] or dict.fromkeys(names):
+        app.command(name)(import_module(f"{commands.__name__}.{name}").command)
+    return app
+
+
+def _terminate(number: int, frame: object) -> NoReturn:
+    """Unwinds, so that browsers and workers are closed on the way."""
+    raise SystemExit(128 + number)
+
+
+def _fail(message: str, code: int) -> NoReturn:
+    from parity.report.wording import printable
+
+    print("parity: " + "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+    raise SystemExit(code)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, _terminate)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        build_app(sys.argv[1:])(prog_name="parity")
+    except UsageError as error:
+        _fail(str(error), 2)
+    except UnavailableError as error:
+        _fail(f"untestable ({error.code}): {error.message}\n{error.fix}", 3)
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+            _fail("The disk is full. Free some room, also where temporary files go.", 3)
+        traceback.print_exc()
+        _fail("This is a fault in parity itself. Please report it, with the lines above.", 4)

@@ -1,0 +1,146 @@
+"""The flags that several commands share. Each has the name of the API's option, and is None unless typed."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any, get_type_hints
+
+import typer
+
+Group = dict[str, Any]
+
+
+def flag(kind: Any, *names: str, metavar: str | None = None, help: str) -> Any:
+    return Annotated[kind | None, typer.Option(*names, metavar=metavar, help=help, show_default=False)]
+
+
+TARGETS: Group = {
+    "targets": flag(
+        list[str],
+        "--target",
+        "-t",
+        metavar="SPEC",
+        help="Where to run, as KIND[:VARIANT][@SOURCE]: web, web:jsep@1.24.3, web:jspi, web:wasm, web@./dist, "
+        "native, native:openvino, cpu, or winml[:cpu|gpu|npu] (experimental). Repeatable. Default: web and native.",
+    ),
+}
+BROWSER: Group = {
+    "browser": flag(
+        str, "--browser", metavar="NAME|PATH", help="chromium, chrome, edge, firefox, or an executable."
+    ),
+    "headed": flag(bool, "--headed", help="Show the browser."),
+    "adapter": flag(
+        str, "--adapter", metavar="auto|hardware|software", help="The kind of adapter. Default: auto."
+    ),
+}
+NATIVE: Group = {
+    "ep": flag(
+        str, "--ep", metavar="NAME[@SOURCE]", help="The native provider, such as webgpu, openvino or qnn."
+    ),
+    "device": flag(
+        str, "--device", metavar="cpu|gpu|npu|auto", help="The native device. auto tries NPU, GPU, CPU."
+    ),
+    "device_luid": flag(str, "--device-luid", metavar="LUID", help="The native adapter, by its LUID."),
+    "policy": flag(
+        str, "--policy", metavar="NAME", help="Let a policy, such as prefer_npu, pick the provider."
+    ),
+    "install_ep": flag(
+        bool, "--install-ep", help="Let Windows ML download a provider, and accept its licence."
+    ),
+    "native_python": flag(
+        str, "--native-python", metavar="FILE", help="The interpreter of the native worker."
+    ),
+}
+TIMEOUT: Group = {
+    "timeout": flag(str, "--timeout", metavar="SECONDS", help="The limit of each job. Default: 300.")
+}
+SESSION: Group = {
+    "ep_options": flag(list[str], "--ep-options", metavar="KEY=VALUE", help="A provider option. Repeatable."),
+    "session_config": flag(
+        list[str], "--session-config", metavar="KEY=VALUE", help="A session entry. Repeatable."
+    ),
+    "opt_level": flag(str, "--opt-level", metavar="disabled|basic|extended|all", help="Graph optimisation."),
+    "io": flag(
+        str, "--io", metavar="cpu|gpu|preallocated", help="Where inputs and outputs live. Default: cpu."
+    ),
+}
+MADE_UP: Group = {
+    "shapes": flag(list[str], "--shape", metavar="NAME=1x128", help="The shape of a made-up input."),
+    "dims": flag(list[str], "--dim", metavar="NAME=SIZE", help="The size of a free dimension."),
+    "ranges": flag(list[str], "--range", metavar="NAME=LOW:HIGH", help="The values of a made-up input."),
+    "seed": flag(str, "--seed", metavar="N", help="Seeds made-up inputs. Default: 0."),
+    "runs": flag(str, "--runs", metavar="N", help="How many sets of inputs to make up. Default: 3."),
+}
+VERDICT: Group = {
+    "allow_fallback": flag(
+        str,
+        "--allow-fallback",
+        metavar="none|shape|some|all",
+        help="How much may run on the CPU. Default: some.",
+    ),
+    "reference": flag(str, "--reference", metavar="SPEC", help="Compare against this target, not the CPU."),
+    "rtol": flag(
+        list[str], "--rtol", metavar="[OUTPUT=]LIMIT", help="Your own relative limit, which then decides."
+    ),
+    "atol": flag(
+        list[str], "--atol", metavar="[OUTPUT=]LIMIT", help="Your own absolute limit, which then decides."
+    ),
+    "replay": flag(
+        str, "--replay", metavar="auto|always|never", help="When to judge each node. Default: auto."
+    ),
+    "replay_memory": flag(
+        str, "--replay-memory", metavar="SIZE", help="Inner tensors held at once. Default: 1GB."
+    ),
+}
+REPRO: Group = {
+    "repro": flag(str, "--repro", metavar="DIR", help="Save each culprit as a case, with a bug report.")
+}
+FAULT: Group = {
+    "fault": flag(str, "--fault", metavar="CODE", help="Provoke a real failure, such as device-lost.")
+}
+WORKERS: Group = {**BROWSER, **NATIVE, **TIMEOUT}
+
+InputFiles = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--input",
+        "-i",
+        metavar="[NAME=]FILE",
+        help="Inputs: .npy, .npz, .pb, .safetensors, .json, or a test_data_set folder. The rest are made up.",
+        show_default=False,
+    ),
+]
+JsonFile = Annotated[
+    str | None,
+    typer.Option("--json", metavar="FILE", help="Write the result as JSON. With -, to standard output."),
+]
+
+
+def with_options(*groups: Group) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Gives a command the groups' flags. It gets those that were typed as `**options`."""
+    shared = {name: hint for group in groups for name, hint in group.items()}
+
+    def decorate(function: Callable[..., None]) -> Callable[..., None]:
+        def command(**given: Any) -> None:
+            typed = {
+                name: value
+                for name, value in given.items()
+                if name not in shared or value not in (None, [], False)
+            }
+            function(**typed)
+
+        hints, keyword = get_type_hints(function, include_extras=True), inspect.Parameter.KEYWORD_ONLY
+        own = [
+            each for each in inspect.signature(function).parameters.values() if each.kind != each.VAR_KEYWORD
+        ]
+        parameters = [each.replace(kind=keyword, annotation=hints[each.name]) for each in own]
+        parameters += [
+            inspect.Parameter(name, keyword, default=None, annotation=hint) for name, hint in shared.items()
+        ]
+        vars(command)["__signature__"] = inspect.Signature(parameters)
+        command.__annotations__ = {each.name: each.annotation for each in parameters}
+        command.__doc__ = function.__doc__
+        return command
+
+    return decorate

@@ -1,0 +1,1 @@
+"""From what a worker saw to findings and placement."""

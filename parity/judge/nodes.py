@@ -1,0 +1,131 @@
+"""One node's output against the CPU's, computed from the same inputs. Error cannot pile up, so limits are tight."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from parity.judge.blocks import BLOCK, blocks, identical, is_float
+from parity.judge.limits import MASK_BELOW
+from parity.judge.pictures import element_at
+from parity.records.jobs import Array
+from parity.records.results import Element
+
+
+@dataclass(frozen=True)
+class Precision:
+    unit: float  # Half an ulp of 1.
+    relative: float
+    movements: float
+    floor: float
+    transcendental_floor: float
+    trigonometric_floor: float
+    largest: float
+
+
+# WGSL promises an absolute error only for sine and cosine, and lets denormals be flushed to zero.
+FLOAT32 = Precision(2**-24, 1e-4, 16, 1e-37, 1e-6, 1e-3, 3.4028234e38)
+FLOAT16 = Precision(2**-11, 5e-3, 2, 6.2e-5, 2e-3, 8e-3, 65504.0)
+BFLOAT16 = Precision(2**-8, 3e-2, 2, 1e-37, 1e-2, 1e-2, 3.38e38)
+QUANTISED_ACTIVATIONS_L2 = 0.05
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """What a node may be off by: `relative * (|expected| + median) + floor + extra`, element by element."""
+
+    relative: float = 0.0
+    floor: float = 0.0
+    extra: Array | float = 0.0
+    largest: float = np.inf  # An overflow may give this or infinity.
+
+
+@dataclass(frozen=True)
+class Fault:
+    reason: str
+    worst: Element | None = None
+    share_off: float | None = None
+
+
+def precision_of(*tensors: Array) -> Precision:
+    names = {tensor.dtype.name for tensor in tensors}
+    return BFLOAT16 if "bfloat16" in names else FLOAT16 if "float16" in names else FLOAT32
+
+
+def find_fault(got: Array, expected: Array, allowance: Allowance) -> Fault | None:
+    if got.shape != expected.shape:
+        return Fault(f"wrong shape: {list(got.shape)}, expected {list(expected.shape)}")
+    if got.dtype != expected.dtype:
+        return Fault(f"wrong type: {got.dtype.name}, expected {expected.dtype.name}")
+    if identical(got, expected):
+        return None
+    with np.errstate(all="ignore"):
+        count, place = (
+            _floats_off(got, expected, allowance)
+            if is_float(got)
+            else _integers_off(got, expected, allowance)
+        )
+    if not count:
+        return None
+    return Fault(
+        "wrong values" if is_float(got) else "wrong integers",
+        element_at(got, expected, place),
+        count / got.size,
+    )
+
+
+def _integers_off(got: Array, expected: Array, allowance: Allowance) -> tuple[int, int]:
+    # Large neighbours are equal as floats, so an element that differs is off by 1 at least.
+    distance = np.maximum(np.abs(got.astype("f8") - expected.astype("f8")), got != expected)
+    excess = np.where(distance > allowance.extra, distance, 0)
+    return int(np.count_nonzero(excess)), int(np.argmax(excess))
+
+
+def _floats_off(got: Array, expected: Array, allowance: Allowance) -> tuple[int, int]:
+    typical = _median(expected) if allowance.relative else 0.0
+    extra = np.broadcast_to(allowance.extra, got.shape).reshape(-1) if np.ndim(allowance.extra) else None
+    count, worst, place = 0, 0.0, 0
+    for start, (ours, theirs) in blocks(got, expected):
+        limit = allowance.relative * (np.abs(theirs) + typical) + allowance.floor
+        limit = limit + (allowance.extra if extra is None else extra[start : start + BLOCK])
+        distance = np.abs(ours - theirs)
+        if (distance <= limit).all() and np.isfinite(theirs).all():
+            continue
+        ours, theirs = (
+            np.clip(each.astype("f8"), -allowance.largest, allowance.largest) for each in (ours, theirs)
+        )
+        distance = np.abs(ours - theirs)
+        limit = allowance.relative * (np.abs(np.nan_to_num(theirs)) + typical) + allowance.floor
+        limit = limit + (allowance.extra if extra is None else extra[start : start + BLOCK])
+        alike = (ours == theirs) | (np.isnan(ours) & np.isnan(theirs))
+        distance = np.where(alike, 0.0, np.where(np.isnan(distance), np.inf, distance))
+        excess = np.where(distance > limit, distance, 0.0)
+        count += int(np.count_nonzero(excess))
+        if excess.max() > worst:
+            worst, place = float(excess.max()), start + int(excess.argmax())
+    return count, place
+
+
+def _median(expected: Array) -> float:
+    """Of the sizes of ordinary elements. The RMS would let one outlier hide the rest."""
+    flat = expected.reshape(-1)
+    sample = flat[:: (flat.size // 16381) | 1].astype("f8")
+    ordinary = np.abs(sample[(sample > MASK_BELOW) & (sample < np.inf) & (sample != 0)])
+    return float(np.median(ordinary)) if ordinary.size else 0.0
+
+
+def movement_between(nudged: Array, expected: Array) -> Array | float:
+    """Element by element. Infinite where a nudge made or unmade a NaN, or changed the shape."""
+    if nudged.shape != expected.shape:
+        return np.inf
+    with np.errstate(all="ignore"):
+        ours, theirs = nudged.astype("f8"), expected.astype("f8")
+        alike = (ours == theirs) | (np.isnan(ours) & np.isnan(theirs))
+        return np.where(alike, 0.0, np.nan_to_num(np.abs(ours - theirs), nan=np.inf, posinf=np.inf))
+
+
+def relative_l2(got: Array, expected: Array) -> float:
+    with np.errstate(all="ignore"):
+        ours, theirs = got.astype("f8").ravel(), expected.astype("f8").ravel()
+        return float(np.linalg.norm(ours - theirs) / (np.linalg.norm(theirs) or 1.0))

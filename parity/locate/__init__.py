@@ -1,0 +1,1 @@
+"""Finding the node at fault: replay, shrinking and reproductions."""

@@ -1,0 +1,170 @@
+"""Whether one node is wrong. Most pass the plain limit; the rest get what rounding can do to them, measured."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+
+import ml_dtypes
+import numpy as np
+import onnx
+
+from parity.judge import nodes as rule
+from parity.judge.blocks import is_float
+from parity.judge.nodes import Allowance, Fault
+from parity.locate import operators
+from parity.locate.bench import Bench
+from parity.model import nudging, walk
+from parity.model.model import attributes
+from parity.model.traits import quantises, traits_of
+from parity.records.jobs import Array, Tensors
+
+_NUDGES = 8
+_LARGEST_NUDGED_WEIGHT = 2**20
+_LARGEST_DIVISOR = 2.0**126  # WGSL promises nothing for a larger one.
+
+
+class NodeJudge:
+    """`tensors` holds the node's inputs and outputs as the target computed them."""
+
+    def __init__(self, bench: Bench, node: onnx.NodeProto, tensors: Tensors, expected: Tensors) -> None:
+        self._bench, self._node, self._tensors = bench, node, tensors
+        self._names = [name for name in walk.writes(node) if name in tensors]
+        self._got = self._canonical(tensors)
+        self._expected = self._canonical(expected)
+        self._ops = {inner.op_type for inner in bench.model.inside(node)}
+        self._composite = self._ops != {node.op_type}
+        fed = (tensors[name] for name in (*walk.reads(node), *self._names) if name in tensors)
+        self._precision = rule.precision_of(*fed)
+        if self._composite and traits_of(bench.model).half_precision:
+            self._precision = rule.FLOAT16
+
+    def fault(self) -> tuple[str, Fault] | None:
+        """The first output that is wrong, and how."""
+        plain = {name: self._plain_allowance(name) for name in self._names}
+        found = self._first_fault(self._expected, plain)
+        if found is None or found[1].worst is None:
+            return found
+        if self._quantises_activations():
+            off = rule.relative_l2(self._got[found[0]], self._expected[found[0]])
+            return None if off <= rule.QUANTISED_ACTIVATIONS_L2 else found
+        inputs = self._inputs()
+        movement = self._movement(inputs)
+        with np.errstate(all="ignore"):
+            wide = {
+                name: replace(plain[name], extra=movement[name] + self._extra(name, inputs)) for name in plain
+            }
+        found = self._first_fault(self._expected, wide)
+        if found and (flushed := self._without_denormals(inputs)) and not self._first_fault(flushed, wide):
+            return None
+        return found
+
+    def _first_fault(
+        self, expected: Tensors, allowances: Mapping[str, Allowance]
+    ) -> tuple[str, Fault] | None:
+        faults = (
+            (name, rule.find_fault(self._got[name], expected[name], allowances[name])) for name in self._names
+        )
+        return next(((name, fault) for name, fault in faults if fault), None)
+
+    def _canonical(self, tensors: Tensors) -> dict[str, Array]:
+        outputs = {name: tensors[name] for name in self._names}
+        if self._node.op_type == "TopK" and (settings := attributes(self._node)).get("sorted") == 0:
+            return {name: np.sort(array, settings.get("axis", -1)) for name, array in outputs.items()}
+        return outputs
+
+    def _quantises_activations(self) -> bool:
+        return self._node.op_type == "MatMulNBits" and quantises(self._bench.model, self._node)
+
+    def _plain_allowance(self, name: str) -> Allowance:
+        if not is_float(self._got[name]) or self._node.op_type in operators.EXACT:
+            return Allowance()
+        precision = self._precision
+        floor = precision.transcendental_floor if self._ops & operators.TRANSCENDENTAL else precision.floor
+        floor = precision.trigonometric_floor if self._ops & operators.TRIGONOMETRIC else floor
+        return Allowance(precision.relative, floor, largest=float(ml_dtypes.finfo(self._got[name].dtype).max))
+
+    def _inputs(self) -> dict[str, Array]:
+        """With the weights, but for those too large to be worth nudging."""
+        model = self._bench.model
+        return {
+            name: self._tensors[name] if name in self._tensors else model.value(name)
+            for name in walk.reads(self._node)
+            if name in self._tensors
+            or (name in model.constants and math.prod(model.constants[name].dims) <= _LARGEST_NUDGED_WEIGHT)
+        }
+
+    def _rerun(self, inputs: Tensors) -> dict[str, Array] | None:
+        outputs = self._bench.replay([self._node], inputs)
+        return self._canonical(outputs) if outputs else None
+
+    def _movement(self, inputs: Tensors) -> dict[str, Array | float]:
+        """What each output may be off by, because its inputs could as well have been rounded otherwise."""
+        quantiser = quantises(self._bench.model, self._node)
+        factors = {
+            name: self._precision.movements if is_float(got) else float(quantiser or self._composite)
+            for name, got in self._got.items()
+        }
+        fixed = nudging.settings_of(self._bench.model.inside(self._node))
+        if self._node.op_type == "Pow" and nudging.is_whole(inputs.get(self._node.input[1], np.zeros(0))):
+            fixed.add(self._node.input[1])
+        movable = [name for name, array in inputs.items() if nudging.can_nudge(array) and name not in fixed]
+        moved: dict[str, Array | float] = dict.fromkeys(self._names, 0.0)
+        if self._node.op_type in operators.EXACT or not movable or not any(factors.values()):
+            return moved
+        random = np.random.default_rng(0)
+        for number in range(_NUDGES):
+            # The first two runs pull the first input against the others, so that a tie falls both ways.
+            pull = (1, -1, 0)[min(number, 2)]
+            nudged = {
+                name: nudging.nudge(inputs[name], random, pull if name == movable[0] else -pull)
+                for name in movable
+            }
+            for name, array in (self._rerun({**inputs, **nudged}) or {}).items():
+                moved[name] = np.maximum(moved[name], rule.movement_between(array, self._expected[name]))
+        return {name: moved[name] * factor if factor else 0.0 for name, factor in factors.items()}
+
+    def _extra(self, name: str, inputs: Tensors) -> Array | float:
+        """Rounding inside a kernel that nudging its inputs does not show."""
+        op, expected = self._node.op_type, self._expected[name]
+        if not is_float(expected):
+            return 0.0
+        size = np.nan_to_num(np.abs(expected.astype("f8")), posinf=0)
+        if op in operators.SUMS:
+            return self._summation_error(name, size, inputs)
+        if op in operators.INTERPOLATIONS and attributes(self._node).get("mode", "nearest") != "nearest":
+            # Coordinates are float32 too, so each is off by some ulps of the axis' length.
+            source = self._value(self._node.input[0], inputs).astype("f8")
+            lengths = sum(max(a, b) for a, b in zip(source.shape, expected.shape, strict=True) if a != b)
+            return float(4 * rule.FLOAT32.unit * lengths * np.ptp(source[np.isfinite(source)]))
+        if op == "Div":
+            return size * (np.abs(self._value(self._node.input[1], inputs).astype("f8")) > _LARGEST_DIVISOR)
+        if op == "Tan":  # A quotient of two values that are each off by the floor.
+            return size * size * self._precision.trigonometric_floor
+        return 0.0
+
+    def _value(self, name: str, inputs: Tensors) -> Array:
+        return inputs[name] if name in inputs else self._bench.model.value(name)
+
+    def _summation_error(self, name: str, size: Array, inputs: Tensors) -> Array | float:
+        """Each partial sum is rounded: n terms of one sign err by n ulps, and others by sqrt(n) of their sizes."""
+        values = {each: self._value(each, inputs) for each in walk.reads(self._node)}
+        absolute = self._rerun({each: np.abs(v) if is_float(v) else v for each, v in values.items()})
+        if absolute is None:
+            return 0.0
+        terms = operators.terms_summed(self._node, [values[each] for each in self._node.input if each], size)
+        magnitude = np.minimum(np.abs(absolute[name].astype("f8")), self._precision.largest)
+        if self._precision is rule.FLOAT32:
+            return np.asarray(self._precision.unit * (terms / 2 * size + math.sqrt(terms) * magnitude))
+        # In half precision that bound would excuse anything, so only the typical error is allowed for.
+        return np.asarray(self._precision.unit * (math.sqrt(terms) * size + 2 * magnitude))
+
+    def _without_denormals(self, inputs: Tensors) -> Tensors | None:
+        flushed = {}
+        for name, array in inputs.items():
+            if nudging.can_nudge(array):
+                denormal = (np.abs(array) < ml_dtypes.finfo(array.dtype).smallest_normal) & (array != 0)
+                if denormal.any():
+                    flushed[name] = np.where(denormal, array * array.dtype.type(0), array)
+        return self._rerun({**inputs, **flushed}) if flushed else None

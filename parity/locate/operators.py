@@ -1,0 +1,102 @@
+"""What replay must know about kinds of operators. None of it is a tolerance fitted to one operator."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import onnx
+
+from parity.model.model import attributes
+from parity.records.jobs import Array
+
+EXACT = {"Floor", "Ceil", "Round", "Sign"}
+# A small change of the input can make the output jump.
+STEPS = EXACT | {
+    *[
+        "ArgMax",
+        "ArgMin",
+        "Cast",
+        "CastLike",
+        "Equal",
+        "Greater",
+        "GreaterOrEqual",
+        "Hardmax",
+        "Less",
+        "LessOrEqual",
+        "Mod",
+    ],
+    *["NonMaxSuppression", "NonZero", "Range", "Shrink", "ThresholdedRelu", "TopK", "Unique"],
+}
+# WGSL bounds their error absolutely, or at thousands of ulps.
+TRIGONOMETRIC = {"Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "DFT", "STFT"}
+TRANSCENDENTAL = {
+    *[
+        "Acosh",
+        "Asinh",
+        "Atanh",
+        "BiasGelu",
+        "BiasSplitGelu",
+        "Celu",
+        "Cosh",
+        "Elu",
+        "Erf",
+        "Exp",
+        "FastGelu",
+        "GRU",
+        "Gelu",
+        "LSTM",
+        "Log",
+        "LogSoftmax",
+    ],
+    *[
+        "Mish",
+        "Pow",
+        "QuickGelu",
+        "RNN",
+        "ReduceLogSum",
+        "ReduceLogSumExp",
+        "Selu",
+        "Sigmoid",
+        "Sinh",
+        "Softmax",
+        "Softplus",
+        "Swish",
+        "Tanh",
+    ],
+}
+# Sums of products of their inputs: run on absolute values, they give the size of what is added up.
+SUMS = {
+    *[
+        "AveragePool",
+        "Conv",
+        "ConvTranspose",
+        "CumSum",
+        "Einsum",
+        "FusedMatMul",
+        "Gemm",
+        "GlobalAveragePool",
+        "MatMul",
+    ],
+    *["ReduceL1", "ReduceL2", "ReduceMean", "ReduceSum", "ReduceSumSquare"],
+}
+INTERPOLATIONS = {"Resize", "Upsample"}
+# Wrong on SwiftShader and lavapipe, and right on a GPU.
+SOFTWARE_ADAPTER_FAULTS = {"MultiHeadAttention": "from sequence length 32"}
+
+
+def terms_summed(node: onnx.NodeProto, inputs: Sequence[Array], output: Array) -> int:
+    """About how many terms go into one element of a node in SUMS."""
+    if node.op_type in ("MatMul", "FusedMatMul"):
+        return int(inputs[0].shape[-1])
+    if node.op_type == "Gemm":
+        return int(inputs[0].shape[0 if attributes(node).get("transA") else 1])
+    if node.op_type in ("Conv", "ConvTranspose"):
+        return int(inputs[1].size // max(output.shape[1], 1))
+    if node.op_type == "AveragePool":
+        return int(math.prod(attributes(node)["kernel_shape"]))
+    if node.op_type == "CumSum":
+        return int(inputs[0].shape[int(inputs[1].flat[0])])
+    if node.op_type == "Einsum":
+        return int(max(max(array.shape, default=1) for array in inputs))
+    return int(inputs[0].size // max(output.size, 1))

@@ -1,0 +1,1 @@
+"""Reading models and tensors, making inputs, and deriving models from a model."""

@@ -1,0 +1,179 @@
+"""Case folders in ONNX's own layout, and the inputs that a user gives beside a model."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import onnx
+from onnx import numpy_helper
+
+from parity.model import hub
+from parity.model.fitting import fit_inputs
+from parity.model.model import Model
+from parity.model.tensor_files import Named, read_tensor_file
+from parity.records.errors import UsageError
+from parity.records.files import write_atomically
+from parity.records.jobs import Case, DataSet, Tensors, TensorSpec
+from parity.records.results import InputSource
+
+ModelLike = str | os.PathLike[str] | bytes | onnx.ModelProto
+Inputs = Mapping[str, Any] | str | os.PathLike[str] | Sequence[Mapping[str, Any] | str | os.PathLike[str]]
+
+
+def find_cases(given: ModelLike) -> list[Case]:
+    """A model, a case folder, or every case below a folder. Nothing is read yet."""
+    if isinstance(given, onnx.ModelProto):
+        return [Case(given.graph.name or "model", given.SerializeToString())]
+    if isinstance(given, bytes):
+        return [Case("model", given)]
+    if not isinstance(given, str | os.PathLike):
+        raise UsageError(f"A model is a path, bytes or an onnx.ModelProto, not {type(given).__name__}.")
+    if isinstance(given, str) and given.startswith(hub.PREFIX):
+        return [Case(given, hub.download(given))]
+    path = Path(given)
+    if not path.exists():
+        raise UsageError(f"{path}: no such file or folder.")
+    if not path.is_dir():
+        return [Case(_from_working_directory(path), path)]
+    if model := _model_in(path):
+        return [Case(Path(os.path.abspath(path)).name, model, folder=path)]  # noqa: PTH100 - links keep their name
+    cases = [Case(f.relative_to(path).as_posix(), model, folder=f) for f, model in _case_folders(path, set())]
+    if not cases:
+        raise UsageError(f"{path} holds no case. A case is a folder with model.onnx in it.")
+    return cases
+
+
+def _from_working_directory(path: Path) -> str:
+    try:
+        return Path(os.path.relpath(path)).as_posix()
+    except ValueError:  # On another drive.
+        return path.as_posix()
+
+
+def _entries(folder: Path) -> list[Path]:
+    try:
+        return sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
+    except OSError as error:
+        raise UsageError(f"Cannot read {folder}: {error.strerror}.") from error
+
+
+def _model_in(folder: Path) -> Path | None:
+    """A folder with data sets is a case even where its model is lost, so that the loss is reported."""
+    entries = _entries(folder)
+    models = [entry for entry in entries if entry.suffix.lower() in (".onnx", ".ort") and not entry.is_dir()]
+    named = [entry for entry in models if entry.stem.lower() == "model"]
+    if named:
+        return named[0]
+    if _numbered(folder, r"test_data_set_(\d+)"):
+        return models[0] if len(models) == 1 else folder / "model.onnx"
+    return None
+
+
+def _case_folders(folder: Path, seen: set[Path]) -> Iterator[tuple[Path, Path]]:
+    seen = seen | {folder.resolve()}
+    for entry in _entries(folder):
+        if entry.is_dir() and entry.resolve() not in seen:
+            model = _model_in(entry)
+            yield from [(entry, model)] if model else _case_folders(entry, seen)
+
+
+def _numbered(folder: Path, pattern: str) -> list[tuple[int, Path]]:
+    matches = ((re.fullmatch(pattern, entry.name, re.IGNORECASE), entry) for entry in _entries(folder))
+    return sorted((int(match[1]), entry) for match, entry in matches if match)
+
+
+def read_data_sets(folder: Path, model: Model) -> list[DataSet]:
+    return [
+        replace(
+            _fitted(number, _stored(path, "input", _feedable(model)), "file", model),
+            expected=_stored(path, "output", model.outputs) or None,
+            observed=_stored(path, "observed", model.outputs) or None,
+        )
+        for number, path in _numbered(folder, r"test_data_set_(\d+)")
+    ]
+
+
+def _feedable(model: Model) -> tuple[TensorSpec, ...]:
+    return (*model.inputs, *model.overridable)
+
+
+def _stored(folder: Path, kind: str, specs: Sequence[TensorSpec]) -> Named:
+    """By their own names where the model knows them all, else by their numbers."""
+    names = [spec.name for spec in specs]
+    files = [
+        (number, path, *read_tensor_file(path)[0].popitem())
+        for number, path in _numbered(folder, rf"{kind}_(\d+)\.pb")
+        if number >= len(specs) or specs[number].dtype is not None
+    ]
+    own_names = {name for _, _, name, _ in files}
+    if own_names <= set(names) and len(own_names) == len(files):
+        return {name: array for _, _, name, array in files}
+    for number, path, _, _ in files:
+        if number >= len(names):
+            raise UsageError(f"{path} is one too many: the model has {len(names)} of that kind.")
+    return {names[number]: array for number, _, _, array in files}
+
+
+def given_data_sets(inputs: Inputs, model: Model) -> list[DataSet]:
+    """Files that give different inputs make one data set. A dict, or an input given again, starts the next."""
+    entries = [inputs] if isinstance(inputs, Mapping | str | os.PathLike) else inputs
+    groups: list[tuple[dict[str, Any], InputSource]] = []
+    for entry in entries:
+        if isinstance(entry, Mapping):
+            groups.append((dict(entry), "caller"))
+            continue
+        if not isinstance(entry, str | os.PathLike):
+            raise UsageError("Give inputs as a dict of arrays by name, a list of such dicts, or files.")
+        for named in _read_entry(os.fspath(entry), model):
+            if groups and groups[-1][1] == "file" and not groups[-1][0].keys() & named.keys():
+                groups[-1][0].update(named)
+            else:
+                groups.append((named, "file"))
+    return [_fitted(number, named, source, model) for number, (named, source) in enumerate(groups)]
+
+
+def _read_entry(entry: str, model: Model) -> list[Named]:
+    """FILE, a test_data_set folder, or NAME=FILE."""
+    names = [spec.name for spec in _feedable(model)]
+    name, path = None, Path(entry)
+    if "=" in entry and not path.exists():
+        name = max((n for n in names if entry.startswith(f"{n}=")), key=len, default=entry.partition("=")[0])
+        path = Path(entry[len(name) + 1 :]).expanduser()
+    sets = [_stored(path, "input", _feedable(model))] if path.is_dir() else read_tensor_file(path)
+    if not all(sets):
+        raise UsageError(f"{path} holds no input.")
+    return [_assigned(named, name, path, model) for named in sets]
+
+
+def _assigned(named: Named, name: str | None, path: Path, model: Model) -> Named:
+    nameless = list(named) in ([""], ["arr_0"]) and "arr_0" not in (spec.name for spec in model.inputs)
+    if name is None and nameless:
+        if len(model.inputs) != 1:
+            inputs = ", ".join(spec.name for spec in model.inputs)
+            raise UsageError(
+                f"{path} does not say which input it is. Write NAME={path}, with one of: {inputs}."
+            )
+        name = model.inputs[0].name
+    if name is None:
+        return named
+    if name not in named and len(named) != 1:
+        raise UsageError(f"{path} holds no tensor '{name}', only: {', '.join(named)}.")
+    return {name: named[name] if name in named else next(iter(named.values()))}
+
+
+def _fitted(number: int, named: Mapping[str, Any], source: InputSource, model: Model) -> DataSet:
+    feeds, notes = fit_inputs(named, _feedable(model))
+    return DataSet(number, feeds, dict.fromkeys(feeds, source), notes=tuple(notes))
+
+
+def write_data_set(folder: Path, number: int, **tensors_by_kind: Tensors) -> None:
+    """Writes test_data_set_N. The kinds are `input`, `output` and `observed`, each in the model's order."""
+    for kind, tensors in tensors_by_kind.items():
+        for index, (name, array) in enumerate(tensors.items()):
+            path = folder / f"test_data_set_{number}" / f"{kind}_{index}.pb"
+            write_atomically(path, numpy_helper.from_array(array, name).SerializeToString())

@@ -1,0 +1,140 @@
+"""Models made from a model: with inner tensors exposed, with nodes cut out, or with each node on its own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import onnx
+from onnx import helper, numpy_helper
+
+from parity.model import dtypes, walk
+from parity.model.model import Model, external_place
+from parity.records.jobs import Array, Tensors
+
+REPLAYED = "::replayed"
+_HALF = ("float16", "bfloat16")
+
+
+def _copy(model: Model) -> onnx.ModelProto:
+    proto = onnx.ModelProto()
+    proto.CopyFrom(model.proto)
+    return proto
+
+
+def _untyped(names: Iterable[str]) -> list[onnx.ValueInfoProto]:
+    return [onnx.ValueInfoProto(name=name) for name in dict.fromkeys(names)]
+
+
+def expose(model: Model, tensors: Iterable[str]) -> Model:
+    """The same graph, with these tensors as outputs too."""
+    proto = _copy(model)
+    present = {spec.name for spec in (*model.inputs, *model.outputs)}
+    proto.graph.output.extend(_untyped(name for name in tensors if name not in present))
+    return Model(proto, model.weight_files)
+
+
+def measure(model: Model, tensors: Iterable[str]) -> Model:
+    """Gives each tensor's element count in place of the outputs, so that none has to be kept."""
+    proto = _copy(model)
+    sizes = [helper.make_node("Size", [name], [name + REPLAYED], name + REPLAYED) for name in tensors]
+    proto.graph.node.extend(sizes)
+    del proto.graph.output[:]
+    proto.graph.output.extend(_untyped(node.output[0] for node in sizes))
+    if not any(opset.domain in ("", "ai.onnx") for opset in proto.opset_import):
+        proto.opset_import.add(domain="", version=17)
+    return Model(proto, model.weight_files)
+
+
+def with_weights(model: Model, weights: Tensors) -> Model:
+    proto = _copy(model)
+    for tensor in proto.graph.initializer:
+        if tensor.name in weights:
+            tensor.CopyFrom(numpy_helper.from_array(weights[tensor.name], tensor.name))
+    return Model(proto, model.weight_files)
+
+
+def self_contained(model: Model) -> Model:
+    """With every weight inside, so that a worker need not fetch a large file for a small part of it."""
+    proto = _copy(model)
+    for tensor in walk.all_tensors(proto):
+        if external_place(tensor):
+            tensor.CopyFrom(model.embedded(tensor))
+    return Model(proto, {})
+
+
+def needs(nodes: Sequence[onnx.NodeProto]) -> list[str]:
+    """What the nodes read and do not compute themselves."""
+    computed = {name for node in nodes for name in node.output}
+    return list(dict.fromkeys(name for node in nodes for name in walk.reads(node) if name not in computed))
+
+
+def cut_out(
+    model: Model, nodes: Sequence[onnx.NodeProto], tensors: Tensors, outputs: Sequence[str] | None = None
+) -> tuple[Model, dict[str, Array]]:
+    """The nodes as a model, and its inputs. What they need comes from `tensors`, else from the weights."""
+    feeds = {name: tensors[name] for name in needs(nodes) if name in tensors}
+    if outputs is None:
+        used = {name for node in nodes for name in walk.reads(node)} - {spec.name for spec in model.outputs}
+        outputs = [name for node in nodes for name in walk.writes(node) if name not in used]
+    inputs = [_declare(name, array.dtype.name, array.shape) for name, array in feeds.items()]
+    declared = [
+        _declare(name, tensors[name].dtype.name, [None] * tensors[name].ndim)
+        if name in tensors
+        else onnx.ValueInfoProto(name=name)
+        for name in outputs
+    ]
+    return _assemble(model, nodes, inputs, declared), feeds
+
+
+def side_by_side(model: Model, nodes: Sequence[onnx.NodeProto], fed: Mapping[str, str]) -> Model:
+    """One model in which no node feeds another: each reads the `fed` inputs, and writes NAME::replayed."""
+    renamed = [_renamed(node, {}, REPLAYED) for node in nodes]
+    inputs = [_declare(name, dtype) for name, dtype in fed.items()]
+    return _assemble(model, renamed, inputs, _untyped(name for node in renamed for name in walk.writes(node)))
+
+
+def widened(model: Model, node: onnx.NodeProto, fed: Mapping[str, str]) -> Model:
+    """As `side_by_side` for one node, computing in float32 where the CPU has no half-precision kernel."""
+    types = {
+        name: dtypes.name_of(model.constants[name].data_type)
+        for name in node.input
+        if name in model.constants
+    }
+    wide = {name: f"{name}::wide" for name, dtype in {**types, **fed}.items() if dtype in _HALF}
+    casts = [
+        helper.make_node("Cast", [name], [to], to, to=onnx.TensorProto.FLOAT) for name, to in wide.items()
+    ]
+    last = _renamed(node, wide, REPLAYED)
+    inputs = [_declare(name, dtype) for name, dtype in fed.items()]
+    return _assemble(model, [*casts, last], inputs, _untyped(walk.writes(last)))
+
+
+def _renamed(node: onnx.NodeProto, inputs: Mapping[str, str], suffix: str) -> onnx.NodeProto:
+    copy = onnx.NodeProto()
+    copy.CopyFrom(node)
+    copy.input[:] = [inputs.get(name, name) for name in node.input]
+    copy.output[:] = [name and name + suffix for name in node.output]
+    return copy
+
+
+def _declare(name: str, dtype: str, shape: Sequence[int | None] | None = None) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, dtypes.onnx_type_of(dtype), shape)
+
+
+def _assemble(
+    model: Model,
+    nodes: Sequence[onnx.NodeProto],
+    inputs: Sequence[onnx.ValueInfoProto],
+    outputs: Sequence[onnx.ValueInfoProto],
+) -> Model:
+    # Before version 4 every weight had to be an input as well.
+    proto = onnx.ModelProto(ir_version=max(model.proto.ir_version, 4), opset_import=model.proto.opset_import)
+    called = {(inner.domain, inner.op_type) for node in nodes for inner in model.inside(node)}
+    proto.functions.extend(each for each in model.proto.functions if (each.domain, each.name) in called)
+    proto.graph.CopyFrom(helper.make_graph(nodes, model.proto.graph.name or "part", inputs, outputs))
+    fed = {item.name for item in inputs}
+    for name in needs(nodes):
+        if name not in fed and name in model.constants:
+            proto.graph.initializer.append(model.constants[name])
+            proto.graph.initializer[-1].name = name
+    return Model(proto, model.weight_files)

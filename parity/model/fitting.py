@@ -1,0 +1,76 @@
+"""Holding given tensors against a model's signature, and converting those that only differ in form."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from parity.model import dtypes
+from parity.records.errors import UsageError, unknown_name
+from parity.records.jobs import Array, TensorSpec
+from parity.records.limits import require_tensor_fits
+
+
+def fit_inputs(given: Mapping[str, Any], specs: Sequence[TensorSpec]) -> tuple[dict[str, Array], list[str]]:
+    """The tensors as they can be fed, and a note for each conversion."""
+    by_name = {spec.name: spec for spec in specs}
+    feeds, notes = {}, []
+    for name, value in given.items():
+        if name not in by_name:
+            raise unknown_name("input", str(name), by_name)
+        try:
+            array = np.asarray(value)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise UsageError(f"Input '{name}' is no array: {error}") from error
+        require_shape(by_name[name], array.shape)
+        require_tensor_fits(f"Input '{name}'", array.shape, array.itemsize)
+        feeds[name] = _converted(by_name[name], array)
+        notes += [f"Input '{name}' was converted from {form}." for form in _forms_left(array, feeds[name])]
+    return feeds, notes
+
+
+def require_shape(spec: TensorSpec, shape: Sequence[int]) -> None:
+    if spec.shape is None:
+        return
+    fixed = (want == got for want, got in zip(spec.shape, shape, strict=False) if isinstance(want, int))
+    if len(shape) != len(spec.shape) or not all(fixed):
+        wanted = ", ".join(str(size) or "?" for size in spec.shape)
+        raise UsageError(f"Input '{spec.name}' has shape {list(shape)}, but the model takes [{wanted}].")
+
+
+def _converted(spec: TensorSpec, array: Array) -> Array:
+    if spec.dtype in (None, "string"):
+        return array  # No target can be fed these, and each says so.
+    wanted = dtypes.dtype_of(spec.dtype)
+    if array.dtype == wanted:
+        return array if array.flags.c_contiguous else np.ascontiguousarray(array)
+    refusal = f"Input '{spec.name}' has type {array.dtype.name}, but the model takes {wanted.name}"
+    numeric = array.dtype.kind in "iufb" or any(kind in array.dtype.name for kind in ("float", "int"))
+    if not (numeric or array.dtype.kind == wanted.kind == "c"):
+        raise UsageError(f"{refusal}.")
+    with np.errstate(all="ignore"):
+        converted = array.astype(wanted, order="C")
+        if (
+            any(kind in array.dtype.name for kind in ("float", "complex"))
+            and "int" not in wanted.name
+            and wanted.kind != "b"
+        ):
+            changed = np.isfinite(array) & ~np.isfinite(converted)
+        else:
+            changed = (converted.astype(array.dtype) != array) | ((converted < 0) != (array < 0))
+    if changed.any():
+        raise UsageError(f"{refusal}, and converting would change the value {array[changed].flat[0]}.")
+    return converted
+
+
+def _forms_left(given: Array, fed: Array) -> list[str]:
+    forms = []
+    if given.dtype.name != fed.dtype.name:
+        forms.append(f"{given.dtype.name} to {fed.dtype.name}")
+    if not given.dtype.isnative:
+        forms.append("big-endian byte order")
+    if given.flags.f_contiguous and not given.flags.c_contiguous:
+        forms.append("Fortran order")
+    return forms

@@ -1,0 +1,149 @@
+"""Inputs for a model that came with none, or with only some."""
+
+from __future__ import annotations
+
+import math
+import re
+import zlib
+from collections.abc import Iterator
+from dataclasses import replace
+
+import ml_dtypes
+import numpy as np
+
+from parity.model import dtypes, sizes
+from parity.model.fitting import require_shape
+from parity.model.model import Model
+from parity.model.roles import Role, roles_of
+from parity.model.sizes import Shapes, Sizes
+from parity.records.errors import UsageError, unknown_name
+from parity.records.jobs import Array, DataSet, TensorSpec
+from parity.records.limits import MAX_MADE_UP_BYTES, size_text
+from parity.records.options import Options
+
+
+class InputMaker:
+    def __init__(self, model: Model, options: Options) -> None:
+        self._specs = [spec for spec in model.inputs if spec.dtype not in (None, "string")]
+        self._options = options
+        self._roles = roles_of(model) if model.has_graph else {spec.name: Role() for spec in self._specs}
+
+    def attempts(self, given: DataSet, number: int, wanted: Sizes) -> Iterator[tuple[Sizes, DataSet]]:
+        """`given` with its missing inputs made up: in the wanted sizes first, then in others."""
+        fixed = {**self._options.shapes, **{name: array.shape for name, array in given.feeds.items()}}
+        ranks = (len(spec.shape or ()) for spec in self._specs if self._roles[spec.name].convolved)
+        tried: list[Shapes] = []
+        for candidate in sizes.candidates(wanted, max(ranks, default=0)):
+            shapes = sizes.shapes_for(self._specs, self._roles, fixed, self._options.dims, candidate)
+            if shapes in tried:
+                continue
+            missing = [spec for spec in self._specs if spec.name not in given.feeds]
+            total = sum(
+                math.prod(shapes[spec.name]) * dtypes.dtype_of(spec.dtype or "").itemsize for spec in missing
+            )
+            if total > MAX_MADE_UP_BYTES:
+                if tried or number:
+                    continue
+                limit = size_text(MAX_MADE_UP_BYTES)
+                raise UsageError(f"Made-up inputs would take {size_text(total)}, past the limit of {limit}.")
+            tried.append(shapes)
+            made = {spec.name: self._values(spec, shapes, number, candidate.padded) for spec in missing}
+            sources = {**given.sources, **dict.fromkeys(made, "made-up")}
+            yield candidate, replace(given, number=number, feeds={**given.feeds, **made}, sources=sources)
+
+    def _values(self, spec: TensorSpec, shapes: Shapes, number: int, padded: bool) -> Array:
+        shape, dtype, role = shapes[spec.name], dtypes.dtype_of(spec.dtype or ""), self._roles[spec.name]
+        # Seeded by name, so that an input keeps its values when another is given or left out.
+        random = np.random.default_rng([self._options.seed, number, zlib.crc32(spec.name.encode())])
+        whole = "int" in dtype.name or dtype.kind == "b"
+        if spec.name in self._options.ranges:
+            low, high = self._options.ranges[spec.name]
+            values = (
+                _whole_between(spec, low, high, random, shape) if whole else random.uniform(low, high, shape)
+            )
+        elif sizes.is_mask(spec.name):
+            values = _mask(shape, padded)
+        elif dtype.kind == "b":
+            # A lone switch picks a branch, so successive runs take both.
+            values = np.full(shape, number % 2 == 0) if math.prod(shape) == 1 else random.random(shape) < 0.5
+        elif whole:
+            values = self._integers(spec, shapes, random)
+        elif self._is_a_setting(spec):
+            values = np.ones(shape)
+        else:
+            values = random.standard_normal(shape, np.float32)
+            values = np.abs(values) + 0.1 if role.positive else values
+        return np.asarray(values).astype(dtype, copy=False)
+
+    def _is_a_setting(self, spec: TensorSpec) -> bool:
+        """A speed or a scale beside the real input."""
+        shape = spec.shape or ()
+        tiny = len(shape) <= 1 and all(isinstance(size, int) and size <= 3 for size in shape)
+        return tiny and any(other.shape != spec.shape for other in self._specs)
+
+    def _integers(self, spec: TensorSpec, shapes: Shapes, random: np.random.Generator) -> Array:
+        shape, role = shapes[spec.name], self._roles[spec.name]
+        limits = ml_dtypes.iinfo(dtypes.dtype_of(spec.dtype or ""))
+        if re.search(r"position", spec.name, re.IGNORECASE) and shape:
+            past = sizes.past_length(self._specs, shapes) or 0
+            return np.broadcast_to(np.arange(past, past + shape[-1]), shape).copy()
+        if role.tables:
+            size = min(self._table_size(table, shapes) for table in role.tables)
+            return random.integers(0, min(max(size, 1), int(limits.max)), shape)
+        if len(shape) <= 1 and (role.length or re.search(r"len(gth)?s?$", spec.name, re.IGNORECASE)):
+            return np.full(shape, next((other[1] for other in shapes.values() if len(other) > 1), 1))
+        if limits.bits <= 8:
+            return random.integers(int(limits.min), int(limits.max), shape, endpoint=True)
+        return random.integers(1, 10, shape)
+
+    def _table_size(self, table: int | str, shapes: Shapes) -> int:
+        if isinstance(table, int):
+            return table
+        found = (
+            size
+            for spec in self._specs
+            for dim, size in zip(spec.shape or (), shapes[spec.name], strict=False)
+            if table and dim == table
+        )
+        return next(found, 2)
+
+
+def _mask(shape: tuple[int, ...], padded: bool) -> Array:
+    mask = np.ones(shape, np.int8)
+    if padded and mask.ndim and mask.size:
+        mask.reshape(-1, shape[-1])[-1, shape[-1] - shape[-1] // 4 :] = 0
+    return mask
+
+
+def _whole_between(
+    spec: TensorSpec, low: float, high: float, random: np.random.Generator, shape: tuple[int, ...]
+) -> Array:
+    least, most = 0, 1
+    if spec.dtype != "bool":
+        limits = ml_dtypes.iinfo(dtypes.dtype_of(spec.dtype or ""))
+        least, most = int(limits.min), min(int(limits.max), 2**63 - 1)
+    if not least <= math.ceil(low) <= math.floor(high) <= most:
+        raise UsageError(
+            f"The range {low:g}:{high:g} does not fit input '{spec.name}', which is {spec.dtype}."
+        )
+    return random.integers(math.ceil(low), math.floor(high), shape, endpoint=True)
+
+
+def require_known_names(model: Model, options: Options, *, strict: bool) -> None:
+    """Refuses a shape that does not fit and, if `strict`, an option for something that the model does not have."""
+    inputs = {spec.name: spec for spec in model.inputs}
+    dims = dict.fromkeys(
+        dim for spec in model.inputs for dim in spec.shape or () if isinstance(dim, str) and dim
+    )
+    outputs = [spec.name for spec in model.outputs]
+    for what, given, known in (
+        ("input", [*options.shapes, *options.ranges], list(inputs)),
+        ("dimension", options.dims, list(dims)),
+        ("output", [name for name in (*options.rtol, *options.atol) if name != "*"], outputs),
+    ):
+        for name in given:
+            if strict and name not in known:
+                raise unknown_name(what, name, known)
+    for name, shape in options.shapes.items():
+        if name in inputs:
+            require_shape(inputs[name], shape)

@@ -1,0 +1,197 @@
+"""A model as the orchestrator holds it: its graph, and where its weights lie."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import onnx
+from onnx import helper, numpy_helper
+
+from parity.model import dtypes, walk
+from parity.records.jobs import Array, ModelFiles, TensorSpec
+
+_FOUR_BITS = (onnx.TensorProto.INT4, onnx.TensorProto.UINT4, onnx.TensorProto.FLOAT4E2M1)
+
+
+class Model:
+    """`files` is what workers load. Every node of `proto` has a name: see `name_nodes`."""
+
+    def __init__(
+        self,
+        proto: onnx.ModelProto,
+        weight_files: Mapping[str, Path],
+        files: ModelFiles | None = None,
+        unnamed: frozenset[str] = frozenset(),
+    ) -> None:
+        self.proto, self.weight_files, self.unnamed = proto, weight_files, unnamed
+        self._files = files
+        self.inputs = tuple(_spec(item) for item in proto.graph.input if item.name not in self.weights)
+        self.outputs = tuple(map(_spec, proto.graph.output))
+
+    @property
+    def has_graph(self) -> bool:
+        """False for the .ort format, which only the runtime can read."""
+        return self.proto.HasField("graph")
+
+    @cached_property
+    def files(self) -> ModelFiles:
+        if self._files:
+            return self._files
+        data = self.proto.SerializeToString()
+        places = [place for tensor in walk.all_tensors(self.proto) if (place := external_place(tensor))]
+        weights = {location: self.weight_files[location] for location, _, _ in places}
+        key = hashlib.sha256(data + "".join(map(file_stamp, weights.values())).encode()).hexdigest()
+        return ModelFiles(key, data, weights, len(data) + sum(length for _, _, length in places))
+
+    @cached_property
+    def weights(self) -> dict[str, onnx.TensorProto]:
+        return {tensor.name: tensor for tensor in self.proto.graph.initializer}
+
+    @cached_property
+    def constants(self) -> dict[str, onnx.TensorProto]:
+        """The weights, and what Constant nodes hold."""
+        held = {
+            node.output[0]: tensor
+            for node in self.proto.graph.node
+            if node.op_type == "Constant" and (tensor := constant_of(node)) is not None
+        }
+        return {**self.weights, **held}
+
+    @cached_property
+    def nodes(self) -> list[onnx.NodeProto]:
+        """The top-level nodes that compute something which an output needs, in an order that can run."""
+        computing = [node for node in self.proto.graph.node if not self.constants.keys() & set(node.output)]
+        return walk.upstream(walk.in_order(computing), (item.name for item in self.outputs))
+
+    @cached_property
+    def overridable(self) -> tuple[TensorSpec, ...]:
+        """Inputs that have a weight as their default, and so may be fed or not."""
+        listed = self.proto.graph.input if self.proto.ir_version >= 4 else ()
+        return tuple(_spec(item) for item in listed if item.name in self.weights)
+
+    @cached_property
+    def inferred(self) -> dict[str, TensorSpec]:
+        """Every tensor whose type ONNX's shape inference can tell, in subgraphs too."""
+        try:
+            graph = onnx.shape_inference.infer_shapes(self.proto).graph
+        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
+            graph = self.proto.graph
+        specs = {}
+        for scope in (graph, *(inner for node in walk.nested(graph.node) for inner in walk.subgraphs(node))):
+            specs |= {item.name: _spec(item) for item in (*scope.value_info, *scope.input, *scope.output)}
+            for tensor in scope.initializer:
+                specs[tensor.name] = TensorSpec(
+                    tensor.name, dtypes.name_of(tensor.data_type), (*tensor.dims,)
+                )
+        return specs
+
+    def inside(self, node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
+        """A node, and all that it runs: its subgraphs, and the bodies of local functions."""
+        pending, called = [node], set()
+        while pending:
+            for inner in walk.nested([pending.pop()]):
+                yield inner
+                key = (inner.domain, inner.op_type)
+                if key in self._functions and key not in called:
+                    called.add(key)
+                    pending += self._functions[key].node
+
+    @cached_property
+    def _functions(self) -> dict[tuple[str, str], onnx.FunctionProto]:
+        return {(function.domain, function.name): function for function in self.proto.functions}
+
+    def is_container(self, name: str) -> bool:
+        """Whether an input or output is declared as a sequence, map or optional."""
+        declared = (item for item in (*self.proto.graph.input, *self.proto.graph.output) if item.name == name)
+        return any(item.type.WhichOneof("value") not in (None, "tensor_type") for item in declared)
+
+    def value(self, name: str) -> Array:
+        return numpy_helper.to_array(self.embedded(self.constants[name]))
+
+    def embedded(self, tensor: onnx.TensorProto) -> onnx.TensorProto:
+        """The tensor with its data inside it."""
+        place = external_place(tensor)
+        if place is None:
+            return tensor
+        location, offset, length = place
+        with self.weight_files[location].open("rb") as file:
+            file.seek(offset)
+            data = file.read(length)
+        return onnx.TensorProto(name=tensor.name, data_type=tensor.data_type, dims=tensor.dims, raw_data=data)
+
+
+def external_place(tensor: onnx.TensorProto) -> tuple[str, int, int] | None:
+    """Location, offset and length of a tensor whose data lies in a file."""
+    if tensor.data_location != onnx.TensorProto.EXTERNAL:
+        return None
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    length = int(entries.get("length") or 0) or byte_size(tensor)
+    return entries.get("location", ""), int(entries.get("offset") or 0), length
+
+
+def byte_size(tensor: onnx.TensorProto) -> int:
+    count = math.prod(tensor.dims)
+    if tensor.data_type in _FOUR_BITS:
+        return (count + 1) // 2
+    return count * helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+
+
+def file_stamp(path: Path) -> str:
+    """Changes when the file does, without reading it."""
+    stat = path.stat()
+    return f"{path}:{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}"
+
+
+def attributes(node: onnx.NodeProto) -> dict[str, Any]:
+    """A node's attributes as plain values; graphs and tensors are only described."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, list):
+            return [plain(item) for item in value]
+        if isinstance(value, bytes):
+            return value.decode(errors="replace")
+        return value if isinstance(value, int | float) else f"<{type(value).__name__.removesuffix('Proto')}>"
+
+    return {
+        item.name: plain(helper.get_attribute_value(item))
+        for item in node.attribute
+        if not item.ref_attr_name
+    }
+
+
+def name_nodes(model: onnx.ModelProto) -> frozenset[str]:
+    """Name each unnamed node by its operator and position, as `Relu#3`: runtimes report nodes by name alone."""
+    given = set()
+    for position, node in enumerate(walk.nested(model.graph.node)):
+        if not node.name:
+            node.name = f"{node.op_type}#{position}"
+            given.add(node.name)
+    return frozenset(given)
+
+
+def constant_of(node: onnx.NodeProto) -> onnx.TensorProto | None:
+    for attribute in node.attribute:
+        if attribute.name == "value":
+            return attribute.t
+        if attribute.name in ("value_int", "value_ints", "value_float", "value_floats"):
+            value = helper.get_attribute_value(attribute)
+            kind = onnx.TensorProto.INT64 if "int" in attribute.name else onnx.TensorProto.FLOAT
+            dims, values = ([len(value)], value) if isinstance(value, list) else ([], [value])
+            return helper.make_tensor("", kind, dims, values)
+    return None
+
+
+def _spec(value: onnx.ValueInfoProto) -> TensorSpec:
+    tensor = value.type.tensor_type
+    shape = None
+    if tensor.HasField("shape"):
+        shape = tuple(
+            dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param
+            for dim in tensor.shape.dim
+        )
+    return TensorSpec(value.name, dtypes.name_of(tensor.elem_type), shape)

@@ -1,0 +1,125 @@
+"""From a path to a Model, with a message that names the cause where that fails."""
+
+from __future__ import annotations
+
+import hashlib
+from pathlib import Path, PureWindowsPath
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from parity.model import walk
+from parity.model.model import Model, external_place, file_stamp, name_nodes
+from parity.model.skeleton import OWN_FILE, read_skeleton
+from parity.records.errors import UsageError
+from parity.records.jobs import ModelFiles
+from parity.records.limits import MAX_MODEL_FILE_BYTES, size_text
+
+_LFS_POINTER = b"version https://git-lfs"
+_OTHER_FORMATS = {
+    _LFS_POINTER: "is a Git LFS pointer, not the model. Fetch it with `git lfs pull`",
+    b"GGUF": "is a GGUF model. Check it with `parity generate MODEL.gguf --prompt TEXT`",
+    b"PK\x03\x04": "is a zip archive, such as a PyTorch checkpoint, not an ONNX model. Export it to ONNX",
+    b"\x1f\x8b": "is compressed with gzip, not an ONNX model. Unpack it",
+    b"<": "is an HTML or XML page, not an ONNX model. Download the raw file",
+}
+
+
+def read_model(source: Path | bytes) -> Model:
+    if isinstance(source, bytes):
+        return _from_bytes(source)
+    try:
+        return _from_file(source)
+    except FileNotFoundError as error:
+        raise UsageError(f"{source}: no such file or folder.") from error
+    except OSError as error:
+        raise UsageError(f"Cannot read {source}: {error.strerror}.") from error
+
+
+def weight_locations(path: Path) -> list[str]:
+    """The files that a model names for its external weights, whether or not they are there."""
+    return list(_extents(_parse(path, path), path))
+
+
+def stamps(path: Path, model: Model) -> list[str]:
+    """Changes when the model's files do."""
+    return [file_stamp(each) for each in (path.absolute(), *model.weight_files.values()) if each.is_file()]
+
+
+def _from_bytes(data: bytes) -> Model:
+    proto = _parse(data, "The model")
+    if _extents(proto, "The model"):
+        raise UsageError("A model with external weights must be given as a path.")
+    unnamed = name_nodes(proto)
+    return Model(proto, {}, unnamed=unnamed)
+
+
+def _from_file(given: Path) -> Model:
+    path, size = given.absolute(), given.stat().st_size
+    with path.open("rb") as file:
+        head = file.read(64)
+    if not head:
+        raise UsageError(f"{given} is empty.")
+    for start, what in _OTHER_FORMATS.items():
+        if head.startswith(start):
+            raise UsageError(f"{given} {what}.")
+    if size > MAX_MODEL_FILE_BYTES:
+        limit = size_text(MAX_MODEL_FILE_BYTES)
+        raise UsageError(f"{given} is past the limit of {limit} for a model file. Use external weights.")
+    if head[4:8] == b"ORTM":
+        return Model(onnx.ModelProto(), {}, _as_files(path, {}))
+    proto = _parse(path, given)
+    weights = {
+        location: _weight_file(given, location, extent) for location, extent in _extents(proto, given).items()
+    }
+    unnamed = name_nodes(proto)
+    return Model(proto, {**weights, OWN_FILE: path}, None if unnamed else _as_files(path, weights), unnamed)
+
+
+def _as_files(path: Path, weights: dict[str, Path]) -> ModelFiles:
+    paths = [path, *weights.values()]
+    key = hashlib.sha256(repr([file_stamp(each) for each in paths]).encode()).hexdigest()
+    return ModelFiles(key, path, weights, sum(each.stat().st_size for each in paths))
+
+
+def _parse(source: Path | bytes, label: Path | str) -> onnx.ModelProto:
+    try:
+        proto = read_skeleton(source) if isinstance(source, Path) else onnx.ModelProto.FromString(source)
+    except DecodeError as error:
+        raise UsageError(f"{label} is not an ONNX model, or is truncated: it does not parse.") from error
+    if not (proto.ir_version and proto.graph.output and (proto.opset_import or proto.ir_version < 3)):
+        raise UsageError(f"{label} is not an ONNX model, or is truncated: it lacks a graph or an opset.")
+    return proto
+
+
+def _extents(proto: onnx.ModelProto, label: Path | str) -> dict[str, int]:
+    """How many bytes each external file must hold."""
+    extents: dict[str, int] = {}
+    for tensor in walk.all_tensors(proto):
+        try:
+            place = external_place(tensor)
+        except (KeyError, ValueError) as error:
+            raise UsageError(f"{label} has a damaged entry for the weight '{tensor.name}'.") from error
+        if place is None or place[0] == OWN_FILE:
+            continue
+        location, offset, length = place
+        # Judged as text, and by Windows' wider rules: a Hugging Face cache holds its files behind links.
+        parts = PureWindowsPath(location)
+        if not location or parts.anchor or ".." in parts.parts or "\0" in location:
+            raise UsageError(f"{label} names external weights outside its own folder: '{location}'.")
+        extents[location] = max(extents.get(location, 0), offset + length)
+    return extents
+
+
+def _weight_file(model: Path, location: str, extent: int) -> Path:
+    path = model.absolute().parent / location
+    if not path.is_file():
+        raise UsageError(f"{model} needs its external weights '{location}', which are missing beside it.")
+    with path.open("rb") as file:
+        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+            raise UsageError(f"{path} is a Git LFS pointer, not the weights. Fetch it with `git lfs pull`.")
+    if path.stat().st_size < extent:
+        raise UsageError(
+            f"{path} is truncated: the model needs {extent:,} bytes of external weights from it."
+        )
+    return path

@@ -1,0 +1,128 @@
+"""The shapes of made-up inputs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from parity.model.roles import Role
+from parity.records.errors import UsageError
+from parity.records.jobs import TensorSpec
+
+Shapes = dict[str, tuple[int, ...]]
+
+
+@dataclass(frozen=True)
+class Sizes:
+    batch: int
+    length: int
+    spatial: int  # Ahead of a convolution.
+    past: int
+    padded: bool = False
+
+
+# Size 1 alone hides bugs, attention takes another kernel from length 32, and some faults need a batch that grows.
+SMALL = Sizes(batch=1, length=8, spatial=56, past=8)
+LARGE = Sizes(batch=2, length=33, spatial=70, past=33, padded=True)
+
+
+def candidates(first: Sizes, longest_convolved_rank: int) -> Iterator[Sizes]:
+    """The wanted sizes, then others that common models insist on."""
+    grown = first.padded
+    # Images are often halved five times, or cut into a fixed grid; audio comes in long fixed windows.
+    spatial = (96 if grown else 64, 224) if longest_convolved_rank > 3 else (3000, 16000)
+    for batch in dict.fromkeys((first.batch, 1)):
+        base = replace(first, batch=batch)
+        yield base
+        yield from (replace(base, spatial=size) for size in spatial)
+        yield replace(base, length=1)
+        yield replace(base, past=0)
+        yield replace(base, length=64 if grown else 32)
+
+
+def is_mask(name: str) -> bool:
+    return "mask" in name.lower()
+
+
+def is_cache(spec: TensorSpec) -> bool:
+    return bool(re.search(r"past|cache", spec.name, re.IGNORECASE)) and len(spec.shape or ()) >= 3
+
+
+def shapes_for(
+    specs: Sequence[TensorSpec],
+    roles: Mapping[str, Role],
+    fixed: Shapes,
+    dims: Mapping[str, int],
+    sizes: Sizes,
+) -> Shapes:
+    """A shape for every input. `fixed` holds those that the user gave, whose sizes bind the free dimensions."""
+    named = dict(dims)
+    for spec in specs:
+        for axis, (dim, size) in enumerate(zip(spec.shape or (), fixed.get(spec.name, ()), strict=False)):
+            if isinstance(dim, str):
+                named.setdefault(_key(spec, axis, dim), size)
+    shapes = dict(fixed)
+    open_specs = [spec for spec in specs if spec.name not in fixed]
+    # Masks come last, as their lengths follow from the others'.
+    for spec in sorted(open_specs, key=lambda spec: (is_mask(spec.name), -len(spec.shape or ()))):
+        if spec.shape is None:
+            raise UsageError(
+                f"The model does not give the rank of '{spec.name}'. Add --shape {spec.name}=1x8."
+            )
+        shape = []
+        for axis, dim in enumerate(spec.shape):
+            if isinstance(dim, str):
+                key = _key(spec, axis, dim)
+                if key not in named:
+                    named[key] = _sum_of(dim, named) or _free_size(spec, axis, roles[spec.name], sizes)
+                dim = named[key]
+            shape.append(dim)
+        if _spans_the_past(spec, dims) and (past := past_length(specs, shapes)) is not None:
+            shape[-1] = past + _sequence_length(specs, shapes, sizes)
+        shapes[spec.name] = tuple(shape)
+    return shapes
+
+
+def _key(spec: TensorSpec, axis: int, dim: str) -> str:
+    """Dimensions with no name are taken as equal where their rank and axis are."""
+    if dim and dim not in ("?", "-1", "None"):
+        return dim
+    return "?batch" if axis == 0 and len(spec.shape or ()) > 1 else f"?{len(spec.shape or ())}.{axis}"
+
+
+def _sum_of(dim: str, named: Mapping[str, int]) -> int | None:
+    terms = [term.strip() for term in dim.split("+")]
+    if len(terms) > 1 and all(term.isdigit() or term in named for term in terms):
+        return sum(int(term) if term.isdigit() else named[term] for term in terms)
+    return None
+
+
+def _free_size(spec: TensorSpec, axis: int, role: Role, sizes: Sizes) -> int:
+    shape = spec.shape or ()
+    name = str(shape[axis]).lower()
+    leads = axis == 0 and (len(shape) > 1 or role.length) and not re.search(r"seq|len|time", name)
+    if "batch" in name or leads:
+        return sizes.batch
+    if axis == 1 and role.channels:
+        return role.channels
+    if role.convolved:
+        return sizes.spatial
+    return sizes.past if is_cache(spec) and "encoder" not in spec.name else sizes.length
+
+
+def _spans_the_past(spec: TensorSpec, dims: Mapping[str, int]) -> bool:
+    last = spec.shape[-1] if spec.shape else None
+    return is_mask(spec.name) and "encoder" not in spec.name and isinstance(last, str) and last not in dims
+
+
+def past_length(specs: Sequence[TensorSpec], shapes: Shapes) -> int | None:
+    for spec in specs:
+        if is_cache(spec) and "encoder" not in spec.name and spec.name in shapes:
+            return shapes[spec.name][-2]
+    return None
+
+
+def _sequence_length(specs: Sequence[TensorSpec], shapes: Shapes, sizes: Sizes) -> int:
+    fed = (shapes.get(spec.name, ()) for spec in specs if not is_cache(spec) and not is_mask(spec.name))
+    return next((shape[1] for shape in fed if len(shape) > 1), sizes.length)

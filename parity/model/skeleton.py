@@ -1,0 +1,84 @@
+"""Parse a model file without reading its large weights.
+
+Each large weight stored inside the file becomes a reference to its own place in that file, in the form of
+ONNX's external data. A model derived from the skeleton is then a few kilobytes, whatever the original weighs.
+"""
+
+from __future__ import annotations
+
+import mmap
+from collections.abc import Iterator
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+OWN_FILE = "parity-original-model.bin"
+_WHOLE_BELOW = 2**20
+_LARGE_WEIGHT = 2**14
+_VARINT, _SIZED = 0, 2
+_FIXED_WIDTHS = {1: 8, 5: 4}
+
+
+def read_skeleton(path: Path) -> onnx.ModelProto:
+    """Raises DecodeError where the file is no whole protobuf."""
+    if path.stat().st_size < _WHOLE_BELOW:
+        return onnx.ModelProto.FromString(path.read_bytes())
+    model = onnx.ModelProto()
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        for number, head, body, end in _fields(data, 0, len(data)):
+            if number == onnx.ModelProto.GRAPH_FIELD_NUMBER:
+                _merge_graph(model.graph, data, body, end)
+            else:
+                model.MergeFromString(data[head:end])
+    return model
+
+
+def _merge_graph(graph: onnx.GraphProto, data: mmap.mmap, start: int, stop: int) -> None:
+    for number, head, body, end in _fields(data, start, stop):
+        if number == onnx.GraphProto.INITIALIZER_FIELD_NUMBER and end - body > _LARGE_WEIGHT:
+            _merge_weight(graph.initializer.add(), data, body, end)
+        else:
+            graph.MergeFromString(data[head:end])
+
+
+def _merge_weight(tensor: onnx.TensorProto, data: mmap.mmap, start: int, stop: int) -> None:
+    place = None
+    for number, head, body, end in _fields(data, start, stop):
+        if number == onnx.TensorProto.RAW_DATA_FIELD_NUMBER:
+            place = {"location": OWN_FILE, "offset": body, "length": end - body}
+        else:
+            tensor.MergeFromString(data[head:end])
+    if place:
+        tensor.data_location = onnx.TensorProto.EXTERNAL
+        del tensor.external_data[:]
+        for key, value in place.items():
+            tensor.external_data.add(key=key, value=str(value))
+
+
+def _fields(data: mmap.mmap, position: int, stop: int) -> Iterator[tuple[int, int, int, int]]:
+    """Each field of a message: its number, and where it starts, where its content starts, and where it ends."""
+    while position < stop:
+        tag, body = _varint(data, position, stop)
+        if tag & 7 == _VARINT:
+            end = _varint(data, body, stop)[1]
+        elif tag & 7 == _SIZED:
+            length, body = _varint(data, body, stop)
+            end = body + length
+        elif tag & 7 in _FIXED_WIDTHS:
+            end = body + _FIXED_WIDTHS[tag & 7]
+        else:
+            raise DecodeError("unknown wire type")
+        if end > stop or tag >> 3 == 0:
+            raise DecodeError("a field runs past the end")
+        yield tag >> 3, position, body, end
+        position = end
+
+
+def _varint(data: mmap.mmap, position: int, stop: int) -> tuple[int, int]:
+    value = 0
+    for count, byte in enumerate(data[position : min(position + 10, stop)]):
+        value |= (byte & 0x7F) << (7 * count)
+        if byte < 0x80:
+            return value, position + count + 1
+    raise DecodeError("a number runs past the end")

@@ -1,0 +1,176 @@
+"""Tensors from the files that users have. A tensor that its file does not name comes under ""."""
+
+from __future__ import annotations
+
+import base64
+import io
+import json
+import math
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import numpy_helper
+
+from parity.model import dtypes
+from parity.records.errors import UsageError
+from parity.records.jobs import Array
+from parity.records.limits import require_tensor_fits
+
+Named = dict[str, Array]
+_SAFETENSORS_TYPES = {
+    "BOOL": "bool",
+    "BF16": "bfloat16",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E5M2": "float8_e5m2",
+    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+}
+
+
+def read_tensor_file(path: Path) -> list[Named]:
+    """The data sets in a file: one, but for JSON, which can hold several."""
+    reader = _READERS.get(path.suffix.lower())
+    try:
+        with path.open("rb") as file:
+            head = file.read(32)
+        if reader is None:
+            raise ValueError(f"its extension is none of {', '.join(_READERS)}")
+        if not head or head.startswith(b"version https://git-lfs"):
+            raise ValueError("it is a Git LFS pointer; run `git lfs pull`" if head else "it is empty")
+        return reader(path)
+    except UsageError:
+        raise
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror or error}.") from error
+    except Exception as error:  # Each format's parser has errors of its own for a damaged file.
+        raise UsageError(f"Cannot read {path}: {str(error).rstrip('.') or type(error).__name__}.") from error
+
+
+def _array_from(file: IO[bytes], label: str) -> Array:
+    version = np.lib.format.read_magic(file)
+    read_header = (
+        np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
+    )
+    shape, _, dtype = read_header(file)
+    if dtype.hasobject:
+        raise ValueError("it holds pickled objects, which are never loaded; save plain numeric arrays")
+    require_tensor_fits(label, shape, dtype.itemsize)
+    file.seek(0)
+    return np.lib.format.read_array(file, allow_pickle=False)
+
+
+def _npy(path: Path) -> list[Named]:
+    with path.open("rb") as file:
+        return [{"": _array_from(file, str(path))}]
+
+
+def _npz(path: Path) -> list[Named]:
+    arrays = {}
+    with zipfile.ZipFile(path) as archive:
+        for member in archive.namelist():
+            with archive.open(member) as file:
+                arrays[member.removesuffix(".npy")] = _array_from(file, f"{member} in {path}")
+    return [arrays]
+
+
+def _pb(path: Path) -> list[Named]:
+    try:
+        tensor = onnx.TensorProto.FromString(path.read_bytes())
+    except DecodeError:
+        raise ValueError("it is no ONNX tensor, or is truncated") from None
+    if dtypes.name_of(tensor.data_type) is None or tensor.data_location == onnx.TensorProto.EXTERNAL:
+        raise ValueError("it is no ONNX tensor with its data inside")
+    require_tensor_fits(str(path), tensor.dims, 1)
+    return [{tensor.name: numpy_helper.to_array(tensor)}]
+
+
+def _safetensors(path: Path) -> list[Named]:
+    from safetensors import deserialize
+
+    entries: Any = deserialize(path.read_bytes())
+    return [
+        {name: dtypes.from_raw(_SAFETENSORS_TYPES[e["dtype"]], e["shape"], e["data"]) for name, e in entries}
+    ]
+
+
+def _json(path: Path) -> list[Named]:
+    data = json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
+    sets = data if isinstance(data, list) and data and all(isinstance(x, dict) for x in data) else [data]
+    return [
+        {name: _json_tensor(name, value) for name, value in each.items()}
+        if isinstance(each, dict) and not _is_tensor(each)
+        else {"": _json_tensor("the tensor", each)}
+        for each in sets
+    ]
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    merged = dict(pairs)
+    if len(merged) < len(pairs):
+        raise ValueError("a key stands twice in one object")
+    return merged
+
+
+def _is_tensor(value: dict[str, Any]) -> bool:
+    return "polygraphy_class" in value or "ort_tensor" in value or ("dims" in value and "type" in value)
+
+
+def _json_tensor(name: str, value: Any) -> Array:
+    if not isinstance(value, dict):
+        return _numbers(name, value)
+    if "polygraphy_class" in value:
+        return _array_from(io.BytesIO(base64.b64decode(value["array"])), name)
+    if "ort_tensor" in value:  # transformers.js wraps onnxruntime-web's tensor.
+        return _json_tensor(name, value["ort_tensor"])
+    if not _is_tensor(value):
+        return _numbers(name, _listed(name, value))
+    data = value.get("data", value.get("cpuData"))
+    if data is None:
+        raise ValueError(f"'{name}' has no data")
+    dtype, dims = dtypes.dtype_of(value["type"]), value["dims"]
+    items = _listed(name, data) if isinstance(data, dict) else data
+    if dtype.kind in "iu":  # JSON.stringify refuses a BigInt, so people write it as text.
+        items = [int(item.removesuffix("n")) if isinstance(item, str) else item for item in items]
+    flat = _numbers(name, items)
+    if flat.size != math.prod(dims):
+        raise ValueError(f"'{name}' has {flat.size} values, but its dims {dims} need {math.prod(dims)}")
+    if dtype == np.float16 and flat.dtype.kind == "i" and flat.max(initial=0) > 2048 and flat.min() >= 0:
+        raise ValueError(f"'{name}' may hold float16 values or their Uint16Array bits; write it as float32")
+    with np.errstate(all="ignore"):
+        typed = flat.astype(dtype)
+    if dtype.kind in "iub" and not np.array_equal(typed, flat):
+        raise ValueError(f"'{name}' has values that {dtype.name} cannot hold")
+    return typed.reshape(dims)
+
+
+def _listed(name: str, indexed: dict[str, Any]) -> list[Any]:
+    """The values of a typed array as JSON.stringify writes it."""
+    try:
+        return [indexed[str(index)] for index in range(len(indexed))]
+    except KeyError:
+        raise ValueError(f"'{name}' is neither nested lists nor {{type, dims, data}}") from None
+
+
+def _numbers(name: str, nested: Any) -> Array:
+    try:
+        array = np.array(nested)
+    except ValueError:
+        raise ValueError(f"the lists of '{name}' differ in length") from None
+    if array.dtype.kind not in "iufb":
+        raise ValueError(f"'{name}' holds something that is no number, such as null or text")
+    return array
+
+
+_READERS: dict[str, Callable[[Path], list[Named]]] = {
+    ".npy": _npy,
+    ".npz": _npz,
+    ".pb": _pb,
+    ".safetensors": _safetensors,
+    ".json": _json,
+}

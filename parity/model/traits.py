@@ -1,0 +1,176 @@
+"""What a graph says about itself: precision, randomness, quantisers and shape arithmetic."""
+
+from __future__ import annotations
+
+from weakref import WeakKeyDictionary
+
+import onnx
+
+from parity.model import walk
+from parity.model.model import Model, attributes, constant_of
+from parity.records.graph import NodeFacts, Traits
+
+_HALF = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
+_RANDOM = {
+    "RandomNormal",
+    "RandomNormalLike",
+    "RandomUniform",
+    "RandomUniformLike",
+    "Bernoulli",
+    "Multinomial",
+}
+_QUANTISERS = {"QuantizeLinear", "DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"}
+_QUANTISERS |= {"QAttention", "QGemm"}
+_SHAPE_SOURCES = {"Shape", "Size"}
+# Operators that exporters use to compute one shape from others.
+_SHAPE_STEPS = {
+    *[
+        "Abs",
+        "Add",
+        "And",
+        "Cast",
+        "Ceil",
+        "Clip",
+        "Concat",
+        "ConstantOfShape",
+        "Div",
+        "Equal",
+        "Expand",
+        "Flatten",
+        "Floor",
+        "Gather",
+        "Greater",
+    ],
+    *[
+        "GreaterOrEqual",
+        "Identity",
+        "Less",
+        "LessOrEqual",
+        "Max",
+        "Min",
+        "Mod",
+        "Mul",
+        "Neg",
+        "Not",
+        "Or",
+        "Pad",
+        "Pow",
+        "Range",
+        "Reciprocal",
+    ],
+    *[
+        "ReduceMax",
+        "ReduceMin",
+        "ReduceProd",
+        "ReduceSum",
+        "Reshape",
+        "ScatterND",
+        "Slice",
+        "Split",
+        "Sqrt",
+        "Squeeze",
+        "Sub",
+        "Transpose",
+    ],
+    *["Unsqueeze", "Where", "If"],
+}
+# These change a tensor's shape and touch none of its values.
+_RESHAPES = {"Reshape", "Squeeze", "Unsqueeze", "Flatten"}
+
+_traits: WeakKeyDictionary[Model, Traits] = WeakKeyDictionary()
+_facts: WeakKeyDictionary[Model, dict[str, NodeFacts]] = WeakKeyDictionary()
+
+
+def traits_of(model: Model) -> Traits:
+    if model not in _traits:
+        random = [node for node in model.nodes if is_random(model, node)]
+        tainted = walk.downstream(model.nodes, (name for node in random for name in node.output))
+        _traits[model] = Traits(
+            half_precision=_has_half_precision(model),
+            quantises=any(quantises(model, node) for node in model.nodes),
+            random_outputs=tuple(output.name for output in model.outputs if output.name in tainted),
+            random_nodes=tuple(node.name for node in random),
+        )
+    return _traits[model]
+
+
+def is_random(model: Model, node: onnx.NodeProto) -> bool:
+    return any(inner.op_type in _RANDOM or _drops_out(model, inner) for inner in model.inside(node))
+
+
+def _drops_out(model: Model, node: onnx.NodeProto) -> bool:
+    if node.op_type != "Dropout" or len(node.input) < 3 or not node.input[2]:
+        return False
+    training = node.input[2]
+    return training not in model.constants or bool(model.value(training).any())
+
+
+def quantises(model: Model, node: onnx.NodeProto) -> bool:
+    """Whether the node rounds computed values to a grid."""
+    if all(name in model.constants for name in walk.reads(node)):
+        return False
+    return any(
+        inner.op_type in _QUANTISERS
+        or inner.op_type.startswith("QLinear")
+        or (inner.op_type == "MatMulNBits" and attributes(inner).get("accuracy_level") == 4)
+        for inner in model.inside(node)
+    )
+
+
+def _has_half_precision(model: Model) -> bool:
+    if not model.has_graph:
+        return False
+    if any(spec.dtype in ("float16", "bfloat16") for spec in (*model.inputs, *model.outputs)):
+        return True
+    casts = (inner for node in model.nodes for inner in model.inside(node) if inner.op_type == "Cast")
+    return any(tensor.data_type in _HALF for tensor in walk.all_tensors(model.proto)) or any(
+        attributes(cast).get("to") in _HALF for cast in casts
+    )
+
+
+def node_facts(model: Model) -> dict[str, NodeFacts]:
+    """By name, for the nodes of subgraphs too."""
+    if model not in _facts:
+        nodes = list(walk.nested(model.nodes))
+        shapes = _shape_nodes(model, nodes)
+        _facts[model] = {
+            node.name: NodeFacts(node.name, node.op_type, _types(model, node), node.name in shapes)
+            for node in nodes
+            if node.op_type != "Constant"
+        }
+    return _facts[model]
+
+
+def _types(model: Model, node: onnx.NodeProto) -> tuple[str, ...]:
+    specs = (model.inferred.get(name) for name in (*node.input[:1], *node.output))
+    return tuple(dict.fromkeys(spec.dtype for spec in specs if spec and spec.dtype))
+
+
+def _shape_nodes(model: Model, nodes: list[onnx.NodeProto]) -> set[str]:
+    """Nodes that compute from shapes and constants alone, or only reshape a tensor."""
+    known = set(model.constants)
+    for node in nodes:
+        known.update(tensor.name for graph in walk.subgraphs(node) for tensor in graph.initializer)
+        if node.op_type == "Constant" and constant_of(node) is not None:
+            known.update(node.output)
+    from_shapes: set[str] = set()
+    found = set()
+    for node in nodes:
+        inputs = [name for name in node.input if name]
+        step = node.op_type in _SHAPE_STEPS and known.issuperset(inputs) and not _makes_data(model, node)
+        if node.op_type in _SHAPE_SOURCES or (step and from_shapes.intersection(inputs)):
+            found.add(node.name)
+            from_shapes.update(node.output)
+        elif node.op_type in _RESHAPES:
+            found.add(node.name)
+        if (step and node.op_type != "If") or node.op_type in _SHAPE_SOURCES:
+            known.update(node.output)
+    return found
+
+
+def _makes_data(model: Model, node: onnx.NodeProto) -> bool:
+    """A tensor of rank 2 or more in floats is data, though it was built from a shape."""
+    spec = model.inferred.get(node.output[0])
+    if spec is None or "float" not in (spec.dtype or ""):
+        return False
+    return len(spec.shape) > 1 if spec.shape is not None else node.op_type in ("ConstantOfShape", "Expand")

@@ -1,0 +1,1 @@
+"""Frozen records that every other layer shares, their JSON form, and errors."""

@@ -1,0 +1,249 @@
+"""What a check gives back. The field names are the JSON contract."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
+
+from parity.records.serial import Document
+from parity.records.status import EXIT_CODES, WORST_FIRST, Status, worst
+
+Severity = Literal["info", "warning", "error"]
+CpuReason = Literal["shape arithmetic", "no kernel", "unsupported type", "forced"]
+Defect = Literal["missing", "shape", "type", "nan", "infinity", "integers"]
+InputSource = Literal["file", "caller", "made-up"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: str
+    severity: Severity
+    message: str
+    fix: str = ""
+    evidence: tuple[str, ...] = ()
+    echoes: tuple[str, ...] = ()  # Later errors that follow from this one.
+
+
+@dataclass(frozen=True)
+class Adapter:
+    description: str
+    software: bool
+    features: tuple[str, ...] = ()
+    vendor: str = ""
+    limits: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class CpuNode:
+    node: str
+    op: str
+    reason: CpuReason
+    types: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Placement:
+    on_provider: int
+    on_cpu: int
+    cpu_nodes: tuple[CpuNode, ...] = ()
+    provider: str = ""
+
+    @property
+    def all_on_cpu(self) -> bool:
+        return self.on_provider == 0 and self.on_cpu > 0
+
+    @property
+    def beyond_shapes(self) -> tuple[CpuNode, ...]:
+        return tuple(node for node in self.cpu_nodes if node.reason != "shape arithmetic")
+
+
+@dataclass(frozen=True)
+class Element:
+    index: tuple[int, ...]
+    got: int | float
+    expected: int | float
+    text: str = ""  # Both values in words, as JSON cannot tell NaN from infinity.
+
+
+@dataclass(frozen=True)
+class Histogram:
+    """`counts[i]` elements have an error above `edges[i - 1]`, up to `edges[i]`. The last bin is open."""
+
+    edges: tuple[float, ...]
+    counts: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Heatmap:
+    """The largest error in each cell. A misplaced NaN or infinity is not finite."""
+
+    cells: tuple[tuple[float, ...], ...]
+    layout: Literal["last-axis", "wrapped"]  # Columns run along the last axis, or the flat tensor is wrapped.
+
+
+@dataclass(frozen=True)
+class OutputDiff:
+    name: str
+    status: Status
+    error: float | None = None  # None where the tensors cannot be laid over each other.
+    max_abs: float | None = None
+    worst_index: tuple[int, ...] | None = None
+    dtype: str = ""
+    shape: tuple[int, ...] = ()
+    defect: Defect | None = None  # A difference that rounding never excuses.
+    note: str = ""
+    share_off: float = 0.0
+    cosine: float | None = None
+    top_class_agrees: bool | None = None
+    within_tolerance: bool | None = None  # None where the user set no limit.
+    worst: tuple[Element, ...] = ()
+    histogram: Histogram | None = None
+    heatmap: Heatmap | None = None
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class InputInfo:
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    source: InputSource
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Culprit:
+    target: str
+    node: str
+    op: str
+    reason: str = ""
+    attributes: dict[str, Any] = field(default_factory=dict)
+    inputs: tuple[TensorInfo, ...] = ()
+    output: str = ""
+    worst: Element | None = None
+    share_off: float | None = None
+    repro: str | None = None
+
+
+@dataclass(frozen=True)
+class SkippedNode:
+    node: str
+    op: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class DriftPoint:
+    """How far a node's output is from the CPU's own, with the error of all earlier nodes in it."""
+
+    position: int
+    node: str
+    op: str
+    error: float
+
+
+@dataclass(frozen=True)
+class Replay:
+    judged: int
+    skipped: tuple[SkippedNode, ...] = ()
+    drift: tuple[DriftPoint, ...] = ()
+    subgraph: tuple[str, ...] = ()  # With `needs-context`: the fewest nodes found that still fail.
+
+
+@dataclass(frozen=True)
+class TargetResult:
+    spec: str
+    id: str
+    status: Status
+    known: bool = False
+    adapter: Adapter | None = None
+    placement: Placement | None = None
+    outputs: tuple[OutputDiff, ...] = ()
+    replay: Replay | None = None
+    findings: tuple[Finding, ...] = ()
+    runtime: str = ""  # The import or package that the target stands for, and where it came from.
+    options: dict[str, Any] = field(default_factory=dict)
+    run_ms: float | None = None
+
+    @property
+    def worst_error(self) -> float | None:
+        return max((output.error for output in self.outputs if output.error is not None), default=None)
+
+
+@dataclass(frozen=True)
+class Pair:
+    a: str
+    b: str
+    status: Status
+    outputs: tuple[OutputDiff, ...] = ()
+
+
+@dataclass(frozen=True)
+class CaseResult:
+    DERIVED: ClassVar = ("verdict",)
+
+    name: str
+    data_set: int
+    reference: str  # "stored", "cpu", a target's id, or "none".
+    inputs: tuple[InputInfo, ...]
+    targets: tuple[TargetResult, ...]
+    pairs: tuple[Pair, ...] = ()
+    culprits: tuple[Culprit, ...] = ()
+    notes: tuple[str, ...] = ()
+    details: dict[str, Any] = field(default_factory=dict)  # What a workflow adds, such as a pipeline's step.
+
+    @property
+    def verdict(self) -> Status:
+        return worst(target.status for target in self.targets)
+
+
+@dataclass(frozen=True, repr=False)
+class Result(Document):
+    """Every case of one run. `targets`, `pairs` and `culprits` are those of the worst case."""
+
+    kind: ClassVar = "check"
+    DERIVED: ClassVar = ("verdict",)
+
+    cases: tuple[CaseResult, ...]
+    versions: dict[str, str] = field(default_factory=dict)
+    command: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @property
+    def verdict(self) -> Status:
+        return worst(case.verdict for case in self.cases)
+
+    @property
+    def exit_code(self) -> int:
+        """Failures that a baseline knows do not count."""
+        statuses = (target.status for case in self.cases for target in case.targets if not target.known)
+        return EXIT_CODES[worst(statuses)]
+
+    @property
+    def ok(self) -> bool:
+        return self.exit_code == 0
+
+    @property
+    def worst_case(self) -> CaseResult:
+        return min(self.cases, key=lambda case: WORST_FIRST.index(case.verdict))
+
+    @property
+    def targets(self) -> tuple[TargetResult, ...]:
+        return self.worst_case.targets
+
+    @property
+    def pairs(self) -> tuple[Pair, ...]:
+        return self.worst_case.pairs
+
+    @property
+    def culprits(self) -> tuple[Culprit, ...]:
+        return self.worst_case.culprits
+
+    def __repr__(self) -> str:
+        return f"<Result {self.verdict}, {len(self.cases)} case(s)>"

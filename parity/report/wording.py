@@ -1,0 +1,104 @@
+"""The words and numbers that every kind of report shares."""
+
+from __future__ import annotations
+
+import re
+
+from parity.records.results import (
+    Adapter,
+    CaseResult,
+    Culprit,
+    Finding,
+    OutputDiff,
+    Placement,
+    Result,
+    TargetResult,
+)
+from parity.records.status import Status
+
+MEANINGS: dict[Status, str] = {
+    "error": "a target threw, hung or crashed",
+    "mismatch": "outputs differ, and rounding does not explain it",
+    "fallback": "outputs are right, but more ran on the CPU than allowed",
+    "untestable": "this machine could not test it",
+    "rounding": "outputs differ, and precision explains it",
+    "match": "outputs agree",
+}
+_COLOUR_CODES = re.compile(r"\x1b\[[\d;]*m")
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """On one line, with control characters spelt out, so that a name can neither forge nor hide a line."""
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], _COLOUR_CODES.sub("", text))
+
+
+def number(value: float | None) -> str:
+    if value is None or value != value:
+        return "-"
+    return f"{value:.3g}" if value == 0 or 0.01 <= abs(value) < 1e4 else f"{value:.1e}"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def adapter_text(adapter: Adapter | None) -> str:
+    return "-" if adapter is None else adapter.description + " (software)" * adapter.software
+
+
+def placement_text(placement: Placement | None) -> str:
+    if placement is None:
+        return "-"
+    if placement.provider == "CPUExecutionProvider":
+        return "CPU, as asked"
+    return f"{placement.on_provider} of {placement.on_provider + placement.on_cpu}"
+
+
+def output_text(output: OutputDiff) -> str:
+    """What follows an output's name."""
+    parts = [output.note] if output.note else []
+    if output.error is not None:
+        parts.append(f"error {number(output.error)}, {output.share_off:.1%} of elements off")
+    if output.worst:
+        parts.append(f"at {list(output.worst[0].index)} {output.worst[0].text}")
+    if output.cosine is not None:
+        parts.append(f"cosine {output.cosine:.6f}")
+    if output.top_class_agrees is not None:
+        parts.append(f"top class {'agrees' if output.top_class_agrees else 'differs'}")
+    if output.within_tolerance is False:
+        parts.append("past your limit")
+    return "; ".join(parts)
+
+
+def culprit_lines(culprit: Culprit) -> list[str]:
+    """What follows a culprit's name."""
+    fault = culprit.reason
+    if culprit.worst:
+        fault += f" in {culprit.share_off:.1%} of '{culprit.output}'; at {list(culprit.worst.index)} {culprit.worst.text}"
+    inputs = ", ".join(f"{tensor.dtype}{list(tensor.shape)}" for tensor in culprit.inputs)
+    settings = ", ".join(f"{name}={value}" for name, value in culprit.attributes.items())
+    return [fault, f"inputs {inputs or 'none'}" + (f"; {settings}" if settings else "")]
+
+
+def case_title(case: CaseResult, *, numbered: bool = True) -> str:
+    return f"{case.name}, data set {case.data_set}" if numbered else case.name
+
+
+def cause_of(target: TargetResult) -> Finding | None:
+    return next((finding for finding in target.findings if finding.severity == "error"), None)
+
+
+def next_steps(result: Result) -> list[str]:
+    """Advice for the run as a whole. A finding carries its own fix."""
+    targets = [target for case in result.cases for target in case.targets]
+    codes = {finding.code for target in targets for finding in target.findings}
+    steps = []
+    if (any(case.culprits for case in result.cases) or "needs-context" in codes) and "repro" not in codes:
+        steps.append("Add --repro DIR for a small failing model and the text of a bug report.")
+    if result.ok and any(each.source == "made-up" for case in result.cases for each in case.inputs):
+        steps.append("Inputs were made up; real ones test more: -i inputs.npz")
+    specs = {target.spec for target in targets}
+    if "web" in specs and not any(target.id.startswith("web:jsep") for target in targets):
+        steps.append('A plain import "onnxruntime-web" has other kernels; check those with -t web:jsep')
+    return steps

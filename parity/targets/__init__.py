@@ -1,0 +1,1 @@
+"""Where models run. Each subpackage is one kind of target, and exports its class as `TARGET`."""

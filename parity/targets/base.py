@@ -1,0 +1,249 @@
+"""The Target interface: one warm, disposable worker, and the models loaded in it."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, ClassVar, Protocol
+
+from parity.records.errors import ParityError, UnavailableError
+from parity.records.jobs import Event, Job, Loaded, ModelFiles, PlacedNode, Run, SessionOptions, TensorSpec
+from parity.records.options import Machine
+from parity.records.results import Adapter, Finding
+from parity.records.serial import from_plain
+from parity.targets.frames import to_blobs, to_tensors, wire
+from parity.targets.shared import Shared
+from parity.targets.spec import Spec
+
+CPU_PROVIDER = "CPUExecutionProvider"
+_MAX_SESSIONS, _MAX_SESSION_BYTES = 8, 2 * 2**30
+_SPOILS_WORKER = {"crash", "timeout", "gpu-error", "device-lost", "uncaught"}
+
+
+class Worker(Protocol):
+    """A process or a page that speaks the job protocol."""
+
+    def exchange(self, job: wire.Frame, timeout: float) -> wire.Frame:
+        """The answer. A hang or crash is answered too, by `failed`."""
+
+    def locate(self, path: Path) -> str:
+        """The name under which the worker can read a file."""
+
+    def stop(self) -> None:
+        """Ends the worker, and any exchange that waits for it. May be called from any thread."""
+
+
+def failed(kind: str, text: str, seen: Iterable[dict[str, Any]] = (), **data: str) -> wire.Frame:
+    return wire.Frame({"ok": False, "events": [*seen, {"kind": kind, "text": text, "data": data}]})
+
+
+@dataclass(frozen=True)
+class _Session:
+    number: int
+    model: ModelFiles
+    loaded: Loaded
+
+
+class Target(ABC):
+    """A new kind of target subclasses this, sets `id` and `runtime`, and implements `start_worker`."""
+
+    id: str  # The spec with its defaults and version filled in.
+    runtime: str  # The import or package that it stands for.
+    provider: str  # The provider that was asked for, as the runtime names it.
+    language = "python"  # Of the code that a user of this target writes.
+    can_force_cpu = False  # Whether it heeds forceCpuNodeNames.
+    unfed_types: ClassVar[tuple[str, ...]] = (
+        "string",
+        "complex",
+    )  # Prefixes of the types that it cannot take.
+
+    def __init__(self, spec: Spec, machine: Machine, shared: Shared) -> None:
+        self.spec, self.machine, self.shared = spec, machine, shared
+        self.timeout = 300.0
+        self.versions: dict[str, str] = {}
+        self.adapter: Adapter | None = None
+        self.runs = 0  # Since the worker started. Kernel caches can carry a fault from one to the next.
+        self._worker: Worker | None = None
+        self._unavailable: UnavailableError | None = None
+        self._sessions: dict[tuple[str, str], _Session] = {}
+        self._numbers = itertools.count()
+        self._lock = threading.RLock()
+        self._closed = False
+
+    @abstractmethod
+    def start_worker(self) -> Worker:
+        """Returns at once, with the worker on its way. Raises UnavailableError."""
+
+    def survives(self, job: str, failure: Run) -> bool:
+        """Whether the worker can be used again after a job threw."""
+        return True
+
+    def advice(self, options: SessionOptions) -> list[Finding]:
+        """What can be said of this target and these options before anything runs."""
+        return []
+
+    def read_adapter(self, loaded: Loaded) -> Adapter | None:
+        told = [event.data for event in loaded.events if event.kind == "adapter"]
+        return from_plain(Adapter, told[-1]) if told else None
+
+    def warm_up(self) -> None:
+        with self._lock:
+            if self._closed:
+                raise ParityError("This Checker is closed.")
+            if self._worker is None and self._unavailable is None:
+                try:
+                    self._worker = self.start_worker()
+                except UnavailableError as error:
+                    self._unavailable = error
+
+    def load(self, model: ModelFiles, options: SessionOptions) -> Loaded:
+        """Loads the model unless the worker has it. It stays until `release`, or until others need the room."""
+        with self._lock:
+            return self._session(model, options).loaded
+
+    def run(self, job: Job) -> Run:
+        with self._lock:
+            session = self._session(job.model, job.options)
+            if not session.loaded.ok:
+                return Run(session.loaded)
+            header = {**job.extra, "job": "run", "session": session.number}
+            self.runs += 1
+            reply = self._exchange(wire.Frame(header, to_blobs(job.feeds)))
+            outputs = to_tensors(reply.blobs) if reply.header["ok"] else None
+            run = Run(
+                session.loaded, outputs, _events(reply), reply.header.get("ms"), reply.header.get("extra", {})
+            )
+            self._replace_if_spoilt("run", run, run.events)
+            return run
+
+    def run_once(self, job: Job) -> Run:
+        with self._lock:
+            try:
+                return self.run(job)
+            finally:
+                self.release(job.model)
+
+    def release(self, model: ModelFiles) -> None:
+        with self._lock:
+            for key in [key for key in self._sessions if key[0] == model.key]:
+                self._release(key)
+
+    def refresh(self) -> None:
+        """Makes sure that the next job meets a worker which has run nothing."""
+        with self._lock:
+            if self.runs:
+                self.restart()
+
+    def restart(self) -> None:
+        worker, self._worker, self._sessions, self.runs = self._worker, None, {}, 0
+        if worker:
+            worker.stop()
+
+    def close(self) -> None:
+        """Takes no lock, so that it also ends a job that hangs."""
+        self._closed = True
+        self.restart()
+
+    def _session(self, model: ModelFiles, options: SessionOptions) -> _Session:
+        key = (model.key, repr(options))
+        session = self._sessions.pop(key, None) or self._load(model, options)
+        if session.loaded.ok and self._worker:
+            self._sessions[key] = session
+        return session
+
+    def _load(self, model: ModelFiles, options: SessionOptions) -> _Session:
+        while self._sessions and (
+            len(self._sessions) >= _MAX_SESSIONS
+            or model.size + sum(each.model.size for each in self._sessions.values()) > _MAX_SESSION_BYTES
+        ):
+            self._release(next(iter(self._sessions)))
+        number = next(self._numbers)
+        reply = self._exchange(self._load_job(number, model, options))
+        nodes = reply.header.get("nodes")
+        loaded = Loaded(
+            events=_events(reply),
+            ok=reply.header["ok"],
+            inputs=_signature(reply, "inputs"),
+            outputs=_signature(reply, "outputs"),
+            nodes=None if nodes is None else tuple(PlacedNode(*node) for node in nodes),
+            ms=reply.header.get("ms", 0.0),
+            extra=reply.header.get("extra", {}),
+        )
+        self.versions.update(loaded.extra.get("versions", {}))
+        self.adapter = self.read_adapter(loaded) or self.adapter
+        loaded = self._held_to_adapter(replace(loaded, adapter=None if options.on_cpu else self.adapter))
+        self._replace_if_spoilt("load", Run(loaded), loaded.events)
+        if loaded.ok and self._worker is None:  # The device reported an error, though `load` came back.
+            loaded = replace(loaded, ok=False)
+        return _Session(number, model, loaded)
+
+    def _load_job(self, number: int, model: ModelFiles, options: SessionOptions) -> wire.Frame:
+        self.warm_up()
+        locate = self._worker.locate if self._worker else str
+        header = {
+            "job": "load",
+            "session": number,
+            "model": locate(model.source) if isinstance(model.source, Path) else None,
+            "weights": {location: locate(path) for location, path in model.weights.items()},
+            "options": dataclasses.asdict(options),
+        }
+        if isinstance(model.source, Path):
+            return wire.Frame(header)
+        return wire.Frame(
+            header, [wire.Blob("model", "uint8", (len(model.source),), memoryview(model.source))]
+        )
+
+    def _held_to_adapter(self, loaded: Loaded) -> Loaded:
+        wanted, adapter = self.machine.adapter, loaded.adapter
+        if wanted == "auto" or adapter is None or adapter.software == (wanted == "software"):
+            return loaded
+        text = f"A {wanted} adapter was asked for, but the one at hand is {adapter.description}."
+        fix = "Run on a machine that has one, with its driver installed, or use --adapter auto."
+        self._unavailable = UnavailableError("no-adapter", text, fix)
+        self.restart()
+        return replace(
+            loaded, ok=False, events=(Event("unavailable", text, {"code": "no-adapter", "fix": fix}),)
+        )
+
+    def _release(self, key: tuple[str, str]) -> None:
+        session = self._sessions.pop(key, None)
+        if (
+            session
+            and not self._exchange(wire.Frame({"job": "release", "session": session.number})).header["ok"]
+        ):
+            self.restart()
+
+    def _exchange(self, job: wire.Frame) -> wire.Frame:
+        worker = self._worker
+        try:
+            if worker is None:
+                raise self._unavailable or ParityError("This Checker is closed.")
+            return worker.exchange(job, self.timeout)
+        except UnavailableError as error:
+            self._unavailable = error.with_traceback(None)
+            self.restart()
+            return failed("unavailable", error.message, code=error.code, fix=error.fix)
+        except BaseException:  # Interrupted: the answer to this job must never be taken for the next one's.
+            self.restart()
+            raise
+
+    def _replace_if_spoilt(self, job: str, run: Run, events: tuple[Event, ...]) -> None:
+        kinds = {event.kind for event in events}
+        if kinds & _SPOILS_WORKER or ("thrown" in kinds and not self.survives(job, run)):
+            self.restart()
+
+
+def _events(reply: wire.Frame) -> tuple[Event, ...]:
+    return tuple(Event(**event) for event in reply.header.get("events", ()))
+
+
+def _signature(reply: wire.Frame, side: str) -> tuple[TensorSpec, ...]:
+    return tuple(
+        TensorSpec(each["name"], each["dtype"], None if each["shape"] is None else tuple(each["shape"]))
+        for each in reply.header.get(side, ())
+    )

@@ -1,0 +1,79 @@
+"""Finding the browsers on this machine, and the SwiftShader that Chromium brings."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from parity.records.errors import UnavailableError, unknown_name
+
+INSTALL_COMMAND = "playwright install --with-deps --no-shell chromium"
+_COMMANDS = {
+    "chromium": ("chromium", "chromium-browser"),
+    "chrome": ("google-chrome", "google-chrome-stable", "chrome"),
+    "edge": ("microsoft-edge", "microsoft-edge-stable", "msedge"),
+}
+_APPLICATIONS = {
+    "chromium": ("Chromium/Application/chrome.exe", "Chromium.app/Contents/MacOS/Chromium"),
+    "chrome": ("Google/Chrome/Application/chrome.exe", "Google Chrome.app/Contents/MacOS/Google Chrome"),
+    "edge": ("Microsoft/Edge/Application/msedge.exe", "Microsoft Edge.app/Contents/MacOS/Microsoft Edge"),
+}
+_ALIASES = {"msedge": "edge", "google-chrome": "chrome"}
+# Where distributions keep the browser that a script on PATH starts.
+_LIBRARY_FOLDERS = (
+    *(f"/usr/{lib}/{name}" for lib in ("lib", "lib64") for name in ("chromium", "chromium-browser")),
+    "/snap/chromium/current/usr/lib/chromium-browser",
+)
+
+
+def browsers() -> Iterator[tuple[str, Path]]:
+    """Name and executable of each one found, the preferred first."""
+    yield from (("chromium", path) for path in _playwright_builds())
+    roots = [os.environ.get(name) for name in ("PROGRAMFILES", "PROGRAMFILES(X86)", "LOCALAPPDATA")]
+    for name, commands in _COMMANDS.items():
+        applications = [
+            Path(root, app) for root in (*roots, "/Applications") if root for app in _APPLICATIONS[name]
+        ]
+        on_path = [Path(found) for command in commands if (found := shutil.which(command))]
+        yield from ((name, path) for path in (*on_path, *applications) if path.is_file())
+
+
+def find_browser(wanted: str | None) -> Path:
+    """By name, by path, or the first that is installed."""
+    name = wanted and _ALIASES.get(wanted.lower(), wanted.lower())
+    if wanted and name not in _COMMANDS:
+        if path := shutil.which(Path(wanted).expanduser()):
+            return Path(path).absolute()
+        if not re.search(r"[/\\.]", wanted):
+            raise unknown_name("browser", wanted, _COMMANDS)
+        raise UnavailableError(
+            "no-browser", f"There is no browser at {wanted}.", f"Install one: {INSTALL_COMMAND}"
+        )
+    for found, executable in browsers():
+        if name in (None, found):
+            return executable
+    install = {"chrome": "playwright install chrome", "edge": "playwright install msedge"}.get(name or "")
+    message = f"No {name or 'Chromium, Chrome or Edge'} was found."
+    raise UnavailableError("no-browser", message, f"Install one: {install or INSTALL_COMMAND}")
+
+
+def _playwright_builds() -> list[Path]:
+    """The full builds, newest first. The headless shell has no GPU path."""
+    caches = {"win32": os.environ.get("LOCALAPPDATA", ""), "darwin": "~/Library/Caches"}
+    cache = caches.get(sys.platform) or os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    root = Path(os.environ.get("PLAYWRIGHT_BROWSERS_PATH") or Path(cache, "ms-playwright")).expanduser()
+    patterns = ("chrome-linux*/chrome", "chrome-win*/chrome.exe", "chrome-mac*/*.app/Contents/MacOS/*")
+    builds = [path for pattern in patterns for path in root.glob(f"chromium-[0-9]*/{pattern}")]
+    return sorted(builds, reverse=True)
+
+
+def find_swiftshader(browser: str | None) -> Path | None:
+    """The driver manifest of the chosen browser, else of any other."""
+    executables = [Path(browser)] if browser else []
+    folders = [path.resolve().parent for path in (*executables, *(path for _, path in browsers()))]
+    manifests = (Path(folder, "vk_swiftshader_icd.json") for folder in (*folders, *_LIBRARY_FOLDERS))
+    return next((manifest for manifest in manifests if manifest.is_file()), None)

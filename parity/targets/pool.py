@@ -1,0 +1,78 @@
+"""The warm targets of one Checker, and running them side by side."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, wait
+from importlib import import_module
+from typing import TypeVar
+
+from parity.records.options import Machine, Options
+from parity.targets.base import Target
+from parity.targets.shared import Shared
+from parity.targets.spec import Spec, parse_spec
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Pool:
+    def __init__(self) -> None:
+        self.shared = Shared()
+        self._targets: dict[tuple[Spec, Machine, str], Target] = {}
+
+    def get(self, spec: str, options: Options) -> Target:
+        return self._get(parse_spec(spec), options.machine, "target", options.timeout)
+
+    def cpu_reference(self, options: Options) -> Target:
+        """A worker of its own, on this interpreter, whatever was chosen for the targets."""
+        return self._get(Spec("cpu"), Machine(), "reference", options.timeout)
+
+    def reference(self, spec: str, options: Options) -> Target:
+        """The reference that the user chose. Its worker is its own, so that no target's runs disturb it."""
+        return self._get(parse_spec(spec), options.machine, "chosen reference", options.timeout)
+
+    def _get(self, spec: Spec, machine: Machine, role: str, timeout: float) -> Target:
+        key = (spec, machine, role)
+        if key not in self._targets:
+            kind: type[Target] = import_module(f"parity.targets.{spec.kind}").TARGET
+            self._targets[key] = kind(spec, machine, self.shared)
+        self._targets[key].timeout = timeout
+        return self._targets[key]
+
+    def adopt(self, name: str, options: Options, target: Target) -> None:
+        """Makes the spec `name` stand for a target that the caller built."""
+        self._targets[parse_spec(name), options.machine, "target"] = target
+
+    def discard(self, target: Target) -> None:
+        self._targets = {key: each for key, each in self._targets.items() if each is not target}
+        target.close()
+
+    def abandon(self) -> None:
+        """Ends every worker, and with it whatever still waits for one. Later checks start new ones."""
+        targets, self._targets = self._targets, {}
+        for target in targets.values():
+            target.close()
+
+    def close(self) -> None:
+        self.abandon()
+        self.shared.close()
+
+
+def side_by_side(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """Each on a daemon thread, so that Ctrl-C never waits for a worker."""
+
+    def attempt(item: T, future: Future[R]) -> None:
+        try:
+            future.set_result(work(item))
+        except BaseException as error:
+            future.set_exception(error)
+
+    futures: list[Future[R]] = []
+    for item in items:
+        futures.append(Future())
+        threading.Thread(target=attempt, args=(item, futures[-1]), daemon=True).start()
+    while wait(futures, timeout=0.5).not_done:  # On Windows a wait with no end cannot be interrupted.
+        pass
+    return [future.result() for future in futures]

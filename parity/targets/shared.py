@@ -1,0 +1,40 @@
+"""What several targets use together, such as the server and a browser."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Hashable
+from typing import Protocol, TypeVar, cast
+
+from parity.records.errors import ParityError
+
+
+class Closable(Protocol):
+    def close(self) -> None: ...
+
+
+T = TypeVar("T", bound=Closable)
+
+
+class Shared:
+    """Makes each thing once, on first use, and closes all in reverse order."""
+
+    def __init__(self) -> None:
+        self._made: dict[Hashable, Closable] = {}
+        self._lock = threading.RLock()
+        self._closed = False
+
+    def get(self, key: Hashable, make: Callable[[], T]) -> T:
+        with self._lock:
+            if self._closed:
+                raise ParityError("This Checker is closed.")
+            if key not in self._made:
+                self._made[key] = make()
+            return cast(T, self._made[key])
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            made, self._made = list(self._made.values()), {}
+        for each in reversed(made):
+            each.close()

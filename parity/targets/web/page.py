@@ -1,0 +1,92 @@
+"""A worker that is a page."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from pathlib import Path
+from typing import Any, Protocol
+
+from parity.records.errors import ParityError
+from parity.records.options import Machine
+from parity.targets.base import failed
+from parity.targets.frames import wire
+from parity.targets.installed import find_browser
+from parity.targets.shared import Shared
+from parity.targets.web.channel import Channel
+from parity.targets.web.chromium import Chromium
+from parity.targets.web.server import Server
+
+_LAUNCH_SECONDS = 60
+
+
+class Opener(Protocol):
+    """Whatever can show a URL: a browser that we launch, or one that a person opened."""
+
+    version: str
+
+    async def open(self, url: str, on_gone: Callable[[str], None]) -> Callable[[], Awaitable[None]]:
+        """Returns what closes the page again."""
+
+
+def browser_for(machine: Machine, shared: Shared) -> Opener:
+    executable, loop = find_browser(machine.browser), Server.of(shared).loop
+    key = (executable, machine.headed, machine.adapter)
+    return shared.get(key, lambda: Chromium(loop, executable, machine))
+
+
+class PageWorker:
+    """`handler` names the module of web/ that answers jobs, and `runtime` is what its `start` gets."""
+
+    def __init__(
+        self,
+        server: Server,
+        opener: Opener,
+        title: str,
+        handler: str,
+        runtime: Mapping[str, Any],
+        *,
+        quiet: bool,
+    ) -> None:
+        self._server, self._channel = server, Channel()
+        channel = server.add_handler(self._channel.handle)
+        settings = {
+            "channel": channel,
+            "handler": f"{server.web}/{handler}",
+            "runtime": runtime,
+            "quiet": quiet,
+        }
+        page = server.add_page("worker.html", title=title, settings=settings)
+        self._paths = (channel, page)
+        self._opened = server.loop.submit(opener.open(server.origin + page, self._channel.end))
+
+    def locate(self, path: Path) -> str:
+        return self._server.add_file(path)
+
+    def exchange(self, job: wire.Frame, timeout: float) -> wire.Frame:
+        return self._server.loop.call(self._exchange(job, timeout))
+
+    async def _exchange(self, job: wire.Frame, timeout: float) -> wire.Frame:
+        started, patience = time.monotonic(), max(timeout, _LAUNCH_SECONDS)
+        if not self._opened.done():
+            await asyncio.wait([asyncio.wrap_future(self._opened)], timeout=patience)
+        if not self._opened.done():
+            return failed(
+                "timeout", f"The browser did not open the page in {time.monotonic() - started:.0f} s."
+            )
+        self._opened.result()
+        return await self._channel.exchange(job, timeout)
+
+    def stop(self) -> None:
+        with contextlib.suppress(ParityError):  # The loop is closed, and the browser with it.
+            self._server.loop.submit(self._stop())
+
+    async def _stop(self) -> None:
+        self._channel.end("The page was stopped.")
+        for path in self._paths:
+            self._server.remove(path)
+        with contextlib.suppress(Exception):  # A page that never opened has nothing to close.
+            close = await asyncio.wrap_future(self._opened)
+            await close()

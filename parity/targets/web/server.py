@@ -1,0 +1,137 @@
+"""The loopback server. It needs its token, checks `Host`, and serves only what was registered."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+import secrets
+from collections.abc import Awaitable, Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from aiohttp import web
+
+from parity.records.errors import UsageError
+from parity.records.files import data_folder
+from parity.targets.shared import Shared
+from parity.targets.web.loop import Loop
+
+Handler = Callable[[web.Request, str], Awaitable[web.StreamResponse]]
+_ISOLATION = {
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Embedder-Policy": "require-corp",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+_TYPES = {".js": "text/javascript", ".mjs": "text/javascript", ".wasm": "application/wasm"}
+_TYPES |= {".css": "text/css", ".html": "text/html", ".json": "application/json"}
+# A page that is closed in the middle of a request is routine here.
+_log = logging.getLogger("parity.server")
+_log.addHandler(logging.NullHandler())
+
+
+class Server:
+    """Each `add_` method returns the path of what it registered. Any thread may call them."""
+
+    def __init__(self, loop: Loop, port: int = 0) -> None:
+        self.loop = loop
+        self._token = secrets.token_urlsafe(24)
+        self._handlers: dict[str, Handler] = {}
+        self._paths: dict[Path, str] = {}
+        self._numbers = itertools.count()
+        self._runner = loop.call(self._start(port))
+        self.origin = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+        self.web = self.add_folder(data_folder("web"))
+
+    @staticmethod
+    def of(shared: Shared) -> Server:
+        return shared.get(Server, lambda: Server(shared.get(Loop, Loop)))
+
+    def add_handler(self, handler: Handler) -> str:
+        """The handler gets the request, and the rest of its path."""
+        name = str(next(self._numbers))
+        self._handlers[name] = handler
+        return f"/{self._token}/{name}"
+
+    def remove(self, path: str) -> None:
+        self._handlers.pop(path.rpartition("/")[2], None)
+
+    def add_file(self, path: Path) -> str:
+        return self._add_files(path, lambda: {"": path})
+
+    def add_folder(self, folder: Path) -> str:
+        """The files that are in it now."""
+        return self._add_files(
+            folder, lambda: {f.relative_to(folder).as_posix(): f for f in folder.rglob("*")}
+        )
+
+    def add_page(self, template: str, **values: Any) -> str:
+        text = templates().get_template(template).render(web=self.web, **values)
+
+        async def handle(request: web.Request, rest: str) -> web.StreamResponse:
+            if rest:
+                raise web.HTTPNotFound
+            return web.Response(text=text, content_type="text/html")
+
+        return self.add_handler(handle)
+
+    def _add_files(self, key: Path, list_files: Callable[[], dict[str, Path]]) -> str:
+        if key not in self._paths:
+            files = list_files()
+
+            async def handle(request: web.Request, rest: str) -> web.StreamResponse:
+                if rest not in files or not files[rest].is_file():
+                    raise web.HTTPNotFound
+                content_type = _TYPES.get(files[rest].suffix, "application/octet-stream")
+                return web.FileResponse(files[rest], headers={"Content-Type": content_type})
+
+            self._paths[key] = self.add_handler(handle)
+        return self._paths[key]
+
+    async def _start(self, port: int) -> web.AppRunner:
+        application = web.Application(client_max_size=2**28)
+        application.router.add_route("*", "/{path:.*}", self._dispatch)
+        application.on_response_prepare.append(_isolate)
+        runner = web.AppRunner(
+            application,
+            access_log=None,
+            logger=_log,
+            shutdown_timeout=0.1,
+            handler_cancellation=True,
+            read_bufsize=2**22,
+        )
+        await runner.setup()
+        try:
+            await web.TCPSite(runner, "127.0.0.1", port).start()
+        except OSError as error:
+            await runner.cleanup()
+            raise UsageError(f"Cannot listen on port {port}: {error.strerror}.") from error
+        return runner
+
+    async def _dispatch(self, request: web.Request) -> web.StreamResponse:
+        token, name, rest = [*request.match_info["path"].split("/", 2), "", ""][:3]
+        # Any port passes, since a tunnel may come in on another.
+        if request.headers.get("Host", "").rsplit(":", 1)[0] not in ("127.0.0.1", "localhost"):
+            raise web.HTTPForbidden(text="Foreign Host.")
+        if not secrets.compare_digest(token.encode(errors="replace"), self._token.encode()):
+            raise web.HTTPForbidden(text="Open the whole URL that parity printed.")
+        if name not in self._handlers:
+            raise web.HTTPNotFound
+        return await self._handlers[name](request, rest)
+
+    def close(self) -> None:
+        self.loop.call(self._runner.cleanup())
+
+
+async def _isolate(request: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(_ISOLATION)
+
+
+@cache
+def templates() -> jinja2.Environment:
+    loader = jinja2.FileSystemLoader(data_folder("web") / "templates")
+    return jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)

@@ -1,0 +1,78 @@
+from __future__ import annotations
+
+from parity.records.errors import UnavailableError, unknown_name
+from parity.records.jobs import Event, Job, Loaded, ModelFiles, Run, SessionOptions
+from parity.records.limits import MAX_BROWSER_MODEL_BYTES, size_text
+from parity.records.options import Machine
+from parity.targets.base import Target, Worker
+from parity.targets.shared import Shared
+from parity.targets.spec import Spec
+from parity.targets.web.page import Opener, PageWorker, browser_for
+from parity.targets.web.runtime import PACKAGE, PINNED_VERSION, VARIANTS, WebRuntime, resolve
+from parity.targets.web.server import Server
+
+
+class WebTarget(Target):
+    language = "javascript"
+    unfed_types = (*Target.unfed_types, "bfloat16", "float8", "float4", "int2", "uint2")
+
+    def __init__(self, spec: Spec, machine: Machine, shared: Shared, opener: Opener | None = None) -> None:
+        super().__init__(spec, machine, shared)
+        self.variant = spec.variant or "webgpu"
+        if self.variant not in VARIANTS:
+            raise unknown_name("web variant", self.variant, VARIANTS)
+        self.provider = VARIANTS[self.variant].provider
+        self.can_force_cpu = self.provider == "WebGpuExecutionProvider"
+        self.id = f"web:{self.variant}@{spec.source or PINNED_VERSION}"
+        self.runtime = f'import "{VARIANTS[self.variant].import_name}"'
+        self.build: WebRuntime | None = None
+        self._opener = opener
+        try:
+            self.build = resolve(self.variant, spec.source)
+        except UnavailableError as error:
+            self._unavailable = error
+            return
+        if self.build.origin != "own build":
+            self.id = f"web:{self.variant}@{self.build.version}"
+        self.runtime += f" {self.build.version} ({self.build.origin})"
+        self.versions[PACKAGE] = self.build.version
+
+    def start_worker(self) -> Worker:
+        assert self.build is not None
+        self._opener = self._opener or browser_for(self.machine, self.shared)
+        server = Server.of(self.shared)
+        runtime = {
+            "bundle": f"{server.add_folder(self.build.bundle.parent)}/{self.build.bundle.name}",
+            "provider": "wasm" if self.variant == "wasm" else "webgpu",
+            "fault": self.machine.fault,
+        }
+        return PageWorker(
+            server, self._opener, self.id, "sessions.js", runtime, quiet=not self.machine.headed
+        )
+
+    def survives(self, job: str, failure: Run) -> bool:
+        """Only a model that the runtime refused in good order leaves the page sound."""
+        return (
+            job == "load"
+            and "Can't create a session" in failure.failure
+            and "bad_alloc" not in failure.failure
+        )
+
+    def load(self, model: ModelFiles, options: SessionOptions) -> Loaded:
+        return _too_large(model) or super().load(model, options)
+
+    def run(self, job: Job) -> Run:
+        refusal = _too_large(job.model)
+        run = Run(refusal) if refusal else super().run(job)
+        if self._opener and self._opener.version:
+            self.versions["browser"] = self._opener.version
+        return run
+
+
+def _too_large(model: ModelFiles) -> Loaded | None:
+    if model.size <= MAX_BROWSER_MODEL_BYTES:
+        return None
+    text = f"The model is {size_text(model.size)}, past the browser's limit of {size_text(MAX_BROWSER_MODEL_BYTES)}."
+    return Loaded(
+        (Event("unavailable", text, {"code": "wasm-memory", "fix": "Check it natively: -t native"}),)
+    )

@@ -1,0 +1,224 @@
+"""What is done about a wrong result: its dependence on order, the node, a way out, and a reproduction."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+from parity.judge.compare import distance_of
+from parity.locate.context import Shrinker
+from parity.locate.operators import SOFTWARE_ADAPTER_FAULTS
+from parity.locate.replay import Replayed, for_replay
+from parity.locate.repro import Reproducer, Reproduction
+from parity.locate.thrower import find_thrower
+from parity.records.jobs import DataSet, Job, SessionOptions
+from parity.records.results import Culprit, Finding
+from parity.records.status import passes
+from parity.targets.base import Target
+from parity.verdict.examine import Examiner, Outcome
+from parity.verdict.subject import Subject
+
+_RUNS_ALONE = 3
+# Failures of the page, the device or the model as a whole, which no search can pin on a node.
+_NO_NODE = {"timeout", "device-lost", "model-version", "external-data", "error-scope-device", "graph-capture"}
+_NO_NODE |= {"asyncify-missing"}
+
+
+class FollowUp:
+    def __init__(self, subject: Subject, target: Target, session: SessionOptions, examiner: Examiner) -> None:
+        self._subject, self._target, self._session, self._examiner = subject, target, session, examiner
+        folder = subject.options.repro
+        self._reproducer = Reproducer(subject.bench, target, session, Path(folder)) if folder else None
+        self._followed: set[str] = set()  # A fault that several data sets share is followed up once.
+        self._alone_left = _RUNS_ALONE
+
+    def on(self, outcomes: list[Outcome]) -> list[Outcome]:
+        return [self._one(position, outcome) for position, outcome in enumerate(outcomes)]
+
+    def _first_time(self, fault: str) -> bool:
+        new = fault not in self._followed
+        self._followed.add(fault)
+        return new
+
+    def _one(self, position: int, outcome: Outcome) -> Outcome:
+        data_set = self._subject.data_sets[position]
+        whole_run_failed = any(finding.code in _NO_NODE for finding in outcome.findings)
+        if outcome.wrong and not whole_run_failed and self._right_alone(position, data_set, outcome):
+            outcome = self._order_dependent(position, outcome)
+        elif outcome.needs_context:
+            outcome = self._shrunk(data_set, outcome)
+        elif outcome.values == "error" and not whole_run_failed and self._may_search(outcome):
+            self._subject.progress(f"looking for the node that fails on {self._target.id}")
+            found = find_thrower(
+                self._subject.bench, self._target, outcome.run, data_set.feeds, self._session
+            )
+            outcome = replace(outcome, replayed=found if found.culprits else None)
+        if not (outcome.replayed and outcome.replayed.culprits):
+            return outcome
+        found = outcome.replayed
+        outcome = _on_software(outcome, found.culprits)
+        new = [culprit for culprit in found.culprits if self._first_time(f"node {culprit.node}")]
+        if new and outcome.wrong:
+            outcome = outcome.noting(self._way_out(position, found.culprits))
+        return self._reproduced(position, outcome, found, new) if self._reproducer and new else outcome
+
+    def _may_search(self, outcome: Outcome) -> bool:
+        wanted = self._subject.options.replay != "never" and self._subject.model.has_graph
+        return wanted and self._first_time("error")
+
+    def _right_alone(self, position: int, data_set: DataSet, outcome: Outcome) -> bool:
+        """Whether the data set passes as a fresh worker's first run."""
+        if position == 0 or not self._alone_left or not outcome.run.loaded.ok:
+            self._alone_left = 0  # What is wrong from the first run on does not depend on order.
+            return False
+        self._subject.progress(f"running data set {data_set.number} alone on {self._target.id}")
+        self._target.refresh()
+        run = self._target.run(Job(self._subject.model.files, data_set.feeds, self._session))
+        alone = self._examiner.at_a_glance(data_set, run)
+        unchanged = list(map(distance_of, alone.outputs)) == list(map(distance_of, outcome.outputs))
+        right = not (unchanged and alone.outputs) and passes(self._examiner.in_full(data_set, alone).values)
+        self._alone_left = self._alone_left - 1 if right else 0
+        return right
+
+    def _order_dependent(self, position: int, outcome: Outcome) -> Outcome:
+        message = (
+            "This data set is right as the first run of a fresh worker, and wrong after the ones before it."
+        )
+        fix = "The runtime reuses something from an earlier run. Report it, and keep one shape to a session meanwhile."
+        outcome = replace(outcome, needs_context=False).noting(
+            Finding("order-dependent", "error", message, fix)
+        )
+        if (
+            self._reproducer
+            and not (outcome.replayed and outcome.replayed.culprits)
+            and self._first_time("order")
+        ):
+            sequence = [each.feeds for each in self._subject.data_sets[: position + 1]]
+            return self._saved(
+                outcome, Reproduction(self._subject.model, sequence), "wrong after earlier runs"
+            )
+        return outcome
+
+    def _shrunk(self, data_set: DataSet, outcome: Outcome) -> Outcome:
+        message = "Each node is right alone, and the fault goes when inner tensors are exposed: "
+        message += (
+            "fusion or buffer reuse is at fault."
+            if self._session.io == "cpu"
+            else (f"fusion, buffer reuse or the binding of tensors (--io {self._session.io}) is at fault.")
+        )
+        if not self._first_time("context"):
+            return outcome.noting(Finding("needs-context", "error", message))
+        self._subject.progress(f"shrinking the model on {self._target.id}")
+        error = max(map(distance_of, outcome.outputs))
+        shrinker = Shrinker(self._subject.bench, self._target, data_set.feeds, self._session, error)
+        part = shrinker.shrink()
+        names = tuple(node.name for node in part.model.nodes)
+        message += (
+            f" The smallest failing subgraph found has {len(names)} of {len(self._subject.model.nodes)} nodes"
+        )
+        message += f": {', '.join(names[:8])}{', ...' * (len(names) > 8)}."
+        cured = shrinker.cured_without_optimisation(
+            replace(part, model=self._subject.model, feeds=data_set.feeds)
+        )
+        message += f" Switching off graph optimisation {'cures' if cured else 'does not cure'} it."
+        fix = "Report it, with the subgraph that --repro DIR saves."
+        if cured:
+            javascript = self._target.language == "javascript"
+            fix = (
+                'graphOptimizationLevel: "disabled"'
+                if javascript
+                else ("options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL")
+            )
+        outcome = replace(outcome, subgraph=names).noting(Finding("needs-context", "error", message, fix))
+        if self._reproducer:
+            return self._saved(
+                outcome, Reproduction(part.model, [part.feeds]), "wrong only when run together"
+            )
+        return outcome
+
+    def _saved(self, outcome: Outcome, reproduction: Reproduction, reason: str) -> Outcome:
+        """For a fault that no single node has."""
+        assert self._reproducer is not None
+        ops = "+".join(dict.fromkeys(node.op_type for node in reproduction.model.nodes[:4]))
+        stand_in = Culprit(self._target.id, "subgraph", ops, reason)
+        folder = (
+            self._reproducer.save(reproduction, stand_in) if self._reproducer.fails(reproduction) else None
+        )
+        return outcome.noting(_repro_finding([folder]))
+
+    def _reproduced(self, position: int, outcome: Outcome, found: Replayed, new: list[Culprit]) -> Outcome:
+        assert self._reproducer is not None
+        self._subject.progress(f"saving reproductions for {self._target.id}")
+        sequence = [each.feeds for each in self._subject.data_sets[: position + 1]]
+        folders = {
+            culprit.node: self._reproducer.for_culprit(
+                culprit, found.culprit_inputs.get(culprit.node), sequence
+            )
+            for culprit in new
+        }
+        found.culprits = [
+            replace(c, repro=str(folders[c.node])) if folders.get(c.node) else c for c in found.culprits
+        ]
+        return outcome.noting(_repro_finding(list(folders.values())))
+
+    def _way_out(self, position: int, culprits: list[Culprit]) -> Finding:
+        """Runs the case again with the culprits on the CPU, and offers that only if it then passes."""
+        subject, names = self._subject, [culprit.node for culprit in culprits]
+        if not self._target.can_force_cpu:
+            jsep = self._target.spec.variant == "jsep"
+            fix = 'Try the other build, import "onnxruntime-web/webgpu": -t web' if jsep else ""
+            return Finding(
+                "no-way-out", "info", "This runtime cannot be told to keep single nodes on the CPU.", fix
+            )
+        subject.progress(f"trying the culprits on the CPU for {self._target.id}")
+        forced = list(dict.fromkeys([*self._session.forced_to_cpu, *names]))
+        session = for_replay(self._session).with_ep_option("forceCpuNodeNames", "\n".join(forced))
+        examiner = Examiner(subject, self._target, session)
+        data_set = subject.data_sets[position]
+        runs = [
+            self._target.run(Job(subject.model.files, each.feeds, session))
+            for each in subject.data_sets[: position + 1]
+        ]
+        if not passes(examiner.in_full(data_set, examiner.at_a_glance(data_set, runs[-1])).values):
+            return Finding(
+                "no-way-out", "info", "Forcing the culprits to the CPU was tried, and does not cure it."
+            )
+        message = "Forcing the culprits to the CPU cures it: this was run and passed."
+        if subject.model.unnamed.intersection(names):
+            message += " Your model leaves them unnamed, so give them these names first."
+        if self._target.language == "javascript":
+            fix = f'executionProviders: [{{ name: "webgpu", forceCpuNodeNames: {json.dumps(forced)} }}]'
+        else:
+            fix = f"options.add_provider_for_devices(devices, {json.dumps({'forceCpuNodeNames': session.ep_options['forceCpuNodeNames']})})"
+        return Finding("way-out", "info", message, fix)
+
+
+def _on_software(outcome: Outcome, culprits: list[Culprit]) -> Outcome:
+    adapter = outcome.run.loaded.adapter
+    if adapter is None or not adapter.software:
+        return outcome
+    known = {c.op: SOFTWARE_ADAPTER_FAULTS[c.op] for c in culprits if c.op in SOFTWARE_ADAPTER_FAULTS}
+    message = f"This was found on {adapter.description}, a software adapter, and a GPU may differ. "
+    message += (
+        " ".join(
+            f"{op} is known to be wrong on software adapters {when}, and right on a GPU."
+            for op, when in known.items()
+        )
+        or "It is not known to be the adapter's fault."
+    )
+    findings = (replace(f, message=message) if f.code == "software-adapter" else f for f in outcome.findings)
+    return replace(outcome, findings=tuple(findings))
+
+
+def _repro_finding(folders: list[Path | None]) -> Finding:
+    saved = [str(folder) for folder in folders if folder]
+    message = (
+        f"Saved, and confirmed to fail in a fresh worker: {', '.join(saved)}. It holds your weights and data."
+    )
+    if len(saved) == len(folders):
+        return Finding(
+            "repro", "info", message, "Look through it before you share it. report.md is the bug report."
+        )
+    lost = f"{len(folders) - len(saved)} fault(s) did not fail again in a fresh worker, or are too large to save."
+    return Finding("repro", "warning", f"{message} {lost}" if saved else lost)

@@ -1,0 +1,41 @@
+// Raw tensors to onnxruntime-web's and back.
+
+/** @typedef {import("./wire.js").RawTensor} RawTensor */
+
+/** @type {Record<string, any>} */
+const ARRAYS = {
+  float16: Uint16Array,
+  float32: Float32Array,
+  float64: Float64Array,
+  int4: Int8Array,
+  int8: Int8Array,
+  int16: Int16Array,
+  int32: Int32Array,
+  int64: BigInt64Array,
+  uint4: Uint8Array,
+  uint8: Uint8Array,
+  uint16: Uint16Array,
+  uint32: Uint32Array,
+  uint64: BigUint64Array,
+  bool: Uint8Array,
+};
+
+/**
+ * @param {any} ort
+ * @param {RawTensor} raw
+ */
+export function toTensor(ort, { dtype, shape, data }) {
+  const Typed = ARRAYS[dtype];
+  return new ort.Tensor(dtype, new Typed(data.buffer, data.byteOffset, data.length / Typed.BYTES_PER_ELEMENT), shape);
+}
+
+/**
+ * @param {string} name
+ * @param {any} tensor
+ * @returns {Promise<RawTensor>}
+ */
+export async function toRaw(name, tensor) {
+  const values = await tensor.getData();
+  const data = new Uint8Array(values.buffer, values.byteOffset, values.byteLength);
+  return { name, dtype: tensor.type, shape: tensor.dims, data };
+}

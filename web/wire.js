@@ -1,0 +1,32 @@
+// The job protocol's frames: the twin of native/wire.py, which describes them.
+
+/** @typedef {{name: string, dtype: string, shape: readonly number[], data: Uint8Array<ArrayBuffer>}} RawTensor */
+/** @typedef {{header: any, blobs?: RawTensor[]}} Frame */
+
+const ALIGNMENT = 8;
+const padding = (/** @type {number} */ length) => (ALIGNMENT - (length % ALIGNMENT)) % ALIGNMENT;
+
+/** @param {Frame} frame */
+export function encode({ header, blobs = [] }) {
+  const tensors = blobs.map((blob) => [blob.name, blob.dtype, blob.shape, blob.data.byteLength]);
+  const text = new TextEncoder().encode(JSON.stringify({ ...header, tensors }));
+  const spaces = " ".repeat(padding(text.length + 4));
+  const data = blobs.flatMap((blob) => [blob.data, new Uint8Array(padding(blob.data.byteLength))]);
+  return new Blob([Uint32Array.of(text.length + spaces.length), text, spaces, ...data]);
+}
+
+/**
+ * @param {ArrayBuffer} buffer
+ * @returns {Required<Frame>}
+ */
+export function decode(buffer) {
+  const length = new DataView(buffer).getUint32(0, true);
+  const { tensors, ...header } = JSON.parse(new TextDecoder().decode(new Uint8Array(buffer, 4, length)));
+  const blobs = [];
+  let offset = 4 + length;
+  for (const [name, dtype, shape, size] of tensors) {
+    blobs.push({ name, dtype, shape, data: new Uint8Array(buffer, offset, size) });
+    offset += size + padding(size);
+  }
+  return { header, blobs };
+}

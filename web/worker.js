@@ -1,0 +1,82 @@
+// The page's side of the job protocol: pull a job, answer it, and pull the next.
+
+import { installProbe } from "./probe.js";
+import { decode, encode } from "./wire.js";
+
+/** @typedef {import("./wire.js").Frame} Frame */
+/** @typedef {import("./probe.js").Evidence} Evidence */
+
+// After these a runtime may leave its promise pending for ever, so the job gets a moment and is then given up.
+const MAY_STALL = new Set(["device-lost", "uncaught"]);
+const STALL_MS = 3000;
+const SEND_EVIDENCE_MS = 500;
+
+/** Lets events that are already queued, such as a device's errors, arrive. A timer would be clamped. */
+function nextTask() {
+  const { port1, port2 } = new MessageChannel();
+  return new Promise((resume) => {
+    port1.onmessage = () => resume(port1.close());
+    port2.postMessage(null);
+  });
+}
+
+/**
+ * Works until the server stops answering.
+ * @param {{channel: string, handler: string, runtime: unknown, quiet: boolean}} settings
+ *   `handler` is a module whose `start(runtime)` gives an object with one method a job.
+ */
+export async function work({ channel, handler, runtime, quiet }) {
+  /** @type {Evidence[]} */
+  const unsent = [];
+  /** @type {Promise<unknown>} */
+  let sent = Promise.resolve();
+  let giveUp = (/** @type {Error} */ _error) => {};
+
+  // Evidence leaves while a job runs, as a page that freezes never answers.
+  function sendEvidence() {
+    if (!unsent.length) return;
+    const body = JSON.stringify(unsent.splice(0));
+    sent = sent.then(() => fetch(`${channel}/events`, { method: "POST", body })).catch(() => {});
+  }
+  installProbe(
+    (event) => {
+      unsent.push(event);
+      if (!MAY_STALL.has(event.kind)) return;
+      sendEvidence();
+      setTimeout(giveUp, STALL_MS, new Error(event.text));
+    },
+    { quiet },
+  );
+  const started = import(handler).then((module) => module.start(runtime));
+  started.catch(() => {}); // Reported as the answer to the first job.
+
+  /** @param {Required<Frame>} job @returns {Promise<Frame>} */
+  async function answer(job) {
+    const stalled = new Promise((_, reject) => (giveUp = reject));
+    const timer = setInterval(sendEvidence, SEND_EVIDENCE_MS);
+    const began = performance.now();
+    /** @type {Frame} */
+    let reply = { header: { ok: false } };
+    try {
+      const { header, blobs } = await Promise.race([started.then((jobs) => jobs[job.header.job](job)), stalled]);
+      reply = { header: { ok: true, ms: performance.now() - began, ...header }, blobs };
+    } catch (error) {
+      unsent.push({ kind: "thrown", text: String(error) });
+    }
+    clearInterval(timer);
+    await nextTask();
+    await sent;
+    reply.header.events = unsent.splice(0);
+    return reply;
+  }
+
+  /** @type {Blob | null} */
+  let body = null;
+  for (;;) {
+    // One request hands in the last answer and waits for the next job.
+    const response = await fetch(`${channel}/jobs`, { method: "POST", body }).catch(() => null);
+    body = null;
+    if (!response?.ok) return;
+    if (response.status === 200) body = encode(await answer(decode(await response.arrayBuffer())));
+  }
+}
