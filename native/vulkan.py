@@ -72,9 +72,7 @@ def _describe(loader: ctypes.CDLL, device: ctypes.c_void_p) -> dict[str, Any]:
     loader.vkGetPhysicalDeviceProperties(device, properties)
     _, _, vendor, _, kind, name = struct.unpack_from("5I256s", properties.raw)
     float16 = _structure("IP", _FLOAT16_FEATURES, 0, room=8)
-    loader.vkGetPhysicalDeviceFeatures2(
-        device, _structure("IP", _FEATURES_2, ctypes.addressof(float16), room=256)
-    )
+    loader.vkGetPhysicalDeviceFeatures2(device, _structure("IP", _FEATURES_2, ctypes.addressof(float16), room=256))
     return {
         "description": name.split(b"\0")[0].decode(errors="replace"),
         "software": kind == _CPU_DEVICE,

@@ -103,13 +103,9 @@ class Engine:
         lone = len(cases) == 1 and (cases[0].folder is None or cases[0].folder == Path(str(models[0])))
         if lone:
             return self.result(self.check_case(cases[0], options, inputs))
-        return self.result(
-            [each for results in self.check_suite(cases, lambda case: options) for each in results]
-        )
+        return self.result([each for results in self.check_suite(cases, lambda case: options) for each in results])
 
-    def check_suite(
-        self, cases: Sequence[Case], options_for: Callable[[Case], Options]
-    ) -> Iterator[list[CaseResult]]:
+    def check_suite(self, cases: Sequence[Case], options_for: Callable[[Case], Options]) -> Iterator[list[CaseResult]]:
         """Each case's results as it finishes. One that cannot be read is an `error`, and the rest go on."""
         from parity.verdict.assemble import unreadable
 
@@ -117,9 +113,7 @@ class Engine:
             options = options_for(case)
             ids = [target.id for target in self.start(options)]
             try:
-                yield self.check_case(
-                    case, options, label=f"[{number}/{len(cases)}] {case.name}", among_others=True
-                )
+                yield self.check_case(case, options, label=f"[{number}/{len(cases)}] {case.name}", among_others=True)
             except UsageError as error:
                 yield [unreadable(case.name, options.targets, ids, str(error))]
 

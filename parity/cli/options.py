@@ -26,44 +26,24 @@ TARGETS: Group = {
     ),
 }
 BROWSER: Group = {
-    "browser": flag(
-        str, "--browser", metavar="NAME|PATH", help="chromium, chrome, edge, firefox, or an executable."
-    ),
+    "browser": flag(str, "--browser", metavar="NAME|PATH", help="chromium, chrome, edge, firefox, or an executable."),
     "headed": flag(bool, "--headed", help="Show the browser."),
-    "adapter": flag(
-        str, "--adapter", metavar="auto|hardware|software", help="The kind of adapter. Default: auto."
-    ),
+    "adapter": flag(str, "--adapter", metavar="auto|hardware|software", help="The kind of adapter. Default: auto."),
 }
 NATIVE: Group = {
-    "ep": flag(
-        str, "--ep", metavar="NAME[@SOURCE]", help="The native provider, such as webgpu, openvino or qnn."
-    ),
-    "device": flag(
-        str, "--device", metavar="cpu|gpu|npu|auto", help="The native device. auto tries NPU, GPU, CPU."
-    ),
+    "ep": flag(str, "--ep", metavar="NAME[@SOURCE]", help="The native provider, such as webgpu, openvino or qnn."),
+    "device": flag(str, "--device", metavar="cpu|gpu|npu|auto", help="The native device. auto tries NPU, GPU, CPU."),
     "device_luid": flag(str, "--device-luid", metavar="LUID", help="The native adapter, by its LUID."),
-    "policy": flag(
-        str, "--policy", metavar="NAME", help="Let a policy, such as prefer_npu, pick the provider."
-    ),
-    "install_ep": flag(
-        bool, "--install-ep", help="Let Windows ML download a provider, and accept its licence."
-    ),
-    "native_python": flag(
-        str, "--native-python", metavar="FILE", help="The interpreter of the native worker."
-    ),
+    "policy": flag(str, "--policy", metavar="NAME", help="Let a policy, such as prefer_npu, pick the provider."),
+    "install_ep": flag(bool, "--install-ep", help="Let Windows ML download a provider, and accept its licence."),
+    "native_python": flag(str, "--native-python", metavar="FILE", help="The interpreter of the native worker."),
 }
-TIMEOUT: Group = {
-    "timeout": flag(str, "--timeout", metavar="SECONDS", help="The limit of each job. Default: 300.")
-}
+TIMEOUT: Group = {"timeout": flag(str, "--timeout", metavar="SECONDS", help="The limit of each job. Default: 300.")}
 SESSION: Group = {
     "ep_options": flag(list[str], "--ep-options", metavar="KEY=VALUE", help="A provider option. Repeatable."),
-    "session_config": flag(
-        list[str], "--session-config", metavar="KEY=VALUE", help="A session entry. Repeatable."
-    ),
+    "session_config": flag(list[str], "--session-config", metavar="KEY=VALUE", help="A session entry. Repeatable."),
     "opt_level": flag(str, "--opt-level", metavar="disabled|basic|extended|all", help="Graph optimisation."),
-    "io": flag(
-        str, "--io", metavar="cpu|gpu|preallocated", help="Where inputs and outputs live. Default: cpu."
-    ),
+    "io": flag(str, "--io", metavar="cpu|gpu|preallocated", help="Where inputs and outputs live. Default: cpu."),
 }
 MADE_UP: Group = {
     "shapes": flag(list[str], "--shape", metavar="NAME=1x128", help="The shape of a made-up input."),
@@ -80,25 +60,13 @@ VERDICT: Group = {
         help="How much may run on the CPU. Default: some.",
     ),
     "reference": flag(str, "--reference", metavar="SPEC", help="Compare against this target, not the CPU."),
-    "rtol": flag(
-        list[str], "--rtol", metavar="[OUTPUT=]LIMIT", help="Your own relative limit, which then decides."
-    ),
-    "atol": flag(
-        list[str], "--atol", metavar="[OUTPUT=]LIMIT", help="Your own absolute limit, which then decides."
-    ),
-    "replay": flag(
-        str, "--replay", metavar="auto|always|never", help="When to judge each node. Default: auto."
-    ),
-    "replay_memory": flag(
-        str, "--replay-memory", metavar="SIZE", help="Inner tensors held at once. Default: 1GB."
-    ),
+    "rtol": flag(list[str], "--rtol", metavar="[OUTPUT=]LIMIT", help="Your own relative limit, which then decides."),
+    "atol": flag(list[str], "--atol", metavar="[OUTPUT=]LIMIT", help="Your own absolute limit, which then decides."),
+    "replay": flag(str, "--replay", metavar="auto|always|never", help="When to judge each node. Default: auto."),
+    "replay_memory": flag(str, "--replay-memory", metavar="SIZE", help="Inner tensors held at once. Default: 1GB."),
 }
-REPRO: Group = {
-    "repro": flag(str, "--repro", metavar="DIR", help="Save each culprit as a case, with a bug report.")
-}
-FAULT: Group = {
-    "fault": flag(str, "--fault", metavar="CODE", help="Provoke a real failure, such as device-lost.")
-}
+REPRO: Group = {"repro": flag(str, "--repro", metavar="DIR", help="Save each culprit as a case, with a bug report.")}
+FAULT: Group = {"fault": flag(str, "--fault", metavar="CODE", help="Provoke a real failure, such as device-lost.")}
 WORKERS: Group = {**BROWSER, **NATIVE, **TIMEOUT}
 
 InputFiles = Annotated[
@@ -124,20 +92,14 @@ def with_options(*groups: Group) -> Callable[[Callable[..., None]], Callable[...
     def decorate(function: Callable[..., None]) -> Callable[..., None]:
         def command(**given: Any) -> None:
             typed = {
-                name: value
-                for name, value in given.items()
-                if name not in shared or value not in (None, [], False)
+                name: value for name, value in given.items() if name not in shared or value not in (None, [], False)
             }
             function(**typed)
 
         hints, keyword = get_type_hints(function, include_extras=True), inspect.Parameter.KEYWORD_ONLY
-        own = [
-            each for each in inspect.signature(function).parameters.values() if each.kind != each.VAR_KEYWORD
-        ]
+        own = [each for each in inspect.signature(function).parameters.values() if each.kind != each.VAR_KEYWORD]
         parameters = [each.replace(kind=keyword, annotation=hints[each.name]) for each in own]
-        parameters += [
-            inspect.Parameter(name, keyword, default=None, annotation=hint) for name, hint in shared.items()
-        ]
+        parameters += [inspect.Parameter(name, keyword, default=None, annotation=hint) for name, hint in shared.items()]
         vars(command)["__signature__"] = inspect.Signature(parameters)
         command.__annotations__ = {each.name: each.annotation for each in parameters}
         command.__doc__ = function.__doc__

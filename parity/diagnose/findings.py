@@ -12,18 +12,12 @@ from parity.records.results import Adapter, Finding
 _FAULTS = ("thrown", "gpu-error", "device-lost", "uncaught")
 
 
-def diagnose(
-    events: Iterable[Event], adapter: Adapter | None, *, half_precision: bool = False
-) -> list[Finding]:
+def diagnose(events: Iterable[Event], adapter: Adapter | None, *, half_precision: bool = False) -> list[Finding]:
     """The root cause first. Any finding of severity `error` means that the run does not count."""
     findings = _failure(list(events), adapter, half_precision)
     if adapter and adapter.software:
-        message = (
-            f"{adapter.description} is a software adapter: shaders ran on the CPU, and a GPU may differ."
-        )
-        findings.append(
-            Finding("software-adapter", "info", message, "Run on a GPU too, and ignore these timings.")
-        )
+        message = f"{adapter.description} is a software adapter: shaders ran on the CPU, and a GPU may differ."
+        findings.append(Finding("software-adapter", "info", message, "Run on a GPU too, and ignore these timings."))
     return findings
 
 
@@ -44,7 +38,5 @@ def _failure(events: list[Event], adapter: Adapter | None, half_precision: bool)
             fix = "Raise --timeout if the model is only slow." if event.kind == "timeout" else "Run it again."
             return [Finding(event.kind, "error", event.text, fix, tuple(faults[:3]))]
     return (
-        [Finding("unknown", "error", "The run failed in a way that is not known.", "", (faults[0],))]
-        if faults
-        else []
+        [Finding("unknown", "error", "The run failed in a way that is not known.", "", (faults[0],))] if faults else []
     )

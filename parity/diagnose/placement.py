@@ -145,9 +145,7 @@ def _own_name(name: str, facts: Mapping[str, NodeFacts]) -> str:
     return stem
 
 
-def _explained(
-    name: str, op: str, facts: NodeFacts | None, working: set[str], forced: Collection[str]
-) -> CpuNode:
+def _explained(name: str, op: str, facts: NodeFacts | None, working: set[str], forced: Collection[str]) -> CpuNode:
     types = facts.types if facts else ()
     reason: CpuReason = "no kernel"
     if name in forced:
@@ -176,19 +174,11 @@ def summarise(nodes: Iterable[CpuNode]) -> str:
 
 def fallback_finding(placement: Placement, exceeds: bool, allowed: str) -> Finding | None:
     """An error where more ran on the CPU than allowed; else a warning for what is beyond shape arithmetic."""
-    shown = (
-        placement.cpu_nodes
-        if exceeds and (allowed == "none" or placement.all_on_cpu)
-        else placement.beyond_shapes
-    )
+    shown = placement.cpu_nodes if exceeds and (allowed == "none" or placement.all_on_cpu) else placement.beyond_shapes
     if not exceeds and not shown:
         return None
     count = "Every node" if placement.all_on_cpu else f"{len(shown)} node{'s' * (len(shown) != 1)}"
-    message = (
-        f"{count} ran on the CPU: {summarise(shown)}."
-        if shown
-        else "The runtime needs the CPU for this model."
-    )
+    message = f"{count} ran on the CPU: {summarise(shown)}." if shown else "The runtime needs the CPU for this model."
     fix = "Replace those operators or their types with ones that the provider has kernels for"
     fix += f", or allow more than --allow-fallback {allowed}." if exceeds else "; each crossing costs a copy."
     severity: Severity = "error" if exceeds else "info" if allowed == "all" else "warning"

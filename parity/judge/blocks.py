@@ -59,9 +59,7 @@ def identical(a: Array, b: Array) -> bool:
         return False
     raw = [np.ascontiguousarray(each).reshape(-1).view(np.uint8) for each in (a, b)]
     step = 4 * BLOCK
-    return all(
-        np.array_equal(raw[0][at : at + step], raw[1][at : at + step]) for at in range(0, len(raw[0]), step)
-    )
+    return all(np.array_equal(raw[0][at : at + step], raw[1][at : at + step]) for at in range(0, len(raw[0]), step))
 
 
 def errors_of(got: Array, reference: Array, scale: float) -> tuple[Array, Array]:

@@ -32,13 +32,9 @@ def compare(name: str, got: Array, reference: Array, tolerance: Tolerance | None
     """`match` or `mismatch`. Whether a difference is rounding takes more facts: see `decide`."""
     diff = OutputDiff(name, "mismatch", dtype=got.dtype.name, shape=got.shape)
     if got.shape != reference.shape:
-        return replace(
-            diff, defect="shape", note=f"has shape {list(got.shape)}, expected {list(reference.shape)}"
-        )
+        return replace(diff, defect="shape", note=f"has shape {list(got.shape)}, expected {list(reference.shape)}")
     if got.dtype.name != reference.dtype.name:
-        return replace(
-            diff, defect="type", note=f"has type {got.dtype.name}, expected {reference.dtype.name}"
-        )
+        return replace(diff, defect="type", note=f"has type {got.dtype.name}, expected {reference.dtype.name}")
     with np.errstate(all="ignore"):
         if identical(got, reference):
             diff = replace(diff, status="match", error=0.0, max_abs=0.0, cosine=1.0 if got.size else None)
@@ -60,9 +56,7 @@ def distance(got: Array, reference: Array) -> float:
         return math.inf
     with np.errstate(all="ignore"):
         scale = scale_of(reference)
-        return max(
-            float(errors_of(ours, theirs, scale)[1].max()) for _, (ours, theirs) in blocks(got, reference)
-        )
+        return max(float(errors_of(ours, theirs, scale)[1].max()) for _, (ours, theirs) in blocks(got, reference))
 
 
 def distance_of(diff: OutputDiff) -> float:
@@ -100,9 +94,7 @@ def _measure(diff: OutputDiff, got: Array, reference: Array) -> OutputDiff:
         worst, max_abs = worst or (element_at(got, reference, int(np.argmax(unequal))),), max(max_abs, 1.0)
     norms = math.sqrt(got_square) * math.sqrt(reference_square)
     cosine = max(-1.0, min(1.0, product / norms)) if 0 < norms < math.inf and math.isfinite(product) else None
-    diff = replace(
-        diff, error=error, max_abs=max_abs, cosine=cosine, worst_index=worst[0].index if worst else None
-    )
+    diff = replace(diff, error=error, max_abs=max_abs, cosine=cosine, worst_index=worst[0].index if worst else None)
     if defect is None and error <= MATCH:
         return replace(diff, status="match")
     notes = {"nan": "has NaN in other places", "infinity": "has infinities in other places"}

@@ -13,9 +13,7 @@ from parity.records.results import Finding, OutputDiff, Placement
 from parity.records.status import Status, worst
 
 # Failures that say what this machine lacks, and nothing about the model or the runtime.
-UNTESTABLE_CODES = frozenset(
-    {"no-browser", "no-provider", "no-adapter", "no-webgpu", "jspi-missing", "shader-f16"}
-)
+UNTESTABLE_CODES = frozenset({"no-browser", "no-provider", "no-adapter", "no-webgpu", "jspi-missing", "shader-f16"})
 
 
 @dataclass(frozen=True)
@@ -47,9 +45,7 @@ def open_outputs(outputs: Sequence[OutputDiff], traits: Traits) -> list[OutputDi
     return [
         output
         for output in outputs
-        if output.status != "match"
-        and output.within_tolerance is None
-        and output.name not in traits.random_outputs
+        if output.status != "match" and output.within_tolerance is None and output.name not in traits.random_outputs
     ]
 
 
@@ -58,9 +54,7 @@ def decide(
 ) -> Decision:
     """`replay` is None where none was possible or wanted."""
     unsettled = open_outputs(outputs, traits)
-    random = [
-        output for output in outputs if output.name in traits.random_outputs and output.status != "match"
-    ]
+    random = [output for output in outputs if output.name in traits.random_outputs and output.status != "match"]
     envelope = limits.envelope(traits, movement)
     statuses: dict[str, Status] = {}
     findings: list[Finding] = []
@@ -91,32 +85,28 @@ def _without_culprit(
             message = f"Outputs differ by {error:.1e}. Rounding can move this model that far, so only replay can tell."
             return "untestable", [Finding("no-replay", "error", message, _REPLAY_FIX)]
         if replay.step is None and replay.overflow is None:
-            message = (
-                f"Every node is right, but this model amplifies rounding: its outputs drift by {error:.1e}."
-            )
+            message = f"Every node is right, but this model amplifies rounding: its outputs drift by {error:.1e}."
             fix = "Judge it by its task's own metric, or set --rtol and --atol."
             return "rounding", [Finding("amplified", "warning", message, fix)]
     return "mismatch", [_reason(replay)]
 
 
-_REPLAY_FIX = (
-    "Run `parity check` on the .onnx file, with replay on, to name the node; or set --rtol and --atol."
-)
+_REPLAY_FIX = "Run `parity check` on the .onnx file, with replay on, to name the node; or set --rtol and --atol."
 
 
 def _reason(replay: ReplayFacts | None) -> Finding:
     if replay is None:
         return Finding("unexplained", "error", "Outputs differ by more than rounding explains.", _REPLAY_FIX)
     if replay.overflow:
-        message = f"Every node is right, but {replay.overflow} overflows to infinity. The CPU hides that by computing wider."
+        message = (
+            f"Every node is right, but {replay.overflow} overflows to infinity. The CPU hides that by computing wider."
+        )
         return Finding(
             "overflow", "error", message, "Keep that node and those after it in float32, or scale its input."
         )
     if replay.step:
         message = f"Every node is right, but {replay.step} turns a rounding difference into a jump."
-        return Finding(
-            "amplified", "error", message, "Move its input off the edge, or compute that part in integers."
-        )
+        return Finding("amplified", "error", message, "Move its input off the edge, or compute that part in integers.")
     message = "No node is wrong on its own inputs, yet outputs differ by more than rounding explains."
     return Finding("unexplained", "error", message, "Check the reference, and the nodes that replay skipped.")
 
@@ -124,12 +114,8 @@ def _reason(replay: ReplayFacts | None) -> Finding:
 def _random_finding(traits: Traits, *, replayed: bool) -> Finding:
     names = ", ".join(traits.random_nodes[:4])
     if replayed:
-        return Finding(
-            "random-operator", "info", f"Outputs depend on random nodes ({names}), so replay alone decided."
-        )
-    return Finding(
-        "random-operator", "error", f"Outputs depend on random nodes ({names}).", "Turn replay on."
-    )
+        return Finding("random-operator", "info", f"Outputs depend on random nodes ({names}), so replay alone decided.")
+    return Finding("random-operator", "error", f"Outputs depend on random nodes ({names}).", "Turn replay on.")
 
 
 def failure_status(findings: Sequence[Finding], *, unavailable: bool = False) -> Status | None:

@@ -62,9 +62,7 @@ def find_fault(got: Array, expected: Array, allowance: Allowance) -> Fault | Non
         return None
     with np.errstate(all="ignore"):
         count, place = (
-            _floats_off(got, expected, allowance)
-            if is_float(got)
-            else _integers_off(got, expected, allowance)
+            _floats_off(got, expected, allowance) if is_float(got) else _integers_off(got, expected, allowance)
         )
     if not count:
         return None
@@ -92,9 +90,7 @@ def _floats_off(got: Array, expected: Array, allowance: Allowance) -> tuple[int,
         distance = np.abs(ours - theirs)
         if (distance <= limit).all() and np.isfinite(theirs).all():
             continue
-        ours, theirs = (
-            np.clip(each.astype("f8"), -allowance.largest, allowance.largest) for each in (ours, theirs)
-        )
+        ours, theirs = (np.clip(each.astype("f8"), -allowance.largest, allowance.largest) for each in (ours, theirs))
         distance = np.abs(ours - theirs)
         limit = allowance.relative * (np.abs(np.nan_to_num(theirs)) + typical) + allowance.floor
         limit = limit + (allowance.extra if extra is None else extra[start : start + BLOCK])

@@ -92,9 +92,7 @@ class Bench:
 
     def around(self, nodes: Iterable[onnx.NodeProto]) -> set[str]:
         """The inner tensors that the nodes read and write."""
-        return {
-            name for node in nodes for name in (*walk.reads(node), *walk.writes(node))
-        } & self.types().keys()
+        return {name for node in nodes for name in (*walk.reads(node), *walk.writes(node))} & self.types().keys()
 
     def inner(self, names: Iterable[str], feeds: Tensors) -> dict[str, Array]:
         """The inputs, and what the CPU itself computes for these tensors, if it can."""
@@ -115,9 +113,7 @@ class Bench:
     def _replay_widened(self, node: onnx.NodeProto, feeds: Tensors, fed: dict[str, str]) -> Tensors:
         wide = self.run(derive.widened(self.model, node, fed), feeds) or {}
         return {
-            name: array.astype(
-                dtypes.dtype_of(self.types().get(name.removesuffix(derive.REPLAYED), array.dtype.name))
-            )
+            name: array.astype(dtypes.dtype_of(self.types().get(name.removesuffix(derive.REPLAYED), array.dtype.name)))
             for name, array in wide.items()
         }
 
@@ -130,9 +126,7 @@ class Bench:
             for seed in range(_MODEL_NUDGES if base else 0):
                 outputs = self.run_nudged(feeds, seed)
                 for name in moved:
-                    moved[name] = max(
-                        moved[name], distance(outputs[name], base[name]) if outputs else math.inf
-                    )
+                    moved[name] = max(moved[name], distance(outputs[name], base[name]) if outputs else math.inf)
             return feeds, moved  # Holding the feeds keeps their id from being used again.
 
         return self._once(id(feeds), measure)[1]

@@ -30,35 +30,23 @@ def cured_by_exposing(
     closer = [
         name
         for name, error in errors.items()
-        if any(
-            distance(run[name], reference[name]) * CLOSER_WHEN_EXPOSED < error
-            for run in found.exposed_outputs
-        )
+        if any(distance(run[name], reference[name]) * CLOSER_WHEN_EXPOSED < error for run in found.exposed_outputs)
     ]
     return [name for name in closer if errors[name] > MODEL_MOVEMENTS * bench.movement(feeds).get(name, 0.0)]
 
 
-def repeats(
-    bench: Bench, target: Target, feeds: Tensors, options: SessionOptions, outputs: Collection[str]
-) -> bool:
+def repeats(bench: Bench, target: Target, feeds: Tensors, options: SessionOptions, outputs: Collection[str]) -> bool:
     """Whether exposing cures these outputs on nudged inputs too. A sensitive model jumps by chance."""
     names = [name for name, dtype in bench.types().items() if not dtype.startswith(target.unfed_types)]
     for seed in range(_REPEATS):
         model, nudged = nudged_model(bench.model, feeds, seed)
         reference = bench.run_nudged(feeds, seed)
         plain = target.run(Job(bench.hold(target, model), nudged, options)).sound_outputs
-        if (
-            not reference
-            or not plain
-            or all(distance(plain[name], reference[name]) <= MATCH for name in outputs)
-        ):
+        if not reference or not plain or all(distance(plain[name], reference[name]) <= MATCH for name in outputs):
             return False
-        exposed = target.run_once(
-            Job(derive.expose(model, names).files, nudged, for_replay(options))
-        ).sound_outputs
+        exposed = target.run_once(Job(derive.expose(model, names).files, nudged, for_replay(options))).sound_outputs
         if not exposed or not any(
-            distance(exposed[name], reference[name]) * CLOSER_WHEN_EXPOSED
-            < distance(plain[name], reference[name])
+            distance(exposed[name], reference[name]) * CLOSER_WHEN_EXPOSED < distance(plain[name], reference[name])
             for name in outputs
         ):
             return False
@@ -79,9 +67,7 @@ def cut(model: Model, nodes: Sequence[onnx.NodeProto], tensors: Tensors) -> Part
 class Shrinker:
     """Drops nodes while the rest still fails. What a dropped node made is fed from the CPU's run."""
 
-    def __init__(
-        self, bench: Bench, target: Target, feeds: Tensors, options: SessionOptions, error: float
-    ) -> None:
+    def __init__(self, bench: Bench, target: Target, feeds: Tensors, options: SessionOptions, error: float) -> None:
         self._bench, self._target, self._feeds = bench, target, feeds
         self._options = replace(options, placement=False)
         self._bar = max(MATCH, min(error, 1.0) / 10)
@@ -89,9 +75,7 @@ class Shrinker:
     def fails(self, part: Part, options: SessionOptions | None = None) -> bool:
         expected = self._bench.cpu.run_once(Job(part.model.files, part.feeds, UNOPTIMISED)).outputs
         got = self._target.run_once(Job(part.model.files, part.feeds, options or self._options)).sound_outputs
-        return bool(
-            got and expected and any(distance(got[name], expected[name]) > self._bar for name in expected)
-        )
+        return bool(got and expected and any(distance(got[name], expected[name]) > self._bar for name in expected))
 
     def fails_afresh(self, part: Part) -> bool:
         """A used worker's caches can make a part fail that is right alone."""
@@ -125,8 +109,6 @@ class Shrinker:
     def _part(self, nodes: Sequence[onnx.NodeProto]) -> Part | None:
         model, types = self._bench.model, self._bench.types()
         needed = [name for name in derive.needs(nodes) if name not in model.constants]
-        ends = {name for node in nodes for name in walk.writes(node)} - {
-            n for node in nodes for n in walk.reads(node)
-        }
+        ends = {name for node in nodes for name in walk.writes(node)} - {n for node in nodes for n in walk.reads(node)}
         tensors = self._bench.inner({*needed, *ends} & types.keys(), self._feeds)
         return cut(model, nodes, tensors) if all(name in tensors for name in needed) else None

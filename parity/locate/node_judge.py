@@ -52,20 +52,14 @@ class NodeJudge:
         inputs = self._inputs()
         movement = self._movement(inputs)
         with np.errstate(all="ignore"):
-            wide = {
-                name: replace(plain[name], extra=movement[name] + self._extra(name, inputs)) for name in plain
-            }
+            wide = {name: replace(plain[name], extra=movement[name] + self._extra(name, inputs)) for name in plain}
         found = self._first_fault(self._expected, wide)
         if found and (flushed := self._without_denormals(inputs)) and not self._first_fault(flushed, wide):
             return None
         return found
 
-    def _first_fault(
-        self, expected: Tensors, allowances: Mapping[str, Allowance]
-    ) -> tuple[str, Fault] | None:
-        faults = (
-            (name, rule.find_fault(self._got[name], expected[name], allowances[name])) for name in self._names
-        )
+    def _first_fault(self, expected: Tensors, allowances: Mapping[str, Allowance]) -> tuple[str, Fault] | None:
+        faults = ((name, rule.find_fault(self._got[name], expected[name], allowances[name])) for name in self._names)
         return next(((name, fault) for name, fault in faults if fault), None)
 
     def _canonical(self, tensors: Tensors) -> dict[str, Array]:
@@ -118,8 +112,7 @@ class NodeJudge:
             # The first two runs pull the first input against the others, so that a tie falls both ways.
             pull = (1, -1, 0)[min(number, 2)]
             nudged = {
-                name: nudging.nudge(inputs[name], random, pull if name == movable[0] else -pull)
-                for name in movable
+                name: nudging.nudge(inputs[name], random, pull if name == movable[0] else -pull) for name in movable
             }
             for name, array in (self._rerun({**inputs, **nudged}) or {}).items():
                 moved[name] = np.maximum(moved[name], rule.movement_between(array, self._expected[name]))
@@ -130,7 +123,7 @@ class NodeJudge:
         op, expected = self._node.op_type, self._expected[name]
         if not is_float(expected):
             return 0.0
-        size = np.nan_to_num(np.abs(expected.astype("f8")), posinf=0)
+        size: Array = np.nan_to_num(np.abs(expected.astype("f8")), posinf=0)
         if op in operators.SUMS:
             return self._summation_error(name, size, inputs)
         if op in operators.INTERPOLATIONS and attributes(self._node).get("mode", "nearest") != "nearest":

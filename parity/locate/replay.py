@@ -48,9 +48,7 @@ class Replayed:
     def step(self, outputs: Collection[str], *, anywhere: bool) -> NodeRef | None:
         """The step operator at which the drift of these outputs begins; or, with `anywhere`, the first to jump."""
         limit = base_envelope(traits_of(self.model))
-        drifting = [
-            node for node in walk.upstream(self.model.nodes, outputs) if self.drift.get(node.name, 0) > limit
-        ]
+        drifting = [node for node in walk.upstream(self.model.nodes, outputs) if self.drift.get(node.name, 0) > limit]
         found = (node for node in (drifting if anywhere else drifting[:1]) if node.name in self.steps)
         return next((NodeRef(node.name, node.op_type) for node in found), None)
 
@@ -64,12 +62,8 @@ class Replayed:
             math.ceil(len(points) / _DRIFT_POINTS) or 1,
             {culprit.node for culprit in self.culprits},
         )
-        kept = {
-            max(points[at : at + stride], key=lambda p: p.error).node for at in range(0, len(points), stride)
-        }
-        return Replay(
-            self.judged, tuple(self.skipped), tuple(p for p in points if p.node in kept or p.node in named)
-        )
+        kept = {max(points[at : at + stride], key=lambda p: p.error).node for at in range(0, len(points), stride)}
+        return Replay(self.judged, tuple(self.skipped), tuple(p for p in points if p.node in kept or p.node in named))
 
 
 def for_replay(options: SessionOptions) -> SessionOptions:
@@ -102,9 +96,7 @@ def replay(bench: Bench, target: Target, feeds: Tensors, options: SessionOptions
     return found
 
 
-def judge_nodes(
-    bench: Bench, nodes: Sequence[onnx.NodeProto], tensors: Tensors, found: Replayed, target: str
-) -> None:
+def judge_nodes(bench: Bench, nodes: Sequence[onnx.NodeProto], tensors: Tensors, found: Replayed, target: str) -> None:
     """Judges the nodes whose inputs and outputs are in `tensors`, and notes why the others are skipped."""
     reasons = {node.name: _why_not(bench.model, node, tensors) for node in nodes}
     expected = bench.replay([node for node in nodes if not reasons[node.name]], tensors)
@@ -139,42 +131,28 @@ def _excuse(inputs: Tensors, *, after_overflow: bool) -> str:
     floats = [array for array in inputs.values() if is_float(array)]
     if any(np.isnan(array).any() for array in floats):
         return "it is fed NaN"
-    return (
-        "it is fed an overflow" if after_overflow and any(np.isinf(array).any() for array in floats) else ""
-    )
+    return "it is fed an overflow" if after_overflow and any(np.isinf(array).any() for array in floats) else ""
 
 
 def _overflows(model: Model, node: onnx.NodeProto, tensors: Tensors) -> bool:
     """Whether it makes an infinity of finite inputs in half precision. A mask that becomes -inf is meant so."""
-    made = [
-        tensors[name]
-        for name in walk.writes(node)
-        if name in tensors and tensors[name].dtype.name == "float16"
-    ]
+    made = [tensors[name] for name in walk.writes(node) if name in tensors and tensors[name].dtype.name == "float16"]
     if not any(np.isinf(array).any() for array in made):
         return False
     given = (name for name in walk.reads(node) if name in tensors or name in model.constants)
-    inputs = [
-        array for name in given if is_float(array := tensors[name] if name in tensors else model.value(name))
-    ]
-    masks = any((array < MASK_BELOW).any() for array in inputs) and not any(
-        np.isposinf(a).any() for a in made
-    )
+    inputs = [array for name in given if is_float(array := tensors[name] if name in tensors else model.value(name))]
+    masks = any((array < MASK_BELOW).any() for array in inputs) and not any(np.isposinf(a).any() for a in made)
     return bool(inputs) and all(np.isfinite(array).all() for array in inputs) and not masks
 
 
 def _trace(nodes: Sequence[onnx.NodeProto], tensors: Tensors, on_cpu: Tensors, found: Replayed) -> None:
     """Follows the target's tensors against the CPU's own, in which error does pile up."""
     for node in nodes:
-        pairs = [
-            (tensors[name], on_cpu[name]) for name in walk.writes(node) if name in tensors and name in on_cpu
-        ]
+        pairs = [(tensors[name], on_cpu[name]) for name in walk.writes(node) if name in tensors and name in on_cpu]
         if not pairs:
             continue
         found.drift[node.name] = max(distance(*pair) for pair in pairs)
-        if found.drift[node.name] == math.inf and any(
-            _has_infinity(a) and not _has_infinity(b) for a, b in pairs
-        ):
+        if found.drift[node.name] == math.inf and any(_has_infinity(a) and not _has_infinity(b) for a, b in pairs):
             found.overflows.add(node.name)
         takes_floats = any(is_float(tensors[name]) for name in walk.reads(node) if name in tensors)
         keeps_floats = node.op_type.startswith("Cast") and is_float(pairs[0][0])
@@ -186,9 +164,7 @@ def _has_infinity(array: Array) -> bool:
     return is_float(array) and bool(np.isinf(array).any())
 
 
-def describe(
-    model: Model, node: onnx.NodeProto, tensors: Tensors, target: str, output: str, fault: Fault
-) -> Culprit:
+def describe(model: Model, node: onnx.NodeProto, tensors: Tensors, target: str, output: str, fault: Fault) -> Culprit:
     inputs = []
     for name in walk.reads(node):
         if name in tensors:

@@ -37,9 +37,7 @@ class Reproducer:
         self._bench, self._target, self._folder = bench, target, folder
         self._options = replace(options, placement=False)
 
-    def for_culprit(
-        self, culprit: Culprit, inputs: Tensors | None, sequence: Sequence[Tensors]
-    ) -> Path | None:
+    def for_culprit(self, culprit: Culprit, inputs: Tensors | None, sequence: Sequence[Tensors]) -> Path | None:
         """Saves the smallest of these that fails in a fresh worker: the node, the node and all before it, the case."""
         model = self._bench.model
         node = next(node for node in model.nodes if node.name == culprit.node)
@@ -67,10 +65,7 @@ class Reproducer:
     def fails(self, reproduction: Reproduction) -> bool:
         self._target.refresh()
         files = self._bench.hold(self._target, reproduction.model)
-        got = [
-            self._target.run(Job(files, feeds, self._options)).sound_outputs
-            for feeds in reproduction.sequence
-        ][-1]
+        got = [self._target.run(Job(files, feeds, self._options)).sound_outputs for feeds in reproduction.sequence][-1]
         expected = self._bench.run(reproduction.model, reproduction.sequence[-1]) or {}
         return got is None or any(distance(got[name], expected[name]) > MATCH for name in expected)
 
@@ -88,9 +83,7 @@ class Reproducer:
         label = re.sub(r"[^A-Za-z0-9.]+", "_", f"{culprit.node[-48:]} {culprit.target[:24]}").strip("_.")
         folder = self._folder / f"{label}_{digest.hexdigest()[:6]}"
         write_atomically(folder / "model.onnx", data)
-        runs = [
-            self._save_run(folder, number, model, feeds) for number, feeds in enumerate(reproduction.sequence)
-        ]
+        runs = [self._save_run(folder, number, model, feeds) for number, feeds in enumerate(reproduction.sequence)]
         target, web = self._target, self._target.language == "javascript"
         variant = VARIANTS[target.spec.variant or "webgpu" if web else "webgpu"]
         values = {
@@ -112,13 +105,9 @@ class Reproducer:
             write_atomically(folder / name, environment.get_template(f"repro/{name}.jinja").render(values))
         return folder
 
-    def _save_run(
-        self, folder: Path, number: int, model: Model, feeds: Tensors
-    ) -> dict[str, list[dict[str, object]]]:
+    def _save_run(self, folder: Path, number: int, model: Model, feeds: Tensors) -> dict[str, list[dict[str, object]]]:
         """Writes one data set, and lists its files for the page, which finds the raw data at each file's end."""
-        feeds = {
-            spec.name: feeds[spec.name] for spec in (*model.inputs, *model.overridable) if spec.name in feeds
-        }
+        feeds = {spec.name: feeds[spec.name] for spec in (*model.inputs, *model.overridable) if spec.name in feeds}
         expected = self._bench.cpu.run_once(Job(model.files, feeds, UNOPTIMISED)).outputs or {}
         write_data_set(folder, number, input=feeds, output=expected)
         return {

@@ -20,9 +20,7 @@ _NAMED = (r"node\. Name:'(.*?)' Status", r'Kernel "\[\w+\] (.*?)" failed', r"nod
 def find_thrower(bench: Bench, target: Target, run: Run, feeds: Tensors, options: SessionOptions) -> Replayed:
     """The node that threw; or an earlier one that is wrong, since a wrong shape often makes the next one throw."""
     found, model = Replayed(bench.model), bench.model
-    node = _named_in(run, bench) or (
-        _first_to_throw(bench, target, feeds, options) if run.loaded.ok else None
-    )
+    node = _named_in(run, bench) or (_first_to_throw(bench, target, feeds, options) if run.loaded.ok else None)
     if node is None:
         return found
     if run.loaded.ok and (earlier := walk.upstream(model.nodes, walk.reads(node))):
@@ -30,13 +28,9 @@ def find_thrower(bench: Bench, target: Target, run: Run, feeds: Tensors, options
         if isinstance(before, Replayed) and before.culprits:
             return before
     tensors = bench.inner(bench.around([node]), feeds)
-    found.culprits.append(
-        describe(model, node, tensors, target.id, "", Fault(f"throws: {_gist(run.failure)}"))
-    )
+    found.culprits.append(describe(model, node, tensors, target.id, "", Fault(f"throws: {_gist(run.failure)}")))
     if all(name in tensors or name in model.constants for name in walk.reads(node)):
-        found.culprit_inputs[node.name] = {
-            name: tensors[name] for name in walk.reads(node) if name in tensors
-        }
+        found.culprit_inputs[node.name] = {name: tensors[name] for name in walk.reads(node) if name in tensors}
     return found
 
 
@@ -47,9 +41,7 @@ def _named_in(run: Run, bench: Bench) -> onnx.NodeProto | None:
     return next((owners[name] for name in names if name in owners), None)
 
 
-def _first_to_throw(
-    bench: Bench, target: Target, feeds: Tensors, options: SessionOptions
-) -> onnx.NodeProto | None:
+def _first_to_throw(bench: Bench, target: Target, feeds: Tensors, options: SessionOptions) -> onnx.NodeProto | None:
     """Bisects for the shortest start of the graph that fails."""
     nodes = bench.model.nodes
 

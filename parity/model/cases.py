@@ -155,9 +155,7 @@ def _assigned(named: Named, name: str | None, path: Path, model: Model) -> Named
     if name is None and nameless:
         if len(model.inputs) != 1:
             inputs = ", ".join(spec.name for spec in model.inputs)
-            raise UsageError(
-                f"{path} does not say which input it is. Write NAME={path}, with one of: {inputs}."
-            )
+            raise UsageError(f"{path} does not say which input it is. Write NAME={path}, with one of: {inputs}.")
         name = model.inputs[0].name
     if name is None:
         return named

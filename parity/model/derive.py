@@ -95,15 +95,9 @@ def side_by_side(model: Model, nodes: Sequence[onnx.NodeProto], fed: Mapping[str
 
 def widened(model: Model, node: onnx.NodeProto, fed: Mapping[str, str]) -> Model:
     """As `side_by_side` for one node, computing in float32 where the CPU has no half-precision kernel."""
-    types = {
-        name: dtypes.name_of(model.constants[name].data_type)
-        for name in node.input
-        if name in model.constants
-    }
+    types = {name: dtypes.name_of(model.constants[name].data_type) for name in node.input if name in model.constants}
     wide = {name: f"{name}::wide" for name, dtype in {**types, **fed}.items() if dtype in _HALF}
-    casts = [
-        helper.make_node("Cast", [name], [to], to, to=onnx.TensorProto.FLOAT) for name, to in wide.items()
-    ]
+    casts = [helper.make_node("Cast", [name], [to], to, to=onnx.TensorProto.FLOAT) for name, to in wide.items()]
     last = _renamed(node, wide, REPLAYED)
     inputs = [_declare(name, dtype) for name, dtype in fed.items()]
     return _assemble(model, [*casts, last], inputs, _untyped(walk.writes(last)))

@@ -48,7 +48,5 @@ def from_raw(dtype: str, shape: Sequence[int], data: memoryview | bytes) -> Arra
     if dtype in _PACKED:
         from onnx import TensorProto, numpy_helper
 
-        return numpy_helper.to_array(
-            TensorProto(data_type=onnx_type_of(dtype), dims=shape, raw_data=bytes(data))
-        )
+        return numpy_helper.to_array(TensorProto(data_type=onnx_type_of(dtype), dims=shape, raw_data=bytes(data)))
     return np.frombuffer(data, dtype_of(dtype)).reshape(shape)

@@ -20,6 +20,7 @@ from parity.records.errors import UsageError, unknown_name
 from parity.records.jobs import Array, DataSet, TensorSpec
 from parity.records.limits import MAX_MADE_UP_BYTES, size_text
 from parity.records.options import Options
+from parity.records.results import InputSource
 
 
 class InputMaker:
@@ -38,9 +39,7 @@ class InputMaker:
             if shapes in tried:
                 continue
             missing = [spec for spec in self._specs if spec.name not in given.feeds]
-            total = sum(
-                math.prod(shapes[spec.name]) * dtypes.dtype_of(spec.dtype or "").itemsize for spec in missing
-            )
+            total = sum(math.prod(shapes[spec.name]) * dtypes.dtype_of(spec.dtype or "").itemsize for spec in missing)
             if total > MAX_MADE_UP_BYTES:
                 if tried or number:
                     continue
@@ -48,7 +47,7 @@ class InputMaker:
                 raise UsageError(f"Made-up inputs would take {size_text(total)}, past the limit of {limit}.")
             tried.append(shapes)
             made = {spec.name: self._values(spec, shapes, number, candidate.padded) for spec in missing}
-            sources = {**given.sources, **dict.fromkeys(made, "made-up")}
+            sources: dict[str, InputSource] = {**given.sources, **dict.fromkeys(made, "made-up")}
             yield candidate, replace(given, number=number, feeds={**given.feeds, **made}, sources=sources)
 
     def _values(self, spec: TensorSpec, shapes: Shapes, number: int, padded: bool) -> Array:
@@ -58,9 +57,7 @@ class InputMaker:
         whole = "int" in dtype.name or dtype.kind == "b"
         if spec.name in self._options.ranges:
             low, high = self._options.ranges[spec.name]
-            values = (
-                _whole_between(spec, low, high, random, shape) if whole else random.uniform(low, high, shape)
-            )
+            values = _whole_between(spec, low, high, random, shape) if whole else random.uniform(low, high, shape)
         elif sizes.is_mask(spec.name):
             values = _mask(shape, padded)
         elif dtype.kind == "b":
@@ -123,18 +120,14 @@ def _whole_between(
         limits = ml_dtypes.iinfo(dtypes.dtype_of(spec.dtype or ""))
         least, most = int(limits.min), min(int(limits.max), 2**63 - 1)
     if not least <= math.ceil(low) <= math.floor(high) <= most:
-        raise UsageError(
-            f"The range {low:g}:{high:g} does not fit input '{spec.name}', which is {spec.dtype}."
-        )
+        raise UsageError(f"The range {low:g}:{high:g} does not fit input '{spec.name}', which is {spec.dtype}.")
     return random.integers(math.ceil(low), math.floor(high), shape, endpoint=True)
 
 
 def require_known_names(model: Model, options: Options, *, strict: bool) -> None:
     """Refuses a shape that does not fit and, if `strict`, an option for something that the model does not have."""
     inputs = {spec.name: spec for spec in model.inputs}
-    dims = dict.fromkeys(
-        dim for spec in model.inputs for dim in spec.shape or () if isinstance(dim, str) and dim
-    )
+    dims = dict.fromkeys(dim for spec in model.inputs for dim in spec.shape or () if isinstance(dim, str) and dim)
     outputs = [spec.name for spec in model.outputs]
     for what, given, known in (
         ("input", [*options.shapes, *options.ranges], list(inputs)),

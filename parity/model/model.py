@@ -81,13 +81,11 @@ class Model:
             graph = onnx.shape_inference.infer_shapes(self.proto).graph
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
             graph = self.proto.graph
-        specs = {}
+        specs: dict[str, TensorSpec] = {}
         for scope in (graph, *(inner for node in walk.nested(graph.node) for inner in walk.subgraphs(node))):
             specs |= {item.name: _spec(item) for item in (*scope.value_info, *scope.input, *scope.output)}
             for tensor in scope.initializer:
-                specs[tensor.name] = TensorSpec(
-                    tensor.name, dtypes.name_of(tensor.data_type), (*tensor.dims,)
-                )
+                specs[tensor.name] = TensorSpec(tensor.name, dtypes.name_of(tensor.data_type), (*tensor.dims,))
         return specs
 
     def inside(self, node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
@@ -157,11 +155,7 @@ def attributes(node: onnx.NodeProto) -> dict[str, Any]:
             return value.decode(errors="replace")
         return value if isinstance(value, int | float) else f"<{type(value).__name__.removesuffix('Proto')}>"
 
-    return {
-        item.name: plain(helper.get_attribute_value(item))
-        for item in node.attribute
-        if not item.ref_attr_name
-    }
+    return {item.name: plain(helper.get_attribute_value(item)) for item in node.attribute if not item.ref_attr_name}
 
 
 def name_nodes(model: onnx.ModelProto) -> frozenset[str]:

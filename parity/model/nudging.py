@@ -37,12 +37,7 @@ def nudge(array: Array, random: np.random.Generator, direction: int | None = Non
 
 
 def settings_of(nodes: Iterable[onnx.NodeProto]) -> set[str]:
-    return {
-        node.input[slot]
-        for node in nodes
-        for slot in _SETTINGS.get(node.op_type, ())
-        if slot < len(node.input)
-    }
+    return {node.input[slot] for node in nodes for slot in _SETTINGS.get(node.op_type, ()) if slot < len(node.input)}
 
 
 def is_whole(array: Array) -> bool:

@@ -69,9 +69,7 @@ def _from_file(given: Path) -> Model:
     if head[4:8] == b"ORTM":
         return Model(onnx.ModelProto(), {}, _as_files(path, {}))
     proto = _parse(path, given)
-    weights = {
-        location: _weight_file(given, location, extent) for location, extent in _extents(proto, given).items()
-    }
+    weights = {location: _weight_file(given, location, extent) for location, extent in _extents(proto, given).items()}
     unnamed = name_nodes(proto)
     return Model(proto, {**weights, OWN_FILE: path}, None if unnamed else _as_files(path, weights), unnamed)
 
@@ -119,7 +117,5 @@ def _weight_file(model: Path, location: str, extent: int) -> Path:
         if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
             raise UsageError(f"{path} is a Git LFS pointer, not the weights. Fetch it with `git lfs pull`.")
     if path.stat().st_size < extent:
-        raise UsageError(
-            f"{path} is truncated: the model needs {extent:,} bytes of external weights from it."
-        )
+        raise UsageError(f"{path} is truncated: the model needs {extent:,} bytes of external weights from it.")
     return path

@@ -54,16 +54,12 @@ def roles_of(model: Model) -> dict[str, Role]:
         return Role(
             tables=tuple(size for node, slot in by_value for size in _tables(model, node, slot)),
             length=any(
-                node.op_type in _COMPARISONS and node.input[1 - slot] not in model.constants
-                for node, slot in by_value
+                node.op_type in _COMPARISONS and node.input[1 - slot] not in model.constants for node, slot in by_value
             ),
             positive=any(
-                node.op_type in ("Log", "Sqrt", "Pow") and _needs_positive(model, node, slot)
-                for node, slot in by_value
+                node.op_type in ("Log", "Sqrt", "Pow") and _needs_positive(model, node, slot) for node, slot in by_value
             ),
-            convolved=any(
-                node.op_type in _CONVOLUTIONS and not slot for node, slot in uses(name, _KEEPS_SIZES)
-            ),
+            convolved=any(node.op_type in _CONVOLUTIONS and not slot for node, slot in uses(name, _KEEPS_SIZES)),
             channels=next(filter(None, channels), None),
         )
 

@@ -67,9 +67,7 @@ def shapes_for(
     # Masks come last, as their lengths follow from the others'.
     for spec in sorted(open_specs, key=lambda spec: (is_mask(spec.name), -len(spec.shape or ()))):
         if spec.shape is None:
-            raise UsageError(
-                f"The model does not give the rank of '{spec.name}'. Add --shape {spec.name}=1x8."
-            )
+            raise UsageError(f"The model does not give the rank of '{spec.name}'. Add --shape {spec.name}=1x8.")
         shape = []
         for axis, dim in enumerate(spec.shape):
             if isinstance(dim, str):

@@ -54,9 +54,7 @@ def read_tensor_file(path: Path) -> list[Named]:
 
 def _array_from(file: IO[bytes], label: str) -> Array:
     version = np.lib.format.read_magic(file)
-    read_header = (
-        np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
-    )
+    read_header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
     shape, _, dtype = read_header(file)
     if dtype.hasobject:
         raise ValueError("it holds pickled objects, which are never loaded; save plain numeric arrays")
@@ -94,9 +92,7 @@ def _safetensors(path: Path) -> list[Named]:
     from safetensors import deserialize
 
     entries: Any = deserialize(path.read_bytes())
-    return [
-        {name: dtypes.from_raw(_SAFETENSORS_TYPES[e["dtype"]], e["shape"], e["data"]) for name, e in entries}
-    ]
+    return [{name: dtypes.from_raw(_SAFETENSORS_TYPES[e["dtype"]], e["shape"], e["data"]) for name, e in entries}]
 
 
 def _json(path: Path) -> list[Named]:

@@ -147,13 +147,14 @@ def _types(model: Model, node: onnx.NodeProto) -> tuple[str, ...]:
 
 
 def _shape_nodes(model: Model, nodes: list[onnx.NodeProto]) -> set[str]:
-    """Nodes that compute from shapes and constants alone, or only reshape a tensor."""
+    """Nodes that compute from shapes and constants alone, only reshape, or cast an int64 input for the GPU."""
     known = set(model.constants)
     for node in nodes:
         known.update(tensor.name for graph in walk.subgraphs(node) for tensor in graph.initializer)
         if node.op_type == "Constant" and constant_of(node) is not None:
             known.update(node.output)
     from_shapes: set[str] = set()
+    given_indices = {spec.name for spec in model.inputs if spec.dtype == "int64"}
     found = set()
     for node in nodes:
         inputs = [name for name in node.input if name]
@@ -161,8 +162,10 @@ def _shape_nodes(model: Model, nodes: list[onnx.NodeProto]) -> set[str]:
         if node.op_type in _SHAPE_SOURCES or (step and from_shapes.intersection(inputs)):
             found.add(node.name)
             from_shapes.update(node.output)
-        elif node.op_type in _RESHAPES:
+        elif node.op_type in _RESHAPES or (node.op_type == "Cast" and inputs[0] in given_indices):
             found.add(node.name)
+            if inputs[0] in given_indices and node.op_type != "Cast":
+                given_indices.update(node.output)
         if (step and node.op_type != "If") or node.op_type in _SHAPE_SOURCES:
             known.update(node.output)
     return found

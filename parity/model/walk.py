@@ -45,7 +45,7 @@ def reads(node: onnx.NodeProto) -> list[str]:
     """A node's inputs, and the outer tensors that its subgraphs use."""
     names = [name for name in node.input if name]
     for graph in subgraphs(node):
-        own = {item.name for item in (*graph.input, *graph.initializer)}
+        own = {item.name for item in graph.input} | {tensor.name for tensor in graph.initializer}
         own.update(name for inner in graph.node for name in inner.output)
         used = [name for inner in graph.node for name in reads(inner)] + [item.name for item in graph.output]
         names += [name for name in used if name not in own]

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from rich.cells import cell_len
 from rich.text import Text
 
-from parity.records.results import CaseResult, Finding, Result, TargetResult
+from parity.records.results import CaseResult, Culprit, Finding, Result, TargetResult
 from parity.records.status import WORST_FIRST, Status, passes, worst
 from parity.report import wording
 from parity.report.wording import number, plural, printable
@@ -51,9 +51,7 @@ def table(head: Sequence[str], rows: Iterable[Sequence[str | tuple[str, str]]]) 
 
 
 def finding_lines(finding: Finding, where: str = "") -> Iterator[Text]:
-    yield line(
-        "  ", marked(finding.severity, finding.code), f" ({where})" * bool(where), f": {finding.message}"
-    )
+    yield line("  ", marked(finding.severity, finding.code), f" ({where})" * bool(where), f": {finding.message}")
     for evidence in filter(None, finding.evidence[:2]):
         words = " ".join(evidence.split())
         yield line("    ", (words if len(words) <= 400 else f"{words[:150]} ... {words[-245:]}", "dim"))
@@ -127,8 +125,7 @@ def _pairs(runs: Sequence[CaseResult], specs: dict[str, str]) -> Iterator[Text]:
         status = worst(pair.status for _, pair in found)
         errors = [output.error for _, pair in found for output in pair.outputs if output.error is not None]
         both_wrong = passes(status) and any(
-            all(target.status == "mismatch" for target in run.targets if target.id in (a, b))
-            for run, _ in found
+            all(target.status == "mismatch" for target in run.targets if target.id in (a, b)) for run, _ in found
         )
         yield line(
             f"  {specs.get(a, a)} against {specs.get(b, b)}: ",
@@ -169,7 +166,7 @@ def _outputs(shown: Sequence[tuple[CaseResult, TargetResult]], *, numbered: bool
 
 def _culprits(runs: Sequence[CaseResult], specs: dict[str, str]) -> Iterator[Text]:
     by_node: dict[str, list[str]] = {}
-    first = {}
+    first: dict[str, Culprit] = {}
     for culprit in (culprit for run in runs for culprit in run.culprits):
         first.setdefault(culprit.node, culprit)
         by_node.setdefault(culprit.node, []).append(specs.get(culprit.target, culprit.target))
@@ -179,9 +176,7 @@ def _culprits(runs: Sequence[CaseResult], specs: dict[str, str]) -> Iterator[Tex
         yield from (line("    ", text) for text in wording.culprit_lines(culprit))
     if len(first) > _SHOWN_CULPRITS:
         rest = Counter(culprit.op for culprit in list(first.values())[_SHOWN_CULPRITS:])
-        yield line(
-            "  more culprits, all in --json: ", ", ".join(f"{count} {op}" for op, count in rest.items())
-        )
+        yield line("  more culprits, all in --json: ", ", ".join(f"{count} {op}" for op, count in rest.items()))
 
 
 def _findings(runs: Sequence[CaseResult]) -> Iterator[Text]:
@@ -196,9 +191,7 @@ def _findings(runs: Sequence[CaseResult]) -> Iterator[Text]:
                     same = "" if finding.code == "software-adapter" else finding.message + finding.fix
                     alike.setdefault((finding.code, same), (finding, []))[1].append(spec)
             seen |= {finding.code for finding in target.findings}
-    for finding, specs in sorted(
-        alike.values(), key=lambda each: ("error", "warning", "info").index(each[0].severity)
-    ):
+    for finding, specs in sorted(alike.values(), key=lambda each: ("error", "warning", "info").index(each[0].severity)):
         yield from finding_lines(finding, ", ".join(specs))
 
 
@@ -206,9 +199,7 @@ def _suite(result: Result, by_name: dict[str, list[CaseResult]]) -> Iterator[Tex
     verdicts = Counter(worst(run.verdict for run in runs) for runs in by_name.values())
     counts = ", ".join(f"{verdicts[status]} {status}" for status in WORST_FIRST if verdicts[status])
     known = "; every failure is known" * (result.ok and not passes(result.verdict))
-    yield line(
-        marked(result.verdict, result.verdict.upper()), f"  {plural(len(by_name), 'case')}: {counts}{known}"
-    )
+    yield line(marked(result.verdict, result.verdict.upper()), f"  {plural(len(by_name), 'case')}: {counts}{known}")
     yield Text()
     targets = _by_target(result.cases)
     yield from table(

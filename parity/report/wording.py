@@ -75,7 +75,8 @@ def culprit_lines(culprit: Culprit) -> list[str]:
     """What follows a culprit's name."""
     fault = culprit.reason
     if culprit.worst:
-        fault += f" in {culprit.share_off:.1%} of '{culprit.output}'; at {list(culprit.worst.index)} {culprit.worst.text}"
+        fault += f" in {culprit.share_off:.1%} of '{culprit.output}'; "
+        fault += f"at {list(culprit.worst.index)} {culprit.worst.text}"
     inputs = ", ".join(f"{tensor.dtype}{list(tensor.shape)}" for tensor in culprit.inputs)
     settings = ", ".join(f"{name}={value}" for name, value in culprit.attributes.items())
     return [fault, f"inputs {inputs or 'none'}" + (f"; {settings}" if settings else "")]

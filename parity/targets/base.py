@@ -115,9 +115,7 @@ class Target(ABC):
             self.runs += 1
             reply = self._exchange(wire.Frame(header, to_blobs(job.feeds)))
             outputs = to_tensors(reply.blobs) if reply.header["ok"] else None
-            run = Run(
-                session.loaded, outputs, _events(reply), reply.header.get("ms"), reply.header.get("extra", {})
-            )
+            run = Run(session.loaded, outputs, _events(reply), reply.header.get("ms"), reply.header.get("extra", {}))
             self._replace_if_spoilt("run", run, run.events)
             return run
 
@@ -194,9 +192,7 @@ class Target(ABC):
         }
         if isinstance(model.source, Path):
             return wire.Frame(header)
-        return wire.Frame(
-            header, [wire.Blob("model", "uint8", (len(model.source),), memoryview(model.source))]
-        )
+        return wire.Frame(header, [wire.Blob("model", "uint8", (len(model.source),), memoryview(model.source))])
 
     def _held_to_adapter(self, loaded: Loaded) -> Loaded:
         wanted, adapter = self.machine.adapter, loaded.adapter
@@ -206,16 +202,11 @@ class Target(ABC):
         fix = "Run on a machine that has one, with its driver installed, or use --adapter auto."
         self._unavailable = UnavailableError("no-adapter", text, fix)
         self.restart()
-        return replace(
-            loaded, ok=False, events=(Event("unavailable", text, {"code": "no-adapter", "fix": fix}),)
-        )
+        return replace(loaded, ok=False, events=(Event("unavailable", text, {"code": "no-adapter", "fix": fix}),))
 
     def _release(self, key: tuple[str, str]) -> None:
         session = self._sessions.pop(key, None)
-        if (
-            session
-            and not self._exchange(wire.Frame({"job": "release", "session": session.number})).header["ok"]
-        ):
+        if session and not self._exchange(wire.Frame({"job": "release", "session": session.number})).header["ok"]:
             self.restart()
 
     def _exchange(self, job: wire.Frame) -> wire.Frame:

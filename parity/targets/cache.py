@@ -37,7 +37,5 @@ def cached(name: str, fill: Callable[[Path], None]) -> Path:
                     shutil.rmtree(draft, ignore_errors=True)
     except OSError as error:
         message = f"Cannot write to the cache {cache_folder()}: {error.strerror or error}."
-        raise UnavailableError(
-            "no-provider", message, "Free some room, or point PARITY_CACHE elsewhere."
-        ) from error
+        raise UnavailableError("no-provider", message, "Free some room, or point PARITY_CACHE elsewhere.") from error
     return folder

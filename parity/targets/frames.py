@@ -21,10 +21,7 @@ __all__ = ["to_blobs", "to_tensors", "wire"]
 
 
 def to_blobs(tensors: Tensors) -> list[wire.Blob]:
-    return [
-        wire.Blob(name, array.dtype.name, array.shape, dtypes.to_raw(array))
-        for name, array in tensors.items()
-    ]
+    return [wire.Blob(name, array.dtype.name, array.shape, dtypes.to_raw(array)) for name, array in tensors.items()]
 
 
 def to_tensors(blobs: Iterable[wire.Blob]) -> dict[str, Array]:

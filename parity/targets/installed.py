@@ -35,9 +35,7 @@ def browsers() -> Iterator[tuple[str, Path]]:
     yield from (("chromium", path) for path in _playwright_builds())
     roots = [os.environ.get(name) for name in ("PROGRAMFILES", "PROGRAMFILES(X86)", "LOCALAPPDATA")]
     for name, commands in _COMMANDS.items():
-        applications = [
-            Path(root, app) for root in (*roots, "/Applications") if root for app in _APPLICATIONS[name]
-        ]
+        applications = [Path(root, app) for root in (*roots, "/Applications") if root for app in _APPLICATIONS[name]]
         on_path = [Path(found) for command in commands if (found := shutil.which(command))]
         yield from ((name, path) for path in (*on_path, *applications) if path.is_file())
 
@@ -50,9 +48,7 @@ def find_browser(wanted: str | None) -> Path:
             return Path(path).absolute()
         if not re.search(r"[/\\.]", wanted):
             raise unknown_name("browser", wanted, _COMMANDS)
-        raise UnavailableError(
-            "no-browser", f"There is no browser at {wanted}.", f"Install one: {INSTALL_COMMAND}"
-        )
+        raise UnavailableError("no-browser", f"There is no browser at {wanted}.", f"Install one: {INSTALL_COMMAND}")
     for found, executable in browsers():
         if name in (None, found):
             return executable
@@ -75,5 +71,5 @@ def find_swiftshader(browser: str | None) -> Path | None:
     """The driver manifest of the chosen browser, else of any other."""
     executables = [Path(browser)] if browser else []
     folders = [path.resolve().parent for path in (*executables, *(path for _, path in browsers()))]
-    manifests = (Path(folder, "vk_swiftshader_icd.json") for folder in (*folders, *_LIBRARY_FOLDERS))
+    manifests = (folder / "vk_swiftshader_icd.json" for folder in [*folders, *map(Path, _LIBRARY_FOLDERS)])
     return next((manifest for manifest in manifests if manifest.is_file()), None)

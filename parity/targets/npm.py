@@ -52,9 +52,7 @@ def command() -> list[str]:
         return [npm]
     if importlib.util.find_spec("nodejs"):
         return [sys.executable, "-m", "nodejs.npm"]
-    raise UnavailableError(
-        "no-provider", "There is no npm to fetch the web runtime with.", "Install Node.js."
-    )
+    raise UnavailableError("no-provider", "There is no npm to fetch the web runtime with.", "Install Node.js.")
 
 
 def _npm(verb: str, subject: str, *rest: str, folder: str | None = None) -> Any:

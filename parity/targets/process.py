@@ -26,9 +26,7 @@ class ProcessWorker:
         self._timed_out = False
         command = [python, str(data_folder("native") / script), json.dumps(settings)]
         try:
-            self._process = subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log
-            )
+            self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log)
         except OSError as error:
             self._log.close()
             raise UsageError(f"Cannot start the Python interpreter {python}: {error.strerror}.") from error
@@ -48,9 +46,7 @@ class ProcessWorker:
                 self._process.kill()
                 code = self._process.wait()
                 if self._timed_out:
-                    return failed(
-                        "timeout", f"No answer to `{job.header['job']}` in {timeout:g} s.", self._said()
-                    )
+                    return failed("timeout", f"No answer to `{job.header['job']}` in {timeout:g} s.", self._said())
                 return failed("crash", f"The worker process ended with exit code {code}.", self._said())
             finally:
                 watchdog.cancel()

@@ -44,26 +44,20 @@ def assemble(name: str, subject: Subject, data_set: DataSet, entries: Sequence[E
         data_set=data_set.number,
         reference=reference.name,
         inputs=tuple(
-            InputInfo(
-                n, x.dtype.name, x.shape, data_set.sources[n], hashlib.sha256(dtypes.to_raw(x)).hexdigest()
-            )
+            InputInfo(n, x.dtype.name, x.shape, data_set.sources[n], hashlib.sha256(dtypes.to_raw(x)).hexdigest())
             for n, x in data_set.feeds.items()
             if x.dtype.kind not in "OUS"
         ),
         targets=tuple(_target_result(subject, entry) for entry in entries),
         pairs=pairs,
-        culprits=tuple(
-            c for entry in entries if entry.outcome.replayed for c in entry.outcome.replayed.culprits
-        ),
+        culprits=tuple(c for entry in entries if entry.outcome.replayed for c in entry.outcome.replayed.culprits),
         notes=data_set.notes,
     )
 
 
 def unreadable(name: str, specs: Sequence[str], ids: Sequence[str], why: str) -> CaseResult:
     finding = Finding("unreadable-case", "error", why, "Mend or remove the case.")
-    targets = (
-        TargetResult(spec, id, "error", findings=(finding,)) for spec, id in zip(specs, ids, strict=True)
-    )
+    targets = (TargetResult(spec, id, "error", findings=(finding,)) for spec, id in zip(specs, ids, strict=True))
     return CaseResult(name, 0, "none", (), tuple(targets))
 
 
@@ -78,9 +72,7 @@ def _pairs(subject: Subject, entries: Sequence[Entry], *, judged: bool) -> tuple
             outputs = pair_outputs(diffs, subject.traits, both_pass=both_pass)
             status = worst(output.status for output in outputs)
             one_wrong = a.outcome.wrong or b.outcome.wrong
-            pairs.append(
-                Pair(a.id, b.id, "mismatch" if status == "untestable" and one_wrong else status, outputs)
-            )
+            pairs.append(Pair(a.id, b.id, "mismatch" if status == "untestable" and one_wrong else status, outputs))
     return tuple(pairs)
 
 
@@ -88,9 +80,7 @@ def _by_agreement(entries: Sequence[Entry], pairs: Sequence[Pair]) -> list[Entry
     """With no reference, nothing says which of two is right."""
     status: Status = worst(pair.status for pair in pairs) if pairs else "untestable"
     return [
-        replace(entry, outcome=replace(entry.outcome, values=status))
-        if passes(entry.outcome.values)
-        else entry
+        replace(entry, outcome=replace(entry.outcome, values=status)) if passes(entry.outcome.values) else entry
         for entry in entries
     ]
 
@@ -105,24 +95,17 @@ def _captured(subject: Subject, data_set: DataSet, entries: Sequence[Entry]) -> 
     outputs = compare_all(observed, wanted, subject.options.tolerance)
     if all(output.status == "match" for output in outputs):
         return replace(outcome, outputs=outputs)
-    for entry in entries:
-        theirs = entry.outcome.run.sound_outputs
-        if theirs and passes(entry.outcome.values):
-            if all(each.status == "match" for each in compare_all(observed, {n: theirs[n] for n in wanted})):
-                return replace(
-                    outcome, values="rounding", outputs=pair_outputs(outputs, subject.traits, both_pass=True)
-                )
+    passing = (entry.outcome.run.sound_outputs for entry in entries if passes(entry.outcome.values))
+    for theirs in filter(None, passing):
+        if all(each.status == "match" for each in compare_all(observed, {name: theirs[name] for name in wanted})):
+            return replace(outcome, values="rounding", outputs=pair_outputs(outputs, subject.traits, both_pass=True))
     found = Replayed(subject.model)
     if subject.options.replay != "never":
         judge_nodes(subject.bench, subject.model.nodes, {**data_set.feeds, **observed}, found, CAPTURED)
-    facts = (
-        ReplayFacts(len(found.culprits)) if found.culprits or (found.judged and not found.skipped) else None
-    )
+    facts = ReplayFacts(len(found.culprits)) if found.culprits or (found.judged and not found.skipped) else None
     decision = decide(outputs, subject.traits, facts)
     outcome = replace(outcome, values=decision.status, outputs=decision.outputs, findings=decision.findings)
-    if decision.status == "untestable" and any(
-        not array.any() and wanted[n].any() for n, array in observed.items()
-    ):
+    if decision.status == "untestable" and any(not array.any() and wanted[n].any() for n, array in observed.items()):
         finding = Finding("unexplained", "error", "The app got only zeros, which no rounding explains.")
         outcome = replace(outcome, values="mismatch", findings=(finding,))
     return replace(outcome, replayed=found if found.judged else None)
@@ -139,9 +122,7 @@ def _target_result(subject: Subject, entry: Entry) -> TargetResult:
         placement=outcome.placement,
         outputs=outcome.outputs,
         replay=replace(outcome.replayed.record(), subgraph=outcome.subgraph) if outcome.replayed else None,
-        findings=tuple(
-            sorted(findings, key=lambda finding: ("error", "warning", "info").index(finding.severity))
-        ),
+        findings=tuple(sorted(findings, key=lambda finding: ("error", "warning", "info").index(finding.severity))),
         runtime=entry.target.runtime if entry.target else "what the app got",
         options={
             "opt_level": session.opt_level,

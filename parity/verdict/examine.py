@@ -46,9 +46,7 @@ class Outcome:
 
 
 class Examiner:
-    def __init__(
-        self, subject: Subject, target: Target, session: SessionOptions, *, refused: bool = False
-    ) -> None:
+    def __init__(self, subject: Subject, target: Target, session: SessionOptions, *, refused: bool = False) -> None:
         """`refused`: the runtime would not load the model with CPU fallback switched off."""
         self._subject, self._target, self._session, self._refused = subject, target, session, refused
 
@@ -56,9 +54,7 @@ class Examiner:
         """All that can be said without running anything more."""
         subject = self._subject
         findings = diagnose(run.evidence, run.loaded.adapter, half_precision=subject.traits.half_precision)
-        failure = failure_status(
-            findings, unavailable=any(event.kind == "unavailable" for event in run.evidence)
-        )
+        failure = failure_status(findings, unavailable=any(event.kind == "unavailable" for event in run.evidence))
         outcome = self._placed(Outcome(run, failure or "match", findings=tuple(findings)))
         reference = subject.reference(data_set)
         if failure == "untestable":
@@ -85,12 +81,8 @@ class Examiner:
         errors = {output.name: distance_of(output) for output in open_outputs(glance.outputs, subject.traits)}
         blameless = not (outcome.replayed and outcome.replayed.culprits)
         if blameless and not subject.traits.quantises and subject.model.has_graph:
-            far = [
-                name for name, error in errors.items() if base_envelope(subject.traits) < error < float("inf")
-            ]
-            movement = max(
-                (subject.bench.movement(data_set.feeds).get(name, 0.0) for name in far), default=0.0
-            )
+            far = [name for name, error in errors.items() if base_envelope(subject.traits) < error < float("inf")]
+            movement = max((subject.bench.movement(data_set.feeds).get(name, 0.0) for name in far), default=0.0)
         if found := outcome.replayed:
             facts = ReplayFacts(
                 culprits=len(found.culprits),
@@ -110,14 +102,10 @@ class Examiner:
     def _replayed(self, data_set: DataSet, glance: Outcome) -> Outcome:
         if not self._subject.model.has_graph:
             fix = "Check the .onnx file that it was converted from."
-            return glance.noting(
-                Finding("no-replay", "info", "Replay needs the .onnx, and this is an .ort file.", fix)
-            )
+            return glance.noting(Finding("no-replay", "info", "Replay needs the .onnx, and this is an .ort file.", fix))
         self._subject.progress(f"replaying nodes on {self._target.id}")
         found = replay(self._subject.bench, self._target, data_set.feeds, self._session)
-        if isinstance(found, Replayed) and (
-            found.judged or not found.skipped or self._subject.traits.random_nodes
-        ):
+        if isinstance(found, Replayed) and (found.judged or not found.skipped or self._subject.traits.random_nodes):
             return replace(glance, replayed=found)
         why = found if isinstance(found, str) else f"No node could be judged: {found.skipped[0].reason}."
         fix = "If it ran out of memory, lower --replay-memory."

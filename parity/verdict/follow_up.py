@@ -50,9 +50,7 @@ class FollowUp:
             outcome = self._shrunk(data_set, outcome)
         elif outcome.values == "error" and not whole_run_failed and self._may_search(outcome):
             self._subject.progress(f"looking for the node that fails on {self._target.id}")
-            found = find_thrower(
-                self._subject.bench, self._target, outcome.run, data_set.feeds, self._session
-            )
+            found = find_thrower(self._subject.bench, self._target, outcome.run, data_set.feeds, self._session)
             outcome = replace(outcome, replayed=found if found.culprits else None)
         if not (outcome.replayed and outcome.replayed.culprits):
             return outcome
@@ -82,22 +80,12 @@ class FollowUp:
         return right
 
     def _order_dependent(self, position: int, outcome: Outcome) -> Outcome:
-        message = (
-            "This data set is right as the first run of a fresh worker, and wrong after the ones before it."
-        )
+        message = "This data set is right as the first run of a fresh worker, and wrong after the ones before it."
         fix = "The runtime reuses something from an earlier run. Report it, and keep one shape to a session meanwhile."
-        outcome = replace(outcome, needs_context=False).noting(
-            Finding("order-dependent", "error", message, fix)
-        )
-        if (
-            self._reproducer
-            and not (outcome.replayed and outcome.replayed.culprits)
-            and self._first_time("order")
-        ):
+        outcome = replace(outcome, needs_context=False).noting(Finding("order-dependent", "error", message, fix))
+        if self._reproducer and not (outcome.replayed and outcome.replayed.culprits) and self._first_time("order"):
             sequence = [each.feeds for each in self._subject.data_sets[: position + 1]]
-            return self._saved(
-                outcome, Reproduction(self._subject.model, sequence), "wrong after earlier runs"
-            )
+            return self._saved(outcome, Reproduction(self._subject.model, sequence), "wrong after earlier runs")
         return outcome
 
     def _shrunk(self, data_set: DataSet, outcome: Outcome) -> Outcome:
@@ -114,13 +102,9 @@ class FollowUp:
         shrinker = Shrinker(self._subject.bench, self._target, data_set.feeds, self._session, error)
         part = shrinker.shrink()
         names = tuple(node.name for node in part.model.nodes)
-        message += (
-            f" The smallest failing subgraph found has {len(names)} of {len(self._subject.model.nodes)} nodes"
-        )
+        message += f" The smallest failing subgraph found has {len(names)} of {len(self._subject.model.nodes)} nodes"
         message += f": {', '.join(names[:8])}{', ...' * (len(names) > 8)}."
-        cured = shrinker.cured_without_optimisation(
-            replace(part, model=self._subject.model, feeds=data_set.feeds)
-        )
+        cured = shrinker.cured_without_optimisation(replace(part, model=self._subject.model, feeds=data_set.feeds))
         message += f" Switching off graph optimisation {'cures' if cured else 'does not cure'} it."
         fix = "Report it, with the subgraph that --repro DIR saves."
         if cured:
@@ -132,9 +116,7 @@ class FollowUp:
             )
         outcome = replace(outcome, subgraph=names).noting(Finding("needs-context", "error", message, fix))
         if self._reproducer:
-            return self._saved(
-                outcome, Reproduction(part.model, [part.feeds]), "wrong only when run together"
-            )
+            return self._saved(outcome, Reproduction(part.model, [part.feeds]), "wrong only when run together")
         return outcome
 
     def _saved(self, outcome: Outcome, reproduction: Reproduction, reason: str) -> Outcome:
@@ -142,9 +124,7 @@ class FollowUp:
         assert self._reproducer is not None
         ops = "+".join(dict.fromkeys(node.op_type for node in reproduction.model.nodes[:4]))
         stand_in = Culprit(self._target.id, "subgraph", ops, reason)
-        folder = (
-            self._reproducer.save(reproduction, stand_in) if self._reproducer.fails(reproduction) else None
-        )
+        folder = self._reproducer.save(reproduction, stand_in) if self._reproducer.fails(reproduction) else None
         return outcome.noting(_repro_finding([folder]))
 
     def _reproduced(self, position: int, outcome: Outcome, found: Replayed, new: list[Culprit]) -> Outcome:
@@ -152,14 +132,10 @@ class FollowUp:
         self._subject.progress(f"saving reproductions for {self._target.id}")
         sequence = [each.feeds for each in self._subject.data_sets[: position + 1]]
         folders = {
-            culprit.node: self._reproducer.for_culprit(
-                culprit, found.culprit_inputs.get(culprit.node), sequence
-            )
+            culprit.node: self._reproducer.for_culprit(culprit, found.culprit_inputs.get(culprit.node), sequence)
             for culprit in new
         }
-        found.culprits = [
-            replace(c, repro=str(folders[c.node])) if folders.get(c.node) else c for c in found.culprits
-        ]
+        found.culprits = [replace(c, repro=str(folders[c.node])) if folders.get(c.node) else c for c in found.culprits]
         return outcome.noting(_repro_finding(list(folders.values())))
 
     def _way_out(self, position: int, culprits: list[Culprit]) -> Finding:
@@ -168,9 +144,7 @@ class FollowUp:
         if not self._target.can_force_cpu:
             jsep = self._target.spec.variant == "jsep"
             fix = 'Try the other build, import "onnxruntime-web/webgpu": -t web' if jsep else ""
-            return Finding(
-                "no-way-out", "info", "This runtime cannot be told to keep single nodes on the CPU.", fix
-            )
+            return Finding("no-way-out", "info", "This runtime cannot be told to keep single nodes on the CPU.", fix)
         subject.progress(f"trying the culprits on the CPU for {self._target.id}")
         forced = list(dict.fromkeys([*self._session.forced_to_cpu, *names]))
         session = for_replay(self._session).with_ep_option("forceCpuNodeNames", "\n".join(forced))
@@ -181,16 +155,15 @@ class FollowUp:
             for each in subject.data_sets[: position + 1]
         ]
         if not passes(examiner.in_full(data_set, examiner.at_a_glance(data_set, runs[-1])).values):
-            return Finding(
-                "no-way-out", "info", "Forcing the culprits to the CPU was tried, and does not cure it."
-            )
+            return Finding("no-way-out", "info", "Forcing the culprits to the CPU was tried, and does not cure it.")
         message = "Forcing the culprits to the CPU cures it: this was run and passed."
         if subject.model.unnamed.intersection(names):
             message += " Your model leaves them unnamed, so give them these names first."
         if self._target.language == "javascript":
             fix = f'executionProviders: [{{ name: "webgpu", forceCpuNodeNames: {json.dumps(forced)} }}]'
         else:
-            fix = f"options.add_provider_for_devices(devices, {json.dumps({'forceCpuNodeNames': session.ep_options['forceCpuNodeNames']})})"
+            option = {"forceCpuNodeNames": "\n".join(forced)}
+            fix = f"options.add_provider_for_devices(devices, {json.dumps(option, ensure_ascii=False)})"
         return Finding("way-out", "info", message, fix)
 
 
@@ -202,8 +175,7 @@ def _on_software(outcome: Outcome, culprits: list[Culprit]) -> Outcome:
     message = f"This was found on {adapter.description}, a software adapter, and a GPU may differ. "
     message += (
         " ".join(
-            f"{op} is known to be wrong on software adapters {when}, and right on a GPU."
-            for op, when in known.items()
+            f"{op} is known to be wrong on software adapters {when}, and right on a GPU." for op, when in known.items()
         )
         or "It is not known to be the adapter's fault."
     )
@@ -213,12 +185,8 @@ def _on_software(outcome: Outcome, culprits: list[Culprit]) -> Outcome:
 
 def _repro_finding(folders: list[Path | None]) -> Finding:
     saved = [str(folder) for folder in folders if folder]
-    message = (
-        f"Saved, and confirmed to fail in a fresh worker: {', '.join(saved)}. It holds your weights and data."
-    )
+    message = f"Saved, and confirmed to fail in a fresh worker: {', '.join(saved)}. It holds your weights and data."
     if len(saved) == len(folders):
-        return Finding(
-            "repro", "info", message, "Look through it before you share it. report.md is the bug report."
-        )
+        return Finding("repro", "info", message, "Look through it before you share it. report.md is the bug report.")
     lost = f"{len(folders) - len(saved)} fault(s) did not fail again in a fresh worker, or are too large to save."
     return Finding("repro", "warning", f"{message} {lost}" if saved else lost)

@@ -98,11 +98,7 @@ class Subject:
     def unfed_by(self, target: Target) -> str | None:
         """An input or output of a type that the target cannot be given or give back."""
         for spec in (*self.model.inputs, *self.model.outputs):
-            if (
-                spec.dtype.startswith(target.unfed_types)
-                if spec.dtype
-                else self.model.is_container(spec.name)
-            ):
+            if spec.dtype.startswith(target.unfed_types) if spec.dtype else self.model.is_container(spec.name):
                 return f"'{spec.name}' is of type {spec.dtype or 'sequence, map or optional'}"
         return None
 
@@ -117,9 +113,7 @@ class Subject:
         # Outputs that were stored belong to inputs that are gone.
         blank = [each if complete(each) else replace(each, expected=None, observed=None) for each in given]
         if len(blank) > 1:
-            return [
-                each if complete(each) else self._made(maker, each, each.number, SMALL)[0] for each in blank
-            ]
+            return [each if complete(each) else self._made(maker, each, each.number, SMALL)[0] for each in blank]
         first, sizes = self._made(maker, blank[0], 0, SMALL)
         if self._runs[0].outputs is None and self._runs[0].loaded.ok:
             return [first]
@@ -178,14 +172,10 @@ class Subject:
         if computed is None:
             message = f"The reference ({name}) cannot run this, so targets are held only against each other."
             fix = "Store the expected outputs in a case folder, or pick another --reference."
-            return Reference(
-                "none", None, (Finding("no-reference", "warning", message, fix, (run.failure,)),)
-            )
+            return Reference("none", None, (Finding("no-reference", "warning", message, fix, (run.failure,)),))
         if data_set.made_up and says_nothing(computed):
             message = "Made-up inputs give only empty or NaN outputs, which test nothing."
-            return Reference(
-                name, computed, (Finding("needs-inputs", "error", message, _REAL_INPUTS),), usable=False
-            )
+            return Reference(name, computed, (Finding("needs-inputs", "error", message, _REAL_INPUTS),), usable=False)
         return Reference(name, computed)
 
     def _contradiction(self, computed: Tensors | None, stored: Tensors) -> tuple[Finding, ...]:
@@ -194,11 +184,7 @@ class Subject:
         if not names:
             return ()
         message = f"The CPU provider contradicts the stored {names}."
-        return (
-            Finding(
-                "reference-differs", "warning", message, "Check that the stored outputs are this model's."
-            ),
-        )
+        return (Finding("reference-differs", "warning", message, "Check that the stored outputs are this model's."),)
 
 
 def _shapes_text(data_set: DataSet) -> str:

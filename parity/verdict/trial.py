@@ -44,12 +44,8 @@ def conduct(subject: Subject, target: Target) -> list[Outcome]:
 def _load(subject: Subject, target: Target) -> tuple[SessionOptions, Loaded, bool]:
     """The options that the model loads with, and whether it was first refused for needing the CPU."""
     session = subject.session
-    strict = (
-        subject.options.allow_fallback == "none" and target.provider != CPU_PROVIDER and not session.on_cpu
-    )
-    lenient = replace(
-        session, session_config={k: v for k, v in session.session_config.items() if k != _STRICT}
-    )
+    strict = subject.options.allow_fallback == "none" and target.provider != CPU_PROVIDER and not session.on_cpu
+    lenient = replace(session, session_config={k: v for k, v in session.session_config.items() if k != _STRICT})
     if strict or session != lenient:
         asked = replace(session, session_config={_STRICT: "1", **session.session_config})
         loaded = target.load(subject.model.files, asked)

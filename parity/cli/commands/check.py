@@ -6,15 +6,11 @@ from parity.cli import options as flags
 from parity.cli.results import finish
 
 
-@flags.with_options(
-    flags.TARGETS, flags.MADE_UP, flags.VERDICT, flags.REPRO, flags.WORKERS, flags.SESSION, flags.FAULT
-)
+@flags.with_options(flags.TARGETS, flags.MADE_UP, flags.VERDICT, flags.REPRO, flags.WORKERS, flags.SESSION, flags.FAULT)
 def command(
     paths: Annotated[
         list[str],
-        typer.Argument(
-            metavar="PATH...", help="A model, hf:OWNER/NAME/FILE, a case folder, or a folder of cases."
-        ),
+        typer.Argument(metavar="PATH...", help="A model, hf:OWNER/NAME/FILE, a case folder, or a folder of cases."),
     ],
     inputs: flags.InputFiles = None,
     json_file: flags.JsonFile = None,

@@ -19,9 +19,7 @@ class CpuTarget(Target):
 
     def __init__(self, spec: Spec, machine: Machine, shared: Shared) -> None:
         if spec.variant or spec.source:
-            raise UsageError(
-                "The target cpu takes no variant or source. For the browser's CPU, use web:wasm."
-            )
+            raise UsageError("The target cpu takes no variant or source. For the browser's CPU, use web:wasm.")
         super().__init__(spec, machine, shared)
 
     def start_worker(self) -> Worker:

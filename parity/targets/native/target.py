@@ -42,9 +42,7 @@ class NativeTarget(Target):
         return ProcessWorker(self.machine.native_python or sys.executable, "worker.py", settings)
 
     def survives(self, job: str, failure: Run) -> bool:
-        return not re.search(
-            r"device.{0,20}lost|OUT_OF_\w+_MEMORY|Invalid \w+", failure.failure, re.IGNORECASE
-        )
+        return not re.search(r"device.{0,20}lost|OUT_OF_\w+_MEMORY|Invalid \w+", failure.failure, re.IGNORECASE)
 
     def read_adapter(self, loaded: Loaded) -> Adapter | None:
         """The one that the Vulkan loader's log names, which it does when the device is made."""

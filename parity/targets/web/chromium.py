@@ -99,12 +99,8 @@ class Chromium:
                 handle_sigint=False,
             )
         except Error as error:
-            said = [
-                line.partition("[err]")[2].strip() for line in error.message.splitlines() if "[err]" in line
-            ]
-            message = (
-                f"{self._executable} did not start: {said[-1] if said else error.message.splitlines()[0]}"
-            )
+            said = [line.partition("[err]")[2].strip() for line in error.message.splitlines() if "[err]" in line]
+            message = f"{self._executable} did not start: {said[-1] if said else error.message.splitlines()[0]}"
             fix = "--headed needs a display." if self._machine.headed else f"Install one: {INSTALL_COMMAND}"
             raise UnavailableError("no-browser", message, fix) from error
 

@@ -16,9 +16,7 @@ T = TypeVar("T")
 class Loop:
     def __init__(self) -> None:
         # Jupyter on Windows sets a policy whose loops cannot start processes.
-        self._loop: asyncio.AbstractEventLoop = getattr(
-            asyncio, "ProactorEventLoop", asyncio.new_event_loop
-        )()
+        self._loop: asyncio.AbstractEventLoop = getattr(asyncio, "ProactorEventLoop", asyncio.new_event_loop)()
         self._thread = threading.Thread(target=self._loop.run_forever, name="parity-loop", daemon=True)
         self._thread.start()
 

@@ -73,9 +73,7 @@ class PageWorker:
         if not self._opened.done():
             await asyncio.wait([asyncio.wrap_future(self._opened)], timeout=patience)
         if not self._opened.done():
-            return failed(
-                "timeout", f"The browser did not open the page in {time.monotonic() - started:.0f} s."
-            )
+            return failed("timeout", f"The browser did not open the page in {time.monotonic() - started:.0f} s.")
         self._opened.result()
         return await self._channel.exchange(job, timeout)
 

@@ -49,11 +49,7 @@ def resolve(variant: str, source: str | None) -> WebRuntime:
     bundles = {name: found for name in VARIANTS if (found := _bundle(dist, VARIANTS[name]))}
     if variant not in bundles:
         what = f"{PACKAGE} {source or origin}" if origin != "own build" else str(folder)
-        has = (
-            f"It has: {', '.join(f'web:{name}' for name in bundles)}."
-            if bundles
-            else "It has no ort*.mjs bundle."
-        )
+        has = f"It has: {', '.join(f'web:{name}' for name in bundles)}." if bundles else "It has no ort*.mjs bundle."
         early = " Its webgpu bundle is really JSEP." if variant == "webgpu" and "jsep" in bundles else ""
         raise MissingVariantError(f"{what} has no variant '{variant}'.{early} {has}")
     bundle, text = bundles[variant]

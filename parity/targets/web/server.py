@@ -65,9 +65,7 @@ class Server:
 
     def add_folder(self, folder: Path) -> str:
         """The files that are in it now."""
-        return self._add_files(
-            folder, lambda: {f.relative_to(folder).as_posix(): f for f in folder.rglob("*")}
-        )
+        return self._add_files(folder, lambda: {f.relative_to(folder).as_posix(): f for f in folder.rglob("*")})
 
     def add_page(self, template: str, **values: Any) -> str:
         text = templates().get_template(template).render(web=self.web, **values)

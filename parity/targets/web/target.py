@@ -46,17 +46,11 @@ class WebTarget(Target):
             "provider": "wasm" if self.variant == "wasm" else "webgpu",
             "fault": self.machine.fault,
         }
-        return PageWorker(
-            server, self._opener, self.id, "sessions.js", runtime, quiet=not self.machine.headed
-        )
+        return PageWorker(server, self._opener, self.id, "sessions.js", runtime, quiet=not self.machine.headed)
 
     def survives(self, job: str, failure: Run) -> bool:
         """Only a model that the runtime refused in good order leaves the page sound."""
-        return (
-            job == "load"
-            and "Can't create a session" in failure.failure
-            and "bad_alloc" not in failure.failure
-        )
+        return job == "load" and "Can't create a session" in failure.failure and "bad_alloc" not in failure.failure
 
     def load(self, model: ModelFiles, options: SessionOptions) -> Loaded:
         return _too_large(model) or super().load(model, options)
@@ -73,6 +67,4 @@ def _too_large(model: ModelFiles) -> Loaded | None:
     if model.size <= MAX_BROWSER_MODEL_BYTES:
         return None
     text = f"The model is {size_text(model.size)}, past the browser's limit of {size_text(MAX_BROWSER_MODEL_BYTES)}."
-    return Loaded(
-        (Event("unavailable", text, {"code": "wasm-memory", "fix": "Check it natively: -t native"}),)
-    )
+    return Loaded((Event("unavailable", text, {"code": "wasm-memory", "fix": "Check it natively: -t native"}),))

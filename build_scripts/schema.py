@@ -1,0 +1,73 @@
+"""Writes parity/schema.json from the records. A test fails when the two are out of step."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import pkgutil
+from collections.abc import Mapping
+from importlib import import_module
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+
+from parity import records
+from parity.records.serial import SCHEMA_VERSION, Document, derived_fields, field_types
+
+PATH = Path(records.__file__).parent.with_name("schema.json")
+# A number that is not finite is written as null.
+_SIMPLE = {str: "string", int: "integer", bool: "boolean", NoneType: "null", float: ["number", "null"]}
+
+
+def build() -> str:
+    for module in pkgutil.iter_modules(records.__path__):
+        import_module(f"{records.__name__}.{module.name}")
+    definitions: dict[str, Any] = {}
+    documents = sorted(Document.__subclasses__(), key=lambda document: document.kind)
+    kinds = [
+        {"if": {"properties": {"kind": {"const": document.kind}}}, "then": _schema(document, definitions)}
+        for document in documents
+    ]
+    schema = {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "What parity writes with --json",
+        "type": "object",
+        "required": ["schema", "kind"],
+        "properties": {
+            "schema": {"const": SCHEMA_VERSION},
+            "kind": {"enum": [each.kind for each in documents]},
+        },
+        "allOf": kinds,
+        "$defs": dict(sorted(definitions.items())),
+    }
+    return json.dumps(schema, indent=1) + "\n"
+
+
+def _schema(hint: Any, definitions: dict[str, Any]) -> dict[str, Any]:
+    origin, arguments = get_origin(hint), get_args(hint)
+    if hint is Any:
+        return {}
+    if origin in (Union, UnionType):
+        return {"anyOf": [_schema(argument, definitions) for argument in arguments]}
+    if origin is Literal:
+        return {"enum": list(arguments)}
+    if origin in (tuple, list):
+        return {"type": "array", "items": _schema(arguments[0], definitions)}
+    if origin in (dict, Mapping):
+        return {"type": "object", "additionalProperties": _schema(arguments[1], definitions)}
+    if hint in _SIMPLE:
+        return {"type": _SIMPLE[hint]}
+    if hint.__name__ not in definitions:
+        derived = {name: get_type_hints(getattr(hint, name).fget)["return"] for name in derived_fields(hint)}
+        missing = dataclasses.MISSING
+        required = [f.name for f in dataclasses.fields(hint) if f.default is missing and f.default_factory is missing]
+        definitions[hint.__name__] = {
+            "type": "object",
+            "required": [*derived, *required],
+            "properties": {name: _schema(each, definitions) for name, each in (derived | field_types(hint)).items()},
+        }
+    return {"$ref": f"#/$defs/{hint.__name__}"}
+
+
+if __name__ == "__main__":
+    PATH.write_text(build(), newline="\n")
