@@ -1,0 +1,79 @@
+"""JUnit XML: a suite for each target, and in it a test for each data set."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from xml.etree import ElementTree
+
+from parity.records.results import CaseResult, Result, TargetResult
+from parity.records.status import passes
+from parity.report import wording
+from parity.report.terminal import finding_lines
+from parity.report.wording import printable
+
+_COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
+
+
+def render(result: Result) -> str:
+    root = ElementTree.Element("testsuites", name="parity")
+    suites: dict[str, ElementTree.Element] = {}
+    for case in result.cases:
+        for target in case.targets:
+            if target.spec not in suites:
+                suites[target.spec] = _suite(root, target, result)
+            _test(suites[target.spec], case, target)
+    for element in (root, *suites.values()):
+        tests = element.findall(".//testcase")
+        element.set("tests", str(len(tests)))
+        element.set("time", f"{sum(float(test.attrib['time']) for test in tests):.3f}")
+        for count, tag in _COUNTED.items():
+            element.set(count, str(len(element.findall(f".//testcase/{tag}"))))
+    ElementTree.indent(root)
+    return '<?xml version="1.0" encoding="utf-8"?>\n' + ElementTree.tostring(root, encoding="unicode") + "\n"
+
+
+def _add(parent: ElementTree.Element, tag: str, **attributes: str) -> ElementTree.Element:
+    """XML cannot hold control characters, even escaped."""
+    return ElementTree.SubElement(parent, tag, {name: printable(text) for name, text in attributes.items()})
+
+
+def _suite(root: ElementTree.Element, target: TargetResult, result: Result) -> ElementTree.Element:
+    suite = _add(root, "testsuite", name=target.spec)
+    properties = _add(suite, "properties")
+    for name, value in {"target": target.id, **result.versions}.items():
+        _add(properties, "property", name=name, value=value)
+    return suite
+
+
+def _test(suite: ElementTree.Element, case: CaseResult, target: TargetResult) -> None:
+    name = wording.case_title(case, numbered=case.data_set > 0)
+    if "test" in case.details:
+        name = f"{case.details['test']}: {name}"
+    test = _add(suite, "testcase", classname=target.spec, name=name, time=f"{(target.run_ms or 0) / 1000:.3f}")
+    if passes(target.status):
+        return
+    # What could not be tested is an error: a skip would show as green.
+    tag = "skipped" if target.known else "failure" if target.status in ("mismatch", "fallback") else "error"
+    message = f"{'known ' * target.known}{target.status}: {gist(case, target)}"
+    _add(test, tag, type=target.status, message=message).text = "\n".join(map(printable, _details(case, target)))
+
+
+def gist(case: CaseResult, target: TargetResult) -> str:
+    """Why a target failed, in one line."""
+    blamed = [f"{each.op} '{each.node}'" for each in case.culprits if each.target == target.id]
+    if blamed:
+        return f"culprit {', '.join(blamed[:3])}" + f", and {len(blamed) - 3} more" * (len(blamed) > 3)
+    cause = wording.cause_of(target)
+    return f"{cause.code}: {cause.message}" if cause else wording.MEANINGS[target.status]
+
+
+def _details(case: CaseResult, target: TargetResult) -> Iterator[str]:
+    yield f"{target.id} on {wording.adapter_text(target.adapter)}"
+    yield from (
+        f"  output {each.name}: {wording.output_text(each)}" for each in target.outputs if each.status != "match"
+    )
+    for culprit in case.culprits:
+        if culprit.target == target.id:
+            yield f"  culprit {culprit.op} '{culprit.node}': {'; '.join(wording.culprit_lines(culprit))}"
+    for finding in target.findings:
+        yield from (each.plain for each in finding_lines(finding))
