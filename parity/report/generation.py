@@ -1,0 +1,69 @@
+"""Generated texts side by side, and the first token at which each leaves the reference's."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+
+from rich.cells import cell_len, chop_cells
+from rich.text import Text
+
+from parity.records.generation import Candidate, GeneratedText, Generation, generation_of
+from parity.records.results import Result
+from parity.report.terminal import line, marked, table
+from parity.report.wording import plural, printable
+
+_PAGE_WIDTH, _NARROWEST_COLUMN, _PROMPT_SHOWN = 108, 24, 200
+
+
+def lines(result: Result) -> list[Text]:
+    """Nothing, for a result that holds no generated text."""
+    generation = generation_of(result)
+    return list(_lines(generation)) if generation else []
+
+
+def _lines(generation: Generation) -> Iterator[Text]:
+    prompt = generation.prompt[:_PROMPT_SHOWN] + "..." * (len(generation.prompt) > _PROMPT_SHOWN)
+    yield line(("  prompt", "dim"), (f" ({plural(len(generation.prompt_tokens), 'token')}): ", "dim"), prompt)
+    yield Text()
+    texts = generation.texts
+    width = max(_PAGE_WIDTH // max(len(texts), 1) - 2, _NARROWEST_COLUMN)
+    rows = itertools.zip_longest(*(_wrapped(each.text, width) for each in texts), fillvalue="")
+    yield from table([each.target for each in texts], [*rows, [(_pace(each), "dim") for each in texts]])
+    differing = [each for each in texts[1:] if each.first_difference]
+    yield from [Text()] if len(texts) > 1 else ()
+    for each in differing:
+        yield from _difference(each, generation.scores)
+    if len(texts) > 1 and all(each.tokens == texts[0].tokens for each in texts):
+        yield line(f"  The same {plural(len(texts[0].tokens), 'token')} on each.")
+
+
+def _wrapped(text: str, width: int) -> list[str]:
+    """By the cells that a terminal gives each character, so that columns of Japanese line up too."""
+    rows = [""]
+    for word in printable(text).split(" "):
+        if rows[-1] and cell_len(f"{rows[-1]} {word}") <= width:
+            rows[-1] += f" {word}"
+        else:
+            rows[-1:] = [*filter(None, rows[-1:]), *(chop_cells(word, width) or [""])]
+    return rows
+
+
+def _pace(text: GeneratedText) -> str:
+    speed = f", {text.tokens_per_second:,.1f} tokens/s" if text.tokens_per_second else ""
+    return plural(len(text.tokens), "token") + speed
+
+
+def _difference(text: GeneratedText, scores: str) -> Iterator[Text]:
+    first = text.first_difference
+    assert first is not None
+
+    def row(chooser: str, candidate: Candidate) -> list[str]:
+        values = ("-" if score is None else f"{score:.7g}" for score in (candidate.reference, candidate.target))
+        return [f"  {chooser}", f"{candidate.token} {candidate.text!r}", *values]
+
+    yield line("  ", marked("warning", text.target), f" first differs at token {first.position + 1}:")
+    yield from table(
+        ("  chosen by", "token", f"{scores} on reference", f"{scores} on {text.target}"),
+        (row("reference", first.expected), row(text.target, first.got)),
+    )
