@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 import values
+from binding import Binding
 from providers import CPU, Provider
 from wire import Frame
 
@@ -24,7 +25,7 @@ class Sessions:
     def __init__(self, provider: Provider) -> None:
         ort.set_default_logger_severity(_ERRORS_ONLY)
         self._provider = provider
-        self._open: dict[int, Any] = {}
+        self._open: dict[int, Binding] = {}
 
     def load(self, job: Frame) -> Frame:
         asked = job.header["options"]
@@ -40,7 +41,9 @@ class Sessions:
             )
         providers = [CPU] if provider.name == CPU else None
         session = ort.InferenceSession(model, options, providers, enable_fallback=False)
-        self._open[job.header["session"]] = session
+        self._open[job.header["session"]] = Binding(
+            session, asked["io"], captures=asked["ep_options"].get("enableGraphCapture") == "1"
+        )
         return Frame(
             {
                 "inputs": values.signature(session.get_inputs()),
@@ -55,13 +58,13 @@ class Sessions:
         )
 
     def run(self, job: Frame) -> Frame:
-        session = self._open[job.header["session"]]
         feeds = {blob.name: values.to_value(blob) for blob in job.blobs}
-        names = list(dict.fromkeys(output.name for output in session.get_outputs()))
+        binding = self._open[job.header["session"]]
+        run = binding.prepare(feeds, job.header.get("keep", ()), job.header.get("feed_kept", {}))
         started = time.perf_counter()
-        outputs = session.run_with_ort_values(names, feeds)
+        outputs = run()
         elapsed = (time.perf_counter() - started) * 1e3
-        return Frame({"ms": elapsed}, [values.to_blob(*pair) for pair in zip(names, outputs, strict=True)])
+        return Frame({"ms": elapsed}, [values.to_blob(*pair) for pair in outputs.items()])
 
     def release(self, job: Frame) -> Frame:
         self._open.pop(job.header["session"], None)

@@ -51,6 +51,17 @@ def signature(arguments: Any) -> list[dict[str, Any]]:
     ]
 
 
+def type_number(dtype: str) -> int:
+    return _NUMBERS[dtype]
+
+
+def zeros(shape: list[int], number: int) -> Any:
+    value = ort.OrtValue.ortvalue_from_shape_and_type(shape, number)
+    if size := value.tensor_size_in_bytes():
+        ctypes.memset(value.data_ptr(), 0, size)
+    return value
+
+
 def to_value(blob: Blob) -> Any:
     if _NUMBERS[blob.dtype] <= _LAST_NUMPY_TYPE:
         return ort.OrtValue.ortvalue_from_numpy(np.frombuffer(blob.data, blob.dtype).reshape(blob.shape))

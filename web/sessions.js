@@ -1,6 +1,7 @@
 // The jobs `load`, `run` and `release` on onnxruntime-web. It reports what happened and judges nothing.
 
-import { toRaw, toTensor } from "./tensors.js";
+import { Binding } from "./binding.js";
+import { BUFFER_TYPES } from "./tensors.js";
 
 /** @typedef {import("./wire.js").Frame} Frame */
 /** @typedef {{bundle: string, provider: "webgpu" | "wasm"}} Runtime */
@@ -18,22 +19,38 @@ async function wakeAdapter() {
 }
 
 /**
+ * Options in the form of the JavaScript API. The rest can reach the provider as session entries.
+ * @param {Record<string, string>} options
+ */
+function providerOptions({ forceCpuNodeNames, enableMatmulFp32Accumulation, ...rest }) {
+  const webgpu = {
+    ...rest,
+    name: "webgpu",
+    forceCpuNodeNames: forceCpuNodeNames?.split("\n"),
+    enableMatmulFp32Accumulation: enableMatmulFp32Accumulation ? enableMatmulFp32Accumulation === "1" : undefined,
+  };
+  const config = Object.entries(rest).map(([key, value]) => [`ep.webgpuexecutionprovider.${key}`, value]);
+  return { webgpu, config: Object.fromEntries(config) };
+}
+
+/**
  * @param {any} asked
  * @param {Runtime["provider"]} provider
  * @param {Record<string, string>} weights
  */
 function sessionOptions(asked, provider, weights) {
-  const { forceCpuNodeNames, ...rest } = asked.ep_options;
-  const webgpu = { name: "webgpu", ...rest, forceCpuNodeNames: forceCpuNodeNames?.split("\n") };
+  const onGpu = provider === "webgpu" && !asked.on_cpu;
+  const { webgpu, config } = providerOptions(onGpu ? asked.ep_options : {});
   /** @type {Record<string, any>} */
   const extra = {};
-  for (const [key, value] of Object.entries(asked.session_config)) {
+  for (const [key, value] of Object.entries({ ...config, ...asked.session_config })) {
     const [group, ...name] = key.split(".");
     extra[group] = name.length ? { ...extra[group], [name.join(".")]: value } : value;
   }
   const externalData = Object.entries(weights).map(([path, data]) => ({ path, data }));
   return {
-    executionProviders: [provider === "wasm" || asked.on_cpu ? "wasm" : webgpu],
+    executionProviders: [onGpu ? webgpu : "wasm"],
+    ...(onGpu && asked.ep_options.enableGraphCapture === "1" ? { enableGraphCapture: true } : {}),
     graphOptimizationLevel: asked.opt_level,
     // Placement is told in the verbose log only.
     logSeverityLevel: asked.placement ? VERBOSE : WARNING,
@@ -50,33 +67,69 @@ function signature(session, side) {
   });
 }
 
+/** @param {any} session @returns {string[]} The outputs of a type that a GPU buffer can hold. */
+function bufferOutputs(session) {
+  const outputs = /** @type {{name: string, dtype: string | null}[]} */ (signature(session, "output"));
+  return outputs.filter(({ dtype }) => !dtype || BUFFER_TYPES.has(dtype)).map(({ name }) => name);
+}
+
 /** @param {Runtime} runtime */
 export async function start({ bundle, provider }) {
   const [ort] = await Promise.all([import(bundle), provider === "webgpu" && wakeAdapter()]);
-  /** @type {Map<number, any>} */
+  /** @type {Map<number, {binding: Binding, job: Required<Frame>, onGpu: string[] | "all"}>} */
   const open = new Map();
+
+  /**
+   * Makes the session of a `load` job, in the place of any earlier one.
+   * @param {Required<Frame>} job
+   * @param {string[] | "all"} onGpu The outputs that stay in GPU buffers, which is fixed when a session is made.
+   */
+  async function create(job, onGpu) {
+    const { options: asked, weights, model, session: number } = job.header;
+    /** @type {Record<string, any>} */
+    const options = sessionOptions(asked, provider, weights);
+    const settings = { io: asked.io, onGpu: provider === "webgpu" && !asked.on_cpu, captures: !!options.enableGraphCapture };
+    if (settings.onGpu && onGpu.length) {
+      options.preferredOutputLocation =
+        onGpu === "all" ? "gpu-buffer" : Object.fromEntries(onGpu.map((name) => [name, "gpu-buffer"]));
+    }
+    ort.env.webgpu.powerPreference = asked.ep_options.powerPreference;
+    const session = await ort.InferenceSession.create(model ?? job.blobs[0].data, options);
+    await open.get(number)?.binding.release();
+    open.set(number, { binding: new Binding(ort, session, settings), job, onGpu: settings.onGpu ? onGpu : "all" });
+    return session;
+  }
+
+  /** @param {number} number @param {string[]} keep */
+  async function bindingThatKeeps(number, keep) {
+    const { binding, job, onGpu } = /** @type {NonNullable<ReturnType<typeof open.get>>} */ (open.get(number));
+    const lacking = bufferOutputs(binding.session).filter((name) => keep.includes(name) && !onGpu.includes(name));
+    if (onGpu === "all" || !lacking.length) return binding;
+    await create(job, [...onGpu, ...lacking]);
+    return /** @type {Binding} */ (open.get(number)?.binding);
+  }
+
   return {
     /** @param {Required<Frame>} job @returns {Promise<Frame>} */
-    async load({ header, blobs }) {
-      const options = sessionOptions(header.options, provider, header.weights);
-      const session = await ort.InferenceSession.create(header.model ?? blobs[0].data, options);
-      open.set(header.session, session);
+    async load(job) {
+      const { io, extra } = job.header.options;
+      let session = await create(job, io === "gpu" ? "all" : (extra.keep ?? []));
+      const fit = bufferOutputs(session);
+      if (io === "gpu" && fit.length < session.outputNames.length) session = await create(job, fit);
       return { header: { inputs: signature(session, "input"), outputs: signature(session, "output") } };
     },
 
     /** @param {Required<Frame>} job @returns {Promise<Frame>} */
-    async run({ header, blobs }) {
-      const feeds = Object.fromEntries(blobs.map((blob) => [blob.name, toTensor(ort, blob)]));
+    async run({ header: { session, keep = [], feed_kept: feedKept = {} }, blobs }) {
+      const run = await (await bindingThatKeeps(session, keep)).prepare(blobs, keep, feedKept);
       const started = performance.now();
-      const outputs = await open.get(header.session).run(feeds, { logSeverityLevel: WARNING });
-      const raw = [];
-      for (const [name, tensor] of Object.entries(outputs)) raw.push(await toRaw(name, tensor));
-      return { header: { ms: performance.now() - started }, blobs: raw };
+      const outputs = await run();
+      return { header: { ms: performance.now() - started }, blobs: outputs };
     },
 
     /** @param {Required<Frame>} job @returns {Promise<Frame>} */
     async release({ header }) {
-      await open.get(header.session)?.release();
+      await open.get(header.session)?.binding.release();
       open.delete(header.session);
       return { header: {} };
     },

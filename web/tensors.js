@@ -35,7 +35,20 @@ export function toTensor(ort, { dtype, shape, data }) {
  * @returns {Promise<RawTensor>}
  */
 export async function toRaw(name, tensor) {
-  const values = await tensor.getData();
+  const values = await tensor.getData(true); // Frees the GPU buffer, if it is in one.
   const data = new Uint8Array(values.buffer, values.byteOffset, values.byteLength);
   return { name, dtype: tensor.type, shape: tensor.dims, data };
+}
+
+/** The types that onnxruntime-web can hold in a GPU buffer. */
+export const BUFFER_TYPES = new Set(["float32", "float16", "int32", "int64", "uint32", "uint8", "bool", "uint4", "int4"]);
+
+/**
+ * @param {any} ort
+ * @param {string} dtype
+ * @param {readonly number[]} shape
+ */
+export function zeros(ort, dtype, shape) {
+  const count = shape.reduce((product, size) => product * size, 1);
+  return new ort.Tensor(dtype, new ARRAYS[dtype](dtype.endsWith("int4") ? Math.ceil(count / 2) : count), shape);
 }

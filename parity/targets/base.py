@@ -7,7 +7,7 @@ import itertools
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
@@ -16,6 +16,7 @@ from parity.records.jobs import Event, Job, Loaded, ModelFiles, PlacedNode, Run,
 from parity.records.options import Machine
 from parity.records.results import Adapter, Finding
 from parity.records.serial import from_plain
+from parity.targets import ep_options
 from parity.targets.frames import to_blobs, to_tensors, wire
 from parity.targets.shared import Shared
 from parity.targets.spec import Spec
@@ -47,6 +48,7 @@ class _Session:
     number: int
     model: ModelFiles
     loaded: Loaded
+    captured: dict[str, tuple[int, ...]] = field(default_factory=dict)  # The input shapes of a captured graph.
 
 
 class Target(ABC):
@@ -84,8 +86,8 @@ class Target(ABC):
         return True
 
     def advice(self, options: SessionOptions) -> list[Finding]:
-        """What can be said of this target and these options before anything runs."""
-        return []
+        """What can be said of this target and these options before anything runs. Overrides add to it."""
+        return [] if options.on_cpu else ep_options.warnings(options.ep_options, self.provider, self.language)
 
     def read_adapter(self, loaded: Loaded) -> Adapter | None:
         told = [event.data for event in loaded.events if event.kind == "adapter"]
@@ -108,7 +110,7 @@ class Target(ABC):
 
     def run(self, job: Job) -> Run:
         with self._lock:
-            session = self._session(job.model, job.options)
+            session = self._session_for(job)
             if not session.loaded.ok:
                 return Run(session.loaded)
             header = {**job.extra, "job": "run", "session": session.number}
@@ -146,6 +148,16 @@ class Target(ABC):
         """Takes no lock, so that it also ends a job that hangs."""
         self._closed = True
         self.restart()
+
+    def _session_for(self, job: Job) -> _Session:
+        """A captured graph is tied to the shapes of its first run, so other shapes get a new session, as in an app."""
+        session = self._session(job.model, job.options)
+        if ep_options.captures_graph(job.options.ep_options):
+            if any(session.captured.get(name, x.shape) != x.shape for name, x in job.feeds.items()):
+                self._release((job.model.key, repr(job.options)))
+                session = self._session(job.model, job.options)
+            session.captured.update({name: x.shape for name, x in job.feeds.items()})
+        return session
 
     def _session(self, model: ModelFiles, options: SessionOptions) -> _Session:
         key = (model.key, repr(options))
@@ -188,11 +200,14 @@ class Target(ABC):
             "session": number,
             "model": locate(model.source) if isinstance(model.source, Path) else None,
             "weights": {location: locate(path) for location, path in model.weights.items()},
-            "options": dataclasses.asdict(options),
+            "options": dataclasses.asdict(replace(options, ep_options=self._provider_options(options))),
         }
         if isinstance(model.source, Path):
             return wire.Frame(header)
         return wire.Frame(header, [wire.Blob("model", "uint8", (len(model.source),), memoryview(model.source))])
+
+    def _provider_options(self, options: SessionOptions) -> dict[str, str]:
+        return ep_options.as_wanted(options.ep_options, self.provider)
 
     def _held_to_adapter(self, loaded: Loaded) -> Loaded:
         wanted, adapter = self.machine.adapter, loaded.adapter

@@ -1,0 +1,66 @@
+"""Where tensors live, graph capture, and provider options, in the browser and natively."""
+
+import numpy as np
+import pytest
+from support import RELU, SEQUENCES, build, codes, normal, statuses
+
+from parity.checker import engine_of
+from parity.records.jobs import Job, SessionOptions
+
+STEP = """g (float[n,4] x, float[n,4] past) => (float[n,4] y, float[n,4] present) {
+    present = Add(x, past)
+    y = Neg(present)
+}"""
+MIXED = """g (float[n,3] x, bool[n,3] mask, float[0] nothing) => (float[n,3] y, int8[n,3] small, int64[2] size,
+                                                                  bool[n,3] not, float[0] empty) {
+    negated = Neg(x)
+    y = Where(mask, x, negated)
+    small = Cast<to=3>(mask)
+    size = Shape(x)
+    not = Not(mask)
+    empty = Identity(nothing)
+}"""
+CAPTURE = {"enableGraphCapture": True}
+
+
+def test_gpu_buffers_carry_every_kind_of_tensor_through_growing_shapes(checker):
+    result = checker.check(build(MIXED), io="gpu")
+    assert result.verdict == "match"
+    assert [target.options["io"] for target in result.targets] == ["gpu", "gpu"]
+
+
+def test_preallocated_outputs_show_the_browser_fault_that_leaves_them_zero(checker):
+    result = checker.check(build(RELU), io="preallocated", replay="never")
+    assert statuses(result) == ["mismatch", "match"]
+
+
+@pytest.mark.parametrize("spec", ["web", "native", "cpu"])
+@pytest.mark.parametrize(
+    "options",
+    [SessionOptions(), SessionOptions(io="gpu"), SessionOptions(io="gpu", ep_options={"enableGraphCapture": "1"})],
+    ids=["cpu", "gpu", "captured"],
+)
+def test_kept_outputs_stay_in_the_worker_and_feed_the_next_run(checker, spec, options):
+    engine = engine_of(checker)
+    target = engine.pool.get(spec, engine.options)
+    model, x = engine.read(build(STEP).SerializeToString(), engine.options).files, normal(2, 4)
+    run = target.run(Job(model, {"x": x, "past": x}, options, {"keep": ["present"]}))
+    for _ in range(3):
+        run = target.run(Job(model, {"x": x}, options, {"keep": ["present"], "feed_kept": {"past": "present"}}))
+    assert (run.failure, list(run.outputs)) == ("", ["y"])
+    np.testing.assert_allclose(run.outputs["y"], -5 * x, rtol=1e-6)
+
+
+def test_a_fault_of_graph_capture_shows_only_with_it(checker):
+    case = SEQUENCES / "capture_reshape_output"
+    assert checker.check(case).verdict == "match"
+    result = checker.check(case, ep_options=CAPTURE)
+    assert [case.verdict for case in result.cases] == ["match", "mismatch", "mismatch"]
+    assert statuses(result) == ["mismatch", "mismatch"]
+
+
+def test_a_sound_model_passes_under_graph_capture_also_when_a_later_check_has_other_shapes(checker):
+    for rows in (2, 5):
+        result = checker.check(build(RELU), {"x": normal(rows, 4)}, ep_options=CAPTURE)
+        assert [case.verdict for case in result.cases] == ["match"] * 3
+        assert not any("order-dependent" in codes(target) for target in result.targets)
