@@ -16,13 +16,20 @@ _COMMANDS = {
     "chromium": ("chromium", "chromium-browser"),
     "chrome": ("google-chrome", "google-chrome-stable", "chrome"),
     "edge": ("microsoft-edge", "microsoft-edge-stable", "msedge"),
+    "firefox": ("firefox", "firefox-esr"),
 }
 _APPLICATIONS = {
     "chromium": ("Chromium/Application/chrome.exe", "Chromium.app/Contents/MacOS/Chromium"),
     "chrome": ("Google/Chrome/Application/chrome.exe", "Google Chrome.app/Contents/MacOS/Google Chrome"),
     "edge": ("Microsoft/Edge/Application/msedge.exe", "Microsoft Edge.app/Contents/MacOS/Microsoft Edge"),
+    "firefox": ("Mozilla Firefox/firefox.exe", "Firefox.app/Contents/MacOS/firefox"),
 }
-_ALIASES = {"msedge": "edge", "google-chrome": "chrome"}
+_ALIASES = {"msedge": "edge", "google-chrome": "chrome", "firefox-esr": "firefox"}
+_INSTALL = {
+    "chrome": "playwright install chrome",
+    "edge": "playwright install msedge",
+    "firefox": "the system's package firefox or firefox-esr, or Mozilla's installer",
+}
 # Where distributions keep the browser that a script on PATH starts.
 _LIBRARY_FOLDERS = (
     *(f"/usr/{lib}/{name}" for lib in ("lib", "lib64") for name in ("chromium", "chromium-browser")),
@@ -41,7 +48,7 @@ def browsers() -> Iterator[tuple[str, Path]]:
 
 
 def find_browser(wanted: str | None) -> Path:
-    """By name, by path, or the first that is installed."""
+    """By name, by path, or the first of Chromium's family that is installed."""
     name = wanted and _ALIASES.get(wanted.lower(), wanted.lower())
     if wanted and name not in _COMMANDS:
         if path := shutil.which(Path(wanted).expanduser()):
@@ -50,11 +57,15 @@ def find_browser(wanted: str | None) -> Path:
             raise unknown_name("browser", wanted, _COMMANDS)
         raise UnavailableError("no-browser", f"There is no browser at {wanted}.", f"Install one: {INSTALL_COMMAND}")
     for found, executable in browsers():
-        if name in (None, found):
+        if found == name or (name is None and found != "firefox"):
             return executable
-    install = {"chrome": "playwright install chrome", "edge": "playwright install msedge"}.get(name or "")
+    install = _INSTALL.get(name or "")
     message = f"No {name or 'Chromium, Chrome or Edge'} was found."
     raise UnavailableError("no-browser", message, f"Install one: {install or INSTALL_COMMAND}")
+
+
+def is_firefox(executable: Path) -> bool:
+    return any("firefox" in path.name.lower() for path in (executable, executable.resolve()))
 
 
 def _playwright_builds() -> list[Path]:

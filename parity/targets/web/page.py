@@ -13,10 +13,11 @@ from parity.records.errors import ParityError
 from parity.records.options import Machine
 from parity.targets.base import failed
 from parity.targets.frames import wire
-from parity.targets.installed import find_browser
+from parity.targets.installed import find_browser, is_firefox
 from parity.targets.shared import Shared
 from parity.targets.web.channel import Channel
 from parity.targets.web.chromium import Chromium
+from parity.targets.web.firefox import Firefox
 from parity.targets.web.server import Server
 
 _LAUNCH_SECONDS = 60
@@ -34,6 +35,8 @@ class Opener(Protocol):
 def browser_for(machine: Machine, shared: Shared) -> Opener:
     executable, loop = find_browser(machine.browser), Server.of(shared).loop
     key = (executable, machine.headed, machine.adapter)
+    if is_firefox(executable):
+        return shared.get(key, lambda: Firefox(executable, machine))
     return shared.get(key, lambda: Chromium(loop, executable, machine))
 
 
