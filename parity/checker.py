@@ -21,6 +21,7 @@ from parity.targets.pool import Pool, side_by_side
 if TYPE_CHECKING:
     from parity.model.cases import Inputs, ModelLike
     from parity.model.model import Model
+    from parity.verdict.subject import Subject
 
 
 class Checker:
@@ -131,50 +132,56 @@ class Engine:
 
         With `among_others`, the options may name inputs and outputs that this model lacks.
         """
-        from parity.model.cases import given_data_sets, read_data_sets
-        from parity.model.made_up import require_known_names
         from parity.verdict.assemble import Entry, assemble
-        from parity.verdict.subject import Subject
         from parity.verdict.trial import conduct
 
-        def progress(text: str) -> None:
-            self.progress(f"{label or case.name}: {text}")
-
         with self._one_at_a_time:
-            targets, cpu = self.start(options), self.pool.cpu_reference(options)
-            model = self.read(case.model, options)
-            require_known_names(model, options, strict=not among_others)
-            given = given_data_sets(inputs, model) if inputs is not None else case.data_sets
-            if inputs is None and case.folder:
-                given = read_data_sets(case.folder, model)
-            chosen = self.pool.reference(options.reference, options) if options.reference else None
-            subject = Subject(model, given, options, cpu, chosen, progress)
+            targets = self.start(options)
+            subject = self.subject(case, options, inputs, label=label, among_others=among_others)
             subject.session = replace(subject.session, **(session or {}))
-            progress("running")
+            subject.progress("running")
             distinct = list(dict.fromkeys(targets))
             work: list[Callable[[], list[Any]]] = [partial(conduct, subject, target) for target in distinct]
             try:
                 *trials, _ = side_by_side(lambda task: task(), [*work, subject.references])
-                outcomes = dict(zip(distinct, trials, strict=True))
-                results = [
-                    assemble(
-                        case.name,
-                        subject,
-                        data_set,
-                        [
-                            Entry(spec, outcomes[t][position], t)
-                            for spec, t in zip(options.targets, targets, strict=True)
-                        ],
-                    )
-                    for position, data_set in enumerate(subject.data_sets)
-                ]
             except (KeyboardInterrupt, SystemExit):
                 self.pool.abandon()
                 raise
+            columns = [
+                [Entry(spec, outcome, target) for outcome in trials[distinct.index(target)]]
+                for spec, target in zip(options.targets, targets, strict=True)
+            ]
+            results = [
+                assemble(case.name, subject, data_set, entries)
+                for data_set, *entries in zip(subject.data_sets, *columns, strict=True)
+            ]
             subject.bench.close()
-            for target in (cpu, *targets):
+            for target in (subject.bench.cpu, *targets):
                 self.versions |= target.versions
             return results
+
+    def subject(
+        self,
+        case: Case,
+        options: Options,
+        inputs: Inputs | None = None,
+        *,
+        label: str | None = None,
+        among_others: bool = False,
+    ) -> Subject:
+        """The case read, and held against the options."""
+        from parity.model.cases import given_data_sets, read_data_sets
+        from parity.model.made_up import require_known_names
+        from parity.verdict.subject import Subject
+
+        model = self.read(case.model, options)
+        require_known_names(model, options, strict=not among_others)
+        given = given_data_sets(inputs, model) if inputs is not None else case.data_sets
+        if inputs is None and case.folder:
+            given = read_data_sets(case.folder, model)
+        chosen = self.pool.reference(options.reference, options) if options.reference else None
+        cpu, name = self.pool.cpu_reference(options), label or case.name
+        return Subject(model, given, options, cpu, chosen, lambda text: self.progress(f"{name}: {text}"))
 
     def read(self, source: Path | bytes, options: Options) -> Model:
         """A model that was read before is read again only if its files have changed."""

@@ -11,7 +11,7 @@ import onnx
 from parity.judge.compare import distance
 from parity.judge.limits import CLOSER_WHEN_EXPOSED, MATCH, MODEL_MOVEMENTS
 from parity.locate.bench import UNOPTIMISED, Bench
-from parity.locate.replay import Replayed, for_replay
+from parity.locate.replay import Replayed, for_replay, judge_nodes
 from parity.model import derive, walk
 from parity.model.model import Model
 from parity.model.nudging import nudged_model
@@ -62,6 +62,16 @@ class Part:
 def cut(model: Model, nodes: Sequence[onnx.NodeProto], tensors: Tensors) -> Part:
     part, feeds = derive.cut_out(model, nodes, tensors)
     return Part(derive.self_contained(part) if part.files.size <= _EMBEDDED_UP_TO else part, feeds)
+
+
+def fails_alone(bench: Bench, target: Target, options: SessionOptions, name: str, inputs: Tensors) -> bool:
+    """Whether a node is wrong, or throws, as a model of its own."""
+    part = cut(bench.model, [bench.model.node(name)], inputs)
+    outputs = target.run_once(Job(part.model.files, part.feeds, replace(options, placement=False))).sound_outputs
+    found = Replayed(bench.model)
+    if outputs is not None:
+        judge_nodes(bench, part.model.nodes, {**part.feeds, **outputs}, found, target.id)
+    return outputs is None or bool(found.culprits)
 
 
 class Shrinker:

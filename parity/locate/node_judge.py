@@ -132,9 +132,9 @@ class NodeJudge:
             lengths = sum(max(a, b) for a, b in zip(source.shape, expected.shape, strict=True) if a != b)
             return float(4 * rule.FLOAT32.unit * lengths * np.ptp(source[np.isfinite(source)]))
         if op == "Div":
-            return size * (np.abs(self._value(self._node.input[1], inputs).astype("f8")) > _LARGEST_DIVISOR)
+            return np.where(np.abs(self._value(self._node.input[1], inputs).astype("f8")) > _LARGEST_DIVISOR, size, 0)
         if op == "Tan":  # A quotient of two values that are each off by the floor.
-            return size * size * self._precision.trigonometric_floor
+            return np.asarray(size * size * self._precision.trigonometric_floor)
         return 0.0
 
     def _value(self, name: str, inputs: Tensors) -> Array:

@@ -12,8 +12,7 @@ from pathlib import Path
 from parity.judge.compare import distance
 from parity.judge.limits import MATCH
 from parity.locate.bench import UNOPTIMISED, Bench
-from parity.locate.context import Part, cut
-from parity.locate.replay import Replayed, judge_nodes
+from parity.locate.context import cut, fails_alone
 from parity.model import derive, dtypes, walk
 from parity.model.cases import write_data_set
 from parity.model.model import Model
@@ -40,8 +39,9 @@ class Reproducer:
     def for_culprit(self, culprit: Culprit, inputs: Tensors | None, sequence: Sequence[Tensors]) -> Path | None:
         """Saves the smallest of these that fails in a fresh worker: the node, the node and all before it, the case."""
         model = self._bench.model
-        node = next(node for node in model.nodes if node.name == culprit.node)
-        if inputs is not None and self._node_fails(cut(model, [node], inputs)):
+        node = model.node(culprit.node)
+        self._target.refresh()
+        if inputs is not None and fails_alone(self._bench, self._target, self._options, node.name, inputs):
             typed = {**inputs, **self._bench.replay([node], inputs)}
             alone = cut(model, [node], typed)
             return self.save(Reproduction(alone.model, [alone.feeds]), culprit)
@@ -53,14 +53,6 @@ class Reproducer:
             if self.fails(candidate):
                 return self.save(candidate, culprit)
         return None
-
-    def _node_fails(self, part: Part) -> bool:
-        self._target.refresh()
-        outputs = self._target.run_once(Job(part.model.files, part.feeds, self._options)).sound_outputs
-        found = Replayed(self._bench.model)
-        if outputs is not None:
-            judge_nodes(self._bench, part.model.nodes, {**part.feeds, **outputs}, found, self._target.id)
-        return outputs is None or bool(found.culprits)
 
     def fails(self, reproduction: Reproduction) -> bool:
         self._target.refresh()

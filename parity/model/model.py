@@ -103,6 +103,9 @@ class Model:
     def _functions(self) -> dict[tuple[str, str], onnx.FunctionProto]:
         return {(function.domain, function.name): function for function in self.proto.functions}
 
+    def node(self, name: str) -> onnx.NodeProto:
+        return next(node for node in self.nodes if node.name == name)
+
     def is_container(self, name: str) -> bool:
         """Whether an input or output is declared as a sequence, map or optional."""
         declared = (item for item in (*self.proto.graph.input, *self.proto.graph.output) if item.name == name)

@@ -16,6 +16,7 @@ from parity.records.results import CaseResult, Finding, InputInfo, Pair, TargetR
 from parity.records.status import Status, passes, worst
 from parity.targets.base import Target
 from parity.verdict.examine import Outcome
+from parity.verdict.rules import judge_pair
 from parity.verdict.subject import Subject
 
 CAPTURED = "captured"
@@ -50,7 +51,7 @@ def assemble(name: str, subject: Subject, data_set: DataSet, entries: Sequence[E
         ),
         targets=tuple(_target_result(subject, entry) for entry in entries),
         pairs=pairs,
-        culprits=tuple(c for entry in entries if entry.outcome.replayed for c in entry.outcome.replayed.culprits),
+        culprits=tuple(culprit for entry in entries for culprit in entry.outcome.culprits),
         notes=data_set.notes,
     )
 
@@ -66,13 +67,8 @@ def _pairs(subject: Subject, entries: Sequence[Entry], *, judged: bool) -> tuple
     for a, b in itertools.combinations(entries, 2):
         ours, theirs = a.outcome.run.sound_outputs, b.outcome.run.sound_outputs
         if ours is not None and theirs is not None:
-            shared = {name: theirs[name] for name in theirs if name in ours}
-            both_pass = judged and passes(a.outcome.values) and passes(b.outcome.values)
-            diffs = compare_all(ours, shared, subject.options.tolerance)
-            outputs = pair_outputs(diffs, subject.traits, both_pass=both_pass)
-            status = worst(output.status for output in outputs)
-            one_wrong = a.outcome.wrong or b.outcome.wrong
-            pairs.append(Pair(a.id, b.id, "mismatch" if status == "untestable" and one_wrong else status, outputs))
+            statuses = (a.outcome.values, b.outcome.values) if judged else ()
+            pairs.append(judge_pair((a.id, b.id), (ours, theirs), statuses, subject.traits, subject.options.tolerance))
     return tuple(pairs)
 
 

@@ -5,17 +5,18 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from parity.diagnose.findings import diagnose
-from parity.diagnose.placement import fallback_finding, read_placement
+from parity.diagnose.placement import read_placement
 from parity.judge.compare import compare_all, distance_of
-from parity.judge.decide import ReplayFacts, decide, exceeds_allowance, failure_status, open_outputs
+from parity.judge.decide import ReplayFacts, decide, failure_status, open_outputs
 from parity.judge.limits import base_envelope, envelope
 from parity.locate import context
 from parity.locate.replay import Replayed, replay
 from parity.model.traits import node_facts
 from parity.records.jobs import DataSet, Run, SessionOptions, Tensors
-from parity.records.results import Finding, OutputDiff, Placement
+from parity.records.results import Culprit, Finding, OutputDiff, Placement
 from parity.records.status import Status, worst
 from parity.targets.base import CPU_PROVIDER, Target
+from parity.verdict.rules import judge_placement
 from parity.verdict.subject import Subject
 
 
@@ -40,6 +41,10 @@ class Outcome:
     @property
     def wrong(self) -> bool:
         return self.values in ("error", "mismatch")
+
+    @property
+    def culprits(self) -> list[Culprit]:
+        return self.replayed.culprits if self.replayed else []
 
     def noting(self, *findings: Finding) -> Outcome:
         return replace(self, findings=(*self.findings, *findings))
@@ -79,7 +84,7 @@ class Examiner:
         if self._wants_replay(glance):
             outcome = self._replayed(data_set, glance)
         errors = {output.name: distance_of(output) for output in open_outputs(glance.outputs, subject.traits)}
-        blameless = not (outcome.replayed and outcome.replayed.culprits)
+        blameless = not outcome.culprits
         if blameless and not subject.traits.quantises and subject.model.has_graph:
             far = [name for name, error in errors.items() if base_envelope(subject.traits) < error < float("inf")]
             movement = max((subject.bench.movement(data_set.feeds).get(name, 0.0) for name in far), default=0.0)
@@ -133,12 +138,5 @@ class Examiner:
         placement = read_placement(
             loaded, provider, lambda: node_facts(self._subject.model), self._session.forced_to_cpu
         )
-        if placement is None:
-            if allowed == "all" or provider == CPU_PROVIDER:
-                return outcome
-            message = "This runtime does not tell where the nodes ran, so it may have been the CPU."
-            finding = Finding("no-placement", "error", message, "Use a newer build, or --allow-fallback all.")
-            return replace(outcome, placed="untestable").noting(finding)
-        exceeds = self._refused or exceeds_allowance(placement, allowed)
-        outcome = replace(outcome, placement=placement, placed="fallback" if exceeds else "match")
-        return outcome.noting(*filter(None, [fallback_finding(placement, exceeds, allowed)]))
+        status, findings = judge_placement(placement, provider, allowed, refused=self._refused)
+        return replace(outcome, placement=placement, placed=status).noting(*findings)

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import replace
 from pathlib import Path
 
 from parity.judge.compare import distance_of
-from parity.locate.context import Shrinker
+from parity.locate.context import Shrinker, fails_alone
 from parity.locate.operators import SOFTWARE_ADAPTER_FAULTS
-from parity.locate.replay import Replayed, for_replay
 from parity.locate.repro import Reproducer, Reproduction
 from parity.locate.thrower import find_thrower
 from parity.records.jobs import DataSet, Job, SessionOptions
@@ -18,8 +16,9 @@ from parity.records.status import passes
 from parity.targets.base import Target
 from parity.verdict.examine import Examiner, Outcome
 from parity.verdict.subject import Subject
+from parity.verdict.way_out import way_out
 
-_RUNS_ALONE = 3
+_RUNS_ALONE, _CONFIRMED_ALONE = 3, 8
 # Failures of the page, the device or the model as a whole, which no search can pin on a node.
 _NO_NODE = {"timeout", "device-lost", "model-version", "external-data", "error-scope-device", "graph-capture"}
 _NO_NODE |= {"asyncify-missing"}
@@ -43,25 +42,56 @@ class FollowUp:
 
     def _one(self, position: int, outcome: Outcome) -> Outcome:
         data_set = self._subject.data_sets[position]
-        whole_run_failed = any(finding.code in _NO_NODE for finding in outcome.findings)
-        if outcome.wrong and not whole_run_failed and self._right_alone(position, data_set, outcome):
+        if any(finding.code in _NO_NODE for finding in outcome.findings):
+            return outcome
+        advice = None
+        if outcome.wrong and self._right_alone(position, data_set, outcome):
             outcome = self._order_dependent(position, outcome)
-        elif outcome.needs_context:
-            outcome = self._shrunk(data_set, outcome)
-        elif outcome.values == "error" and not whole_run_failed and self._may_search(outcome):
+        elif outcome.values == "error" and self._may_search():
             self._subject.progress(f"looking for the node that fails on {self._target.id}")
             found = find_thrower(self._subject.bench, self._target, outcome.run, data_set.feeds, self._session)
             outcome = replace(outcome, replayed=found if found.culprits else None)
-        if not (outcome.replayed and outcome.replayed.culprits):
+        elif self._new_culprits(outcome):
+            advice = self._way_out(position, outcome)  # Now, while the worker still has its shaders compiled.
+            if not self._wrong_alone(outcome):
+                self._target.refresh()
+                outcome, advice = (
+                    self._examiner.in_full(data_set, self._examiner.at_a_glance(data_set, outcome.run)),
+                    None,
+                )
+        if outcome.needs_context:
+            return self._shrunk(data_set, outcome)
+        outcome = _on_software(outcome)
+        if not (new := self._new_culprits(outcome)):
             return outcome
-        found = outcome.replayed
-        outcome = _on_software(outcome, found.culprits)
-        new = [culprit for culprit in found.culprits if self._first_time(f"node {culprit.node}")]
-        if new and outcome.wrong:
-            outcome = outcome.noting(self._way_out(position, found.culprits))
-        return self._reproduced(position, outcome, found, new) if self._reproducer and new else outcome
+        self._followed.update(f"node {culprit.node}" for culprit in new)
+        outcome = outcome.noting(*filter(None, [advice or self._way_out(position, outcome)]))
+        return self._reproduced(position, outcome, new) if self._reproducer else outcome
 
-    def _may_search(self, outcome: Outcome) -> bool:
+    def _new_culprits(self, outcome: Outcome) -> list[Culprit]:
+        return [culprit for culprit in outcome.culprits if f"node {culprit.node}" not in self._followed]
+
+    def _wrong_alone(self, outcome: Outcome) -> bool:
+        """A shader that the fused model left in the worker's cache can make a sound node look wrong."""
+        assert outcome.replayed is not None
+        self._subject.progress(f"confirming the culprits on a fresh {self._target.id}")
+        self._target.refresh()
+        return all(
+            fails_alone(
+                self._subject.bench,
+                self._target,
+                self._session,
+                culprit.node,
+                outcome.replayed.culprit_inputs[culprit.node],
+            )
+            for culprit in self._new_culprits(outcome)[:_CONFIRMED_ALONE]
+        )
+
+    def _way_out(self, position: int, outcome: Outcome) -> Finding | None:
+        sequence, nodes = self._subject.data_sets[: position + 1], [culprit.node for culprit in outcome.culprits]
+        return way_out(self._subject, self._target, self._session, sequence, nodes) if outcome.wrong else None
+
+    def _may_search(self) -> bool:
         wanted = self._subject.options.replay != "never" and self._subject.model.has_graph
         return wanted and self._first_time("error")
 
@@ -83,7 +113,7 @@ class FollowUp:
         message = "This data set is right as the first run of a fresh worker, and wrong after the ones before it."
         fix = "The runtime reuses something from an earlier run. Report it, and keep one shape to a session meanwhile."
         outcome = replace(outcome, needs_context=False).noting(Finding("order-dependent", "error", message, fix))
-        if self._reproducer and not (outcome.replayed and outcome.replayed.culprits) and self._first_time("order"):
+        if self._reproducer and not outcome.culprits and self._first_time("order"):
             sequence = [each.feeds for each in self._subject.data_sets[: position + 1]]
             return self._saved(outcome, Reproduction(self._subject.model, sequence), "wrong after earlier runs")
         return outcome
@@ -127,8 +157,9 @@ class FollowUp:
         folder = self._reproducer.save(reproduction, stand_in) if self._reproducer.fails(reproduction) else None
         return outcome.noting(_repro_finding([folder]))
 
-    def _reproduced(self, position: int, outcome: Outcome, found: Replayed, new: list[Culprit]) -> Outcome:
-        assert self._reproducer is not None
+    def _reproduced(self, position: int, outcome: Outcome, new: list[Culprit]) -> Outcome:
+        found = outcome.replayed
+        assert self._reproducer is not None and found is not None
         self._subject.progress(f"saving reproductions for {self._target.id}")
         sequence = [each.feeds for each in self._subject.data_sets[: position + 1]]
         folders = {
@@ -138,38 +169,10 @@ class FollowUp:
         found.culprits = [replace(c, repro=str(folders[c.node])) if folders.get(c.node) else c for c in found.culprits]
         return outcome.noting(_repro_finding(list(folders.values())))
 
-    def _way_out(self, position: int, culprits: list[Culprit]) -> Finding:
-        """Runs the case again with the culprits on the CPU, and offers that only if it then passes."""
-        subject, names = self._subject, [culprit.node for culprit in culprits]
-        if not self._target.can_force_cpu:
-            jsep = self._target.spec.variant == "jsep"
-            fix = 'Try the other build, import "onnxruntime-web/webgpu": -t web' if jsep else ""
-            return Finding("no-way-out", "info", "This runtime cannot be told to keep single nodes on the CPU.", fix)
-        subject.progress(f"trying the culprits on the CPU for {self._target.id}")
-        forced = list(dict.fromkeys([*self._session.forced_to_cpu, *names]))
-        session = for_replay(self._session).with_ep_option("forceCpuNodeNames", "\n".join(forced))
-        examiner = Examiner(subject, self._target, session)
-        data_set = subject.data_sets[position]
-        runs = [
-            self._target.run(Job(subject.model.files, each.feeds, session))
-            for each in subject.data_sets[: position + 1]
-        ]
-        if not passes(examiner.in_full(data_set, examiner.at_a_glance(data_set, runs[-1])).values):
-            return Finding("no-way-out", "info", "Forcing the culprits to the CPU was tried, and does not cure it.")
-        message = "Forcing the culprits to the CPU cures it: this was run and passed."
-        if subject.model.unnamed.intersection(names):
-            message += " Your model leaves them unnamed, so give them these names first."
-        if self._target.language == "javascript":
-            fix = f'executionProviders: [{{ name: "webgpu", forceCpuNodeNames: {json.dumps(forced)} }}]'
-        else:
-            option = {"forceCpuNodeNames": "\n".join(forced)}
-            fix = f"options.add_provider_for_devices(devices, {json.dumps(option, ensure_ascii=False)})"
-        return Finding("way-out", "info", message, fix)
 
-
-def _on_software(outcome: Outcome, culprits: list[Culprit]) -> Outcome:
-    adapter = outcome.run.loaded.adapter
-    if adapter is None or not adapter.software:
+def _on_software(outcome: Outcome) -> Outcome:
+    adapter, culprits = outcome.run.loaded.adapter, outcome.culprits
+    if adapter is None or not adapter.software or not culprits:
         return outcome
     known = {c.op: SOFTWARE_ADAPTER_FAULTS[c.op] for c in culprits if c.op in SOFTWARE_ADAPTER_FAULTS}
     message = f"This was found on {adapter.description}, a software adapter, and a GPU may differ. "

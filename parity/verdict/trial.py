@@ -81,8 +81,7 @@ def _suspect(outcome: Outcome) -> bool:
 
 def _against_used_worker(fresh: Outcome, used: Outcome) -> Outcome:
     same = [output.error for output in fresh.outputs] == [output.error for output in used.outputs]
-    had_culprits = bool(used.replayed and used.replayed.culprits)
-    if fresh.wrong or not used.wrong or (same and used.values == "mismatch" and not had_culprits):
+    if fresh.wrong or not used.wrong or (same and used.values == "mismatch" and not used.culprits):
         return fresh
     message = f"In a worker that had run other cases this gave `{used.values}`, but not in a fresh one."
     fix = "The runtime carries state from one model to the next. Test the models that your app runs together."

@@ -1,0 +1,26 @@
+from typing import Annotated, Any
+
+import typer
+
+from parity.cli import options as flags
+
+
+@flags.with_options(flags.TARGETS, flags.MADE_UP, flags.VERDICT, flags.BROWSER, flags.TIMEOUT, flags.SESSION)
+def command(
+    path: Annotated[str, typer.Argument(metavar="PATH", help="A model or a case folder.")],
+    start: Annotated[str, typer.Option("--from", metavar="VERSION", help="One end: a release or a dev build.")],
+    stop: Annotated[str, typer.Option("--to", metavar="VERSION", help="The other end.")] = "latest",
+    inputs: flags.InputFiles = None,
+    json_file: flags.JsonFile = None,
+    **options: Any,
+) -> None:
+    """Find the onnxruntime-web release at which the verdict changes."""
+    from parity.checker import Checker, engine_of
+    from parity.cli.console import progress, show
+    from parity.report.bisection import lines
+    from parity.workflows.bisect import bisect
+
+    with progress() as tell, Checker(progress=tell, **{"targets": ["web"], **options}) as checker:
+        engine = engine_of(checker)
+        found = bisect(engine, path, inputs or None, engine.options, (start, stop))
+    show(found, lines(found), json_file)

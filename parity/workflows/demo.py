@@ -1,0 +1,56 @@
+"""Two small models: a healthy one, and one that meets a real bug in the WebGPU kernels."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from parity.checker import Engine
+from parity.records.jobs import Array, Case
+from parity.records.results import Result
+from parity.records.status import passes
+
+HEALTHY, BROKEN = "healthy classifier", "classifier with a block-quantised bias"
+_WRONG_NODE = "dequantize_bias"
+_CLASSIFIER = """
+<ir_version: 10, opset_import: ["" : 21]>
+classifier (float[batch, 16] features) => (float[batch, 8] logits) {
+    %s
+    [hidden] hidden = MatMul(features, first)
+    [activation] active = Tanh(hidden)
+    [project] projected = MatMul(active, second)
+    [add_bias] logits = Add(projected, bias)
+}
+"""
+# The kernel ignores block_size where its input is a vector: github.com/microsoft/onnxruntime/issues/32730
+_QUANTISED_BIAS = f"[{_WRONG_NODE}] bias = DequantizeLinear<axis=0, block_size=4>(bias_steps, bias_scale)"
+
+
+def _model(first_node: str, **bias: Array) -> bytes:
+    random = np.random.default_rng(0)
+    weights = {
+        "first": random.standard_normal((16, 32), np.float32) / 4,
+        "second": random.standard_normal((32, 8), np.float32) / 4,
+    }
+    model = onnx.parser.parse_model(_CLASSIFIER % first_node)
+    model.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in {**weights, **bias}.items())
+    return model.SerializeToString()
+
+
+def run_demo(engine: Engine) -> tuple[Result, Result]:
+    """The healthy model's result, and the broken one's."""
+    steps, scale = np.array([12, -7, 30, 4, -21, 9, 15, -3], "i1"), np.array([0.02, 0.1], "f4")
+    healthy = Case(HEALTHY, _model("", bias=steps * np.repeat(scale, 4)))
+    broken = Case(BROKEN, _model(_QUANTISED_BIAS, bias_steps=steps, bias_scale=scale))
+    first, second = (engine.check_case(case, replace(engine.options, runs=1)) for case in (healthy, broken))
+    return engine.result(first), engine.result(second)
+
+
+def as_expected(healthy: Result, broken: Result) -> bool:
+    """The healthy model passes everywhere; the other is wrong somewhere, at its planted node and no other."""
+    return (
+        passes(healthy.verdict) and broken.verdict == "mismatch" and {c.node for c in broken.culprits} == {_WRONG_NODE}
+    )

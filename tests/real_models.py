@@ -1,0 +1,107 @@
+"""Published models as ONNX, made on first use in the cache, for the slow tests and the benchmarks.
+
+`python tests/real_models.py NAME...` makes them ahead of time and prints their folders. The exporter gets an
+environment of its own, since it needs PyTorch and pins packages that parity uses too.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+from parity.model import hub
+from parity.targets.cache import cached
+
+EXPORTED = {
+    "distilgpt2": ("distilbert/distilgpt2", "text-generation-with-past"),
+    "whisper-tiny": ("openai/whisper-tiny", "automatic-speech-recognition"),
+    "dinov2-small": ("facebook/dinov2-small", "feature-extraction"),
+    "resnet-18": ("timm/resnet18.a1_in1k", "image-classification"),
+}
+PIPER = "hf:rhasspy/piper-voices/en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+_EXPORTER = ("torch==2.13.0", "optimum-onnx[onnxruntime]")
+_RESNET = Path(__file__).with_name("export_resnet.py")
+
+
+def _exporter():
+    folder = cached("test-models", lambda empty: None) / "exporter"
+    python = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+
+    def install(marker):
+        venv.create(folder, with_pip=True, clear=True)
+        subprocess.run([python, "-m", "pip", "install", "--quiet", "--no-compile", *_EXPORTER], check=True)
+
+    cached("test-models/exporter.installed", install)
+    return python
+
+
+def exported(name):
+    """A folder laid out as transformers.js has it: onnx/*.onnx beside the tokenizer and the configuration."""
+    repository, task = EXPORTED[name]
+
+    def export(folder):
+        (folder / "onnx").mkdir()
+        if name == "resnet-18":
+            subprocess.run([_exporter(), _RESNET, repository, folder / "onnx" / "model.onnx"], check=True)
+            return
+        arguments = ["--model", repository, "--task", task, "--opset", "18", "--no-post-process", folder]
+        subprocess.run([_exporter(), "-m", "optimum.exporters.onnx", *arguments], check=True, stdout=sys.stderr)
+        for file in folder.glob("*.onnx*"):
+            shutil.move(file, folder / "onnx")
+
+    return cached(f"test-models/{name}", export)
+
+
+def converted(path, precision):
+    """The model as `float32`, `float16`, `int8` (quantising at run time) or `q4` (4-bit weights)."""
+    if precision == "float32":
+        return path
+
+    def convert(folder):
+        subprocess.run([sys.executable, __file__, "--convert", precision, path, folder / "model.onnx"], check=True)
+
+    return cached(f"test-models/{path.parent.parent.name[:16]}-{path.stem}-{precision}", convert) / "model.onnx"
+
+
+def _convert(precision, source, target):
+    import logging
+
+    import onnx
+
+    logging.disable(logging.WARNING)
+    model = onnx.load(source)
+    if precision == "float16":
+        from onnxruntime.transformers.float16 import convert_float_to_float16
+
+        onnx.save(convert_float_to_float16(model, keep_io_types=True), target)
+    elif precision == "int8":
+        from onnxruntime.quantization import QuantType, quantize_dynamic
+
+        quantize_dynamic(model, target, weight_type=QuantType.QUInt8)
+    else:
+        from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+        quantizer = MatMulNBitsQuantizer(model, block_size=32, is_symmetric=True)
+        quantizer.process()
+        onnx.save(quantizer.model.model, target)
+
+
+def model_file(name):
+    """By the names that the benchmarks print."""
+    if name == "piper":
+        return hub.download(PIPER)
+    if name == "minilm":
+        return hub.download("hf:Xenova/all-MiniLM-L6-v2/onnx/model.onnx")
+    if name.startswith("whisper-"):
+        return exported("whisper-tiny") / "onnx" / f"{name.removeprefix('whisper-')}_model.onnx"
+    return exported(name) / "onnx" / "model.onnx"
+
+
+if __name__ == "__main__":
+    if sys.argv[1] == "--convert":
+        _convert(*sys.argv[2:])
+    else:
+        for each in sys.argv[1:]:
+            print(exported(each))
