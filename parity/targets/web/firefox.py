@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import ctypes.util
 import json
 import os
 import re
@@ -16,6 +17,7 @@ from pathlib import Path
 
 from parity.records.errors import UnavailableError
 from parity.records.options import Machine
+from parity.targets.installed import find_swiftshader
 
 _PREFERENCES = {
     "dom.webgpu.enabled": True,
@@ -39,6 +41,7 @@ _PREFERENCES = {
     "dom.ipc.processPrelaunch.enabled": False,
     "termsofuse.bypassNotification": True,
 }
+_LOADER = "libvulkan.so.1"
 _POLL_SECONDS = 0.2
 
 
@@ -79,7 +82,7 @@ class Firefox:
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
-                    env={**os.environ, "MOZ_CRASHREPORTER_DISABLE": "1"},
+                    env={**self._vulkan(profile), "MOZ_CRASHREPORTER_DISABLE": "1"},
                 )
         except OSError as error:
             shutil.rmtree(profile, ignore_errors=True)
@@ -87,6 +90,22 @@ class Firefox:
             raise UnavailableError("no-browser", message, "Install Firefox.") from error
         self._running[process] = profile
         return process, profile
+
+    def _vulkan(self, profile: Path) -> dict[str, str]:
+        """The environment. Firefox brings no software adapter, so on Linux it is offered Chromium's beside the GPU."""
+        environment = dict(os.environ)
+        swiftshader = find_swiftshader(None) if sys.platform == "linux" else None
+        if swiftshader is None:
+            return environment
+        if not environment.keys() & {"VK_DRIVER_FILES", "VK_ICD_FILENAMES"}:
+            only = self._machine.adapter == "software"
+            environment.setdefault("VK_DRIVER_FILES" if only else "VK_ADD_DRIVER_FILES", str(swiftshader))
+        if not ctypes.util.find_library("vulkan"):
+            # The loader alone: Chromium's other libraries must not stand in for the system's.
+            (profile / _LOADER).symlink_to(swiftshader.with_name(_LOADER))
+            folders = filter(None, [environment.get("LD_LIBRARY_PATH"), str(profile)])
+            environment["LD_LIBRARY_PATH"] = os.pathsep.join(folders)
+        return environment
 
     def _end(self, process: subprocess.Popen[bytes]) -> None:
         import psutil
