@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -94,6 +95,19 @@ class Engine:
             target.warm_up()
         return targets
 
+    @contextmanager
+    def working(self, options: Options) -> Iterator[list[Target]]:
+        """The targets, for this thread alone. An interruption ends their workers."""
+        with self._one_at_a_time:
+            targets = self.start(options)
+            try:
+                yield targets
+            except (KeyboardInterrupt, SystemExit):
+                self.pool.abandon()
+                raise
+            for target in (self.pool.cpu_reference(options), *targets):
+                self.versions |= target.versions
+
     def check(self, models: Sequence[ModelLike], inputs: Inputs | None, options: Options) -> Result:
         self.start(options)
         from parity.model.cases import find_cases
@@ -135,18 +149,13 @@ class Engine:
         from parity.verdict.assemble import Entry, assemble
         from parity.verdict.trial import conduct
 
-        with self._one_at_a_time:
-            targets = self.start(options)
+        with self.working(options) as targets:
             subject = self.subject(case, options, inputs, label=label, among_others=among_others)
             subject.session = replace(subject.session, **(session or {}))
             subject.progress("running")
             distinct = list(dict.fromkeys(targets))
             work: list[Callable[[], list[Any]]] = [partial(conduct, subject, target) for target in distinct]
-            try:
-                *trials, _ = side_by_side(lambda task: task(), [*work, subject.references])
-            except (KeyboardInterrupt, SystemExit):
-                self.pool.abandon()
-                raise
+            *trials, _ = side_by_side(lambda task: task(), [*work, subject.references])
             columns = [
                 [Entry(spec, outcome, target) for outcome in trials[distinct.index(target)]]
                 for spec, target in zip(options.targets, targets, strict=True)
@@ -156,8 +165,6 @@ class Engine:
                 for data_set, *entries in zip(subject.data_sets, *columns, strict=True)
             ]
             subject.bench.close()
-            for target in (subject.bench.cpu, *targets):
-                self.versions |= target.versions
             return results
 
     def subject(

@@ -87,7 +87,7 @@ def replay(bench: Bench, target: Target, feeds: Tensors, options: SessionOptions
             return run.failure
         if len(slices) > 1:
             target.release(exposed.files)
-        found.exposed_outputs.append({spec.name: outputs[spec.name] for spec in bench.model.outputs})
+        found.exposed_outputs.append({spec.name: outputs[spec.name].copy() for spec in bench.model.outputs})
         tensors = {**feeds, **outputs}
         judge_nodes(bench, nodes, tensors, found, target.id)
         _trace(nodes, tensors, bench.inner(names, feeds), found)

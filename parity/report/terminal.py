@@ -65,7 +65,7 @@ def lines(result: Result) -> list[Text]:
     by_name: dict[str, list[CaseResult]] = {}
     for case in result.cases:
         by_name.setdefault(case.name, []).append(case)
-    body = list(_case(result.cases) if len(by_name) == 1 else _suite(result, by_name))
+    body = list(case_lines(result.cases) if len(by_name) == 1 else _suite(result, by_name))
     for heading, items in (("Notes", result.notes), ("Next", wording.next_steps(result))):
         if items:
             body += [Text(), line((heading, "bold")), *(line("  ", item) for item in items)]
@@ -92,7 +92,7 @@ def _by_target(cases: Sequence[CaseResult]) -> dict[str, list[tuple[CaseResult, 
     return grouped
 
 
-def _case(runs: Sequence[CaseResult]) -> Iterator[Text]:
+def case_lines(runs: Sequence[CaseResult]) -> Iterator[Text]:
     """One case. Each target is shown on its worst data set."""
     yield _headline(worst(run.verdict for run in runs), runs[0].name)
     yield Text()
@@ -232,7 +232,7 @@ def _suite(result: Result, by_name: dict[str, list[CaseResult]]) -> Iterator[Tex
     failing.sort(key=lambda runs: WORST_FIRST.index(worst(run.verdict for run in runs)))
     for runs in failing[:_SHOWN_IN_FULL]:
         yield Text()
-        yield from _case(runs)
+        yield from case_lines(runs)
     if len(failing) > _SHOWN_IN_FULL:
         yield Text()
         yield line(f"{plural(len(failing) - _SHOWN_IN_FULL, 'more failing case')}: see --json or --html.")

@@ -95,6 +95,7 @@ class Examiner:
                 overflow=found.overflow(errors),
                 step=found.step(errors, anywhere=float("inf") in errors.values()),
             )
+            found.exposed_outputs.clear()
         decision = decide(glance.outputs, subject.traits, facts, movement)
         outcome = replace(outcome, values=decision.status, outputs=decision.outputs)
         return replace(outcome, needs_context=bool(facts and facts.needs_context)).noting(*decision.findings)

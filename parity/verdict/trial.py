@@ -17,18 +17,16 @@ _REFUSAL = "fallback to CPU EP has been explicitly disabled"
 
 def conduct(subject: Subject, target: Target) -> list[Outcome]:
     """An outcome for each data set."""
-    if unfed := subject.unfed_by(target):
-        message = f"{unfed}, which this target cannot be fed or give back."
-        finding = Finding("unsupported-type", "error", message, "Cast it to another type inside the model.")
-        return [Outcome(Run(Loaded()), "untestable", findings=(finding,)) for _ in subject.data_sets]
+    if unfed := unfed_outcome(subject, target):
+        return [unfed for _ in subject.data_sets]
     used = target.runs > 0
-    session, loaded, refused = _load(subject, target)
+    session, loaded, refused = load_as_asked(subject, target)
     examiner = Examiner(subject, target, session, refused=refused)
     outcomes = _glance(subject, target, session, examiner, loaded)
     # Replay is wasted on a used worker whose result must be confirmed anyway.
-    if not (used and any(map(_suspect, outcomes))):
+    if not (used and any(map(suspect, outcomes))):
         outcomes = _examine(subject, examiner, outcomes)
-    if used and any(map(_suspect, outcomes)):
+    if used and any(map(suspect, outcomes)):
         subject.progress(f"confirming on a fresh {target.id}")
         target.refresh()
         earlier = outcomes
@@ -37,11 +35,19 @@ def conduct(subject: Subject, target: Target) -> list[Outcome]:
             examiner,
             _glance(subject, target, session, examiner, target.load(subject.model.files, session)),
         )
-        outcomes = list(map(_against_used_worker, outcomes, earlier))
+        outcomes = list(map(against_used_worker, outcomes, earlier))
     return FollowUp(subject, target, session, examiner).on(outcomes)
 
 
-def _load(subject: Subject, target: Target) -> tuple[SessionOptions, Loaded, bool]:
+def unfed_outcome(subject: Subject, target: Target) -> Outcome | None:
+    if (unfed := subject.unfed_by(target)) is None:
+        return None
+    message = f"{unfed}, which this target cannot be fed or give back."
+    finding = Finding("unsupported-type", "error", message, "Cast it to another type inside the model.")
+    return Outcome(Run(Loaded()), "untestable", findings=(finding,))
+
+
+def load_as_asked(subject: Subject, target: Target) -> tuple[SessionOptions, Loaded, bool]:
     """The options that the model loads with, and whether it was first refused for needing the CPU."""
     session = subject.session
     strict = subject.options.allow_fallback == "none" and target.provider != CPU_PROVIDER and not session.on_cpu
@@ -73,13 +79,13 @@ def _examine(subject: Subject, examiner: Examiner, outcomes: list[Outcome]) -> l
     return list(map(examiner.in_full, subject.data_sets, outcomes))
 
 
-def _suspect(outcome: Outcome) -> bool:
+def suspect(outcome: Outcome) -> bool:
     """Wrong in a way that an earlier case could have caused."""
     codes = {finding.code for finding in outcome.findings}
     return outcome.wrong and not codes & {"timeout", "model-version", "unsupported-type", "external-data"}
 
 
-def _against_used_worker(fresh: Outcome, used: Outcome) -> Outcome:
+def against_used_worker(fresh: Outcome, used: Outcome) -> Outcome:
     same = [output.error for output in fresh.outputs] == [output.error for output in used.outputs]
     if fresh.wrong or not used.wrong or (same and used.values == "mismatch" and not used.culprits):
         return fresh

@@ -1,0 +1,37 @@
+from dataclasses import replace
+from typing import Any
+
+from parity.cli import options as flags
+from parity.cli.results import REPORTS, take_reports, with_command
+
+
+@flags.with_options(flags.TARGETS, flags.BROWSER, flags.TIMEOUT, flags.REPRO, REPORTS)
+def command(**options: Any) -> None:
+    """Check two small models, one of which meets a real kernel bug. Exits 0 when both come out as they should."""
+    import typer
+
+    from parity.checker import Checker, engine_of
+    from parity.cli.console import progress, show
+    from parity.report.terminal import case_lines, line, marked
+    from parity.workflows.demo import as_expected, run_demo
+
+    reports = take_reports(options)
+    with progress() as tell, Checker(progress=tell, **options) as checker:
+        healthy, broken = run_demo(engine_of(checker))
+    result = with_command(replace(broken, cases=healthy.cases + broken.cases))
+    good = as_expected(healthy, broken)
+    closing = [
+        line(
+            marked("match", "The demo came out as it should:"),
+            " the first model is healthy, and the second meets a real bug.",
+        ),
+        line("Now check your own: ", ("parity check model.onnx", "bold")),
+    ]
+    if not good:
+        closing = [
+            line(marked("error", "The demo did not come out as it should."), " `parity doctor` says what is missing.")
+        ]
+    report = [*case_lines(healthy.cases), line(), *case_lines(broken.cases), line(), *closing]
+    show(result, report, "-" if reports.json_to_stdout else None)
+    reports.write(result)
+    raise typer.Exit(0 if good else 3 if healthy.verdict == "untestable" else 1)
