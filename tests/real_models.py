@@ -21,6 +21,7 @@ EXPORTED = {
     "resnet-18": ("timm/resnet18.a1_in1k", "image-classification"),
 }
 PIPER = "hf:rhasspy/piper-voices/en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+PLANTED_NODE = "planted_bias"
 _EXPORTER = ("torch==2.13.0", "optimum-onnx[onnxruntime]")
 _RESNET = Path(__file__).with_name("export_resnet.py")
 
@@ -97,6 +98,28 @@ def model_file(name):
     if name.startswith("whisper-"):
         return exported("whisper-tiny") / "onnx" / f"{name.removeprefix('whisper-')}_model.onnx"
     return exported(name) / "onnx" / "model.onnx"
+
+
+def planted_minilm(path):
+    """MiniLM with one bias fed through a blocked 1-D DequantizeLinear, which the WebGPU kernel gets wrong."""
+    import numpy as np
+    import onnx
+    from onnx import numpy_helper, version_converter
+
+    model = version_converter.convert_version(onnx.load(model_file("minilm")), 21)
+    model.ir_version = 10
+    bias = next(each for each in model.graph.initializer if each.name == "encoder.layer.3.output.dense.bias")
+    blocks = numpy_helper.to_array(bias).reshape(-1, 32)
+    scales = np.abs(blocks).max(axis=1) / 127
+    steps = np.round(blocks / scales[:, None]).astype("i1").ravel()
+    node = onnx.helper.make_node(
+        "DequantizeLinear", ["steps", "scales"], [bias.name], PLANTED_NODE, axis=0, block_size=32
+    )
+    model.graph.initializer.remove(bias)
+    model.graph.initializer.extend([numpy_helper.from_array(steps, "steps"), numpy_helper.from_array(scales, "scales")])
+    model.graph.node.insert(0, node)
+    onnx.save(model, path)
+    return path
 
 
 if __name__ == "__main__":
