@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import atexit
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -108,17 +107,26 @@ class Engine:
             for target in (self.pool.cpu_reference(options), *targets):
                 self.versions |= target.versions
 
-    def check(self, models: Sequence[ModelLike], inputs: Inputs | None, options: Options) -> Result:
+    def check(
+        self,
+        models: Sequence[ModelLike],
+        inputs: Inputs | None,
+        options: Options,
+        *,
+        choose: Callable[[list[Case]], Sequence[Case]] = list,
+        options_for: Callable[[Case], Options] | None = None,
+    ) -> Result:
+        """`choose` picks from the cases found, and `options_for` adds what a project sets for each."""
         self.start(options)
         from parity.model.cases import find_cases
 
-        cases = [case for model in models for case in find_cases(model)]
-        if inputs is not None and len(cases) > 1:
+        found = [case for model in models for case in find_cases(model)]
+        if inputs is not None and len(found) > 1:
             raise UsageError("Inputs can be given for one model only, and this is a folder of cases.")
-        lone = len(cases) == 1 and (cases[0].folder is None or cases[0].folder == Path(str(models[0])))
-        if lone:
-            return self.result(self.check_case(cases[0], options, inputs))
-        return self.result([each for results in self.check_suite(cases, lambda case: options) for each in results])
+        cases, options_for = choose(found), options_for or (lambda case: options)
+        if cases and len(found) == 1 and (inputs is not None or found[0].folder in (None, Path(str(models[0])))):
+            return self.result(self.check_case(cases[0], options_for(cases[0]), inputs, must_fit=options))
+        return self.result([each for results in self.check_suite(cases, options_for) for each in results])
 
     def check_suite(self, cases: Sequence[Case], options_for: Callable[[Case], Options]) -> Iterator[list[CaseResult]]:
         """Each case's results as it finishes. One that cannot be read is an `error`, and the rest go on."""
@@ -140,18 +148,14 @@ class Engine:
         *,
         label: str | None = None,
         among_others: bool = False,
-        session: Mapping[str, Any] | None = None,
+        must_fit: Options | None = None,
     ) -> list[CaseResult]:
-        """A result for each data set. `session` overrides fields of the SessionOptions.
-
-        With `among_others`, the options may name inputs and outputs that this model lacks.
-        """
+        """A result for each data set."""
         from parity.verdict.assemble import Entry, assemble
         from parity.verdict.trial import conduct
 
         with self.working(options) as targets:
-            subject = self.subject(case, options, inputs, label=label, among_others=among_others)
-            subject.session = replace(subject.session, **(session or {}))
+            subject = self.subject(case, options, inputs, label=label, among_others=among_others, must_fit=must_fit)
             subject.progress("running")
             distinct = list(dict.fromkeys(targets))
             work: list[Callable[[], list[Any]]] = [partial(conduct, subject, target) for target in distinct]
@@ -175,14 +179,19 @@ class Engine:
         *,
         label: str | None = None,
         among_others: bool = False,
+        must_fit: Options | None = None,
     ) -> Subject:
-        """The case read, and held against the options."""
+        """The case read, and held against the options.
+
+        The model must have every input and output that they name; or that `must_fit` names, which is the part of
+        them that was given for this model alone; or, `among_others`, none.
+        """
         from parity.model.cases import given_data_sets, read_data_sets
-        from parity.model.made_up import require_known_names
+        from parity.model.fitting import require_fit
         from parity.verdict.subject import Subject
 
         model = self.read(case.model, options)
-        require_known_names(model, options, strict=not among_others)
+        require_fit(model, options, None if among_others else must_fit or options)
         given = given_data_sets(inputs, model) if inputs is not None else case.data_sets
         if inputs is None and case.folder:
             given = read_data_sets(case.folder, model)

@@ -96,9 +96,8 @@ def test_scalars_empty_tensors_and_every_plain_type_come_back_whole(checker):
     inputs = ", ".join(f"{kind}[3] in_{kind}" for kind in types)
     outputs = ", ".join(f"{kind}[3] out_{kind}" for kind in types)
     copies = " ".join(f"out_{kind} = Identity(in_{kind})" for kind in types)
-    model = build(
-        f"g ({inputs}, float s, float[0,3] e) => ({outputs}, float t, float[0,3] f) {{ {copies} t = Neg(s) f = Abs(e) }}"
-    )
+    signature = f"({inputs}, float s, float[0,3] e) => ({outputs}, float t, float[0,3] f)"
+    model = build(f"g {signature} {{ {copies} t = Neg(s) f = Abs(e) }}")
     result = checker.check(model, {"in_int64": np.array([2**31 - 1, -5, 0])}, runs=1, targets=["web:wasm", "native"])
     assert statuses(result) == ["match", "match"]
     assert [len(target.outputs) for target in result.targets] == [len(types) + 2] * 2

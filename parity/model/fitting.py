@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from parity.model import dtypes
+from parity.model.model import Model
 from parity.records.errors import UsageError, unknown_name
 from parity.records.jobs import Array, TensorSpec
 from parity.records.limits import require_tensor_fits
+from parity.records.options import EVERY_OUTPUT, Options
 
 
 def fit_inputs(given: Mapping[str, Any], specs: Sequence[TensorSpec]) -> tuple[dict[str, Array], list[str]]:
@@ -38,6 +40,23 @@ def require_shape(spec: TensorSpec, shape: Sequence[int]) -> None:
     if len(shape) != len(spec.shape) or not all(fixed):
         wanted = ", ".join(str(size) or "?" for size in spec.shape)
         raise UsageError(f"Input '{spec.name}' has shape {list(shape)}, but the model takes [{wanted}].")
+
+
+def require_fit(model: Model, options: Options, named: Options | None) -> None:
+    """Refuses a shape that does not fit, and whatever `named` names that the model does not have."""
+    inputs = {spec.name: spec for spec in model.inputs}
+    for name in options.shapes.keys() & inputs.keys():
+        require_shape(inputs[name], options.shapes[name])
+    if named is None:
+        return
+    dims = [dim for spec in model.inputs for dim in spec.shape or () if isinstance(dim, str) and dim]
+    for what, given, known in (
+        ("input", [*named.shapes, *named.ranges], inputs),
+        ("dimension", [*named.dims], dict.fromkeys(dims)),
+        ("output", [*{*named.rtol, *named.atol} - {EVERY_OUTPUT}], dict.fromkeys(each.name for each in model.outputs)),
+    ):
+        if unknown := [name for name in given if name not in known]:
+            raise unknown_name(what, unknown[0], known)
 
 
 def _converted(spec: TensorSpec, array: Array) -> Array:

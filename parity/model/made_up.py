@@ -12,11 +12,10 @@ import ml_dtypes
 import numpy as np
 
 from parity.model import dtypes, sizes
-from parity.model.fitting import require_shape
 from parity.model.model import Model
 from parity.model.roles import Role, roles_of
 from parity.model.sizes import Shapes, Sizes
-from parity.records.errors import UsageError, unknown_name
+from parity.records.errors import UsageError
 from parity.records.jobs import Array, DataSet, TensorSpec
 from parity.records.limits import MAX_MADE_UP_BYTES, size_text
 from parity.records.options import Options
@@ -122,21 +121,3 @@ def _whole_between(
     if not least <= math.ceil(low) <= math.floor(high) <= most:
         raise UsageError(f"The range {low:g}:{high:g} does not fit input '{spec.name}', which is {spec.dtype}.")
     return random.integers(math.ceil(low), math.floor(high), shape, endpoint=True)
-
-
-def require_known_names(model: Model, options: Options, *, strict: bool) -> None:
-    """Refuses a shape that does not fit and, if `strict`, an option for something that the model does not have."""
-    inputs = {spec.name: spec for spec in model.inputs}
-    dims = dict.fromkeys(dim for spec in model.inputs for dim in spec.shape or () if isinstance(dim, str) and dim)
-    outputs = [spec.name for spec in model.outputs]
-    for what, given, known in (
-        ("input", [*options.shapes, *options.ranges], list(inputs)),
-        ("dimension", options.dims, list(dims)),
-        ("output", [name for name in (*options.rtol, *options.atol) if name != "*"], outputs),
-    ):
-        for name in given:
-            if strict and name not in known:
-                raise unknown_name(what, name, known)
-    for name, shape in options.shapes.items():
-        if name in inputs:
-            require_shape(inputs[name], shape)

@@ -62,6 +62,8 @@ def finding_lines(finding: Finding, where: str = "") -> Iterator[Text]:
 
 
 def lines(result: Result) -> list[Text]:
+    if not result.cases:
+        return [line("No case was run.")]
     by_name: dict[str, list[CaseResult]] = {}
     for case in result.cases:
         by_name.setdefault(case.name, []).append(case)

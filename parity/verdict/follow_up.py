@@ -107,6 +107,8 @@ class FollowUp:
         unchanged = list(map(distance_of, alone.outputs)) == list(map(distance_of, outcome.outputs))
         right = not (unchanged and alone.outputs) and passes(self._examiner.in_full(data_set, alone).values)
         self._alone_left = self._alone_left - 1 if right else 0
+        if right:  # What this run left in the worker's caches would hide the fault from the next check.
+            self._target.refresh()
         return right
 
     def _order_dependent(self, position: int, outcome: Outcome) -> Outcome:
