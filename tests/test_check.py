@@ -16,7 +16,7 @@ from parity.model.cases import write_data_set
 MIXED = "g (float[2,4] x) => (float[2,4] y) { [tanh] t = Tanh(x) [hardmax] y = Hardmax(t) }"
 SHAPES = """g (float[n,4] x) => (float[n,4] y) <int64[1] zero = {0}, int64[1] rest = {-1}> {
     [shape] s = Shape(x) [first] n = Gather(s, zero) [join] j = Concat<axis=0>(n, rest)
-    [tanh] t = Tanh(x) [expand] e = Abs(j) [fill] y = Reshape(t, j) }"""
+    [tanh] t = Tanh(x) [fill] y = Reshape(t, j) }"""
 
 
 def test_a_healthy_model_matches_on_both_sides(checker):

@@ -131,7 +131,7 @@ def _has_half_precision(model: Model) -> bool:
 def node_facts(model: Model) -> dict[str, NodeFacts]:
     """By name, for the nodes of subgraphs too."""
     if model not in _facts:
-        nodes = list(walk.nested(model.nodes))
+        nodes = list(walk.nested(walk.in_order(model.proto.graph.node)))  # The runtime runs unused nodes too.
         shapes = _shape_nodes(model, nodes)
         _facts[model] = {
             node.name: NodeFacts(node.name, node.op_type, _types(model, node), node.name in shapes)

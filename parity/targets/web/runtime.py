@@ -87,16 +87,16 @@ def _package(source: str | None) -> tuple[Path, str]:
 
 def _through(name: str) -> tuple[Path, str] | None:
     """The runtime that a package in node_modules is, or would import."""
-    package = _node_module(Path.cwd(), name)
+    package = node_module(Path.cwd(), name)
     if package is None:
         return None
     if name == PACKAGE or any(package.glob("dist/ort.wasm*.mjs")):
         return package, "node_modules"
-    inner = _node_module(package, PACKAGE)
+    inner = node_module(package, PACKAGE)
     return (inner, f"node_modules, through {name}") if inner else None
 
 
-def _node_module(start: Path, name: str) -> Path | None:
+def node_module(start: Path, name: str) -> Path | None:
     """Node's own rule. Links are followed, since pnpm keeps a package's dependencies beside its real folder."""
     found = (folder / "node_modules" / name for folder in (start, *start.parents))
     return next((package.resolve() for package in found if (package / "package.json").is_file()), None)

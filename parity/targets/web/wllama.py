@@ -19,7 +19,7 @@ from parity.targets.llama import Llama, LlamaTarget, unavailable
 from parity.targets.shared import Shared
 from parity.targets.spec import Spec
 from parity.targets.web.page import PageWorker, browser_for
-from parity.targets.web.runtime import _node_module
+from parity.targets.web.runtime import node_module
 from parity.targets.web.server import Server
 
 if TYPE_CHECKING:
@@ -112,7 +112,7 @@ class WllamaTarget(LlamaTarget):
 
 
 def _package(source: str | None) -> tuple[Path, str]:
-    if source is None and (installed := _node_module(Path.cwd(), PACKAGE)):
+    if source is None and (installed := node_module(Path.cwd(), PACKAGE)):
         return installed, "node_modules"
     if source and not npm.EXACT_VERSION.fullmatch(source) and Path(source).expanduser().is_dir():
         return Path(source).expanduser().absolute(), "own build"
