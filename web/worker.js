@@ -1,6 +1,6 @@
 // The page's side of the job protocol: pull a job, answer it, and pull the next.
 
-import { installProbe } from "./probe.js";
+import { describeThrown, installCallProbe, installProbe } from "./probe.js";
 import { decode, encode } from "./wire.js";
 
 /** @typedef {import("./wire.js").Frame} Frame */
@@ -21,11 +21,16 @@ function nextTask() {
 }
 
 /**
- * Works until the server stops answering.
- * @param {{channel: string, handler: string, runtime: unknown, quiet: boolean}} settings
+ * @typedef {{handler: string, runtime: any, quiet: boolean}} Settings
  *   `handler` is a module whose `start(runtime)` gives an object with one method a job.
  */
-export async function work({ channel, handler, runtime, quiet }) {
+
+/**
+ * Gives the function that answers a job.
+ * @param {Settings} settings
+ * @param {(events: Evidence[]) => Promise<unknown>} send Takes the evidence that cannot wait for the answer.
+ */
+export function answerer({ handler, runtime, quiet }, send) {
   /** @type {Evidence[]} */
   const unsent = [];
   /** @type {Promise<unknown>} */
@@ -35,23 +40,37 @@ export async function work({ channel, handler, runtime, quiet }) {
   // Evidence leaves while a job runs, as a page that freezes never answers.
   function sendEvidence() {
     if (!unsent.length) return;
-    const body = JSON.stringify(unsent.splice(0));
-    sent = sent.then(() => fetch(`${channel}/events`, { method: "POST", body })).catch(() => {});
+    const events = unsent.splice(0);
+    sent = sent.then(() => send(events)).catch(() => {});
   }
-  installProbe(
-    (event) => {
-      unsent.push(event);
-      if (!MAY_STALL.has(event.kind)) return;
-      sendEvidence();
-      setTimeout(giveUp, STALL_MS, new Error(event.text));
-    },
-    { quiet },
-  );
-  const started = import(handler).then((module) => module.start(runtime));
+  /** @param {Evidence} event */
+  function report(event) {
+    unsent.push(event);
+    if (!MAY_STALL.has(event.kind)) return;
+    sendEvidence();
+    setTimeout(giveUp, STALL_MS, new Error(event.text));
+  }
+  installProbe(report, { quiet });
+
+  let callsProbed = false;
+  function probeCalls() {
+    if (!callsProbed) installCallProbe(report);
+    callsProbed = true;
+  }
+
+  async function start() {
+    if (runtime?.fault) {
+      probeCalls(); // First, so that it sees the module as the fault leaves it.
+      (await import("./probe/faults.js")).provoke(runtime.fault);
+    }
+    return (await import(handler)).start(runtime);
+  }
+  const started = start();
   started.catch(() => {}); // Reported as the answer to the first job.
 
   /** @param {Required<Frame>} job @returns {Promise<Frame>} */
-  async function answer(job) {
+  return async function answer(job) {
+    if (job.header.job === "load" && job.header.options?.extra?.probe !== false) probeCalls();
     const stalled = new Promise((_, reject) => (giveUp = reject));
     const timer = setInterval(sendEvidence, SEND_EVIDENCE_MS);
     const began = performance.now();
@@ -61,15 +80,24 @@ export async function work({ channel, handler, runtime, quiet }) {
       const { header, blobs } = await Promise.race([started.then((jobs) => jobs[job.header.job](job)), stalled]);
       reply = { header: { ok: true, ms: performance.now() - began, ...header }, blobs };
     } catch (error) {
-      unsent.push({ kind: "thrown", text: String(error) });
+      unsent.push({ kind: "thrown", text: describeThrown(error) });
     }
     clearInterval(timer);
     await nextTask();
     await sent;
     reply.header.events = unsent.splice(0);
     return reply;
-  }
+  };
+}
 
+/**
+ * Works until the server stops answering.
+ * @param {Settings & {channel: string}} settings
+ */
+export async function work({ channel, ...settings }) {
+  const answer = answerer(settings, (events) =>
+    fetch(`${channel}/events`, { method: "POST", body: JSON.stringify(events) }),
+  );
   /** @type {Blob | null} */
   let body = null;
   for (;;) {

@@ -1,53 +1,362 @@
-"""The known failures, as data. The most specific come first."""
+"""The known failures, as data. The most specific come first. docs/failures.md is generated from this."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from parity.diagnose.signs import KnownFailure
 
+_NEEDED = r"\S*\.(wasm|m?js|onnx|ort|onnx_data\w*|data|gguf)\b\S*"  # The URL of a file that inference needs.
 
-@dataclass(frozen=True)
-class KnownFailure:
-    code: str
-    pattern: str
-    message: str
-    fix: str
+_SERVING = (
+    KnownFailure(
+        "csp",
+        "The page's Content Security Policy blocks the runtime.",
+        "Add 'wasm-unsafe-eval' to script-src, and allow the runtime's files and workers in script-src, connect-src "
+        "and worker-src.",
+        signs=(r"WebAssembly.{0,400}(is not an allowed source of script|Content Security [Pp]olicy)",),
+        hints=(rf"^Content Security Policy: (worker-src|child-src|\S+ blocked (wasm-eval|blob|{_NEEDED}))",),
+        explains=("asset-missing",),
+        seen_as="`'unsafe-eval' is not an allowed source of script`; for a blocked worker, `[webgpu] [object Event]`",
+    ),
+    KnownFailure(
+        "html-as-wasm",
+        "The server answered with an HTML page in place of a file: a catch-all route hides that the file is missing.",
+        "Deploy the file at that URL, or correct the URL (env.wasm.wasmPaths for the runtime's files).",
+        signs=(r"expected magic word 00 61 73 6d, found (3c|0a 3c|ef bb bf 3c)", r"^The model is an HTML page"),
+        hints=(rf"^GET {_NEEDED} was answered with text/html",),
+        explains=("mime-type", "asset-missing", "external-data"),
+        seen_as="`expected magic word 00 61 73 6d, found 3c 21`; for a model, `protobuf parsing failed`",
+    ),
+    KnownFailure(
+        "mime-type",
+        "The server gives one of the runtime's files the wrong Content-Type.",
+        "Serve .wasm as application/wasm, and .js and .mjs as text/javascript.",
+        signs=(r"Expected a JavaScript(-or-Wasm)? module script",),
+        warnings=(r"Incorrect response MIME type",),
+        explains=("asset-missing",),
+        seen_as="`Expected a JavaScript-or-Wasm module script`; as a warning, `Incorrect response MIME type`",
+    ),
+    KnownFailure(
+        "asset-missing",
+        "A file that the page needs could not be downloaded.",
+        "Deploy the file, or correct its URL (env.wasm.wasmPaths for the runtime's .mjs and .wasm).",
+        signs=(
+            r"Failed to fetch dynamically imported module|error loading dynamically imported module",
+            r"both async and sync fetching of the wasm failed",
+            r"failed to load external data file: ",
+            r"Could not locate file: |and file was not found locally at",
+        ),
+        hints=(rf"^GET {_NEEDED} failed",),
+        explains=("mime-type",),
+        seen_as="`Failed to fetch dynamically imported module`, `both async and sync fetching of the wasm failed`, "
+        "`failed to load external data file:`",
+    ),
+    KnownFailure(
+        "wasm-variant",
+        "The JavaScript and the wasm file come from different builds of the runtime.",
+        "Serve the pair that the import asks for, from its own dist/: ort-wasm-simd-threaded.asyncify.* for "
+        "onnxruntime-web/webgpu, .jspi.* for /jspi, and .jsep.* for the default import.",
+        signs=(
+            r"not built with JSEP support|webgpuInit is not a function",
+            r"function import requires a callable|Import #\d+ .{0,80}module is not an object or function",
+        ),
+        hints=(r"is not a function.*\(while the wasm module started\)",),
+        seen_as="`not built with JSEP support`, `webgpuInit is not a function`, `function import requires a callable`",
+    ),
+    KnownFailure(
+        "wasm-version",
+        "The JavaScript and the wasm files come from different releases of the runtime.",
+        "Take all of them from one release: copy them again after each upgrade, and check a CDN URL's version.",
+        signs=(r"_Ort\w+ is not a function",),
+        hints=(r"(null function|function signature mismatch).*\(while the wasm module started\)",),
+        seen_as="`_OrtGetEpDevices is not a function`, `null function`, or nothing",
+    ),
+    KnownFailure(
+        "not-isolated",
+        "The page asks for threads but is not cross-origin isolated, so it has only one.",
+        "Send Cross-Origin-Opener-Policy: same-origin and Cross-Origin-Embedder-Policy: require-corp.",
+        signs=(r"SharedArrayBuffer transfer requires self\.crossOriginIsolated|SharedArrayBuffer is not defined",),
+        warnings=(r"will not work unless you enable crossOriginIsolated mode",),
+        severity="warning",
+        seen_as="`will not work unless you enable crossOriginIsolated mode`",
+    ),
+)
 
-
-CATALOGUE = (
+_STARTING = (
     KnownFailure(
         "no-webgpu",
-        r"WebGPU is not supported in current environment",
         "This browser does not offer WebGPU to the page.",
         "Update the browser, and serve the page over HTTPS or from localhost.",
+        signs=(r"WebGPU is not supported in current environment",),
+        explains=("no-adapter",),
+        seen_as="`WebGPU is not supported in current environment`",
     ),
     KnownFailure(
         "no-adapter",
-        r"Failed to get (a Web)?GPU adapter|No supported adapters",
         "WebGPU found no usable GPU.",
         "Install the GPU's driver, or allow a software adapter.",
+        signs=(r"Failed to get (a Web)?GPU adapter|No supported adapters|Must provide one or more OrtEpDevice",),
+        seen_as="`Failed to get GPU adapter`, `No supported adapters`",
     ),
     KnownFailure(
-        "shader-f16",
-        r"requires f16 but the device does not support it|'f16' type used without|extension 'f16' is not allowed",
-        "The model computes in float16, and the adapter lacks the feature shader-f16.",
-        "Check on a GPU that has it, and ship a float32 model too for devices that do not.",
+        "jspi-missing",
+        "This build needs JavaScript Promise Integration (JSPI), which the browser lacks.",
+        'Use the Asyncify build: import "onnxruntime-web/webgpu", or link with -sASYNCIFY.',
+        signs=(r"WebAssembly JSPI is not supported|WebAssembly\.Suspending is not a constructor|JSPI not supported",),
+        seen_as="`WebAssembly JSPI is not supported`",
     ),
+    KnownFailure(
+        "asyncify-missing",
+        "The wasm module cannot wait for the browser's WebGPU calls: it was linked with neither Asyncify nor JSPI.",
+        "Link it with -sASYNCIFY (and a larger -sASYNCIFY_STACK_SIZE, such as 65536) or -sJSPI, and await the "
+        "exported functions that create or run a session.",
+        signs=(
+            r"Failed to create wgpu::Instance|TimedWaitAny requested, but requires Asyncify",
+            r"has the WebGPU provider, and neither Asyncify nor JSPI",
+        ),
+        hints=(r"^emscripten_has_asyncify\(\) returned 0",),
+        seen_as="`Failed to create wgpu::Instance`; in some builds a bare number, or `RuntimeError: unreachable`",
+    ),
+    KnownFailure(
+        "error-scope-device",
+        "The WebGPU device is not in this thread's table of objects. The likely cause is that the session was created "
+        "on one thread and run on another: a device belongs to the thread that made it.",
+        "Create and run the session on one thread, and pass data to it from the others. An audio thread cannot be "
+        "that thread, as an AudioWorklet has no WebGPU.",
+        signs=(r"(undefined|null) \(reading '(push|pop)ErrorScope'\)|access property \"(push|pop)ErrorScope\"",),
+        seen_as="`Cannot read properties of undefined (reading 'pushErrorScope')`",
+    ),
+    KnownFailure(
+        "provider-dropped",
+        "WebGPU was asked for, but the runtime dropped it and ran everything on the CPU.",
+        'Import a build that has it, such as "onnxruntime-web/webgpu", and name only executionProviders: ["webgpu"], '
+        "so that this is an error. Natively, register the plugin and set enable_fallback=False.",
+        signs=(
+            r'removing requested execution provider "webgpu"|\[webgpu\] backend not found',
+            r"is not in available provider names|Falling back to \['CPUExecutionProvider'\] and retrying",
+        ),
+        consequence=True,
+        seen_as='`removing requested execution provider "webgpu"`, with correct outputs',
+    ),
+)
+
+_LOADING = (
     KnownFailure(
         "model-version",
-        r"Unsupported model IR version|official support for domain \S+ is till opset",
         "The model is newer than this runtime.",
         "Export it with a lower IR version or opset, or upgrade the runtime.",
+        signs=(r"Unsupported model IR version|official support for domain \S+ is till opset",),
+        seen_as="`Unsupported model IR version`, `Current official support for domain ai.onnx is till opset`",
+    ),
+    KnownFailure(
+        "external-data",
+        "The model keeps weights in another file, which the runtime was not given, or not in full.",
+        "Pass externalData: [{path, data}], with `path` exactly as the model names it. Natively, put the file beside "
+        "the model.",
+        signs=(r"Failed to load external data file|External data path does not exist",),
+        seen_as="`Failed to load external data file`, `External data path does not exist`",
     ),
     KnownFailure(
         "unsupported-type",
-        r"Provider type for .* is not set|Could not find an implementation for|unsupported data type",
         "The runtime has no kernel for a node's type, not even on the CPU.",
         "Cast to a type that it supports.",
+        signs=(r"Provider type for .* is not set|Could not find an implementation for|[Uu]nsupported data type",),
+        seen_as="`Provider type for ... is not set`, `Could not find an implementation for`, `unsupported data type`",
+    ),
+    KnownFailure(
+        "graph-capture",
+        "Graph capture needs every node and every input and output on the GPU.",
+        "Feed and fetch GPU buffers and remove the CPU nodes, or turn enableGraphCapture off. With "
+        'onnxruntime-web/webgpu, name the provider as {name: "webgpu"}, or it is not told.',
+        signs=(r"cannot use the graph capture feature|when enableGraphCapture is true",),
+        seen_as="`cannot use the graph capture feature`, `External buffer must be provided for input/output index`",
+    ),
+    KnownFailure(
+        "cpu-fallback",
+        "Nodes have no GPU kernel, and run on the CPU.",
+        "Replace those operators or their types with ones that the provider has kernels for.",
+        signs=(r"fallback to CPU EP has been explicitly disabled by the user",),
+        severity="warning",
+        seen_as="`Some nodes were not assigned to the preferred execution providers`; nothing if all are on the CPU",
+    ),
+)
+
+_RUNNING = (
+    KnownFailure(
+        "concurrent-run",
+        "Two calls into the runtime overlapped, and it is not re-entrant.",
+        "Queue every create() and run(), across all sessions, so that each is awaited before the next begins.",
+        signs=(r"Session already started|Session mismatch|another WebGPU EP inference session is being created",),
+        hints=(r"^A call into the runtime began before the last had ended",),
+        warnings=(r"^A call into the runtime began before the last had ended",),
+        explains=("kernel-error", "validation-error", "error-scope-device"),
+        seen_as="A frozen page, `memory access out of bounds`, `Session already started`",
+    ),
+    KnownFailure(
+        "shader-f16",
+        "The model needs float16 in shaders, and the adapter lacks the feature shader-f16.",
+        "Check on a GPU that has it, and ship a float32 model too for devices that do not. Without a GPU, float16 can "
+        "be tested natively: point VK_DRIVER_FILES at the lvp_icd JSON file of a recent lavapipe (conda-forge's "
+        "mesa-lavapipe 26), and use -t native.",
+        signs=(
+            r"requires f16 but the device does not support it|'f16' type used without|extension 'f16' is not allowed",
+            r"does not support fp16|Unsupported feature: shader-f16",
+        ),
+        explains=("shader-compile",),
+        seen_as="`requires f16 but the device does not support it`; on JSEP, zeros; in wllama, a silent drop to wasm",
+    ),
+    KnownFailure(
+        "storage-buffers",
+        "One node has more inputs and outputs than a shader may bind on this device.",
+        "Divide the node, such as a wide Split or Concat, into several.",
+        signs=(r"Too many storage buffers in shader|number of storage buffers \(\d+\) in the Compute stage exceeds",),
+        explains=("shader-compile",),
+        seen_as="`Too many storage buffers in shader`; on JSEP, zeros",
+    ),
+    KnownFailure(
+        "buffer-limit",
+        "A tensor is larger than the device allows for one buffer, or than its free memory.",
+        "Shrink the input, or run it in tiles.",
+        signs=(
+            r"exceeds the max buffer size limit|larger than the maximum (storage buffer )?binding size",
+            r"VK_ERROR_OUT_OF_DEVICE_MEMORY|E_OUTOFMEMORY|^GPUOutOfMemoryError",
+        ),
+        explains=("device-lost",),
+        seen_as="`Buffer size (...) exceeds the max buffer size limit`; on JSEP, zeros",
+    ),
+    KnownFailure(
+        "wasm-memory",
+        "The runtime ran out of memory. In the browser its heap is 32 bits wide, so it ends at 4 GB.",
+        "Use a smaller model or input, or keep the weights as external data.",
+        signs=(r"std::bad_alloc|[Ff]ailed to allocate a buffer of size|Cannot enlarge memory|Aborted\(OOM\)",),
+        seen_as="`std::bad_alloc`, `failed to allocate a buffer of size`",
+    ),
+    KnownFailure(
+        "device-lost",
+        "The GPU device was lost: the GPU was reset, or the device destroyed while in use.",
+        "Release the session and create it again; with JSEP, reload the page. If one long run causes it, make the "
+        "input smaller.",
+        signs=(r"[Dd]evice\]? (was|is) lost|VK_ERROR_DEVICE_LOST|DXGI_ERROR_DEVICE_(REMOVED|HUNG)",),
+        seen_as="`The Device was lost before mapping was resolved`; on JSEP, a run() that never ends",
+    ),
+    KnownFailure(
+        "shader-compile",
+        "The runtime generated a shader that does not compile, which is a bug in the runtime.",
+        "Try another release, or keep that node on the CPU (forceCpuNodeNames), and report it to ONNX Runtime.",
+        signs=(r"Error while parsing WGSL|\[Invalid ShaderModule|^Shader \S.* does not compile",),
+        seen_as="`Failed to create a WebGPU compute pipeline: [Invalid ShaderModule`; on JSEP, zeros",
     ),
     KnownFailure(
         "kernel-error",
-        r"Non-zero status code returned while running|Kernel \"\[.*failed",
         "A kernel threw.",
         "Check the input shapes. If the CPU runs the same inputs, report it to ONNX Runtime.",
+        signs=(
+            r"Non-zero status code returned while running|Kernel \"\[.*failed",
+            r"failed to call OrtRun\(\)\..*(/providers/(?!webgpu/webgpu_context)|Shape mismatch attempting to re-use)",
+        ),
+        vague=True,
+        seen_as='`Non-zero status code returned while running`, `[WebGPU] Kernel "..." failed`',
+    ),
+    KnownFailure(
+        "validation-error",
+        "The device refused a WebGPU call, so the outputs cannot be trusted.",
+        "Make your own buffers on env.webgpu.device, with STORAGE, COPY_SRC and COPY_DST usage. If you make none, "
+        "report the first error to ONNX Runtime.",
+        signs=(
+            r"^GPUValidationError|WebGPU (validation failed|error scope failed|device error\()",
+            r"doesn't match expected usage|cannot be used with \[Device|is invalid due to a previous error",
+        ),
+        vague=True,
+        seen_as="`WebGPU validation failed`, `WebGPU error scope failed`; on JSEP, zeros",
     ),
 )
+
+_FROM_FACTS = (
+    KnownFailure(
+        "provider-not-requested",
+        "The build has the WebGPU provider, but the page never asked for it, so it runs on the CPU.",
+        'In JavaScript, create the session with {executionProviders: ["webgpu"]} (transformers.js: device: "webgpu"). '
+        'In C++, call session_options.AppendExecutionProvider("WebGPU"). To make any fallback to the CPU an error, '
+        'set the session entry session.disable_cpu_ep_fallback to "1".',
+        severity="warning",
+        seen_as="Correct outputs, slowly",
+    ),
+    KnownFailure(
+        "memory-growth",
+        "GPU buffer memory keeps rising over repeated runs. The likely cause is tensors that are never disposed of.",
+        "Call dispose() on each output that stays in a GPU buffer, destroy() buffers that you made, and release() "
+        "sessions that you no longer use.",
+        severity="warning",
+        seen_as="A page that slows down, and at last loses its device",
+    ),
+    KnownFailure(
+        "software-adapter",
+        "Shaders ran on the CPU, and a GPU may differ.",
+        "Run on a GPU too, and ignore these timings.",
+        severity="info",
+        seen_as="Nothing",
+    ),
+    KnownFailure(
+        "thread-bound-device",
+        "This build has threads, and a WebGPU device belongs to the thread that made it.",
+        "Create and run each session on one thread. On another, it fails with \"reading 'pushErrorScope'\".",
+        severity="info",
+        seen_as="Nothing yet; see `error-scope-device`",
+    ),
+    KnownFailure(
+        "unseen-scope",
+        "The page runs code in a scope that parity cannot see into.",
+        "WebGPU is not offered in an AudioWorklet or any other worklet, so a model there runs on the CPU. To use the "
+        "GPU, run it in a Worker and pass the samples through a MessagePort or SharedArrayBuffer.",
+        severity="info",
+        seen_as="Nothing",
+    ),
+    KnownFailure(
+        "no-inference",
+        "No inference was seen.",
+        "If the page waits for its user, add --click SELECTOR, or drive it with --headed. If it starts late, add "
+        "--wait SECONDS.",
+        severity="info",
+        seen_as="A page that waits",
+    ),
+    KnownFailure(
+        "fault-not-provoked",
+        "The failure that --fault asked for did not happen.",
+        "Each fault needs a page or target that uses what it breaks.",
+        severity="warning",
+        seen_as="A run that works",
+    ),
+    KnownFailure(
+        "no-browser",
+        "No browser was found, or it did not start.",
+        "Install one: playwright install --with-deps --no-shell chromium",
+        seen_as="The status `untestable`",
+    ),
+    KnownFailure(
+        "no-provider",
+        "The runtime or provider that a target names is not on this machine, and could not be fetched.",
+        "Install it as the finding says.",
+        seen_as="The status `untestable`",
+    ),
+    KnownFailure(
+        "timeout",
+        "The page or worker did not answer in time.",
+        "Raise --timeout if the model is only slow.",
+        seen_as="A frozen page, or a call that never ends",
+    ),
+    KnownFailure("crash", "The page or worker process died.", "Run it again.", seen_as="A tab or process that is gone"),
+    KnownFailure(
+        "unknown",
+        "It failed in a way that parity does not know.",
+        "Read the evidence, which is as the runtime or the page gave it.",
+        seen_as="Any other error",
+    ),
+)
+
+SECTIONS = {
+    "Serving the files": _SERVING,
+    "Starting WebGPU": _STARTING,
+    "Loading a model": _LOADING,
+    "Running": _RUNNING,
+    "Found without an error message": _FROM_FACTS,
+}
+CATALOGUE = {known.code: known for section in SECTIONS.values() for known in section}

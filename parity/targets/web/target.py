@@ -1,12 +1,15 @@
 from __future__ import annotations
 
-from parity.records.errors import UnavailableError, unknown_name
+from parity.diagnose.builds import inspect_file, release_mismatch
+from parity.records.errors import UnavailableError, UsageError, unknown_name
 from parity.records.jobs import Event, Job, Loaded, ModelFiles, Run, SessionOptions
 from parity.records.limits import MAX_BROWSER_MODEL_BYTES, size_text
 from parity.records.options import Machine
+from parity.records.results import Finding
 from parity.targets.base import Target, Worker
 from parity.targets.shared import Shared
 from parity.targets.spec import Spec
+from parity.targets.web.faults import FAULTS, require_fault
 from parity.targets.web.page import Opener, PageWorker, browser_for
 from parity.targets.web.runtime import PACKAGE, PINNED_VERSION, VARIANTS, WebRuntime, resolve
 from parity.targets.web.server import Server
@@ -21,12 +24,14 @@ class WebTarget(Target):
         self.variant = spec.variant or "webgpu"
         if self.variant not in VARIANTS:
             raise unknown_name("web variant", self.variant, VARIANTS)
+        require_fault(machine.fault)
         self.provider = VARIANTS[self.variant].provider
         self.can_force_cpu = self.provider == "WebGpuExecutionProvider"
         self.id = f"web:{self.variant}@{spec.source or PINNED_VERSION}"
         self.runtime = f'import "{VARIANTS[self.variant].import_name}"'
         self.build: WebRuntime | None = None
         self._opener = opener
+        self._build_findings: list[Finding] = []
         try:
             self.build = resolve(self.variant, spec.source)
         except UnavailableError as error:
@@ -34,6 +39,8 @@ class WebTarget(Target):
             return
         if self.build.origin != "own build":
             self.id = f"web:{self.variant}@{self.build.version}"
+        elif self.build.wasm.is_file():
+            self._build_findings = _inspected(self.build, self.variant)
         self.runtime += f" {self.build.version} ({self.build.origin})"
         self.versions[PACKAGE] = self.build.version
 
@@ -48,19 +55,43 @@ class WebTarget(Target):
         }
         return PageWorker(server, self._opener, self.id, "sessions.js", runtime, quiet=not self.machine.headed)
 
+    def advice(self, options: SessionOptions) -> list[Finding]:
+        findings = [*super().advice(options), *(each for each in self._build_findings if each.severity != "error")]
+        fault = self.machine.fault
+        if fault and self.variant not in FAULTS[fault]:
+            message = f"--fault {fault} has no effect on web:{self.variant}."
+            findings.append(Finding("fault-not-provoked", "warning", message, f"Use -t web:{FAULTS[fault][0]}."))
+        return findings
+
     def survives(self, job: str, failure: Run) -> bool:
         """Only a model that the runtime refused in good order leaves the page sound."""
         return job == "load" and "Can't create a session" in failure.failure and "bad_alloc" not in failure.failure
 
     def load(self, model: ModelFiles, options: SessionOptions) -> Loaded:
-        return _too_large(model) or super().load(model, options)
+        return self._refusal(model) or super().load(model, options)
 
     def run(self, job: Job) -> Run:
-        refusal = _too_large(job.model)
+        refusal = self._refusal(job.model)
         run = Run(refusal) if refusal else super().run(job)
         if self._opener and self._opener.version:
             self.versions["browser"] = self._opener.version
         return run
+
+    def _refusal(self, model: ModelFiles) -> Loaded | None:
+        """What is known to fail without trying."""
+        errors = [finding for finding in self._build_findings if finding.severity == "error"]
+        if errors:
+            return Loaded(tuple(Event("thrown", text) for finding in errors for text in finding.evidence))
+        return _too_large(model)
+
+
+def _inspected(build: WebRuntime, variant: str) -> list[Finding]:
+    try:
+        inspection = inspect_file(build.wasm)
+    except UsageError:  # The browser says better what is wrong with such a file.
+        return []
+    mismatch = release_mismatch(build.version, inspection.version)
+    return [*(inspection.findings if variant != "wasm" else ()), *filter(None, [mismatch])]
 
 
 def _too_large(model: ModelFiles) -> Loaded | None:

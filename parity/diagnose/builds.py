@@ -1,0 +1,93 @@
+"""What a wasm build contains and how it was linked, from the binary and its glue script."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from parity.diagnose.catalogue import CATALOGUE
+from parity.diagnose.wasm import Module, WasmError, read_module
+from parity.records.errors import UsageError
+from parity.records.inspection import BuildProvider, Inspection
+from parity.records.results import Finding
+
+# Source paths and messages, which error reports keep in every build.
+_PROVIDER_MARKS: dict[BuildProvider, tuple[bytes, ...]] = {
+    "webgpu": (b"webgpu_context.cc", b"Failed to create wgpu::Instance"),
+    "jsep": (b"providers/js/", b"providers\\js\\"),
+    "cpu": (b"providers/cpu/", b"providers\\cpu\\", b"CPUExecutionProvider"),
+}
+_VERSION = re.compile(rb"\x00([12]\.\d{1,2}\.\d{1,2})(?=\x00)")
+_MAX_GLUE_BYTES = 2**25
+
+
+def providers_of(module: Module) -> tuple[BuildProvider, ...]:
+    return tuple(name for name, marks in _PROVIDER_MARKS.items() if any(mark in module.data for mark in marks))
+
+
+def version_of(module: Module) -> str | None:
+    """The runtime's is a string of its own. An app's may be too; the runtime's minor number is likely the higher."""
+    found = [match.decode() for match in _VERSION.findall(module.data)] if providers_of(module) else []
+    return max(found, key=lambda version: int(version.split(".")[1]), default=None)
+
+
+def release_mismatch(script: str, wasm: str | None) -> Finding | None:
+    if wasm is None or not script[:1].isdigit() or script.split(".")[:2] == wasm.split(".")[:2]:
+        return None
+    evidence = f"The JavaScript is of release {script}, and the wasm file of {wasm}."
+    return CATALOGUE["wasm-version"].finding(evidence, severity="warning")
+
+
+def inspect_file(path: Path) -> Inspection:
+    try:
+        data = path.read_bytes()
+        module = read_module(data)
+        glue, script = _glue_of(path)
+    except OSError as error:
+        raise UsageError(f"Cannot read {error.filename or path}: {error.strerror}.") from error
+    except WasmError as error:
+        raise UsageError(f"{path} {error}.") from error
+    providers = providers_of(module)
+    jspi = not module.asyncify and (_suspends(script) if glue else _awaits_by_import(module))
+    findings = []
+    if {"webgpu", "jsep"} & set(providers):
+        if not (module.asyncify or jspi):
+            evidence = f"{path.name} has the WebGPU provider, and neither Asyncify nor JSPI."
+            unsure = "" if glue else "No glue script lies beside it, and only that can show JSPI for certain."
+            findings.append(CATALOGUE["asyncify-missing"].finding(evidence, likely=not glue, detail=unsure))
+        if module.shared_memory:
+            findings.append(CATALOGUE["thread-bound-device"].finding())
+    return Inspection(
+        path=str(path),
+        size=len(data),
+        asyncify=module.asyncify,
+        jspi=jspi,
+        threads=module.shared_memory,
+        simd=module.simd,
+        providers=providers,
+        findings=tuple(findings),
+        version=version_of(module),
+        glue=str(glue) if glue else None,
+    )
+
+
+def _suspends(script: bytes) -> bool:
+    return re.search(rb"WebAssembly\s*\.\s*(Suspending|promising)\b", script) is not None
+
+
+def _awaits_by_import(module: Module) -> bool:
+    """Emscripten links these only with one of the two, so without Asyncify they mean JSPI."""
+    return any(name.startswith("__asyncjs__") or name == "_emval_await" for name in module.imports)
+
+
+def _glue_of(path: Path) -> tuple[Path | None, bytes]:
+    """The Emscripten script beside it that has its name, or else names it."""
+    same_name = [path.with_suffix(suffix) for suffix in (".mjs", ".js")]
+    others = sorted(each for each in path.parent.glob("*.*js") if each.suffix in (".js", ".mjs", ".cjs"))
+    named = re.compile(rb"[\"'`/]%b[\"'`?]" % re.escape(path.name.encode(errors="replace")))
+    for candidate in dict.fromkeys((*same_name, *others)):
+        if candidate.is_file() and candidate.stat().st_size <= _MAX_GLUE_BYTES:
+            script = candidate.read_bytes()
+            if candidate in same_name or (b"instantiateWasm" in script and named.search(script)):
+                return candidate, script
+    return None, b""
