@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from rich.text import Text
 
     from parity.records.results import Result
+    from parity.workflows.baseline import Baseline
 
 REPORTS: Group = {
     "json": flag(str, "--json", metavar="FILE", help="Write the result as JSON. With -, to standard output."),
@@ -61,6 +62,16 @@ def take_reports(options: dict[str, Any]) -> Reports:
     return Reports(files)
 
 
+def take_baseline(options: dict[str, Any], default: Path | None = None) -> Baseline | None:
+    """Pops the BASELINE flags, and reads the file before the work."""
+    from parity.workflows.baseline import Baseline
+
+    baseline = Baseline.open(options.pop("baseline", default), update=options.pop("update_baseline", False))
+    if baseline and baseline.updating:
+        _require_writable(baseline.path)
+    return baseline
+
+
 def _require_writable(path: Path) -> None:
     if path.is_dir():
         raise UsageError(f"Cannot write {path}: it is a folder.")
@@ -81,11 +92,13 @@ def finish(result: Result, reports: Reports, lines: Iterable[Text] | None = None
     `lines` replace the usual terminal report. To add to it, pass `[*terminal.lines(result), *more]`.
     """
     from parity.cli.console import show
-    from parity.report import terminal
+    from parity.report import scoreboard, terminal
 
     result = with_command(result)
+    if lines is None:
+        lines = (scoreboard if scoreboard.is_conformance(result) else terminal).lines(result)
     try:
-        show(result, terminal.lines(result) if lines is None else lines, "-" if reports.json_to_stdout else None)
+        show(result, lines, "-" if reports.json_to_stdout else None)
     finally:  # A reader that closed the pipe must not cost the files.
         reports.write(result)
     raise typer.Exit(result.exit_code)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from parity.records.results import CaseResult, Result, TargetResult
 from parity.records.status import WORST_FIRST, passes, worst
-from parity.report import terminal, wording
+from parity.report import scoreboard, terminal, wording
 from parity.report.junit import gist
 
 _ROWS, _IN_FULL = 200, 10
@@ -18,7 +18,13 @@ def render(result: Result) -> str:
     by_name: dict[str, list[CaseResult]] = {}
     for case in result.cases:
         by_name.setdefault(case.name, []).append(case)
-    blocks = [_headline(result, by_name), _targets(result), *_cases(result, by_name)]
+    blocks = [_headline(result, by_name)]
+    if scoreboard.is_conformance(result):
+        for each in scoreboard.tables(result):
+            blocks += [f"### {each.title}", table(each.head, each.rows) if each.rows else "On no case."]
+        blocks += [scoreboard.LEGEND]
+    elif result.cases:
+        blocks += [_targets(result), *_cases(result, by_name)]
     blocks += ["\n".join(f"- {escape(note)}" for note in result.notes[:_ROWS])]
     blocks += [escape(", ".join(f"{name} {version}" for name, version in result.versions.items()))]
     return "\n\n".join(filter(None, blocks)) + "\n"

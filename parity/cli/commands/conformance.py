@@ -1,0 +1,52 @@
+from typing import Annotated, Any
+
+import typer
+
+from parity.cli import options as flags
+from parity.cli.results import BASELINE, REPORTS, SHARD, finish, take_baseline, take_reports, with_command
+
+_VERDICT = {
+    "allow_fallback": flags.flag(
+        str, "--allow-fallback", metavar="none|shape|some|all", help="How much may run on the CPU. Default: shape."
+    ),
+    "replay": flags.VERDICT["replay"],
+}
+# The project's tolerances and shapes are about its own models.
+_FROM_SETTINGS = {*flags.TARGETS, *flags.WORKERS}
+
+
+@flags.with_options(flags.TARGETS, REPORTS, BASELINE, SHARD, _VERDICT, flags.REPRO, flags.WORKERS, flags.SESSION)
+def command(
+    operators: Annotated[
+        list[str] | None, typer.Option("--op", metavar="NAME", help="Only this operator's tests. Repeatable.")
+    ] = None,
+    keywords: Annotated[
+        str | None, typer.Option("-k", metavar="EXPRESSION", help="Only names that fit, as in 'conv and not pad'.")
+    ] = None,
+    expanded: Annotated[bool, typer.Option("--expanded", help="Also run the _expanded twins.")] = False,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on where an interrupted run stopped.")] = False,
+    **options: Any,
+) -> None:
+    """Run ONNX's own operator tests on each target, and print a scoreboard."""
+    from parity.checker import Checker, engine_of
+    from parity.cli.console import progress
+    from parity.workflows.conformance import Sweep, select_tests
+    from parity.workflows.settings import find_settings
+    from parity.workflows.shards import Shard
+
+    reports, baseline, shard = take_reports(options), take_baseline(options), Shard.parse(options.pop("shard", None))
+    shared = {name: value for name, value in find_settings().shared.items() if name in _FROM_SETTINGS}
+    with progress() as tell, Checker(progress=tell, **{"allow_fallback": "shape", **shared, **options}) as checker:
+        engine = engine_of(checker)
+        engine.start(engine.options)
+        tell("reading ONNX's operator tests")
+        sweep = Sweep(engine, shard.of(select_tests(operators or (), keywords, expanded=expanded)), resume=resume)
+        try:
+            sweep.run()
+        except (KeyboardInterrupt, SystemExit):
+            if sweep.result.cases:
+                reports.write(with_command(baseline.judge(sweep.result) if baseline else sweep.result))
+            typer.echo("\n".join(sweep.result.notes), err=True)
+            raise
+    result = shard.noted_in(sweep.result)
+    finish(baseline.settle(result) if baseline else result, reports)

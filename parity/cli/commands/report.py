@@ -1,0 +1,20 @@
+from typing import Annotated, Any
+
+import typer
+
+from parity.cli import options as flags
+from parity.cli.results import BASELINE, REPORTS, finish, take_baseline, take_reports
+
+
+@flags.with_options(REPORTS, BASELINE)
+def command(
+    files: Annotated[list[str], typer.Argument(metavar="RESULT.json...", help="Results that --json wrote.")],
+    **options: Any,
+) -> None:
+    """Show saved results again, merged into one. It exits as that one run would have."""
+    from parity.records.results import Result
+    from parity.workflows.shards import merge_results
+
+    reports, baseline = take_reports(options), take_baseline(options)
+    result = merge_results([Result.load(file) for file in files])
+    finish(baseline.settle(result) if baseline else result, reports)

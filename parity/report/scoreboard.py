@@ -1,0 +1,150 @@
+"""A conformance result: where the targets disagree, what is wrong, and a table of operators by targets."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from rich.text import Text
+
+from parity.records.results import CaseResult, Result, TargetResult
+from parity.records.status import WORST_FIRST, passes
+from parity.report import terminal, wording
+from parity.report.terminal import line
+
+# How a case came out, from best to worst, and the status whose colour that takes.
+OUTCOMES = {
+    "GPU": "match",
+    "CPU": "fallback",
+    "wrong": "mismatch",
+    "throws": "error",
+    "not supported": "",
+    "untestable": "untestable",
+}
+LEGEND = (
+    "GPU: right on the target's own provider. CPU: right, but it fell back. "
+    "Not supported: the runtime refused the type or opset. Untestable: it cannot be fed, or this machine cannot run it."
+)
+_REFUSALS = ("unsupported-type", "model-version")
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    head: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+def is_conformance(result: Result) -> bool:
+    return bool(result.cases) and all("operator" in case.details for case in result.cases)
+
+
+def outcome(target: TargetResult) -> str:
+    if target.status == "error":
+        cause = wording.cause_of(target)
+        return "not supported" if cause and cause.code in _REFUSALS else "throws"
+    return {"mismatch": "wrong", "fallback": "CPU", "untestable": "untestable"}.get(target.status, "GPU")
+
+
+def disagrees(case: CaseResult) -> bool:
+    """Their outputs differ, or one throws where another is right. Refusing a type is no disagreement."""
+    outcomes = set(map(outcome, case.targets))
+    right, broken = outcomes & {"GPU", "CPU"}, outcomes & {"wrong", "throws"}
+    return any(pair.status == "mismatch" for pair in case.pairs) or bool(right and broken) or len(broken) > 1
+
+
+def tables(result: Result) -> list[Table]:
+    specs = list(dict.fromkeys(target.spec for case in result.cases for target in case.targets))
+    broken = [c for c in result.cases if not disagrees(c) and {"wrong", "throws"} & set(map(outcome, c.targets))]
+    new = [c for c in result.cases if any(f.code == "not-in-baseline" for t in c.targets for f in t.findings)]
+    found = [
+        _cases("The targets disagree", [case for case in result.cases if disagrees(case)], specs),
+        _cases("Wrong or throwing wherever it ran", broken, specs),
+        _operators(result, specs),
+        _totals(result, specs),
+        _obstacles(result),
+        _cases("New since the baseline", new, specs),
+    ]
+    return [table for table in found if table.rows or (table is found[0] and len(specs) > 1)]
+
+
+def _on(cases: Sequence[CaseResult], spec: str) -> list[TargetResult]:
+    return [target for case in cases for target in case.targets if target.spec == spec]
+
+
+def _cases(title: str, cases: Sequence[CaseResult], specs: Sequence[str]) -> Table:
+    def cell(case: CaseResult, spec: str) -> str:
+        return next((outcome(target) + " (known)" * target.known for target in _on([case], spec)), "-")
+
+    return Table(title, ("case", *specs, "why"), [(c.name, *(cell(c, s) for s in specs), _why(c)) for c in cases])
+
+
+def _why(case: CaseResult) -> str:
+    if any(finding.code == "reference-differs" for target in case.targets for finding in target.findings):
+        return "reference-differs"
+    broken = [target for target in case.targets if outcome(target) in ("wrong", "throws")] or case.targets
+    target = min(broken, key=lambda target: WORST_FIRST.index(target.status))
+    output = next((output for output in target.outputs if not passes(output.status)), None)
+    if output:
+        return output.note or f"error {wording.number(output.error)}, {output.share_off:.0%} of elements off"
+    cause = wording.cause_of(target)
+    return cause.code if cause else ""
+
+
+def _operators(result: Result, specs: Sequence[str]) -> Table:
+    by_operator: dict[str, list[CaseResult]] = {}
+    for case in result.cases:
+        by_operator.setdefault(str(case.details["operator"]), []).append(case)
+
+    def cell(targets: Sequence[TargetResult]) -> str:
+        counts = Counter(map(outcome, targets))
+        return ", ".join(f"{counts[name]} {name}" for name in OUTCOMES if counts[name]) or "-"
+
+    rows = [(name, *(cell(_on(cases, spec)) for spec in specs)) for name, cases in sorted(by_operator.items())]
+    return Table("Operators", ("operator", *specs), rows)
+
+
+def _totals(result: Result, specs: Sequence[str]) -> Table:
+    rows = []
+    for spec in specs:
+        targets = _on(result.cases, spec)
+        counts, adapter = Counter(map(outcome, targets)), next((t.adapter for t in targets if t.adapter), None)
+        rows.append((spec, *(str(counts[name]) for name in OUTCOMES), wording.adapter_text(adapter), targets[0].runtime))
+    return Table("Totals", ("target", *OUTCOMES, "adapter", "runtime"), rows)
+
+
+def _obstacles(result: Result) -> Table:
+    counts: Counter[tuple[str, str, str]] = Counter()
+    fixes: dict[tuple[str, str, str], str] = {}
+    for target in (target for case in result.cases for target in case.targets):
+        if outcome(target) in ("not supported", "untestable") and (cause := wording.cause_of(target)):
+            key = (target.spec, outcome(target), cause.code)
+            counts[key] += 1
+            fixes.setdefault(key, f"{cause.message} {cause.fix}" if cause.code.startswith("no-") else cause.message)
+    rows = [(*key, str(count), fixes[key]) for key, count in sorted(counts.items())]
+    return Table("Why cases did not run", ("target", "outcome", "cause", "cases", "for instance"), rows)
+
+
+def lines(result: Result) -> list[Text]:
+    return list(_lines(result))
+
+
+def _lines(result: Result) -> Iterator[Text]:
+    for table in tables(result):
+        yield line((table.title, "bold"), "" if table.rows else ": on no case")
+        if table.rows:
+            yield from terminal.table(table.head, ([_coloured(cell) for cell in row] for row in table.rows))
+        yield Text()
+    yield line((LEGEND, "dim"))
+    yield line((", ".join(f"{name} {version}" for name, version in result.versions.items()), "dim"))
+    yield from map(line, result.notes)
+    known = "; every failure is known" * (result.ok and not passes(result.verdict))
+    count = wording.plural(len({case.name for case in result.cases}), "case")
+    yield line(terminal.marked(result.verdict, result.verdict.upper()), f"  {count}{known}")
+
+
+def _coloured(cell: str) -> tuple[str, str]:
+    parts = {part.lstrip("0123456789 ") for part in cell.split(", ")}
+    status = next((OUTCOMES[name] for name in ("wrong", "throws", "CPU", "GPU") if name in parts), "")
+    return terminal.marked(status, cell) if cell else ("", "")

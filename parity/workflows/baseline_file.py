@@ -1,0 +1,91 @@
+"""The baseline as a file: JSON with a line for each entry. Every release reads the files of all earlier ones."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from parity.records.errors import UsageError
+from parity.records.serial import field_types, from_plain, to_plain
+from parity.records.status import Status
+
+FORMAT = 1  # Goes up only with a change that older releases would misread. `parse` must then go on reading 1.
+Key = tuple[str, str, int, str]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What is known to be amiss with one target on one data set."""
+
+    name: str
+    spec: str
+    status: Status
+    data_set: int = 0
+    test: str = ""
+    cause: str = ""  # The code of the finding behind an `error` or `untestable`.
+    outputs: tuple[str, ...] = ()
+    culprits: tuple[str, ...] = ()
+    cpu_nodes: tuple[str, ...] = ()
+    link: str = ""
+    remarks: dict[str, Any] = field(default_factory=dict)  # Any other keys, which people may add.
+
+    @property
+    def key(self) -> Key:
+        return self.test, self.name, self.data_set, self.spec
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise UsageError(f"Cannot read the baseline {path}: {error.strerror}.") from error
+    except UnicodeError as error:
+        raise UsageError(f"The baseline {path} is not UTF-8. Save it as UTF-8.") from error
+
+
+def parse(text: str, label: Path | str) -> dict[Key, Entry]:
+    if "\n<<<<<<< " in text:
+        raise UsageError(f"The baseline {label} has an unresolved merge conflict.")
+    try:
+        data = json.loads(text)
+    except ValueError as error:
+        raise UsageError(f"The baseline {label} is not JSON: {error}.") from error
+    if not isinstance(data, dict) or "parity_baseline" not in data or not isinstance(data.get("known"), list):
+        raise UsageError(f"{label} is not a baseline. One is made by updating a file that does not exist yet.")
+    if data["parity_baseline"] != FORMAT:
+        raise UsageError(f"The baseline {label} has format {data['parity_baseline']!r}, which needs a newer parity.")
+    entries: dict[Key, Entry] = {}
+    for number, item in enumerate(data["known"], 1):
+        try:
+            entry = _entry(item)
+        except (TypeError, ValueError) as error:
+            raise UsageError(f"Entry {number} of the baseline {label} is damaged: {error}.") from error
+        if entries.setdefault(entry.key, entry) != entry:
+            raise UsageError(f"The baseline {label} has two entries for {entry.name} on {entry.spec}. Keep one.")
+    return entries
+
+
+def _entry(item: Any) -> Entry:
+    if not isinstance(item, dict):
+        raise TypeError("it is not an object")
+    if missing := [key for key in ("name", "spec", "status") if key not in item]:
+        raise ValueError(f"it lacks {', '.join(missing)}")
+    own = field_types(Entry).keys() - {"remarks"}
+    given = {key: value for key, value in item.items() if key in own and value is not None}
+    return from_plain(Entry, {**given, "remarks": {key: item[key] for key in item if key not in own}})
+
+
+def render(entries: Iterable[Entry]) -> str:
+    lines = ",".join(f"\n    {_line(entry)}" for entry in sorted(entries, key=lambda entry: entry.key))
+    return f'{{\n  "parity_baseline": {FORMAT},\n  "known": [{lines}\n  ]\n}}\n'
+
+
+def _line(entry: Entry) -> str:
+    plain = to_plain(entry)
+    always = ("name", "data_set", "spec", "status", "link")
+    order = ("test", *always[:-1], "cause", "outputs", "culprits", "cpu_nodes", "link")
+    shown = {key: plain[key] for key in order if plain[key] or key in always}
+    return json.dumps(shown | entry.remarks, ensure_ascii=False)

@@ -1,0 +1,96 @@
+"""ONNX's operator tests on each target, kept case by case so that an interrupted sweep can go on."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from importlib.metadata import distributions, version
+from pathlib import Path
+
+from parity.checker import Engine
+from parity.records.errors import UsageError, unknown_name
+from parity.records.files import write_atomically
+from parity.records.options import Options
+from parity.records.results import CaseResult, Result
+from parity.report.wording import plural
+from parity.targets.cache import cache_folder
+from parity.workflows.baseline import machine_failed
+from parity.workflows.keywords import matcher
+from parity.workflows.onnx_cases import OperatorTest, operator_tests
+
+
+def select_tests(operators: Sequence[str] = (), keywords: str | None = None, *, expanded: bool) -> list[OperatorTest]:
+    matches = matcher(keywords or "")
+    tests = operator_tests()
+    known = {test.operator.lower(): test.operator for test in tests}
+    wanted = [name.strip() for given in operators for name in given.split(",")]
+    for name in wanted:
+        if name.lower() not in known:
+            raise unknown_name("operator", name, sorted(known.values()))
+    chosen = {known[name.lower()] for name in wanted} or set(known.values())
+    fitting = [test for test in tests if test.operator in chosen and matches(test.case.name)]
+    selected = [test for test in fitting if expanded or not test.expanded]
+    if not selected:
+        hint = " Those that do are _expanded twins: add --expanded." * bool(fitting)
+        raise UsageError(f"No operator test of onnx {version('onnx')} fits these filters.{hint}")
+    return selected
+
+
+class Sweep:
+    """`result` holds what has finished, whenever it is asked for."""
+
+    def __init__(self, engine: Engine, tests: Sequence[OperatorTest], *, resume: bool) -> None:
+        self._engine, self._tests = engine, tests
+        self._journal = _journal_folder(engine, engine.options)
+        self._done: dict[str, tuple[CaseResult, ...]] = {}
+        self._versions = {"onnx": version("onnx")}
+        if resume:
+            for test in tests:
+                self._recall(test)
+        else:
+            self._forget()
+        self._resumed = len(self._done)
+
+    def run(self) -> None:
+        options = self._engine.options
+        left = [test for test in self._tests if test.case.name not in self._done]
+        outcomes = self._engine.check_suite([test.case for test in left], lambda case: options)
+        for test, results in zip(left, outcomes, strict=True):
+            cases = tuple(replace(each, details={**each.details, "operator": test.operator}) for each in results)
+            if not any(machine_failed(target) for case in cases for target in case.targets):
+                write_atomically(self._file(test), self._engine.result(cases).to_json())
+            self._done[test.case.name] = cases
+        self._forget()
+
+    @property
+    def result(self) -> Result:
+        notes = [f"Resumed: {plural(self._resumed, 'case')} came from the interrupted run."] * bool(self._resumed)
+        if len(self._done) < len(self._tests):
+            notes += [f"Incomplete: stopped after {len(self._done):,} of {len(self._tests):,} cases. --resume goes on."]
+        cases = tuple(case for test in self._tests for case in self._done.get(test.case.name, ()))
+        return Result(cases, self._versions | self._engine.versions, notes=tuple(notes))
+
+    def _file(self, test: OperatorTest) -> Path:
+        return self._journal / f"{test.case.name}.json"
+
+    def _recall(self, test: OperatorTest) -> None:
+        try:
+            earlier = Result.load(self._file(test))
+        except UsageError:  # Not reached, or damaged: it runs again.
+            return
+        self._done[test.case.name] = earlier.cases
+        self._versions |= earlier.versions
+
+    def _forget(self) -> None:
+        for test in self._tests:
+            self._file(test).unlink(missing_ok=True)
+
+
+def _journal_folder(engine: Engine, options: Options) -> Path:
+    """One for each set of targets, options and installed runtimes, so that no result is taken for another's."""
+    ids = [target.id for target in engine.start(options)]
+    packages = sorted(f"{each.name} {each.version}" for each in distributions() if "onnx" in (each.name or ""))
+    asked = json.dumps([ids, vars(replace(options, timeout=0)), packages, engine.versions["parity"]], sort_keys=True)
+    return cache_folder() / "conformance" / "unfinished" / hashlib.sha256(asked.encode()).hexdigest()[:16]

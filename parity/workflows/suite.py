@@ -1,0 +1,46 @@
+"""Checks under a project's settings, as the command and the pytest plugin both run them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from parity.checker import Engine
+from parity.records.jobs import Case
+from parity.records.options import Options
+from parity.records.results import Result
+from parity.workflows.settings import Layer, Settings, merge
+
+if TYPE_CHECKING:
+    from parity.model.cases import Inputs, ModelLike
+
+_NAMING = ("shapes", "dims", "ranges", "rtol", "atol")
+
+
+@dataclass(frozen=True)
+class Suite:
+    """From weakest to strongest: the engine's own options, the settings for a model, and what was typed."""
+
+    engine: Engine
+    settings: Settings
+    typed: Layer
+
+    def options_for(self, case: Case) -> Options:
+        return self._options(case.model if isinstance(case.model, Path) else None, case.name)
+
+    def _options(self, path: Path | None, name: str = "") -> Options:
+        base = self.engine.options
+        return replace(base, **merge(vars(base), *self.settings.for_model(path, name), self.typed))
+
+    def check(
+        self,
+        models: Sequence[ModelLike],
+        inputs: Inputs | None = None,
+        choose: Callable[[list[Case]], Sequence[Case]] = list,
+    ) -> Result:
+        """A name that was typed must be the model's, while the settings speak of many models."""
+        first = self._options(Path(models[0]) if isinstance(models[0], str | Path) else None)
+        typed = replace(first, **{name: self.typed.get(name, {}) for name in _NAMING})
+        return self.engine.check(models, inputs, typed, choose=choose, options_for=self.options_for)
