@@ -40,18 +40,24 @@ def merge_results(results: Sequence[Result]) -> Result:
     """As if one run had made them. A case that ran on other targets elsewhere becomes one case with all of them."""
     if len(results) == 1:
         return results[0]
-    groups: dict[tuple[tuple[str, ...], str, int], list[CaseResult]] = {}
+    groups: dict[tuple[str, tuple[str, ...], int], list[CaseResult]] = {}
     for case in (case for result in results for case in result.cases):
-        key = (tuple(case.name.split("/")), str(case.details.get("test", "")), case.data_set)
+        key = (str(case.details.get("test", "")), tuple(case.name.split("/")), case.data_set)
         _join(groups.setdefault(key, []), case)
     versions: dict[str, dict[str, None]] = {}
     for name, version in (item for result in results for item in result.versions.items()):
         versions.setdefault(name, {})[version] = None
     return Result(
-        cases=tuple(case for key in sorted(groups) for case in groups[key]),
+        cases=tuple(case for key in sorted(groups, key=_place) for case in groups[key]),
         versions={name: ", ".join(each) for name, each in versions.items()},
         notes=_notes(note for result in results for note in result.notes),
     )
+
+
+def _place(key: tuple[str, tuple[str, ...], int]) -> tuple[str, tuple[str, ...]]:
+    """By name, as a folder is walked. Within one pytest test the order stays, since it may be a pipeline's."""
+    test, name, _ = key
+    return test, () if test else name
 
 
 def _join(group: list[CaseResult], case: CaseResult) -> None:

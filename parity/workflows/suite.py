@@ -28,9 +28,9 @@ class Suite:
     typed: Layer
 
     def options_for(self, case: Case) -> Options:
-        return self._options(case.model if isinstance(case.model, Path) else None, case.name)
+        return self.options_at(case.model if isinstance(case.model, Path) else None, case.name)
 
-    def _options(self, path: Path | None, name: str = "") -> Options:
+    def options_at(self, path: Path | None, name: str = "") -> Options:
         base = self.engine.options
         return replace(base, **merge(vars(base), *self.settings.for_model(path, name), self.typed))
 
@@ -41,6 +41,6 @@ class Suite:
         choose: Callable[[list[Case]], Sequence[Case]] = list,
     ) -> Result:
         """A name that was typed must be the model's, while the settings speak of many models."""
-        first = self._options(Path(models[0]) if isinstance(models[0], str | Path) else None)
+        first = self.options_at(Path(models[0]) if isinstance(models[0], str | Path) else None)
         typed = replace(first, **{name: self.typed.get(name, {}) for name in _NAMING})
         return self.engine.check(models, inputs, typed, choose=choose, options_for=self.options_for)

@@ -3,11 +3,20 @@ from typing import Annotated, Any
 import typer
 
 from parity.cli import options as flags
-from parity.cli.results import REPORTS, finish, take_reports
+from parity.cli.results import BASELINE, REPORTS, SHARD, finish, take_baseline, take_reports
 
 
 @flags.with_options(
-    flags.TARGETS, flags.MADE_UP, flags.VERDICT, flags.REPRO, flags.WORKERS, flags.SESSION, flags.FAULT, REPORTS
+    flags.TARGETS,
+    REPORTS,
+    flags.MADE_UP,
+    flags.VERDICT,
+    flags.REPRO,
+    BASELINE,
+    SHARD,
+    flags.WORKERS,
+    flags.SESSION,
+    flags.FAULT,
 )
 def command(
     paths: Annotated[
@@ -20,9 +29,14 @@ def command(
     """Run a model in the browser and natively, and compare both with the CPU."""
     from parity.checker import Checker, engine_of
     from parity.cli.console import progress
+    from parity.workflows.settings import find_settings, read_layer
+    from parity.workflows.shards import Shard
+    from parity.workflows.suite import Suite
 
-    reports = take_reports(options)
-    with progress() as tell, Checker(progress=tell, **options) as checker:
-        engine = engine_of(checker)
-        result = engine.check(paths, inputs or None, engine.options)
-    finish(result, reports)
+    settings = find_settings()
+    reports, baseline = take_reports(options), take_baseline(options, settings.baseline)
+    shard = Shard.parse(options.pop("shard", None))
+    with progress() as tell, Checker(progress=tell, **settings.shared) as checker:
+        suite = Suite(engine_of(checker), settings, read_layer(options))
+        result = shard.noted_in(suite.check(paths, inputs or None, shard.of))
+    finish(baseline.settle(result) if baseline else result, reports)

@@ -1,0 +1,89 @@
+"""The checks of one test: run, hold against the baseline, keep for the report, and assert."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from parity.checker import Checker, engine_of, require_ok
+from parity.plugin.project import PROJECT, UNREPORTED
+from parity.records.jobs import Case
+from parity.records.results import Result
+from parity.records.status import EXIT_CODES
+from parity.report.junit import gist
+from parity.workflows.settings import merge, read_layer
+from parity.workflows.suite import Suite
+
+if TYPE_CHECKING:
+    from parity.model.cases import Inputs, ModelLike
+
+
+class Checks:
+    def __init__(self, item: pytest.Item, checker: Checker, target: str | None = None) -> None:
+        """`target` is the test's `parity_target`."""
+        self._item, self._engine, self._project = item, engine_of(checker), item.config.stash[PROJECT]
+        self._typed = merge(self._project.typed, read_layer({"targets": target}))
+        self._baseline = self._project.baseline
+        self._seen: Counter[str] = Counter()
+
+    def check(self, model: ModelLike, inputs: Inputs | None = None, **options: Any) -> Result:
+        __tracebackhide__ = True
+        return self._conclude(self._suite(options).check([model], inputs, lambda cases: list(map(self._named, cases))))
+
+    def check_collected(self, case: Case) -> Result:
+        (results,) = self._engine.check_suite([case], self._suite({}).options_for)
+        return self._conclude(self._engine.result(results))
+
+    def check_pipeline(
+        self,
+        function: Callable[..., Any],
+        *,
+        save: str | os.PathLike[str] | None = None,
+        pyodide: bool = False,
+        **options: Any,
+    ) -> Result:
+        __tracebackhide__ = True
+        from parity.workflows.pipeline import run_pipeline
+
+        laid = self._suite(options).options_at(None)
+        return self._conclude(run_pipeline(self._engine, function, laid, save=save, pyodide=pyodide))
+
+    def _suite(self, options: dict[str, Any]) -> Suite:
+        return Suite(self._engine, self._project.settings, merge(self._typed, read_layer(options)))
+
+    def _named(self, case: Case) -> Case:
+        """A lone model keeps its name wherever pytest starts, and whichever temporary folder it was made in."""
+        if not isinstance(case.model, Path) or case.folder or case.name.startswith("hf:"):
+            return case
+        path = case.model.absolute()
+        temporary = self._item.config.option.basetemp or tempfile.gettempdir()
+        base = (self._project.start / temporary).resolve()
+        in_project = path.is_relative_to(self._project.root) and not base.is_relative_to(self._project.root)
+        made_now = path.parent.resolve().is_relative_to(base) and not in_project
+        return replace(case, name=path.name if made_now else self._project.relative(path))
+
+    def _conclude(self, result: Result) -> Result:
+        __tracebackhide__ = True
+        result = self._with_test_id(result)
+        result = self._baseline.judge(result) if self._baseline else result
+        self._item.stash.setdefault(UNREPORTED, []).append(result.to_json())
+        if result.exit_code == EXIT_CODES["untestable"] and self._item.config.option.parity_untestable == "skip":
+            untested = ((c, t) for c in result.cases for t in c.targets if t.status == "untestable" and not t.known)
+            case, target = next(untested)
+            pytest.skip(f"untestable on {target.spec}: {gist(case, target)}")
+        return require_ok(result)
+
+    def _with_test_id(self, result: Result) -> Result:
+        """A test that checks the same name again, as with other inputs, gets `#2` after its id."""
+        self._seen.update({case.name for case in result.cases})
+        test = f"{self._project.relative(self._item.path)}::{self._item.nodeid.partition('::')[2]}"
+        ids = {name: test + f"#{count}" * (count > 1) for name, count in self._seen.items()}
+        cases = (replace(case, details={**case.details, "test": ids[case.name]}) for case in result.cases)
+        return replace(result, cases=tuple(cases))

@@ -1,0 +1,87 @@
+"""What the flags and [tool.parity] ask of one pytest run. Nothing is read until it is needed."""
+
+from __future__ import annotations
+
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from parity.workflows.baseline import Baseline
+    from parity.workflows.settings import Layer, Settings
+    from parity.workflows.shards import Shard
+
+PROJECT = pytest.StashKey["Project"]()
+UNREPORTED = pytest.StashKey[list[str]]()  # A test's results as JSON, until its next report takes them along.
+
+
+class Project:
+    def __init__(self, config: pytest.Config) -> None:
+        self.config = config
+        self.start = config.invocation_params.dir
+        # Without an ini file, pytest's rootdir moves with the paths on the command line, and names must not.
+        self.root = config.rootpath if config.inipath and self.start.is_relative_to(config.rootpath) else self.start
+
+    def check_flags(self) -> None:
+        """A wrong flag ends the run before any test."""
+        option = self.config.option
+        if option.parity_target:
+            from parity.targets.spec import parse_spec
+
+            for spec in option.parity_target:
+                parse_spec(spec)
+        if option.parity_shard:
+            _ = self.shard
+        if option.parity_baseline or option.parity_update_baseline:
+            _ = self.baseline
+
+    @cached_property
+    def settings(self) -> Settings:
+        from parity.workflows.settings import Settings, find_settings
+
+        found = find_settings(self.start)
+        return found if found != Settings(self.start) else find_settings(self.config.rootpath)
+
+    @cached_property
+    def typed(self) -> Layer:
+        from parity.workflows.settings import read_layer
+
+        return read_layer({"targets": self.config.option.parity_target})
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        from parity.records.options import Options
+
+        return Options(**{**self.settings.shared, **self.typed}).targets
+
+    @cached_property
+    def shard(self) -> Shard:
+        from parity.workflows.shards import Shard
+
+        return Shard.parse(self.config.option.parity_shard)
+
+    @cached_property
+    def baseline(self) -> Baseline | None:
+        from parity.workflows import baseline_file
+        from parity.workflows.baseline import Baseline
+
+        given, update = self.config.option.parity_baseline, self.config.option.parity_update_baseline
+        if sent := getattr(self.config, "workerinput", {}).get("parity_baseline"):
+            return Baseline(Path(given), baseline_file.parse(sent, given), update)
+        return Baseline.open(self.start / given if given else self.settings.baseline, update=update, flag="--parity-")
+
+    def for_worker(self) -> dict[str, Any]:
+        if not (self.config.option.parity_baseline and self.baseline):
+            return {}
+        from parity.workflows import baseline_file
+
+        return {"parity_baseline": baseline_file.render(self.baseline.entries.values())}
+
+    def relative(self, path: Path) -> str:
+        try:
+            return Path(os.path.relpath(path, self.root)).as_posix()
+        except ValueError:  # On another drive.
+            return path.as_posix()

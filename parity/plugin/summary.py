@@ -1,0 +1,76 @@
+"""The end of a run: all tests' results as one, the baseline's update, and the report files.
+
+Under pytest-xdist this lives in the controller alone, so each file has one writer.
+"""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import pytest
+
+from parity.plugin.project import Project
+from parity.records.errors import UsageError
+
+if TYPE_CHECKING:
+    from parity.records.results import Result
+
+
+class Summary:
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self._results: dict[tuple[str, str], list[str]] = {}  # A test that runs again replaces its first try.
+        self._lines: list[str] = []
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if results := getattr(report, "parity_results", None):
+            worker = getattr(report, "worker_id", "")
+            self._results[f"{report.nodeid} {report.when}", worker] = results
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        option = session.config.option
+        if not (self._results or (option.parity_report and option.parity_shard and not option.collectonly)):
+            return
+        try:
+            self._conclude()
+        except UsageError as error:
+            self._lines.append(str(error))
+            session.exitstatus = pytest.ExitCode.USAGE_ERROR
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if self._lines:
+            from parity.report.wording import printable
+
+            terminalreporter.section("parity")
+            for line in self._lines:
+                terminalreporter.line(printable(line))
+
+    def _conclude(self) -> None:
+        from parity.report.formats import SUFFIXES, write_reports
+
+        project = self._project
+        result = project.shard.noted_in(self._merged())
+        result = project.baseline.settle(result) if project.baseline else result
+        self._lines += [*_counts(result), *result.notes]
+        if folder := project.config.option.parity_report:
+            files = {kind: project.start / folder / f"parity{suffix}" for kind, suffix in SUFFIXES.items()}
+            write_reports(replace(result, command=("pytest", *map(str, project.config.invocation_params.args))), files)
+            self._lines.append(f"Report: {files['html']}")
+
+    def _merged(self) -> Result:
+        from parity.records.results import Result
+        from parity.records.serial import from_plain
+        from parity.workflows.shards import merge_results
+
+        texts = (text for key in sorted(self._results) for text in self._results[key])
+        return merge_results([from_plain(Result, json.loads(text)) for text in texts])
+
+
+def _counts(result: Result) -> list[str]:
+    counts: dict[str, Counter[str]] = {}
+    for target in (target for case in result.cases for target in case.targets):
+        counts.setdefault(target.spec, Counter())[target.status + " (known)" * target.known] += 1
+    return [f"{spec}: {', '.join(f'{n} {name}' for name, n in each.most_common())}" for spec, each in counts.items()]
