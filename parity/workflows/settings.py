@@ -13,6 +13,7 @@ from typing import Any
 
 from parity.records.errors import UsageError, unknown_name
 from parity.records.options import EVERY_OUTPUT, OPTION_NAMES, read_option
+from parity.targets.spec import parse_spec
 
 Layer = dict[str, Any]  # Options by name, each already read and checked.
 _OWN_KEYS = ("baseline", "models")
@@ -116,6 +117,8 @@ def _layer(table: Any, where: str, root: Path, own: tuple[str, ...] = ()) -> Lay
             raise UsageError(f"{where} sets {key} twice, once with - and once with _.")
         if name not in own:
             layer[name] = _anchored(name, read_option(name, _flat(value)), root)
+    for spec in layer.get("targets", ()):
+        parse_spec(spec)
     return layer
 
 

@@ -1,0 +1,106 @@
+"""Folders of cases from the command line: shards, merging, JUnit, Markdown, and the workflow that users copy."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+import tools
+from made_results import case, result
+from support import CASES, CPU_ONLY, RELU, run_cli, save, valid_json
+
+from parity import UsageError
+from parity.cli.results import take_reports
+from parity.report import junit, markdown
+from parity.workflows.shards import Shard, merge_results
+
+AWKWARD = "a|b<script>&`[x](y)\x00\n# c"
+
+
+def test_shards_merge_into_one_result_which_a_baseline_turns_green(tmp_path):
+    shutil.copytree(CASES / "dequant_blocked_1d", tmp_path / "cases/wrong")
+    save(tmp_path / "cases/on_cpu/model.onnx", CPU_ONLY)
+    save(tmp_path / "cases/right/model.onnx", RELU).with_name("notes.txt").touch()
+    save(tmp_path / "cases/cut/model.onnx", RELU).write_bytes(b"\x08")
+
+    def parity(*arguments):
+        return run_cli(*arguments, cwd=tmp_path)
+
+    for index in (1, 2):
+        flags = ("--shard", f"{index}/2", "--json", f"{index}.json", "--baseline", "known.json", "--update-baseline")
+        assert parity("check", "cases", "-t", "native", "--runs", "1", *flags).returncode == 0
+    baseline = json.loads((tmp_path / "known.json").read_text())
+    assert [entry["name"] for entry in baseline["known"]] == ["cut", "on_cpu", "wrong"]
+
+    baseline["known"][2]["culprits"] = ["another"]
+    (tmp_path / "known.json").write_text(json.dumps(baseline))
+    files = ("--json", "-", "--junit", "r.xml", "--markdown", "r.md", "--html", "r.html")
+    merged = parity("report", "2.json", "1.json", "--baseline", "known.json", *files)
+    assert merged.returncode == 1
+    assert "New since the baseline: the culprit" in merged.stderr
+    assert [(c["name"], c["verdict"], c["targets"][0]["known"]) for c in valid_json(merged.stdout)["cases"]] == [
+        ("cut", "error", True),
+        ("on_cpu", "fallback", True),
+        ("right", "match", False),
+        ("wrong", "mismatch", False),
+    ]
+    counts = ElementTree.parse(tmp_path / "r.xml").getroot().attrib
+    assert [counts[name] for name in ("tests", "failures", "errors", "skipped")] == ["4", "1", "0", "2"]
+    assert all("DequantizeLinear" in (tmp_path / name).read_text("utf-8") for name in ("r.xml", "r.md", "r.html"))
+    assert "no result was given for shard 2/2" in parity("report", "1.json", "1.json").stdout
+
+
+def test_a_folder_with_no_case_is_a_wrong_call(tmp_path):
+    done = run_cli("check", tmp_path, "-t", "cpu")
+    assert done.returncode == 2
+    assert "holds no case" in done.stderr
+
+
+def test_shards_hold_every_case_once():
+    assert sorted(item for index in (1, 2, 3) for item in Shard(index, 3).of(range(8))) == list(range(8))
+
+
+@pytest.mark.parametrize("text", ["0/2", "3/2", "1", "a/b", ""])
+def test_a_wrong_shard_is_refused(text):
+    with pytest.raises(UsageError, match="no shard"):
+        Shard.parse(text)
+
+
+def test_merging_joins_targets_and_never_lets_a_pass_hide_a_failure():
+    merged = merge_results([result(case()), result(case(spec="native")), result(case("mismatch")), result(case())])
+    assert [target.spec for target in merged.cases[0].targets] == ["web", "native"]
+    assert merged.exit_code == 1
+
+
+def test_junit_keeps_names_as_text_and_never_shows_untested_as_green():
+    root = ElementTree.fromstring(junit.render(result(case("untestable", AWKWARD, cause="no-browser"))))
+    (test,) = root.iter("testcase")
+    assert test.get("name") == AWKWARD.replace("\x00\n", r"\x00\n")
+    assert "no-browser" in test.find("error").get("message")
+
+
+def test_markdown_keeps_names_as_text():
+    from markdown_it import MarkdownIt
+
+    html = MarkdownIt("commonmark").enable("table").render(markdown.render(result(case("mismatch", AWKWARD))))
+    assert r"<td>a|b&lt;script&gt;&amp;`[x](y)\x00\n# c</td>" in html
+    assert not any(tag in html for tag in ("<script", "<a ", "<h1"))
+
+
+def test_markdown_fits_a_job_summary_however_many_cases_fail():
+    assert len(markdown.render(result(*(case("mismatch", f"case_{n}") for n in range(5000))))) < 100_000
+
+
+def test_a_report_that_cannot_be_written_is_refused_before_the_work(tmp_path):
+    (tmp_path / "file").touch()
+    for path, message in ((tmp_path, "it is a folder"), (tmp_path / "file/r.xml", "is not a folder")):
+        with pytest.raises(UsageError, match=message):
+            take_reports({"junit": str(path)})
+
+
+def test_the_workflow_that_users_copy_passes_actionlint():
+    workflow = Path(__file__).parent.parent / "docs/parity-workflow.yml"
+    done = subprocess.run([tools.program("actionlint", "actionlint"), workflow], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
