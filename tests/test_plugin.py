@@ -11,6 +11,16 @@ from support import CASES, CPU_ONLY, RELU, save, valid_json
 
 OTHER_PLUGINS_OFF = ("-p", "no:playwright", "-p", "no:asyncio", "-p", "no:base_url", "-p", "no:hypothesispytest")
 
+SERVE_ONCE = """
+from execnet.gateway_base import get_execmodel
+from execnet.script import socketserver
+
+socketserver.execmodel = get_execmodel("main_thread_only")
+listener = socketserver.bind_and_listen("127.0.0.1:0", socketserver.execmodel)
+print(listener.getsockname()[1], flush=True)
+socketserver.startserver(listener)
+"""
+
 
 @pytest.fixture
 def project(pytester, monkeypatch):
@@ -117,9 +127,7 @@ def test_xdist_workers_give_one_report_and_one_baseline_which_a_gateway_then_use
     shutil.copytree(project.path / "cases", other_machine / "cases")
     shutil.copy(project.path / "pyproject.toml", other_machine)
     save(other_machine / "cases/new/model.onnx", CPU_ONLY)
-    serve = "import execnet.script.socketserver as s, execnet; m = execnet.gateway_base.get_execmodel('thread'); "
-    serve += "k = s.bind_and_listen('127.0.0.1:0', m); print(k.getsockname()[1], flush=True); s.startserver(k)"
-    with subprocess.Popen([sys.executable, "-c", serve], cwd=other_machine, stdout=subprocess.PIPE) as server:
+    with subprocess.Popen([sys.executable, "-c", SERVE_ONCE], cwd=other_machine, stdout=subprocess.PIPE) as server:
         try:
             gateway = f"socket=127.0.0.1:{int(server.stdout.readline())}//chdir={other_machine}"
             outcome = run(project, "-d", "--tx", gateway, *flags)

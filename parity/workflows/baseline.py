@@ -72,7 +72,7 @@ class Baseline:
             write_atomically(self.path, baseline_file.render(after.values()))
         changed = sum(before[key] != after[key] for key in before.keys() & after.keys())
         counts = f"{len(after.keys() - before)} added, {changed} changed, {len(before.keys() - after)} removed"
-        return f"The baseline {self.path} now holds {plural(len(after), 'item')}: {counts}."
+        return f"The baseline {self.path} now holds {plural(len(after), 'record')}: {counts}."
 
 
 def _read(path: Path) -> dict[Key, Entry]:
@@ -120,7 +120,8 @@ def _unwanted_on_cpu(target: TargetResult) -> Iterator[str]:
 def _observed(result: Result) -> dict[Key, Entry]:
     """Where several machines ran the same thing, all that any of them saw."""
     seen: dict[Key, Entry] = {}
-    for now in (_entry(case, t) for case in result.cases for t in case.targets if not machine_failed(t)):
+    ran = ((case, _as_it_ran(target)) for case in result.cases for target in case.targets)
+    for now in (_entry(case, target) for case, target in ran if not machine_failed(target)):
         other = seen.get(now.key, now)
         seen[now.key] = replace(
             now if worst((now.status, other.status)) == now.status else other,
@@ -142,8 +143,17 @@ def _updated(entries: dict[Key, Entry], result: Result) -> dict[Key, Entry]:
     return updated
 
 
+def _as_it_ran(target: TargetResult) -> TargetResult:
+    """Without what a baseline did to it, since a saved result may be held against another."""
+    own = tuple(finding for finding in target.findings if finding.code not in (_KNOWN, _NEW))
+    only_warned = any((each.code, each.severity) == ("cpu-fallback", "warning") for each in own)
+    if target.status == "fallback" and only_warned:
+        target = replace(target, status=worst(output.status for output in target.outputs))
+    return replace(target, known=False, findings=own)
+
+
 def _judged(case: CaseResult, target: TargetResult, entries: dict[Key, Entry]) -> TargetResult:
-    target = replace(target, known=False, findings=tuple(f for f in target.findings if f.code not in (_KNOWN, _NEW)))
+    target = _as_it_ran(target)
     if machine_failed(target):
         return target
     now = _entry(case, target)
