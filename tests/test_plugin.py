@@ -35,7 +35,6 @@ def same_cache(monkeypatch, request):
     """pytester moves the home folder, and the cache and browsers would move with it."""
     from parity.targets.cache import cache_folder
 
-
     monkeypatch.setenv("PARITY_CACHE", str(cache_folder()))
     home = {name: os.environ[name] for name in ("HOME", "USERPROFILE") if name in os.environ}
     request.getfixturevalue("pytester")
@@ -116,7 +115,10 @@ def test_the_fixtures_work_beside_asyncio_and_playwright(project):
 def test_xdist_workers_give_one_report_and_one_baseline_which_a_gateway_then_uses(project):
     flags = ("--parity-cases", "cases", "--parity-report", "out", "--parity-baseline", "known.json")
     run(project, "-n", "2", *flags, "--parity-update-baseline").assert_outcomes(passed=2)
-    assert [(case["name"], case["verdict"]) for case in reported(project)] == [("right", "match"), ("wrong", "mismatch")]
+    assert [(case["name"], case["verdict"]) for case in reported(project)] == [
+        ("right", "match"),
+        ("wrong", "mismatch"),
+    ]
     baseline = json.loads((project.path / "known.json").read_text())
     (entry,) = baseline["known"]
     assert (entry["test"], entry["spec"]) == ("cases::wrong", "native")

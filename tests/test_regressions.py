@@ -12,9 +12,16 @@ from parity.targets.web.runtime import PINNED_VERSION
 
 CURRENT = {"web": f"web:webgpu@{PINNED_VERSION}", "web:jsep": f"web:jsep@{PINNED_VERSION}", "native": "native"}
 STATUSES = {"wrong": {"mismatch", "error"}, "throws": {"error"}, "right": {"match", "rounding"}}
-ABOUT = {path.parent: json.loads(path.read_bytes()) for each in (CASES, SEQUENCES) for path in sorted(each.glob("*/about.json"))}
+ABOUT = {
+    path.parent: json.loads(path.read_bytes())
+    for each in (CASES, SEQUENCES)
+    for path in sorted(each.glob("*/about.json"))
+}
 OLDER = sorted(
-    (build, folder) for folder, about in ABOUT.items() for build in about["swiftshader"] if build not in CURRENT.values()
+    (build, folder)
+    for folder, about in ABOUT.items()
+    for build in about["swiftshader"]
+    if build not in CURRENT.values()
 )
 
 

@@ -78,8 +78,13 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 
 def _lists_its_targets(metafunc: pytest.Metafunc) -> bool:
-    given = (mark.args[0] if mark.args else mark.kwargs["argnames"] for mark in metafunc.definition.iter_markers("parametrize"))
-    return any("parity_target" in (names.replace(",", " ").split() if isinstance(names, str) else names) for names in given)
+    given = (
+        mark.args[0] if mark.args else mark.kwargs["argnames"]
+        for mark in metafunc.definition.iter_markers("parametrize")
+    )
+    return any(
+        "parity_target" in (names.replace(",", " ").split() if isinstance(names, str) else names) for names in given
+    )
 
 
 @pytest.hookimpl(trylast=True)

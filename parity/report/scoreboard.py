@@ -110,7 +110,9 @@ def _totals(result: Result, specs: Sequence[str]) -> Table:
     for spec in specs:
         targets = _on(result.cases, spec)
         counts, adapter = Counter(map(outcome, targets)), next((t.adapter for t in targets if t.adapter), None)
-        rows.append((spec, *(str(counts[name]) for name in OUTCOMES), wording.adapter_text(adapter), targets[0].runtime))
+        rows.append(
+            (spec, *(str(counts[name]) for name in OUTCOMES), wording.adapter_text(adapter), targets[0].runtime)
+        )
     return Table("Totals", ("target", *OUTCOMES, "adapter", "runtime"), rows)
 
 

@@ -100,7 +100,10 @@ def _write(test: Any, folder: Path) -> None:
     for number, (inputs, outputs) in enumerate(test.data_sets):
         data_set = folder / f"test_data_set_{number}"
         data_set.mkdir()
-        for kind, values, declared in (("input", inputs, test.model.graph.input), ("output", outputs, test.model.graph.output)):
+        for kind, values, declared in (
+            ("input", inputs, test.model.graph.input),
+            ("output", outputs, test.model.graph.output),
+        ):
             for index, (value, info) in enumerate(zip(values, declared, strict=False)):
                 if info.type.HasField("tensor_type"):  # No target can be fed the other kinds.
                     is_proto = isinstance(value, onnx.TensorProto)
