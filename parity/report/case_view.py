@@ -1,0 +1,178 @@
+"""One case, over all its data sets, as the HTML report arranges it: each thing once, at its worst."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Generic, TypeVar
+
+from parity.records.results import CaseResult, CpuNode, Culprit, Finding, OutputDiff, Pair, Result, TargetResult
+from parity.records.status import WORST_FIRST, Status, passes, worst
+from parity.report import wording
+
+T = TypeVar("T")
+_SEVERITIES = ("error", "warning", "info")
+
+
+@dataclass
+class Seen(Generic[T]):
+    """Something, the data set that it is from, and the targets that had just the same."""
+
+    what: T
+    run: CaseResult
+    where: list[str] = field(default_factory=list)
+
+
+def _merged(sightings: Iterable[tuple[Hashable, T, CaseResult, str]]) -> list[Seen[T]]:
+    merged: dict[Hashable, Seen[T]] = {}
+    for key, what, run, where in sightings:
+        seen = merged.setdefault(key, Seen(what, run))
+        if where not in seen.where:
+            seen.where.append(where)
+    return list(merged.values())
+
+
+def _badness(status: Status, error: float | None) -> tuple[int, float]:
+    return WORST_FIRST.index(status), -(error or 0.0)
+
+
+def _target_badness(target: TargetResult) -> tuple[bool, int, float]:
+    """A failure that a baseline knows comes after one that is new."""
+    return passes(target.status) or target.known, *_badness(target.status, target.worst_error)
+
+
+def case_views(result: Result) -> list[CaseView]:
+    grouped: dict[tuple[str, str], list[CaseResult]] = {}
+    for case in result.cases:
+        grouped.setdefault((str(case.details.get("test", "")), case.name), []).append(case)
+    return [CaseView(f"{test}: {name}" if test else name, runs) for (test, name), runs in grouped.items()]
+
+
+class CaseView:
+    def __init__(self, name: str, runs: list[CaseResult]) -> None:
+        self.name, self.runs = name, runs
+        self.verdict = worst(run.verdict for run in runs)
+        pairs = [(run, target) for run in runs for target in run.targets]
+        self._worst_first = sorted(pairs, key=lambda each: _target_badness(each[1]))
+        self._specs = {target.id: target.spec for _, target in pairs}
+        at_worst = {target.spec: Seen(target, run) for run, target in reversed(self._worst_first)}
+        self.targets = {target.spec: at_worst[target.spec] for _, target in pairs}
+
+    @property
+    def badness(self) -> tuple[bool, int]:
+        return _target_badness(self._worst_first[0][1])[:2] if self._worst_first else (True, len(WORST_FIRST))
+
+    @property
+    def disagrees(self) -> bool:
+        """Whether one target fails and another does not, or two give different outputs."""
+        failing = {seen.what.status in ("error", "mismatch") for seen in self.targets.values()}
+        return len(failing) > 1 or any(pair.status == "mismatch" for run in self.runs for pair in run.pairs)
+
+    def spec(self, target_id: str) -> str:
+        return self._specs.get(target_id, target_id)
+
+    @cached_property
+    def pairs(self) -> list[Seen[Pair]]:
+        found = [(run, pair) for run in self.runs for pair in run.pairs]
+        found.sort(key=lambda each: _badness(each[1].status, self.pair_error(each[1])))
+        return _merged(((pair.a, pair.b), pair, run, "") for run, pair in found)
+
+    @staticmethod
+    def pair_error(pair: Pair) -> float | None:
+        return max((output.error for output in pair.outputs if output.error is not None), default=None)
+
+    @staticmethod
+    def wrong_alike(seen: Seen[Pair]) -> bool:
+        sides = [target for target in seen.run.targets if target.id in (seen.what.a, seen.what.b)]
+        return passes(seen.what.status) and all(target.status == "mismatch" for target in sides)
+
+    @cached_property
+    def outputs(self) -> list[Seen[OutputDiff]]:
+        return _differing((run, target.spec, target.outputs) for run, target in self._worst_first)
+
+    @cached_property
+    def pair_outputs(self) -> list[Seen[OutputDiff]]:
+        return _differing(
+            (run, f"{self.spec(pair.a)} against {self.spec(pair.b)}", pair.outputs)
+            for run in self.runs
+            for pair in run.pairs
+        )
+
+    @cached_property
+    def culprits(self) -> list[Seen[Culprit]]:
+        return _merged((c.node, c, run, self.spec(c.target)) for run in self.runs for c in run.culprits)
+
+    @cached_property
+    def replays(self) -> list[Seen[TargetResult]]:
+        found = _merged((t.spec, t, run, t.spec) for run, t in self._worst_first if t.replay)
+        return _merged(
+            (repr((each.what.replay, self.blamed(each))), each.what, each.run, each.what.spec) for each in found
+        )
+
+    @staticmethod
+    def blamed(seen: Seen[TargetResult]) -> list[str]:
+        return [culprit.node for culprit in seen.run.culprits if culprit.target == seen.what.id]
+
+    @cached_property
+    def placements(self) -> list[Seen[list[list[CpuNode]]]]:
+        """For the targets that left nodes on the CPU: those nodes by operator and reason, the costly first."""
+        placed = ((seen.what.placement, seen.run, spec) for spec, seen in self.targets.items())
+        return _merged(
+            (placement, _by_operator(placement.cpu_nodes), run, spec)
+            for placement, run, spec in placed
+            if placement and placement.cpu_nodes
+        )
+
+    @cached_property
+    def findings(self) -> list[Seen[Finding]]:
+        def sightings() -> Iterator[tuple[Hashable, Finding, CaseResult, str]]:
+            first_run: dict[tuple[str, str], CaseResult] = {}
+            for run, target in self._worst_first:
+                for finding in target.findings:
+                    if first_run.setdefault((target.spec, finding.code), run) is run:
+                        yield replace(finding, evidence=(), echoes=()), finding, run, target.spec
+
+        return sorted(_merged(sightings()), key=lambda seen: _SEVERITIES.index(seen.what.severity))
+
+    @property
+    def notes(self) -> list[str]:
+        return list(dict.fromkeys(note for run in self.runs for note in run.notes))
+
+    @property
+    def details(self) -> dict[str, object]:
+        """What a workflow added, as far as it is a plain value."""
+        return {name: value for name, value in self.runs[0].details.items() if isinstance(value, str | int | float)}
+
+    @cached_property
+    def cause(self) -> str:
+        """One sentence on what is wrong, or nothing."""
+        if self.culprits and not passes(self.verdict):
+            first, more = self.culprits[0], len(self.culprits) - 1
+            others = f", and {wording.plural(more, 'more node')}" * bool(more)
+            return f"{first.what.op} '{first.what.node}' is at fault on {' and '.join(first.where)}{others}."
+        if said := next((seen for seen in self.findings if seen.what.severity != "info"), None):
+            return f"{said.what.code} on {' and '.join(said.where)}: {said.what.message}"
+        if self.outputs and not passes(self.verdict):
+            seen = self.outputs[0]
+            return f"Output '{seen.what.name}' on {' and '.join(seen.where)}: {wording.output_text(seen.what)}."
+        return ""
+
+
+def _differing(sides: Iterable[tuple[CaseResult, str, tuple[OutputDiff, ...]]]) -> list[Seen[OutputDiff]]:
+    found = [(run, side, output) for run, side, outputs in sides for output in outputs if output.status != "match"]
+    found.sort(key=lambda each: _badness(each[2].status, each[2].error))
+    at_worst = _merged(((side, output.name), output, run, side) for run, side, output in found)
+    return _merged((_gist(each.what), each.what, each.run, each.where[0]) for each in at_worst)
+
+
+def _gist(output: OutputDiff) -> str:
+    """As text, in which NaN equals itself. Two targets may be wrong alike but for the sign of a zero."""
+    return repr(replace(output, worst=()))
+
+
+def _by_operator(nodes: Iterable[CpuNode]) -> list[list[CpuNode]]:
+    groups: dict[tuple[str, str], list[CpuNode]] = {}
+    for node in nodes:
+        groups.setdefault((node.op, node.reason), []).append(node)
+    return sorted(groups.values(), key=lambda group: (group[0].reason == "shape arithmetic", -len(group)))

@@ -1,0 +1,87 @@
+// A suite's table: filtering, paging, and opening a case. All rows are in the page, but few are laid out at a time.
+
+/** @typedef {{element: HTMLTableRowElement, text: string, statuses: string[], opened?: HTMLTableRowElement}} Row */
+
+const PASSING = ["", "match", "rounding"];
+
+/** The twin of `packed` in parity/report/matrix.py. @param {string} text @returns {Promise<string[]>} */
+function unpack(text) {
+  const bytes = Uint8Array.from(atob(text), (character) => character.charCodeAt(0));
+  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
+}
+
+/** @param {HTMLTableRowElement} element @returns {Row} */
+function readRow(element) {
+  const [head, ...cells] = [...element.cells].map((cell) => cell.textContent ?? "");
+  return { element, text: head.toLowerCase(), statuses: cells.map((text) => text.split(" ")[0]) };
+}
+
+/** @param {FormData} form @returns {(row: Row) => boolean} */
+function readFilter(form) {
+  const words = String(form.get("text")).toLowerCase().split(/\s+/);
+  const [wanted, column, disagree] = ["status", "column", "disagree"].map((name) => form.get(name));
+  const fits = (/** @type {string} */ status) =>
+    wanted === "failing" ? !PASSING.includes(status) : wanted ? status === wanted : status !== "";
+  return ({ element, text, statuses }) =>
+    words.every((word) => text.includes(word)) &&
+    (column ? fits(statuses[Number(column)]) : statuses.some(fits)) &&
+    (!disagree || element.hasAttribute("data-disagree"));
+}
+
+class Matrix extends HTMLElement {
+  /** @type {Row[]} */
+  #rows = [];
+  #limit = 0;
+
+  connectedCallback() {
+    this.#rows = [...this.#part("tbody").rows].map(readRow);
+    const [form, page] = [this.#part("form"), Number(this.dataset.page)];
+    form.onsubmit = (/** @type {Event} */ event) => event.preventDefault();
+    form.oninput = () => this.#show(page);
+    this.#part(".more button").onclick = () => {
+      const first = this.#limit;
+      this.#show(first + 4 * page)[first]?.element.querySelector("button")?.focus();
+    };
+    this.#part("tbody").onclick = (/** @type {Event} */ { target }) => {
+      const index = this.#rows.findIndex((row) => row.element.cells[0].firstChild === target);
+      if (index >= 0) this.#toggle(index);
+    };
+    this.#show(page);
+  }
+
+  /** @param {string} selector @returns {any} */
+  #part(selector) {
+    return this.querySelector(selector);
+  }
+
+  /** @param {number} limit @returns {Row[]} All that pass the filter. */
+  #show(limit) {
+    const found = this.#rows.filter(readFilter(new FormData(this.#part("form"))));
+    const shown = new Set(found.slice(0, (this.#limit = limit)));
+    for (const row of this.#rows) {
+      for (const element of [row.element, row.opened]) element?.toggleAttribute("hidden", !shown.has(row));
+    }
+    const [count, all] = [shown.size, found.length].map((number) => number.toLocaleString("en"));
+    this.#part(".more output").value = found.length ? `Showing ${count} of ${all}` : "No case fits the filter.";
+    this.#part(".more button").hidden = shown.size === found.length;
+    return found;
+  }
+
+  /** @param {number} index */
+  async #toggle(index) {
+    const [row, pack] = [this.#rows[index], Number(this.dataset.pack)];
+    row.element.querySelector("button")?.setAttribute("aria-expanded", String(!row.opened));
+    if (row.opened) {
+      row.opened.remove();
+      row.opened = undefined;
+      return;
+    }
+    row.opened = Object.assign(document.createElement("tr"), { className: "opened" });
+    const cell = Object.assign(row.opened.insertCell(), { colSpan: row.element.cells.length });
+    row.element.after(row.opened);
+    const fragments = await unpack(this.querySelectorAll("script")[Math.floor(index / pack)].text);
+    cell.innerHTML = `<div>${fragments[index % pack]}</div>`; // Escaped by the template that made it.
+  }
+}
+
+customElements.define("parity-matrix", Matrix);
