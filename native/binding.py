@@ -11,6 +11,7 @@ from serving import UnavailableError
 
 Values = dict[str, Any]
 
+ERRORS_ONLY = 3
 _HOST = "cpu"
 # What the runtime calls the memory of each provider that has its own. The others work on host memory.
 _MEMORY = {
@@ -32,6 +33,7 @@ class Binding:
         self._buffers: Values = {}
         self._kept: Values = {}
         self._captured: Any = None
+        self._quiet = _run_options()
 
     def prepare(self, feeds: Values, keep: Collection[str], feed_kept: Mapping[str, str]) -> Callable[[], Values]:
         """What runs the model once and reads back every output that is not to be kept on the device."""
@@ -40,7 +42,7 @@ class Binding:
         kept = {name: self._kept[output] for name, output in feed_kept.items()}
         if self._io == "cpu" and not keep and not kept:
             self._kept = {}
-            return lambda: dict(zip(self._names, self.session.run_with_ort_values(self._names, feeds), strict=True))
+            return lambda: self._plain_run(feeds, self._quiet)
         if self._captures:
             # A captured graph reads the buffers that it was recorded with, so kept values are copied into them.
             feeds, kept = {**feeds, **kept}, {}
@@ -49,7 +51,7 @@ class Binding:
         def run() -> Values:
             inputs = {name: self._placed(name, value) for name, value in feeds.items()}
             binding = self._captured or self._bound({**inputs, **kept}, made, keep)
-            self.session.run_with_iobinding(binding)
+            self.session.run_with_iobinding(binding, self._quiet)
             binding.synchronize_outputs()
             self._captured = binding if self._captures else None
             outputs = {**dict(zip(self._names, binding.get_outputs(), strict=True)), **made}
@@ -57,6 +59,9 @@ class Binding:
             return {name: _on_host(value) for name, value in outputs.items() if name not in keep}
 
         return run
+
+    def _plain_run(self, inputs: Values, options: Any) -> Values:
+        return dict(zip(self._names, self.session.run_with_ort_values(self._names, inputs, options), strict=True))
 
     def _bound(self, inputs: Values, made: Values, keep: Collection[str]) -> Any:
         binding = self.session.io_binding()
@@ -95,10 +100,9 @@ class Binding:
         return {each["name"]: (each["shape"], values.type_number(each["dtype"])) for each in declared}
 
     def _measured_forms(self, inputs: Values) -> dict[str, tuple[list[int], int]]:
-        uncaptured = ort.RunOptions()
+        uncaptured = _run_options()
         uncaptured.add_run_config_entry("gpu_graph_id", "-1")
-        outputs = self.session.run_with_ort_values(self._names, inputs, uncaptured)
-        return {name: _form(value) for name, value in zip(self._names, outputs, strict=True)}
+        return {name: _form(value) for name, value in self._plain_run(inputs, uncaptured).items()}
 
     def _on_device(self, shape: list[int], element_type: int) -> Any:
         if self._memory != "webgpu":
@@ -107,6 +111,13 @@ class Binding:
             message = f"onnxruntime {ort.__version__} cannot make WebGPU buffers from Python."
             raise UnavailableError("no-provider", message, "pip install --upgrade onnxruntime")
         return self.session.create_ortvalue_from_shape_and_type(shape, element_type, self._memory)
+
+
+def _run_options() -> Any:
+    """Quiet, also in a session whose creation was logged."""
+    options = ort.RunOptions()
+    options.log_severity_level = ERRORS_ONLY
+    return options
 
 
 def _form(value: Any) -> tuple[list[int], int]:

@@ -2,63 +2,177 @@
 
 from __future__ import annotations
 
-import os
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import onnxruntime as ort
 import vulkan
 from serving import UnavailableError
+from sources import CPU, PYPI, WEBGPU, WINML, Offer, Sources
 
-CPU = "CPUExecutionProvider"
-WEBGPU = "WebGpuExecutionProvider"
+_KINDS = ("npu", "gpu", "cpu")
+_HARDWARE_FIX = "Run on a machine that has a GPU, with its driver installed, or leave out --adapter and --device."
+# ONNX's encoding of a model that is one Identity node, for asking the runtime what a policy picks.
+_IDENTITY = bytes.fromhex(
+    "08083a370a100a017812017922084964656e746974791201675a0f0a0178120a0a08080112040a020801"
+    "620f0a0179120a0a08080112040a02080142021011"
+)
 
 
 @dataclass(frozen=True)
 class Provider:
-    name: str
-    device: Any = None
-    adapters: list[dict[str, Any]] = field(default_factory=list)  # The best guess first.
-    versions: dict[str, str] = field(default_factory=dict)
+    offer: Offer
+    adapters: list[dict[str, Any]] = field(default_factory=list)  # WebGPU's, the best guess first.
+    policy: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.offer.provider
 
     def attach(self, options: Any, provider_options: dict[str, str]) -> None:
-        if self.device is not None:
-            options.add_provider_for_devices([self.device], provider_options)
+        if self.policy:
+            options.set_provider_selection_policy(_policy(self.policy))
+            for key, value in provider_options.items():
+                options.add_session_config_entry(f"ep.{self.name.lower()}.{key}", value)
+        elif self.offer.options is not None:
+            options.add_provider(self.name, {**self.offer.options, **provider_options})
+        elif self.name != CPU:
+            options.add_provider_for_devices([self.offer.device], provider_options)
+
+    def described(self) -> dict[str, Any]:
+        offer = self.offer
+        own = {offer.package: offer.version} if offer.source == PYPI else {f"{self.name}@{offer.source}": offer.version}
+        return {
+            "provider": self.name,
+            "source": offer.source,
+            "package": offer.package,
+            "device": offer.described(),
+            "adapters": self.adapters,
+            "versions": {"onnxruntime": ort.__version__, **own},
+        }
 
 
-def choose(settings: dict[str, Any]) -> Provider:
-    return Provider(CPU) if settings["provider"] == "cpu" else _webgpu(settings)
+CPU_PROVIDER = Provider(Offer(CPU, PYPI, "onnxruntime", ort.__version__, "cpu"))
 
 
-def _webgpu(settings: dict[str, Any]) -> Provider:
-    os.environ["ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"] = "1"
-    adapters = vulkan.prepare(settings["swiftshader"], settings["adapter"]) if sys.platform == "linux" else []
+def choose(settings: dict[str, Any], sources: Sources) -> Provider:
+    """`settings` is a Selection of parity/targets/selection.py, and where Chromium's SwiftShader lies."""
+    if settings["provider"] == CPU:
+        return CPU_PROVIDER
+    if settings["provider"]:
+        _add_one(settings, sources)
+    else:
+        add_all(settings, sources)
+    adapters = webgpu_adapters(settings, sources)
+    if settings["policy"]:
+        offer = _picked_by_policy(settings["policy"], sources.offers)
+    else:
+        offer = _picked(settings, [as_really_run(each, adapters) for each in sources.offers], sources)
+    if offer.provider != WEBGPU:
+        return Provider(offer, policy=settings["policy"])
     if sys.platform == "linux" and not adapters:
-        raise UnavailableError(
-            "no-adapter",
-            "Vulkan finds no GPU, and no software adapter is in use.",
-            "Install the GPU's Vulkan driver, or Chromium for its SwiftShader: playwright install chromium",
-        )
-    ort.register_execution_provider_library("webgpu", settings["library"] or _packaged_library())
-    devices = [device for device in ort.get_ep_devices() if device.ep_name == WEBGPU]
-    if not devices:
-        raise UnavailableError("no-adapter", "The WebGPU provider lists no device.", "Install a GPU driver.")
-    adapters = sorted(adapters, key=lambda adapter: adapter["software"]) or [_describe(devices[0].device)]
-    version = devices[0].ep_metadata.get("version", "")
-    return Provider(WEBGPU, devices[0], adapters, {"onnxruntime-ep-webgpu": version})
+        raise no_adapter(settings["adapter"])
+    return Provider(offer, adapters or [_as_adapter(offer)], settings["policy"])
 
 
-def _packaged_library() -> str:
-    try:
-        import onnxruntime_ep_webgpu
-    except ImportError as error:
-        fix = f"{sys.executable} -m pip install onnxruntime-ep-webgpu"
-        raise UnavailableError("no-provider", "The WebGPU provider is not installed.", fix) from error
-    return str(onnxruntime_ep_webgpu.get_library_path())
+def add_all(settings: dict[str, Any], sources: Sources) -> None:
+    sources.add_built_in()
+    sources.add_packages()
+    sources.add_catalog(install=settings["install"])
 
 
-def _describe(hardware: Any) -> dict[str, Any]:
-    software = hardware.type == ort.OrtHardwareDeviceType.CPU
-    name = "software adapter" if software else hardware.metadata.get("Description", f"{hardware.vendor} GPU")
-    return {"description": name, "software": software, "vendor": hardware.vendor.lower()}
+def _add_one(settings: dict[str, Any], sources: Sources) -> None:
+    """With no source named, the first that has the provider."""
+    name, source = settings["provider"], settings["source"]
+    if source not in (None, PYPI, WINML):
+        sources.add_library(name, settings["library"], source, source)
+    if source in (None, PYPI):
+        sources.add_packages(settings["alias"])
+        sources.add_built_in(name.lower())
+    if source == WINML or (source is None and not sources.offers):
+        sources.add_catalog(name.lower(), install=settings["install"])
+
+
+def webgpu_adapters(settings: dict[str, Any], sources: Sources) -> list[dict[str, Any]]:
+    """On Linux, where Vulkan tells more than the runtime does, and a software driver can be put in."""
+    if sys.platform != "linux" or not any(offer.provider == WEBGPU for offer in sources.offers):
+        return []
+    return sorted(vulkan.prepare(settings["swiftshader"], settings["adapter"]), key=lambda each: each["software"])
+
+
+def as_really_run(offer: Offer, adapters: list[dict[str, Any]]) -> Offer:
+    """WebGPU runs on the adapter that Dawn finds, whichever device the runtime lists it under."""
+    if offer.provider != WEBGPU or sys.platform != "linux":
+        return offer
+    return replace(offer, kind="gpu" if adapters and not adapters[0]["software"] else "cpu")
+
+
+def no_adapter(wanted: str) -> UnavailableError:
+    if chosen := vulkan.chosen_drivers():
+        fix = "Point it at the driver's .json manifest, or unset it."
+        return UnavailableError("no-adapter", f"Vulkan finds no adapter with {chosen}.", fix)
+    if wanted == "hardware":
+        return UnavailableError("no-adapter", "A hardware adapter was asked for, and Vulkan finds none.", _HARDWARE_FIX)
+    fix = "Install the GPU's Vulkan driver, or Chromium for its SwiftShader: playwright install chromium"
+    return UnavailableError("no-adapter", "Vulkan finds no GPU, and no software adapter is in use.", fix)
+
+
+def _picked(settings: dict[str, Any], offers: list[Offer], sources: Sources) -> Offer:
+    name, kind, luid = settings["provider"], settings["device"], settings["luid"]
+    offers = [offer for offer in offers if not name or offer.provider.lower() == name.lower()]
+    if not offers:
+        raise _absent(settings, sources)
+    fitting = [
+        offer for offer in offers if kind in (None, "auto", offer.kind) and luid in (None, offer.described()["luid"])
+    ]
+    if fitting:
+        # On the CPU, WebGPU is a stand-in that nobody wants unless they name it.
+        first = {"npu": "", "gpu": WEBGPU, "cpu": CPU}
+        return min(fitting, key=lambda offer: (_KINDS.index(offer.kind), offer.provider != first[offer.kind]))
+    if name == WEBGPU and not luid:
+        raise UnavailableError("no-adapter", f"WebGPU has no {kind.upper()} adapter on this machine.", _HARDWARE_FIX)
+    wanted = f"the device with the LUID {luid}" if luid else f"any {kind.upper()}"
+    message = f"{name} does not offer {wanted} here." if name else f"No provider offers {wanted} here."
+    raise UnavailableError("no-provider", message, "See what this machine has: parity doctor --list-device")
+
+
+def _absent(settings: dict[str, Any], sources: Sources) -> UnavailableError:
+    name, source = settings["provider"], settings["source"]
+    windows = source == WINML or sys.platform == "win32"
+    absences = [each for each in sources.absences if each.provider or each.source != WINML or source == WINML]
+    if absences:
+        other = settings["other_package"] if absences[0].source == PYPI else ""
+        advice = f" Or try {other}, in an environment of its own, with --native-python." * bool(other)
+        return UnavailableError("no-provider", absences[0].why, absences[0].fix + advice)
+    if source not in (None, PYPI, WINML):
+        offered = ", ".join(dict.fromkeys(offer.provider for offer in sources.offers))
+        return UnavailableError("no-provider", f"{source} offers {offered}, and not {name}.", "Name that provider.")
+    where = "is not in Windows ML's catalog for this machine" if source == WINML else "is not installed"
+    fixes = [f"{sys.executable} -m pip install {settings['package']}"] if settings["package"] else []
+    if other := settings["other_package"]:
+        fixes.append(f"install {other} in an environment of its own, and use --native-python")
+    if windows and source != WINML:
+        fixes.append(f"take it from Windows ML: pip install windowsml, then --ep {settings['alias']}@winml")
+    fix = "; or ".join(fixes) or "See what this machine has: parity doctor --list-ep"
+    return UnavailableError("no-provider", f"{name} {where}.", fix)
+
+
+def _policy(name: str) -> Any:
+    return getattr(ort.OrtExecutionProviderDevicePolicy, name.upper())
+
+
+def _picked_by_policy(policy: str, offers: list[Offer]) -> Offer:
+    options = ort.SessionOptions()
+    options.set_provider_selection_policy(_policy(policy))
+    session = ort.InferenceSession(_IDENTITY, options, enable_fallback=False)
+    own = [offer for offer in offers if offer.provider == session.get_providers()[0]]
+    # The runtime names the provider alone. Its device is the first of the kinds that the policy looks for.
+    kinds = {"prefer_gpu": ("gpu",), "max_performance": ("gpu",), "prefer_cpu": (), "default": ()}.get(policy, ("npu",))
+    return next((offer for kind in (*kinds, "cpu") for offer in own if offer.kind == kind), own[0])
+
+
+def _as_adapter(offer: Offer) -> dict[str, Any]:
+    device, software = offer.described(), offer.kind == "cpu"
+    name = "software adapter" if software else device["description"] or f"{device['vendor']} GPU"
+    return {"description": name, "software": software, "vendor": device["vendor"].lower()}

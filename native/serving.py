@@ -28,12 +28,27 @@ class Handler(Protocol):
     def release(self, job: wire.Frame) -> wire.Frame: ...
 
 
-def serve(start: Callable[[], Handler]) -> None:
-    """Answers jobs until the orchestrator goes. If `start` fails, its error is the answer to each."""
+def require_runtime() -> None:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    try:
+        import onnxruntime
+    except ImportError as error:
+        fix = f"{sys.executable} -m pip install numpy onnxruntime"
+        raise UnavailableError("no-provider", f"The runtime cannot be imported: {error}.", fix) from error
+    if not hasattr(onnxruntime, "get_ep_devices"):
+        message = f"onnxruntime {onnxruntime.__version__} is too old to choose a provider's device."
+        raise UnavailableError("no-provider", message, f"{sys.executable} -m pip install --upgrade onnxruntime")
+
+
+def serve(start: Callable[[], object]) -> None:
+    """Answers each job by the method of its name, until the orchestrator goes.
+
+    If `start` fails, its error is the answer to each.
+    """
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the orchestrator's to handle.
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Libraries print, and must not write into the protocol.
-    handler: Handler | Exception
+    handler: object
     try:
         handler = start()
     except Exception as error:
@@ -57,7 +72,7 @@ def _receive(jobs: queue.SimpleQueue[wire.Frame]) -> None:
         os._exit(0)
 
 
-def _answer(handler: Handler | Exception, job: wire.Frame) -> wire.Frame:
+def _answer(handler: object, job: wire.Frame) -> wire.Frame:
     started = time.perf_counter()
     try:
         if isinstance(handler, Exception):

@@ -1,15 +1,20 @@
-"""The jobs `load`, `run` and `release` on onnxruntime. It reports what happened and judges nothing."""
+"""The jobs on onnxruntime. It reports what happened and judges nothing."""
 
 from __future__ import annotations
 
+import gc
+import json
 import time
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnxruntime as ort
+import providers
 import values
-from binding import Binding
-from providers import CPU, Provider
+from binding import ERRORS_ONLY, Binding
+from sources import CPU, WEBGPU, Sources
 from wire import Frame
 
 _LEVELS = {
@@ -18,20 +23,24 @@ _LEVELS = {
     "extended": ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED,
     "all": ort.GraphOptimizationLevel.ORT_ENABLE_ALL,
 }
-_ERRORS_ONLY = 3
+_VERBOSE = 0
 
 
 class Sessions:
-    def __init__(self, provider: Provider) -> None:
-        ort.set_default_logger_severity(_ERRORS_ONLY)
-        self._provider = provider
+    def __init__(self, settings: dict[str, Any]) -> None:
+        ort.set_default_logger_severity(ERRORS_ONLY)
+        self._sources = Sources()
+        self._provider = providers.choose(settings, self._sources)
+        self._webgpu_options = settings.get("webgpu_options", ())
         self._open: dict[int, Binding] = {}
+
+    def describe(self, job: Frame) -> Frame:
+        return Frame({"extra": self._provider.described()})
 
     def load(self, job: Frame) -> Frame:
         asked = job.header["options"]
-        provider = Provider(CPU) if asked["on_cpu"] else self._provider
-        options = _session_options(asked)
-        provider.attach(options, asked["ep_options"])
+        provider = providers.CPU_PROVIDER if asked["on_cpu"] else self._provider
+        options = self._session_options(asked, provider)
         model = job.header["model"] or bytes(job.blobs[0].data)
         if job.header["weights"] and not job.header["model"]:
             # A derived model lies in no folder, so it gets its weight files by name.
@@ -39,21 +48,25 @@ class Sessions:
             options.add_external_initializers_from_files_in_memory(
                 list(job.header["weights"]), mapped, [len(file) for file in mapped]
             )
-        providers = [CPU] if provider.name == CPU else None
-        session = ort.InferenceSession(model, options, providers, enable_fallback=False)
-        self._open[job.header["session"]] = Binding(
-            session, asked["io"], captures=asked["ep_options"].get("enableGraphCapture") == "1"
-        )
+        if _is_ort_format(model):
+            options.add_session_config_entry("session.load_model_format", "ORT")
+        # The placement API came with onnxruntime 1.24, and says nothing of an .ort model. Then the log must tell.
+        told = hasattr(ort.InferenceSession, "get_provider_graph_assignment_info") and not _is_ort_format(model)
+        if asked["placement"] and (asked["extra"].get("log") or not told):
+            options.log_severity_level = _VERBOSE
+        started = time.perf_counter()
+        names = [CPU] if provider.name == CPU and not provider.policy else None
+        session = ort.InferenceSession(model, options, names, enable_fallback=False)
+        elapsed = _ms_since(started)
+        captures = asked["ep_options"].get("enableGraphCapture") == "1"
+        self._open[job.header["session"]] = Binding(session, asked["io"], captures=captures)
         return Frame(
             {
+                "ms": elapsed,
                 "inputs": values.signature(session.get_inputs()),
                 "outputs": values.signature(session.get_outputs()),
-                "nodes": _placed(session) if asked["placement"] else None,
-                "extra": {
-                    "provider": provider.name,
-                    "adapters": provider.adapters,
-                    "versions": {"onnxruntime": ort.__version__, **provider.versions},
-                },
+                "nodes": _placed(session) if asked["placement"] and told else None,
+                "extra": provider.described(),
             }
         )
 
@@ -61,32 +74,88 @@ class Sessions:
         feeds = {blob.name: values.to_value(blob) for blob in job.blobs}
         binding = self._open[job.header["session"]]
         run = binding.prepare(feeds, job.header.get("keep", ()), job.header.get("feed_kept", {}))
+        if "repeat" in job.header:
+            extra: dict[str, Any] = {"times": _timed(run, **job.header["repeat"])}
+            if job.header.get("end_profile"):
+                extra["trace"] = _taken_trace(Path(binding.session.end_profiling()))
+            return Frame({"extra": extra})
         started = time.perf_counter()
         outputs = run()
-        elapsed = (time.perf_counter() - started) * 1e3
-        return Frame({"ms": elapsed}, [values.to_blob(*pair) for pair in outputs.items()])
+        return Frame({"ms": _ms_since(started)}, [values.to_blob(*pair) for pair in outputs.items()])
 
     def release(self, job: Frame) -> Frame:
         self._open.pop(job.header["session"], None)
         return Frame({})
 
+    def compile(self, job: Frame) -> Frame:
+        """WebGPU aborts in the compiler unless one of its sessions is alive, so load the model first."""
+        asked = job.header["options"]
+        compiler = ort.ModelCompiler(
+            self._session_options(asked, self._provider),
+            job.header["model"],
+            external_initializers_file_path=job.header["weights_file"],
+            flags=ort.OrtCompileApiFlags.ERROR_IF_NO_NODES_COMPILED,
+            graph_optimization_level=_LEVELS[asked["opt_level"]],
+        )
+        try:
+            compiler.compile_to_file(job.header["output"])
+        except Exception as error:  # The runtime's errors have no common base.
+            if "Unable to compile any nodes" not in str(error):
+                raise
+            return Frame({"extra": {"compiled": False}})
+        return Frame({"extra": {"compiled": True}})
 
-def _session_options(asked: dict[str, Any]) -> Any:
-    options = ort.SessionOptions()
-    options.log_severity_level = _ERRORS_ONLY
-    options.graph_optimization_level = _LEVELS[asked["opt_level"]]
-    # Workers run side by side, and a thread that spins while it waits takes a core from the others.
-    config = {"session.intra_op.allow_spinning": "0", **asked["session_config"]}
-    if asked["placement"]:
-        config["session.record_ep_graph_assignment_info"] = "1"
-    for key, value in config.items():
-        options.add_session_config_entry(key, value)
-    return options
+    def unregister(self, job: Frame) -> Frame:
+        self._open.clear()
+        gc.collect()
+        self._provider = providers.CPU_PROVIDER
+        self._sources.unregister()
+        return Frame({})
+
+    def _session_options(self, asked: dict[str, Any], provider: providers.Provider) -> Any:
+        options = ort.SessionOptions()
+        options.log_severity_level = ERRORS_ONLY
+        options.graph_optimization_level = _LEVELS[asked["opt_level"]]
+        # Workers run side by side, and a thread that spins while it waits takes a core from the others.
+        config = {"session.intra_op.allow_spinning": "0", **asked["session_config"]}
+        if asked["placement"]:
+            config["session.record_ep_graph_assignment_info"] = "1"
+        for key, value in config.items():
+            options.add_session_config_entry(key, value)
+        if asked["extra"].get("profile"):
+            options.enable_profiling = True
+            options.profile_file_prefix = str(Path(asked["extra"]["profile"], "profile"))
+        foreign = () if provider.name == WEBGPU else self._webgpu_options
+        provider.attach(options, {key: value for key, value in asked["ep_options"].items() if key not in foreign})
+        return options
 
 
-def _placed(session: Any) -> list[list[str]] | None:
-    if not hasattr(session, "get_provider_graph_assignment_info"):  # Before onnxruntime 1.24.
-        return None
+def _is_ort_format(model: str | bytes) -> bool:
+    return model.lower().endswith(".ort") if isinstance(model, str) else model[4:8] == b"ORTM"
+
+
+def _ms_since(started: float) -> float:
+    return (time.perf_counter() - started) * 1e3
+
+
+def _timed(run: Callable[[], object], count: int, seconds: float) -> list[float]:
+    """Up to `count` runs, and no new one after `seconds`."""
+    times: list[float] = []
+    deadline = time.perf_counter() + seconds
+    while len(times) < count and (not times or time.perf_counter() < deadline):
+        started = time.perf_counter()
+        run()
+        times.append(_ms_since(started))
+    return times
+
+
+def _taken_trace(path: Path) -> list[dict[str, Any]]:
+    """Without the arguments that nothing reads, which are most of the file."""
+    events = json.loads(path.read_bytes())
+    return [{**each, "args": {key: each["args"].get(key) for key in ("op_name", "provider")}} for each in events]
+
+
+def _placed(session: Any) -> list[list[str]]:
     return [
         [node.name, node.op_type, part.ep_name]
         for part in session.get_provider_graph_assignment_info()

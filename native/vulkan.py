@@ -13,7 +13,9 @@ _DRIVER_VARIABLES = ("VK_DRIVER_FILES", "VK_ICD_FILENAMES")
 _VERSION_1_1 = 1 << 22 | 1 << 12
 _CPU_DEVICE = 4
 _FEATURES_2, _FLOAT16_FEATURES = 1000059000, 1000082000
+_PROPERTIES_2, _MAINTENANCE_3_PROPERTIES = 1000059001, 1000168000
 _VENDORS = {
+    0x10005: "mesa",
     0x1002: "amd",
     0x10DE: "nvidia",
     0x8086: "intel",
@@ -31,13 +33,17 @@ def prepare(swiftshader: str | None, wanted: str) -> list[dict[str, Any]]:
     adapters = _adapters(loader)
     hardware = any(not adapter["software"] for adapter in adapters)
     # Software drivers count only where the user chose them: Dawn rejects the lavapipe of older distributions.
-    chosen = bool(adapters) and any(name in os.environ for name in _DRIVER_VARIABLES)
-    usable = wanted != "software" if hardware else chosen
+    usable = wanted != "software" if hardware else bool(chosen_drivers())
     if not usable and swiftshader and wanted != "hardware":
         os.environ.update(dict.fromkeys(_DRIVER_VARIABLES, swiftshader))
         adapters = _adapters(loader)
     os.environ.setdefault("VK_LOADER_DEBUG", "layer")  # Nothing else tells which adapter the provider took.
     return adapters
+
+
+def chosen_drivers() -> str:
+    """The variable that names this process's drivers, with its value."""
+    return next((f"{name}={os.environ[name]}" for name in _DRIVER_VARIABLES if os.environ.get(name)), "")
 
 
 def _open_loader(swiftshader: str | None) -> ctypes.CDLL | None:
@@ -68,14 +74,21 @@ def _adapters(loader: ctypes.CDLL) -> list[dict[str, Any]]:
 
 
 def _describe(loader: ctypes.CDLL, device: ctypes.c_void_p) -> dict[str, Any]:
-    properties = ctypes.create_string_buffer(2048)
-    loader.vkGetPhysicalDeviceProperties(device, properties)
-    _, _, vendor, _, kind, name = struct.unpack_from("5I256s", properties.raw)
+    memory = _structure("IPIQ", _MAINTENANCE_3_PROPERTIES, 0, 0, 0)
+    properties = _structure("IP", _PROPERTIES_2, ctypes.addressof(memory), room=2048)
+    loader.vkGetPhysicalDeviceProperties2(device, properties)
+    # The limits follow the name and a UUID, on a boundary of 8 bytes. The eighth is a storage binding's size.
+    _, _, _, _, vendor, number, kind, name, *limits = struct.unpack_from("IP5I256s16x0Q8I", properties.raw)
     float16 = _structure("IP", _FLOAT16_FEATURES, 0, room=8)
     loader.vkGetPhysicalDeviceFeatures2(device, _structure("IP", _FEATURES_2, ctypes.addressof(float16), room=256))
     return {
         "description": name.split(b"\0")[0].decode(errors="replace"),
         "software": kind == _CPU_DEVICE,
         "vendor": _VENDORS.get(vendor, ""),
+        "id": f"{vendor:04x}:{number:04x}",
+        "limits": {
+            "maxBufferSize": struct.unpack_from("IPIQ", memory.raw)[3],
+            "maxStorageBufferBindingSize": limits[7],
+        },
         "features": ["shader-f16"] if struct.unpack_from("IPI", float16.raw)[2] else [],
     }

@@ -8,6 +8,7 @@ import { BUFFER_TYPES } from "./tensors.js";
 
 const VERBOSE = 0;
 const WARNING = 2;
+const TIMESTAMPS_MS = 200; // JSEP reads its timestamps back after a run, and offers nothing to wait for.
 
 /** On some drivers the first request is answered before the GPU process is ready. */
 async function wakeAdapter() {
@@ -73,11 +74,29 @@ function bufferOutputs(session) {
   return outputs.filter(({ dtype }) => !dtype || BUFFER_TYPES.has(dtype)).map(({ name }) => name);
 }
 
+/**
+ * Up to `count` runs, and no new one after `seconds`.
+ * @param {() => Promise<unknown>} run
+ * @param {{count: number, seconds: number}} repeat
+ */
+async function timed(run, { count, seconds }) {
+  const times = [];
+  const deadline = performance.now() + seconds * 1e3;
+  while (times.length < count && (!times.length || performance.now() < deadline)) {
+    const started = performance.now();
+    await run();
+    times.push(performance.now() - started);
+  }
+  return times;
+}
+
 /** @param {Runtime} runtime */
 export async function start({ bundle, provider }) {
   const [ort] = await Promise.all([import(bundle), provider === "webgpu" && wakeAdapter()]);
   /** @type {Map<number, {binding: Binding, job: Required<Frame>, onGpu: string[] | "all"}>} */
   const open = new Map();
+  /** @type {{kernelType: string, startTime: number, endTime: number}[]} */
+  const kernels = [];
 
   /**
    * Makes the session of a `load` job, in the place of any earlier one.
@@ -92,6 +111,11 @@ export async function start({ bundle, provider }) {
     if (settings.onGpu && onGpu.length) {
       options.preferredOutputLocation =
         onGpu === "all" ? "gpu-buffer" : Object.fromEntries(onGpu.map((name) => [name, "gpu-buffer"]));
+    }
+    if (asked.extra.profile) {
+      options.enableProfiling = true;
+      // JSEP tells its GPU times here, and the C++ provider in the trace that ends up on the console.
+      ort.env.webgpu.profiling = { mode: "default", ondata: (/** @type {any} */ kernel) => kernels.push(kernel) };
     }
     ort.env.webgpu.powerPreference = asked.ep_options.powerPreference;
     const session = await ort.InferenceSession.create(model ?? job.blobs[0].data, options);
@@ -109,19 +133,34 @@ export async function start({ bundle, provider }) {
     return /** @type {Binding} */ (open.get(number)?.binding);
   }
 
+  /** @param {any} session */
+  async function profiled(session) {
+    await new Promise((resume) => setTimeout(resume, TIMESTAMPS_MS));
+    session.endProfiling();
+    await new Promise((resume) => setTimeout(resume));
+    return kernels.splice(0).map(({ kernelType, startTime, endTime }) => [kernelType, (endTime - startTime) / 1e6]);
+  }
+
   return {
     /** @param {Required<Frame>} job @returns {Promise<Frame>} */
     async load(job) {
       const { io, extra } = job.header.options;
+      const started = performance.now();
       let session = await create(job, io === "gpu" ? "all" : (extra.keep ?? []));
+      const ms = performance.now() - started;
       const fit = bufferOutputs(session);
       if (io === "gpu" && fit.length < session.outputNames.length) session = await create(job, fit);
-      return { header: { inputs: signature(session, "input"), outputs: signature(session, "output") } };
+      return { header: { ms, inputs: signature(session, "input"), outputs: signature(session, "output") } };
     },
 
     /** @param {Required<Frame>} job @returns {Promise<Frame>} */
-    async run({ header: { session, keep = [], feed_kept: feedKept = {} }, blobs }) {
-      const run = await (await bindingThatKeeps(session, keep)).prepare(blobs, keep, feedKept);
+    async run({ header: { session, keep = [], feed_kept: feedKept = {}, repeat, end_profile: endProfile }, blobs }) {
+      const binding = await bindingThatKeeps(session, keep);
+      const run = await binding.prepare(blobs, keep, feedKept);
+      if (repeat) {
+        const times = await timed(run, repeat);
+        return { header: { extra: { times, kernels: endProfile ? await profiled(binding.session) : undefined } } };
+      }
       const started = performance.now();
       const outputs = await run();
       return { header: { ms: performance.now() - started }, blobs: outputs };

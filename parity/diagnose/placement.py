@@ -17,71 +17,14 @@ _LISTED = re.compile(r"VerifyEachNodeIsAssignedToAnEp\]   (\S+) \((.*)\)", re.DO
 _NO_KERNEL = re.compile(r"kernel not found in registries for Op type: (\S+) node name: (.*)")
 _INSERTED = ("Transpose", "Cast")
 # The runtime logs the same line for a missing kernel and a missing type. These have a WebGPU kernel for floats.
-_HAS_KERNEL = {
-    *[
-        "Abs",
-        "Add",
-        "ArgMax",
-        "ArgMin",
-        "Cast",
-        "Clip",
-        "Concat",
-        "Conv",
-        "CumSum",
-        "DequantizeLinear",
-        "Div",
-        "Einsum",
-        "Equal",
-        "Exp",
-        "Expand",
-        "Flatten",
-    ],
-    *[
-        "Gather",
-        "GatherElements",
-        "GatherND",
-        "Gemm",
-        "Greater",
-        "GreaterOrEqual",
-        "Identity",
-        "Less",
-        "LessOrEqual",
-        "MatMul",
-        "Max",
-        "MaxPool",
-    ],
-    *[
-        "Min",
-        "Mul",
-        "Neg",
-        "Pad",
-        "Pow",
-        "Range",
-        "ReduceMax",
-        "ReduceMean",
-        "ReduceMin",
-        "ReduceProd",
-        "ReduceSum",
-        "Relu",
-        "Reshape",
-        "Resize",
-    ],
-    *[
-        "ScatterElements",
-        "ScatterND",
-        "Sigmoid",
-        "Slice",
-        "Softmax",
-        "Split",
-        "Sqrt",
-        "Squeeze",
-        "Sub",
-        "Tanh",
-        "Tile",
-        "Transpose",
-    ],
-    *["Unsqueeze", "Where"],
-}
+_HAS_KERNEL = set(
+    """
+    Abs Add ArgMax ArgMin Cast Clip Concat Conv CumSum DequantizeLinear Div Einsum Equal Exp Expand Flatten Gather
+    GatherElements GatherND Gemm Greater GreaterOrEqual Identity Less LessOrEqual MatMul Max MaxPool Min Mul Neg Pad
+    Pow Range ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum Relu Reshape Resize ScatterElements ScatterND
+    Sigmoid Slice Softmax Split Sqrt Squeeze Sub Tanh Tile Transpose Unsqueeze Where
+    """.split()  # noqa: SIM905
+)
 
 
 def nodes_in_log(events: Iterable[Event]) -> tuple[PlacedNode, ...] | None:
@@ -116,6 +59,9 @@ def read_placement(
     if provider == CPU or all(node.provider != CPU for node in nodes):
         return Placement(len(nodes), 0, (), provider)
     facts = graph()
+    if loaded.extra.get("provider") == CPU:  # A policy chose it, so no node had the chance to run elsewhere.
+        named = [(node.name, node.op) for node in nodes if node.op] or [(n.name, n.op) for n in facts.values()]
+        return Placement(0, len(nodes), tuple(CpuNode(name, op, "forced") for name, op in named), CPU)
     own = [(node, _own_name(node.name, facts)) for node in nodes]
     if facts:
         own = [(node, name) for node, name in own if node.op not in _INSERTED or _is_users(node, name, facts)]
@@ -177,9 +123,12 @@ def fallback_finding(placement: Placement, exceeds: bool, allowed: str) -> Findi
     shown = placement.cpu_nodes if exceeds and (allowed == "none" or placement.all_on_cpu) else placement.beyond_shapes
     if not exceeds and not shown:
         return None
+    severity: Severity = "error" if exceeds else "info" if allowed == "all" else "warning"
+    if placement.provider == CPU:
+        fix = "See what this machine has with `parity doctor`, and name a provider with --ep, or --policy prefer_cpu."
+        return Finding("cpu-fallback", severity, "The policy found no such device, and ran every node on the CPU.", fix)
     count = "Every node" if placement.all_on_cpu else f"{len(shown)} node{'s' * (len(shown) != 1)}"
     message = f"{count} ran on the CPU: {summarise(shown)}." if shown else "The runtime needs the CPU for this model."
     fix = "Replace those operators or their types with ones that the provider has kernels for"
     fix += f", or allow more than --allow-fallback {allowed}." if exceeds else "; each crossing costs a copy."
-    severity: Severity = "error" if exceeds else "info" if allowed == "all" else "warning"
     return Finding("cpu-fallback", severity, message, fix)

@@ -70,6 +70,7 @@ class Target(ABC):
         self.versions: dict[str, str] = {}
         self.adapter: Adapter | None = None
         self.runs = 0  # Since the worker started. Kernel caches can carry a fault from one to the next.
+        self.pinned: set[str] = set()  # The keys of models that are never released to make room.
         self._worker: Worker | None = None
         self._unavailable: UnavailableError | None = None
         self._sessions: dict[tuple[str, str], _Session] = {}
@@ -88,6 +89,14 @@ class Target(ABC):
     def advice(self, options: SessionOptions) -> list[Finding]:
         """What can be said of this target and these options before anything runs. Overrides add to it."""
         return [] if options.on_cpu else ep_options.warnings(options.ep_options, self.provider, self.language)
+
+    def provider_options(self, options: SessionOptions) -> dict[str, str]:
+        """The provider options as the worker is to get them."""
+        return ep_options.as_wanted(options.ep_options, self.provider)
+
+    def interpret(self, loaded: Loaded, options: SessionOptions) -> Loaded:
+        """Sees each answer to `load` first, to learn from it or amend it."""
+        return loaded
 
     def read_adapter(self, loaded: Loaded) -> Adapter | None:
         told = [event.data for event in loaded.events if event.kind == "adapter"]
@@ -120,6 +129,15 @@ class Target(ABC):
             run = Run(session.loaded, outputs, _events(reply), reply.header.get("ms"), reply.header.get("extra", {}))
             self._replace_if_spoilt("run", run, run.events)
             return run
+
+    def ask(self, header: dict[str, Any]) -> Run:
+        """A job of the worker's own, with no session and no tensors. Its answer is in `extra`."""
+        with self._lock:
+            self.warm_up()
+            reply = self._exchange(wire.Frame(header))
+            answer = Run(Loaded(ok=True), None, _events(reply), reply.header.get("ms"), reply.header.get("extra", {}))
+            self._replace_if_spoilt(header["job"], answer, answer.events)
+            return answer
 
     def run_once(self, job: Job) -> Run:
         with self._lock:
@@ -167,11 +185,10 @@ class Target(ABC):
         return session
 
     def _load(self, model: ModelFiles, options: SessionOptions) -> _Session:
-        while self._sessions and (
-            len(self._sessions) >= _MAX_SESSIONS
-            or model.size + sum(each.model.size for each in self._sessions.values()) > _MAX_SESSION_BYTES
-        ):
-            self._release(next(iter(self._sessions)))
+        for key in [key for key in self._sessions if key[0] not in self.pinned]:
+            held = sum(each.model.size for each in self._sessions.values())
+            if len(self._sessions) >= _MAX_SESSIONS or model.size + held > _MAX_SESSION_BYTES:
+                self._release(key)
         number = next(self._numbers)
         reply = self._exchange(self._load_job(number, model, options))
         nodes = reply.header.get("nodes")
@@ -184,6 +201,7 @@ class Target(ABC):
             ms=reply.header.get("ms", 0.0),
             extra=reply.header.get("extra", {}),
         )
+        loaded = self.interpret(loaded, options)
         self.versions.update(loaded.extra.get("versions", {}))
         self.adapter = self.read_adapter(loaded) or self.adapter
         loaded = self._held_to_adapter(replace(loaded, adapter=None if options.on_cpu else self.adapter))
@@ -200,14 +218,11 @@ class Target(ABC):
             "session": number,
             "model": locate(model.source) if isinstance(model.source, Path) else None,
             "weights": {location: locate(path) for location, path in model.weights.items()},
-            "options": dataclasses.asdict(replace(options, ep_options=self._provider_options(options))),
+            "options": dataclasses.asdict(replace(options, ep_options=self.provider_options(options))),
         }
         if isinstance(model.source, Path):
             return wire.Frame(header)
         return wire.Frame(header, [wire.Blob("model", "uint8", (len(model.source),), memoryview(model.source))])
-
-    def _provider_options(self, options: SessionOptions) -> dict[str, str]:
-        return ep_options.as_wanted(options.ep_options, self.provider)
 
     def _held_to_adapter(self, loaded: Loaded) -> Loaded:
         wanted, adapter = self.machine.adapter, loaded.adapter

@@ -10,6 +10,7 @@ from parity.records.errors import UsageError
 from parity.records.results import Finding
 
 WEBGPU, JSEP = "WebGpuExecutionProvider", "JsExecutionProvider"
+WITH_DEVICE_MEMORY = (WEBGPU, *(f"{name}ExecutionProvider" for name in ("CUDA", "NvTensorRTRTX", "Dml")))
 _SWITCH = ("0", "1")
 _SWITCH_WORDS = {"true": "1", "false": "0", "on": "1", "off": "0"}
 _CACHE_MODES = ("disabled", "lazyRelease", "simple", "bucket")
@@ -45,6 +46,7 @@ _OPTIONS = {
     "multiRotaryCacheConcatOffset": _Option(),
     "kvCacheQuantizationBits": _Option(),
 }
+NAMES = tuple(_OPTIONS)
 
 
 def captures_graph(options: Mapping[str, str]) -> bool:

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from parity.records.options import Machine, Options
 from parity.targets.base import Target
+from parity.targets.selection import require_consistent
 from parity.targets.shared import Shared
 from parity.targets.spec import Spec, parse_spec
 
@@ -23,10 +24,12 @@ class Pool:
         self._targets: dict[tuple[Spec, Machine, str], Target] = {}
 
     def get(self, spec: str, options: Options) -> Target:
+        require_consistent(options)
         return self._get(parse_spec(spec), options.machine, "target", options.timeout)
 
     def cpu_reference(self, options: Options) -> Target:
         """A worker of its own, on this interpreter, whatever was chosen for the targets."""
+        require_consistent(options)
         return self._get(Spec("cpu"), Machine(), "reference", options.timeout)
 
     def reference(self, spec: str, options: Options) -> Target:

@@ -23,7 +23,7 @@ class CpuTarget(Target):
         super().__init__(spec, machine, shared)
 
     def start_worker(self) -> Worker:
-        return ProcessWorker(self.machine.native_python or sys.executable, "worker.py", {"provider": "cpu"})
+        return ProcessWorker(self.machine.native_python or sys.executable, "worker.py", {"provider": CPU_PROVIDER})
 
 
 TARGET = CpuTarget

@@ -2,44 +2,118 @@ from __future__ import annotations
 
 import re
 import sys
-from pathlib import Path
+from dataclasses import replace
+from typing import Any
 
-from parity.records.errors import UsageError, unknown_name
-from parity.records.jobs import Loaded, Run
+from parity.records.jobs import Loaded, Run, SessionOptions
 from parity.records.options import Machine
-from parity.records.results import Adapter
+from parity.records.results import Adapter, Finding
 from parity.records.serial import from_plain
-from parity.targets.base import Target, Worker
+from parity.targets import ep_options, selection
+from parity.targets.base import CPU_PROVIDER, Target, Worker
+from parity.targets.frames import wire
 from parity.targets.installed import find_swiftshader
 from parity.targets.process import ProcessWorker
 from parity.targets.shared import Shared
 from parity.targets.spec import Spec
 
+_UNDECIDED = "any provider but the CPU's"
+_UNREGISTER_SECONDS = 5
+
+
+def start_native(script: str, machine: Machine, **settings: Any) -> ProcessWorker:
+    swiftshader = find_swiftshader(machine.browser)
+    shared = {
+        "adapter": machine.adapter,
+        "swiftshader": swiftshader and str(swiftshader),
+        "install": machine.install_ep,
+    }
+    return ProcessWorker(machine.native_python or sys.executable, script, {**shared, **settings})
+
 
 class NativeTarget(Target):
-    provider = "WebGpuExecutionProvider"
-    can_force_cpu = True
+    """Where a policy or a device picks the provider, `id`, `runtime` and `provider` are known after the first load."""
 
     def __init__(self, spec: Spec, machine: Machine, shared: Shared) -> None:
         super().__init__(spec, machine, shared)
-        if spec.variant not in (None, "webgpu"):
-            raise unknown_name("provider", spec.variant or "", ["webgpu"])
-        source = spec.source or "pypi"
-        self._library = None if source == "pypi" else Path(source).expanduser().absolute()
-        if self._library and not self._library.is_file():
-            raise UsageError(f"The provider library {source} does not exist.")
-        self.id = f"native:webgpu@{source}"
-        self.runtime = source if self._library else "onnxruntime-ep-webgpu"
+        self.selection = chosen = selection.select(spec, machine)
+        self.found: dict[str, Any] = {}  # What the worker says of its provider and device.
+        if chosen.provider:
+            self.provider = chosen.provider.name
+            self.id = selection.spec_of(self.provider, chosen.source or "pypi")
+            self.runtime = chosen.source if chosen.source not in (None, "pypi") else chosen.provider.package
+            self.runtime = self.runtime or self.provider
+        else:
+            self.provider, self.id = _UNDECIDED, "native"
+            self.runtime = f"chosen by {chosen.policy or chosen.luid or f'--device {chosen.device}'}"
+        self.can_force_cpu = self.provider == ep_options.WEBGPU
 
     def start_worker(self) -> Worker:
-        swiftshader = find_swiftshader(self.machine.browser)
-        settings = {
-            "provider": "webgpu",
-            "library": self._library and str(self._library),
-            "adapter": self.machine.adapter,
-            "swiftshader": swiftshader and str(swiftshader),
-        }
-        return ProcessWorker(self.machine.native_python or sys.executable, "worker.py", settings)
+        chosen, known = self.selection, self.selection.provider
+        # WebGPU is on the CPU when its adapter is software.
+        adapter = {"cpu": "software", "gpu": "hardware"}.get(chosen.device or "", self.machine.adapter)
+        return start_native(
+            "worker.py",
+            self.machine,
+            provider=known and known.name,
+            alias=known and known.alias,
+            package=known and known.package,
+            other_package=known and known.other_package,
+            source=chosen.source,
+            library=chosen.library and str(chosen.library),
+            device=chosen.device,
+            luid=chosen.luid,
+            policy=chosen.policy,
+            adapter=adapter,
+            webgpu_options=ep_options.NAMES,
+        )
+
+    def provider_options(self, options: SessionOptions) -> dict[str, str]:
+        """The worker knows which provider it has, and leaves out WebGPU's options for any other."""
+        return ep_options.as_wanted(options.ep_options, ep_options.WEBGPU)
+
+    def describe(self) -> Run:
+        """Settles which provider and device this is, without a model."""
+        answer = self.ask({"job": "describe"})
+        if not answer.failure:
+            self._settle(dict(answer.extra))
+        return answer
+
+    def interpret(self, loaded: Loaded, options: SessionOptions) -> Loaded:
+        if not loaded.ok or options.on_cpu:
+            return loaded
+        self._settle(dict(loaded.extra))
+        if not self._policy_fell_to_cpu:
+            return loaded
+        # Another provider on the CPU, as OpenVINO can be, is still not what the policy was to find.
+        nodes = loaded.nodes and tuple(replace(node, provider=CPU_PROVIDER) for node in loaded.nodes)
+        return replace(loaded, nodes=nodes, extra={**loaded.extra, "provider": CPU_PROVIDER})
+
+    def _settle(self, found: dict[str, Any]) -> None:
+        self.found, name = found, found["provider"]
+        self.id = selection.spec_of(name, found["source"])
+        self.provider = _UNDECIDED if self._policy_fell_to_cpu else name
+        self.can_force_cpu = name == ep_options.WEBGPU
+        self.runtime = found["package"]
+        if self.selection.provider != selection.WEBGPU:
+            self.runtime += f", {name} on the {found['device']['type'].upper()}"
+        if self.selection.policy:
+            self.runtime += f", by the policy {self.selection.policy}"
+
+    @property
+    def _policy_fell_to_cpu(self) -> bool:
+        policy = self.selection.policy
+        return policy is not None and selection.POLICIES[policy] != "cpu" and self.found["device"]["type"] == "cpu"
+
+    def advice(self, options: SessionOptions) -> list[Finding]:
+        if not self.found or options.on_cpu:
+            return super().advice(options) if self.selection.provider else []
+        name = self.found["provider"]
+        findings = ep_options.warnings(options.ep_options, name, self.language)
+        if options.io == "gpu" and name not in ep_options.WITH_DEVICE_MEMORY:
+            message = f"{name} works on host memory, so with --io gpu its tensors were bound there."
+            findings.append(Finding("ignored-option", "info", message))
+        return findings
 
     def survives(self, job: str, failure: Run) -> bool:
         return not re.search(r"device.{0,20}lost|OUT_OF_\w+_MEMORY|Invalid \w+", failure.failure, re.IGNORECASE)
@@ -50,3 +124,13 @@ class NativeTarget(Target):
         log = "\n".join(event.text for event in loaded.events)
         named = [adapter for adapter in offered if f'Using "{adapter.description}"' in log]
         return next(iter(named or ([] if self.adapter else offered)), None)
+
+    def close(self) -> None:
+        """Windows ML wants its providers' sessions released, and then their libraries unregistered."""
+        if self.found.get("source") == "winml" and self._lock.acquire(blocking=False):
+            try:
+                if self._worker:
+                    self._worker.exchange(wire.Frame({"job": "unregister"}), _UNREGISTER_SECONDS)
+            finally:
+                self._lock.release()
+        super().close()
