@@ -90,6 +90,8 @@ class Engine:
     def start(self, options: Options) -> list[Target]:
         """The targets, with their workers on the way."""
         targets = [self.pool.get(spec, options) for spec in options.targets]
+        if options.fault and not any(target.spec.kind == "web" for target in targets):
+            raise UsageError("--fault breaks the browser, so it needs a web target.")
         for target in (*targets, self.pool.cpu_reference(options)):
             target.warm_up()
         return targets

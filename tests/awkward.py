@@ -4,7 +4,10 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-_UNARY = ["Abs", "Neg", "Relu", "LeakyRelu", "Elu", "Sigmoid", "HardSigmoid", "HardSwish", "Tanh", "Erf", "Gelu", "Softplus", "Exp", "Sinh", "Cosh", "Asinh", "Sin", "Cos", "Tan", "Atan", "Floor", "Ceil", "Round", "Sign", "Reciprocal", "Softmax", "LogSoftmax"]
+_UNARY = [
+    *"Abs Neg Relu LeakyRelu Elu Sigmoid HardSigmoid HardSwish Tanh Erf Gelu Softplus Exp Sinh Cosh".split(),
+    *"Asinh Sin Cos Tan Atan Floor Ceil Round Sign Reciprocal Softmax LogSoftmax".split(),
+]
 _REDUCTIONS = ["ReduceSum", "ReduceMean", "ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceMax", "ReduceMin"]
 
 

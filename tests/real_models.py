@@ -17,13 +17,13 @@ from parity.targets.cache import cached
 EXPORTED = {
     "distilgpt2": ("distilbert/distilgpt2", "text-generation-with-past"),
     "whisper-tiny": ("openai/whisper-tiny", "automatic-speech-recognition"),
-    "dinov2-small": ("facebook/dinov2-small", "feature-extraction"),
-    "resnet-18": ("timm/resnet18.a1_in1k", "image-classification"),
+    "dinov2-small": ("facebook/dinov2-small", "vision"),
+    "resnet-18": ("timm/resnet18.a1_in1k", "vision"),
 }
 PIPER = "hf:rhasspy/piper-voices/en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 PLANTED_NODE = "planted_bias"
 _EXPORTER = ("torch==2.13.0", "optimum-onnx[onnxruntime]")
-_RESNET = Path(__file__).with_name("export_resnet.py")
+_VISION = Path(__file__).with_name("export_vision.py")
 
 
 def _exporter():
@@ -44,8 +44,8 @@ def exported(name):
 
     def export(folder):
         (folder / "onnx").mkdir()
-        if name == "resnet-18":
-            subprocess.run([_exporter(), _RESNET, repository, folder / "onnx" / "model.onnx"], check=True)
+        if task == "vision":
+            subprocess.run([_exporter(), _VISION, repository, folder / "onnx" / "model.onnx"], check=True)
             return
         arguments = ["--model", repository, "--task", task, "--opset", "18", "--no-post-process", folder]
         subprocess.run([_exporter(), "-m", "optimum.exporters.onnx", *arguments], check=True, stdout=sys.stderr)

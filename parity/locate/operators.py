@@ -13,72 +13,19 @@ from parity.records.jobs import Array
 EXACT = {"Floor", "Ceil", "Round", "Sign"}
 # A small change of the input can make the output jump.
 STEPS = EXACT | {
-    *[
-        "ArgMax",
-        "ArgMin",
-        "Cast",
-        "CastLike",
-        "Equal",
-        "Greater",
-        "GreaterOrEqual",
-        "Hardmax",
-        "Less",
-        "LessOrEqual",
-        "Mod",
-    ],
-    *["NonMaxSuppression", "NonZero", "Range", "Shrink", "ThresholdedRelu", "TopK", "Unique"],
+    *"ArgMax ArgMin Cast CastLike Equal Greater GreaterOrEqual Hardmax Less LessOrEqual Mod".split(),
+    *"NonMaxSuppression NonZero Range Shrink ThresholdedRelu TopK Unique".split(),
 }
 # WGSL bounds their error absolutely, or at thousands of ulps.
 TRIGONOMETRIC = {"Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "DFT", "STFT"}
 TRANSCENDENTAL = {
-    *[
-        "Acosh",
-        "Asinh",
-        "Atanh",
-        "BiasGelu",
-        "BiasSplitGelu",
-        "Celu",
-        "Cosh",
-        "Elu",
-        "Erf",
-        "Exp",
-        "FastGelu",
-        "GRU",
-        "Gelu",
-        "LSTM",
-        "Log",
-        "LogSoftmax",
-    ],
-    *[
-        "Mish",
-        "Pow",
-        "QuickGelu",
-        "RNN",
-        "ReduceLogSum",
-        "ReduceLogSumExp",
-        "Selu",
-        "Sigmoid",
-        "Sinh",
-        "Softmax",
-        "Softplus",
-        "Swish",
-        "Tanh",
-    ],
+    *"Acosh Asinh Atanh BiasGelu BiasSplitGelu Celu Cosh Elu Erf Exp FastGelu GRU Gelu LSTM Log LogSoftmax".split(),
+    *"Mish Pow QuickGelu RNN ReduceLogSum ReduceLogSumExp Selu Sigmoid Sinh Softmax Softplus Swish Tanh".split(),
 }
 # Sums of products of their inputs: run on absolute values, they give the size of what is added up.
 SUMS = {
-    *[
-        "AveragePool",
-        "Conv",
-        "ConvTranspose",
-        "CumSum",
-        "Einsum",
-        "FusedMatMul",
-        "Gemm",
-        "GlobalAveragePool",
-        "MatMul",
-    ],
-    *["ReduceL1", "ReduceL2", "ReduceMean", "ReduceSum", "ReduceSumSquare"],
+    *"AveragePool Conv ConvTranspose CumSum Einsum FusedMatMul Gemm GlobalAveragePool MatMul".split(),
+    *"ReduceL1 ReduceL2 ReduceMean ReduceSum ReduceSumSquare".split(),
 }
 INTERPOLATIONS = {"Resize", "Upsample"}
 # Wrong on SwiftShader and lavapipe, and right on a GPU.

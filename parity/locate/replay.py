@@ -12,7 +12,7 @@ import onnx
 from parity.judge.blocks import identical, is_float
 from parity.judge.compare import distance
 from parity.judge.decide import NodeRef
-from parity.judge.limits import MASK_BELOW, base_envelope
+from parity.judge.limits import MASK_BELOW, MATCH, base_envelope
 from parity.judge.nodes import Fault
 from parity.locate import operators
 from parity.locate.bench import Bench
@@ -51,6 +51,18 @@ class Replayed:
         drifting = [node for node in walk.upstream(self.model.nodes, outputs) if self.drift.get(node.name, 0) > limit]
         found = (node for node in (drifting if anywhere else drifting[:1]) if node.name in self.steps)
         return next((NodeRef(node.name, node.op_type) for node in found), None)
+
+    def cancels(self, output: str) -> bool:
+        """Whether the output's drift begins all at once, at a node that is right and was fed what the CPU was.
+
+        That node's result is so near zero that its own rounding is large beside it, which nudging cannot show.
+        """
+        nodes, limit = walk.upstream(self.model.nodes, [output]), base_envelope(traits_of(self.model))
+        onset = next((node for node in nodes if self.drift.get(node.name, 0) > limit), None)
+        if onset is None or any(each.node == onset.name for each in self.skipped):
+            return False
+        feeding = (node for node in nodes if not set(node.output).isdisjoint(walk.reads(onset)))
+        return all(self.drift.get(node.name, math.inf) <= MATCH for node in feeding)
 
     def record(self) -> Replay:
         points = [

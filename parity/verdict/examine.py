@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
 from parity.diagnose.findings import diagnose
@@ -85,20 +86,32 @@ class Examiner:
             outcome = self._replayed(data_set, glance)
         errors = {output.name: distance_of(output) for output in open_outputs(glance.outputs, subject.traits)}
         blameless = not outcome.culprits
-        if blameless and not subject.traits.quantises and subject.model.has_graph:
-            far = [name for name, error in errors.items() if base_envelope(subject.traits) < error < float("inf")]
-            movement = max((subject.bench.movement(data_set.feeds).get(name, 0.0) for name in far), default=0.0)
+        if blameless:
+            movement = self._movement(data_set, errors, outcome.replayed)
         if found := outcome.replayed:
             facts = ReplayFacts(
                 culprits=len(found.culprits),
                 needs_context=blameless and self._needs_context(data_set, found, errors, reference, movement),
                 overflow=found.overflow(errors),
-                step=found.step(errors, anywhere=float("inf") in errors.values()),
+                step=found.step(errors, anywhere=math.inf in errors.values()),
             )
             found.exposed_outputs.clear()
         decision = decide(glance.outputs, subject.traits, facts, movement)
         outcome = replace(outcome, values=decision.status, outputs=decision.outputs)
         return replace(outcome, needs_context=bool(facts and facts.needs_context)).noting(*decision.findings)
+
+    def _movement(self, data_set: DataSet, errors: dict[str, float], found: Replayed | None) -> float:
+        """How far rounding alone moves the outputs that are outside the envelope: the least, as each must be explained."""
+        subject = self._subject
+        far = [name for name, error in errors.items() if base_envelope(subject.traits) < error < math.inf]
+        # Drift is traced against the CPU, so it says nothing of stored outputs that the CPU contradicts.
+        contradicted = bool(subject.reference(data_set).findings)
+        if not far or subject.traits.quantises or not subject.model.has_graph:
+            return 0.0
+        moved = subject.bench.movement(data_set.feeds)
+        return min(
+            math.inf if found and not contradicted and found.cancels(name) else moved.get(name, 0.0) for name in far
+        )
 
     def _wants_replay(self, glance: Outcome) -> bool:
         mode = self._subject.options.replay

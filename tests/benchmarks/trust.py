@@ -10,8 +10,10 @@ import re
 import tempfile
 from pathlib import Path
 
-import awkward
 import bare  # noqa: F401 - puts tests/ on the path
+
+# isort: split
+import awkward
 import numpy as np
 import real_models
 
@@ -97,9 +99,7 @@ def models(checker, only):
                 for target in case.targets:
                     checked += target.status != "untestable"
                     alarms += target.status in ("mismatch", "error")
-                    replay = (
-                        f"{target.replay.judged} nodes, {len(target.replay.skipped)} skipped" if target.replay else ""
-                    )
+                    replay = f"{target.replay.judged}+{len(target.replay.skipped)} nodes" if target.replay else ""
                     print(f"  {name:16} {precision:8} {target.spec:8} {target.status:10} e={target.worst_error or 0:.1e}",
                           replay, describe(target, case), flush=True)  # fmt: skip
     print(f"healthy models: {alarms} false alarms in {checked} checks")
