@@ -47,7 +47,9 @@ def cases(dtype="float32", seed=0):
     }
     for op in _UNARY:
         for label, x in values.items():
-            yield f"{op}, {label}", single(op, [x])
+            # A GPU may flush a denormal to zero, and these then really give another answer.
+            if label != "denormal" or op not in ("Floor", "Ceil", "Sign", "Reciprocal"):
+                yield f"{op}, {label}", single(op, [x])
     positive = {
         "near one": of(1 + random.normal(0, 1e-2 if half else 1e-4, 256)),
         "wide": of(np.logspace(-4, 4, 256) if half else np.logspace(-30, 30, 256)),

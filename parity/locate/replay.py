@@ -164,7 +164,7 @@ def _trace(nodes: Sequence[onnx.NodeProto], tensors: Tensors, on_cpu: Tensors, f
         if not pairs:
             continue
         found.drift[node.name] = max(distance(*pair) for pair in pairs)
-        if found.drift[node.name] == math.inf and any(_has_infinity(a) and not _has_infinity(b) for a, b in pairs):
+        if found.drift[node.name] == math.inf and any(_more_infinities(*pair) for pair in pairs):
             found.overflows.add(node.name)
         takes_floats = any(is_float(tensors[name]) for name in walk.reads(node) if name in tensors)
         keeps_floats = node.op_type.startswith("Cast") and is_float(pairs[0][0])
@@ -172,8 +172,8 @@ def _trace(nodes: Sequence[onnx.NodeProto], tensors: Tensors, on_cpu: Tensors, f
             found.steps.add(node.name)
 
 
-def _has_infinity(array: Array) -> bool:
-    return is_float(array) and bool(np.isinf(array).any())
+def _more_infinities(got: Array, on_cpu: Array) -> bool:
+    return is_float(got) and np.count_nonzero(np.isinf(got)) > np.count_nonzero(np.isinf(on_cpu))
 
 
 def describe(model: Model, node: onnx.NodeProto, tensors: Tensors, target: str, output: str, fault: Fault) -> Culprit:

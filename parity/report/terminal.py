@@ -99,8 +99,12 @@ def case_lines(runs: Sequence[CaseResult]) -> Iterator[Text]:
     yield _headline(worst(run.verdict for run in runs), runs[0].name)
     yield Text()
     shown = [min(group, key=lambda each: _badness(each[1])) for group in _by_target(runs).values()]
+    providers = {target.placement.provider for _, target in shown if target.placement}
+    where = (
+        "GPU" if providers <= {"WebGpuExecutionProvider", "JsExecutionProvider", "CPUExecutionProvider"} else "provider"
+    )
     yield from table(
-        ("target", "status", "adapter", "nodes on GPU", "worst error", "runtime"),
+        ("target", "status", "adapter", f"nodes on {where}", "worst error", "runtime"),
         (
             (
                 t.spec,

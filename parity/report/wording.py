@@ -51,7 +51,7 @@ def placement_text(placement: Placement | None) -> str:
     if placement is None:
         return "-"
     if placement.provider == "CPUExecutionProvider":
-        return "CPU, as asked"
+        return "none: the CPU was chosen" if placement.on_cpu else "CPU, as asked"
     return f"{placement.on_provider} of {placement.on_provider + placement.on_cpu}"
 
 

@@ -44,15 +44,19 @@ def assemble(name: str, subject: Subject, data_set: DataSet, entries: Sequence[E
         name=name,
         data_set=data_set.number,
         reference=reference.name,
-        inputs=tuple(
-            InputInfo(n, x.dtype.name, x.shape, data_set.sources[n], hashlib.sha256(dtypes.to_raw(x)).hexdigest())
-            for n, x in data_set.feeds.items()
-            if x.dtype.kind not in "OUS"
-        ),
+        inputs=describe_inputs(data_set),
         targets=tuple(_target_result(subject, entry) for entry in entries),
         pairs=pairs,
         culprits=tuple(culprit for entry in entries for culprit in entry.outcome.culprits),
         notes=data_set.notes,
+    )
+
+
+def describe_inputs(data_set: DataSet) -> tuple[InputInfo, ...]:
+    return tuple(
+        InputInfo(name, x.dtype.name, x.shape, data_set.sources[name], hashlib.sha256(dtypes.to_raw(x)).hexdigest())
+        for name, x in data_set.feeds.items()
+        if x.dtype.kind not in "OUS"
     )
 
 

@@ -20,6 +20,7 @@ from parity.records.jobs import DataSet, Job, Run, SessionOptions, Tensors
 from parity.records.options import Options
 from parity.records.results import Finding
 from parity.targets.base import Target
+from parity.targets.ep_options import captures_graph
 
 _HELD_IN_MEMORY = 3  # So many data sets are never worth spooling.
 _CAPTURED_RUNS = 3
@@ -34,12 +35,8 @@ class Reference:
     usable: bool = True  # False where the inputs themselves test nothing.
 
 
-def captures_graph(options: Options) -> bool:
-    return options.ep_options.get("enableGraphCapture", "0").lower() in ("1", "true")
-
-
 def session_options(options: Options) -> SessionOptions:
-    io = "gpu" if captures_graph(options) and options.io == "cpu" else options.io
+    io = "gpu" if captures_graph(options.ep_options) and options.io == "cpu" else options.io
     return SessionOptions(options.opt_level, options.ep_options, options.session_config, io)
 
 
@@ -117,7 +114,7 @@ class Subject:
         first, sizes = self._made(maker, blank[0], 0, SMALL)
         if self._runs[0].outputs is None and self._runs[0].loaded.ok:
             return [first]
-        made, grown = [first], sizes if captures_graph(self.options) else LARGE
+        made, grown = [first], sizes if captures_graph(self.options.ep_options) else LARGE
         for number in range(1, self.options.runs):
             data_set, _ = self._made(maker, blank[0], number, grown if number % 3 == 2 else sizes)
             if self._runs[number].outputs is None and self._runs[number].loaded.ok:
@@ -141,7 +138,7 @@ class Subject:
 
     def _with_repeats(self, data_sets: Sequence[DataSet]) -> Sequence[DataSet]:
         """A captured graph shows its faults only when it is replayed on other values."""
-        if not captures_graph(self.options) or len(data_sets) >= _CAPTURED_RUNS:
+        if not captures_graph(self.options.ep_options) or len(data_sets) >= _CAPTURED_RUNS:
             return data_sets
         last = data_sets[-1]
         notes = ("Graph capture needs three runs, so the inputs' values were rotated for more.",)
