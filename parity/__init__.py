@@ -7,15 +7,26 @@ if TYPE_CHECKING:
     from parity.checker import Checker, assert_parity, check
     from parity.records.errors import ParityAssertionError, ParityError, UsageError
     from parity.records.results import Result
+    from parity.workflows.pipeline import check_pipeline
 
 __version__ = "0.1.0"
-__all__ = ["Checker", "ParityAssertionError", "ParityError", "Result", "UsageError", "assert_parity", "check"]
+__all__ = [
+    "Checker",
+    "ParityAssertionError",
+    "ParityError",
+    "Result",
+    "UsageError",
+    "assert_parity",
+    "check",
+    "check_pipeline",
+]
 
 # Loaded on first use: pytest imports this package in every run, through the plugin.
 _HOMES = {
     "Checker": "checker",
     "assert_parity": "checker",
     "check": "checker",
+    "check_pipeline": "workflows.pipeline",
     "ParityAssertionError": "records.errors",
     "ParityError": "records.errors",
     "UsageError": "records.errors",

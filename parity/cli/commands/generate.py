@@ -1,0 +1,58 @@
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from parity.cli import options as flags
+from parity.cli.results import REPORTS, finish, take_reports
+from parity.records.errors import UsageError
+
+
+@flags.with_options(flags.TARGETS, flags.VERDICT, flags.REPRO, flags.WORKERS, flags.SESSION, REPORTS)
+def command(
+    model: Annotated[
+        str,
+        typer.Argument(
+            metavar="MODEL_DIR|MODEL.gguf",
+            help="A folder with onnx/model*.onnx, tokenizer.json and config.json, one .onnx in it, or a .gguf file.",
+        ),
+    ],
+    prompt: Annotated[str, typer.Option(metavar="TEXT", help="The text to go on from.")],
+    tokens: Annotated[
+        int, typer.Option("--tokens", "--max-new-tokens", metavar="N", min=1, help="How many tokens to generate.")
+    ] = 32,
+    no_chat: Annotated[bool, typer.Option("--no-chat", help="Leave out an ONNX model's chat template.")] = False,
+    llama_server: Annotated[
+        str | None, typer.Option(metavar="FILE", help="For .gguf: llama.cpp's server. Default: the one on PATH.")
+    ] = None,
+    **options: Any,
+) -> None:
+    """Generate text greedily in the browser and natively, and judge every step."""
+    from parity.checker import Checker, engine_of
+    from parity.cli.console import progress
+    from parity.workflows.settings import with_settings
+
+    reports, is_gguf = take_reports(options), _is_gguf(Path(model))
+    if llama_server and not is_gguf:
+        raise UsageError(f"--llama-server is for .gguf files, and {model} is none.")
+    with progress() as tell, Checker(progress=tell, **with_settings(options, model)) as checker:
+        if is_gguf:
+            from parity.workflows import gguf
+
+            result = gguf.generate(engine_of(checker), model, prompt, tokens, llama_server)
+        else:
+            from parity.workflows.generate import generate
+
+            result = generate(engine_of(checker), model, prompt, tokens, chat=not no_chat, typed=options)
+    finish(result, reports)
+
+
+def _is_gguf(path: Path) -> bool:
+    """By its first bytes too, as Ollama stores models under their hashes."""
+    if path.suffix.lower() == ".gguf":
+        return not path.is_dir()
+    try:
+        with path.open("rb") as file:
+            return file.read(4) == b"GGUF"
+    except OSError:
+        return False

@@ -1,0 +1,38 @@
+import sys
+from contextlib import redirect_stdout
+from typing import Annotated, Any
+
+import typer
+
+from parity.cli import options as flags
+from parity.cli.results import REPORTS, finish, take_reports
+
+
+@flags.with_options(flags.TARGETS, flags.VERDICT, flags.REPRO, flags.WORKERS, flags.SESSION, flags.FAULT, REPORTS)
+def command(
+    named: Annotated[
+        str,
+        typer.Argument(
+            metavar="FILE.py:FUNCTION", help="It takes `run`, calls run(model, feeds), and returns a result."
+        ),
+    ],
+    save: Annotated[str | None, typer.Option(metavar="DIR", help="Write the recorded calls as cases.")] = None,
+    pyodide: Annotated[bool, typer.Option("--pyodide", help="Also run the function itself in the browser.")] = False,
+    **options: Any,
+) -> None:
+    """Check a function that runs several models, or one many times."""
+    from parity.checker import Checker, engine_of
+    from parity.cli.console import progress
+    from parity.workflows.settings import with_settings
+
+    reports = take_reports(options)
+    with progress() as tell, Checker(progress=tell, **with_settings(options)) as checker:
+        engine = engine_of(checker)
+        engine.start(engine.options)
+        from parity.workflows.pipeline.loading import load_function
+        from parity.workflows.pipeline.passes import run_passes
+
+        with redirect_stdout(sys.stderr):  # What the function prints must not end up in `--json -`.
+            function = load_function(named)
+            passes = run_passes(engine, function, engine.options, name=named, save=save, pyodide=pyodide, typed=options)
+    finish(passes.result, reports)
