@@ -7,123 +7,124 @@ from collections.abc import Iterator, Sequence
 from rich.text import Text
 
 from parity.records.limits import size_text
-from parity.records.pipeline import FREE_RUN, Pipeline, StageSummary
+from parity.records.pipeline import Pipeline, pipeline_of
 from parity.records.results import CaseResult, Finding, Result, TargetResult
 from parity.records.status import WORST_FIRST, passes
-from parity.report import wording
+from parity.report import generation, wording
 from parity.report.terminal import case_lines, finding_lines, line, marked, table
 
 Cell = str | tuple[str, str]
 
 
-def lines(result: Result, pipeline: Pipeline) -> Iterator[Text]:
-    *steps, free = result.cases
-    by_stage = {stage.name: [s for s in steps if s.details.get("stage") == stage.name] for stage in pipeline.stages}
-    verdict = result.verdict
-    yield line(marked(verdict, verdict.upper()), "  ", (pipeline.name, "bold"), f": {wording.MEANINGS[verdict]}")
-    yield Text()
-    yield from table(
-        ("target", "adapter", "runtime"), ((t.spec, wording.adapter_text(t.adapter), t.runtime) for t in free.targets)
+def fits(result: Result) -> bool:
+    """Whether the result is that of one pipeline or generation. A test run's can hold several, and other cases."""
+    ends = [case for case in result.cases if case.details.keys() & {"pipeline", "generation"}]
+    return len(ends) == 1 and ends[0] is result.cases[-1] and not any("test" in case.details for case in result.cases)
+
+
+def lines(result: Result) -> Iterator[Text]:
+    pipeline, free, verdict = pipeline_of(result), result.cases[-1], result.verdict
+    by_stage: dict[str, list[CaseResult]] = {}
+    for case in result.cases:
+        by_stage.setdefault(_stage_of(case), []).append(case)
+    title = pipeline.name if pipeline else "generation"
+    yield line(marked(verdict, verdict.upper()), "  ", (title, "bold"), f": {wording.MEANINGS[verdict]}")
+    targets = ((t.spec, wording.adapter_text(t.adapter), t.runtime) for t in free.targets)
+    in_full = _first_bad_cases(result.cases)
+    for section in (
+        table(("target", "adapter", "runtime"), targets),
+        _stages(by_stage, pipeline, [target.spec for target in free.targets]),
+        generation.lines(result) or _returned(pipeline),
+        _remarks([case for case in result.cases if case.name not in in_full], list(in_full.values())),
+        *(case_lines([case]) for case in in_full.values()),
+    ):
+        yield from [Text(), *found] if (found := list(section)) else ()
+
+
+def _stage_of(case: CaseResult) -> str:
+    return str(case.details.get("stage", case.name))
+
+
+def _stages(by_stage: dict[str, list[CaseResult]], pipeline: Pipeline | None, specs: Sequence[str]) -> Iterator[Text]:
+    sizes = (
+        {s.name: [s.device, size_text(s.bytes_in), size_text(s.bytes_out)] for s in pipeline.stages} if pipeline else {}
     )
-    yield Text()
-    specs = [target.spec for target in free.targets]
-    yield from table(
-        ("stage", "device", "steps", "in", "out", *specs),
+    more = ["device", "in", "out"] if sizes else []
+    rows = (
         [
-            *(_stage_row(stage, by_stage[stage.name], specs) for stage in pipeline.stages),
-            [FREE_RUN, "", "", "", "", *(marked(target.status) for target in free.targets)],
-        ],
+            name,
+            str(len(cases)) if "step" in cases[0].details else "",
+            *sizes.get(name, [""] * len(more)),
+            *(_cell(cases, spec) for spec in specs),
+        ]
+        for name, cases in by_stage.items()
     )
-    yield Text()
-    yield from _transfers(pipeline)
-    if "generation" not in free.details:
-        yield from _returned(pipeline)
-    in_full = [*_first_bad_steps(by_stage), *([free] if _needs_explaining(free) else [])]
-    yield from _warnings([case for case in result.cases if case not in in_full], in_full)
-    for case in in_full:
-        yield Text()
-        yield from case_lines([case])
+    yield from table(("stage", "steps", *more, *specs), rows)
+    between = [each for each in pipeline.transfers if each.source in sizes] if pipeline else []
+    yield from [Text()] if between else ()
+    for transfer in between:
+        to = "itself" if transfer.source == transfer.destination else transfer.destination
+        yield line((f"  {size_text(transfer.bytes)} passed from {transfer.source} to {to}", "dim"))
 
 
-def _own(cases: Sequence[CaseResult], spec: str) -> list[tuple[CaseResult, TargetResult]]:
-    return [(case, target) for case in cases for target in case.targets if target.spec == spec]
-
-
-def _stage_row(stage: StageSummary, steps: Sequence[CaseResult], specs: Sequence[str]) -> list[Cell]:
-    sizes = (size_text(stage.bytes_in), size_text(stage.bytes_out))
-    return [stage.name, stage.device, str(stage.calls), *sizes, *(_stage_cell(_own(steps, spec)) for spec in specs)]
-
-
-def _stage_cell(own: Sequence[tuple[CaseResult, TargetResult]]) -> Cell:
+def _cell(cases: Sequence[CaseResult], spec: str) -> Cell:
+    own = [(case, target) for case in cases for target in case.targets if target.spec == spec]
     if not own:
         return "-"
     case, target = min(own, key=lambda each: WORST_FIRST.index(each[1].status))
+    if "step" not in case.details:
+        return marked(target.status)
     if not passes(target.status):
         return marked(target.status, f"{target.status} at step {case.details['step']}")
     if target.placement is None:
         return marked(target.status)
     on_cpu = target.placement.provider == "CPUExecutionProvider"
-    where = "on the CPU" if on_cpu else f"{wording.placement_text(target.placement)} nodes on GPU"
+    where = "on the CPU" if on_cpu else f"{wording.placement_text(target.placement)} on GPU"
     return marked(target.status, f"{target.status}, {where}")
 
 
-def _transfers(pipeline: Pipeline) -> Iterator[Text]:
-    for transfer in pipeline.transfers:
-        to = "itself" if transfer.source == transfer.destination else transfer.destination
-        yield line((f"  {size_text(transfer.bytes)} from {transfer.source} to {to}", "dim"))
-
-
-def _returned(pipeline: Pipeline) -> Iterator[Text]:
+def _returned(pipeline: Pipeline | None) -> Iterator[Text]:
     alike: dict[str, list[str]] = {}
-    for spec, text in pipeline.returned.items():
+    for spec, text in pipeline.returned.items() if pipeline else ():
         alike.setdefault(text, []).append(spec)
     for text, specs in alike.items():
         yield line(f"  returned ({', '.join(specs)}): {text}")
 
 
-def _first_bad_steps(by_stage: dict[str, list[CaseResult]]) -> list[CaseResult]:
-    """Of each stage on each target, in the order of the calls. One cause that stops every stage is told once."""
-    firsts: dict[tuple[str, str, str], CaseResult] = {}
-    for stage, steps in by_stage.items():
-        for step in steps:
-            for target in step.targets:
-                if not passes(target.status):
-                    cause = wording.cause_of(target)
-                    of_machine = target.status == "untestable" and cause
-                    firsts.setdefault(
-                        (cause.message if of_machine and cause else stage, target.spec, target.status), step
-                    )
-    return sorted({step.name: step for step in firsts.values()}.values(), key=lambda step: step.details["call"])
+def _first_bad_cases(cases: Sequence[CaseResult]) -> dict[str, CaseResult]:
+    """Of each stage on each target. A cause that stops every stage, such as a missing adapter, is told once."""
+    told: set[tuple[str, ...]] = set()
+    found = {}
+    for case in cases:
+        for target in (target for target in case.targets if not passes(target.status)):
+            key, cause = (target.spec, target.status, _stage_of(case)), _lasting_cause(target)
+            if not told & {key, cause}:
+                found[case.name] = case
+            told |= {key, cause or key}
+    return found
 
 
-def _needs_explaining(free: CaseResult) -> bool:
-    """Not where it only shares the fate of a step."""
-    differs = any(output.status != "match" for target in free.targets for output in target.outputs)
-    told = ("cpu-fallback", "no-placement")
-    own_cause = any(
-        target.status != "untestable" or target.spec.endswith("+pyodide") or finding.code == "not-repeatable"
-        for target in free.targets
-        for finding in target.findings
-        if finding.severity == "error" and finding.code not in told
-    )
-    return differs or own_cause
+def _lasting_cause(target: TargetResult) -> tuple[str, ...]:
+    cause = wording.cause_of(target)
+    return (target.spec, cause.message) if cause and target.status in ("untestable", "fallback", "error") else ()
 
 
-def _warnings(cases: Sequence[CaseResult], in_full: Sequence[CaseResult]) -> Iterator[Text]:
-    """Each kind once a stage, from the first step that has it."""
+def _remarks(cases: Sequence[CaseResult], in_full: Sequence[CaseResult]) -> Iterator[Text]:
+    """Notes and warnings, each from the first step of a stage that has it."""
 
-    def key(case: CaseResult, finding: Finding) -> tuple[str, str]:
-        return case.details.get("stage", case.name), finding.code
+    def key(case: CaseResult, target: TargetResult, finding: Finding) -> tuple[str, ...]:
+        return _stage_of(case), target.spec, finding.code
 
-    told = {key(case, finding) for case in in_full for target in case.targets for finding in target.findings}
-    found: dict[tuple[str, str], tuple[Finding, dict[str, None]]] = {}
+    yield from (line((f"  {note}", "dim")) for note in dict.fromkeys(note for case in cases for note in case.notes))
+    told = {key(case, target, finding) for case in in_full for target in case.targets for finding in target.findings}
+    alike: dict[str, tuple[Finding, str, dict[str, None]]] = {}
     for case in cases:
         for target in case.targets:
             for finding in target.findings:
-                if finding.severity == "warning" and key(case, finding) not in told:
-                    found.setdefault(key(case, finding), (finding, {}))[1][target.spec] = None
-    notes = dict.fromkeys(note for case in cases for note in case.notes)
-    yield from (line((f"  {note}", "dim")) for note in notes)
-    yield from [Text()] if found else ()
-    for (stage, _), (finding, specs) in found.items():
+                if (finding.severity == "warning" or finding.code == "loose-limits") and key(
+                    case, target, finding
+                ) not in told:
+                    told.add(key(case, target, finding))
+                    alike.setdefault(finding.message, (finding, _stage_of(case), {}))[2][target.spec] = None
+    for finding, stage, specs in alike.values():
         yield from finding_lines(finding, f"{stage}; {', '.join(specs)}")

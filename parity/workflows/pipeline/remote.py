@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import parity
 from parity.records.errors import UnavailableError, UsageError
 from parity.records.files import data_folder
 from parity.records.options import Machine
@@ -25,7 +24,7 @@ from parity.workflows.pipeline.trace import Flattened, Function, RemoteError
 _START_SECONDS = 120
 
 
-class PageLost(Exception):  # noqa: N818
+class PageLost(Exception):
     """The page hung, crashed or could not start Pyodide."""
 
     def __init__(self, kind: str, text: str) -> None:
@@ -141,7 +140,7 @@ class RemoteFunction:
 
     def _own_modules(self) -> Iterator[tuple[Path, Path]]:
         """The file of each imported module that is the user's, and the folder that it is imported from."""
-        installed = [*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), Path(parity.__file__).parent]
+        installed = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
         for name, module in list(sys.modules.items()):
             file = inspect.getattr_static(module, "__file__", None)
             if not isinstance(file, str) or not file.endswith(".py") or name.split(".")[0] in ("__main__", "parity"):

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import zip_longest
 
 import numpy as np
 
@@ -37,7 +37,7 @@ def _compare(name: str, got: Array | str, expected: Array | str, tolerance: Tole
 def _compare_texts(name: str, got: str, expected: str) -> OutputDiff:
     if got == expected:
         return OutputDiff(name, "match", dtype="string")
-    at = len(os.path.commonprefix([got, expected]))
+    at = next(at for at, (ours, theirs) in enumerate(zip_longest(got, expected)) if ours != theirs)
     ours, theirs = (text[max(at - _CONTEXT, 0) : at + _CONTEXT] for text in (got, expected))
     note = f"differs from character {at + 1}: got {ours!r}, expected {theirs!r}"
     return OutputDiff(name, "mismatch", dtype="string", defect="integers", note=note)
