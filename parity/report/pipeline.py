@@ -121,9 +121,7 @@ def _remarks(cases: Sequence[CaseResult], in_full: Sequence[CaseResult]) -> Iter
     for case in cases:
         for target in case.targets:
             for finding in target.findings:
-                if (finding.severity == "warning" or finding.code == "loose-limits") and key(
-                    case, target, finding
-                ) not in told:
+                if finding.severity == "warning" and key(case, target, finding) not in told:
                     told.add(key(case, target, finding))
                     alike.setdefault(finding.message, (finding, _stage_of(case), {}))[2][target.spec] = None
     for finding, stage, specs in alike.values():
