@@ -49,8 +49,8 @@ def find_parting(trace: Trace, recording: Trace, path: Sequence[float]) -> tuple
 
     place = len(pairs) - 1 if len(path) < max(len(trace.calls), len(recording.calls)) else None
     for sign in (
-        lambda at: _other_choice(*pairs[at]) is not None,
         feeds_next(envelope_of),
+        lambda at: _other_choice(*pairs[at]) is not None,
         feeds_next(lambda call: limits.MATCH),
     ):
         place = next(filter(sign, range(len(pairs))), None) if place is None else place

@@ -16,10 +16,17 @@ from parity.verdict.examine import Examiner, Outcome
 from parity.verdict.follow_up import FollowUp
 from parity.verdict.subject import Reference, Subject
 from parity.verdict.trial import load_as_asked, unfed_outcome
+from parity.workflows.pipeline.parting import largest_distance
 from parity.workflows.pipeline.stages import Setting, Stage
 from parity.workflows.pipeline.trace import Call
 
 _FAILURES = 3  # A failure costs a new worker, so a stage that keeps failing is given up.
+_SPOILT = Finding(
+    "order-dependent",
+    "error",
+    "This step is right as the first run of a fresh worker, and wrong after the stages before it.",
+    'The runtime carries state from one model to the next. Report it, and try device="cpu" for this stage.',
+)
 
 
 class StageSubject(Subject):
@@ -121,26 +128,24 @@ class Steps:
         followed = list(outcomes)
         for stage, subject in self._subjects.items():
             places = [place for place in range(len(outcomes)) if self.calls[place].stage is stage]
-            if places and places[0] > 0:
-                followed[places[0]] = self._after_other_stages(lane, self.calls[places[0]], followed[places[0]])
+            if places and self._spoilt_by_other_stages(lane, places[0], outcomes[places[0]]):
+                # A cure or a reproduction would be tried without those stages, and so prove nothing.
+                followed[places[0]] = outcomes[places[0]].noting(_SPOILT)
+                continue
             follow_up = FollowUp(subject, lane.target, lane.session(stage)[0], self._examiner(lane, stage))
-            for place, outcome in zip(places, follow_up.on([followed[place] for place in places]), strict=True):
+            for place, outcome in zip(places, follow_up.on([outcomes[place] for place in places]), strict=True):
                 followed[place] = outcome
         return followed
 
-    def _after_other_stages(self, lane: Lane, call: Call, outcome: Outcome) -> Outcome:
+    def _spoilt_by_other_stages(self, lane: Lane, place: int, outcome: Outcome) -> bool:
         """A stage's first step has nothing before it in its own case, but it has in the pipeline."""
-        if outcome.values != "mismatch":
-            return outcome
+        if place == 0 or outcome.values != "mismatch":
+            return False
+        call = self.calls[place]
         lane.target.refresh()
-        if not passes(self.judge(lane, call, lane.run(call.stage, call.feeds, {})).values):
-            return outcome
-        message = "This step is right as the first run of a fresh worker, and wrong after the stages before it."
-        fix = 'The runtime carries state from one model to the next. Report it, and try device="cpu" for this stage.'
-        # With no culprit, the follow-up offers no cure that only seems to work for running without those stages.
-        nodes = ", ".join(f"{c.op} '{c.node}'" for c in outcome.replayed.culprits) if outcome.replayed else ""
-        finding = Finding("order-dependent", "error", message, fix, (f"Wrong there: {nodes}",) if nodes else ())
-        return replace(outcome, needs_context=False, replayed=None).noting(finding)
+        alone = lane.run(call.stage, call.feeds, {})
+        unchanged = alone.outputs is None or not largest_distance(alone.outputs, outcome.run.outputs)
+        return not unchanged and passes(self.judge(lane, call, alone).values)
 
     def _examiner(self, lane: Lane, stage: Stage) -> Examiner:
         session, refused = lane.session(stage)
