@@ -45,8 +45,11 @@ class Channel:
         """The page is gone, or should go."""
         if self._ended is None:
             self._ended = why
-            self._jobs.put_nowait(None)
             self._settle(failed("crash", why))
+
+    def hang_up(self) -> None:
+        """Turns away a page that still waits for a job."""
+        self._jobs.put_nowait(None)
 
     def _settle(self, reply: wire.Frame) -> None:
         if self._answer and not self._answer.done():

@@ -86,8 +86,10 @@ class PageWorker:
 
     async def _stop(self) -> None:
         self._channel.end("The page was stopped.")
-        for path in self._paths:
-            self._server.remove(path)
         with contextlib.suppress(Exception):  # A page that never opened has nothing to close.
             close = await asyncio.wrap_future(self._opened)
             await close()
+        # Only now, or the page would log a failed request in a console that a person may be reading.
+        self._channel.hang_up()
+        for path in self._paths:
+            self._server.remove(path)

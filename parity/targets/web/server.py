@@ -68,8 +68,9 @@ class Server:
         return self._add_files(folder, lambda: {f.relative_to(folder).as_posix(): f for f in folder.rglob("*")})
 
     def add_page(self, template: str, **values: Any) -> str:
-        text = templates().get_template(template).render(web=self.web, **values)
+        return self.add_html(templates().get_template(template).render(web=self.web, **values))
 
+    def add_html(self, text: str) -> str:
         async def handle(request: web.Request, rest: str) -> web.StreamResponse:
             if rest:
                 raise web.HTTPNotFound

@@ -1,0 +1,115 @@
+"""The folder of an exported site. It lists the files that it was given, and no others are ever removed."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from parity.records.errors import UsageError
+from parity.records.jobs import Tensors
+from parity.targets.frames import to_blobs, wire
+
+MANIFEST = "parity-export.json"
+_DRAFT = ".parity-draft-"
+
+
+class SiteFolder:
+    """A site in the making. The `add_` methods name a file after its content, so no cache can mix two exports."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    def place(self, name: str) -> Path:
+        path = self._root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return path
+
+    def add_file(self, source: Path, suffix: str) -> str:
+        with source.open("rb") as file:
+            name = _name(hashlib.file_digest(file, "sha256").hexdigest(), suffix)
+        shutil.copyfile(source, self.place(name))
+        return name
+
+    def add_bytes(self, pieces: Sequence[bytes | memoryview], suffix: str) -> str:
+        digest = hashlib.sha256()
+        for piece in pieces:
+            digest.update(piece)
+        name = _name(digest.hexdigest(), suffix)
+        with self.place(name).open("wb") as file:
+            file.writelines(pieces)
+        return name
+
+    def add_tensors(self, tensors: Tensors) -> str:
+        return self.add_bytes(wire.encode(wire.Frame({}, to_blobs(tensors))), ".bin")
+
+    def names(self) -> list[str]:
+        return sorted(path.relative_to(self._root).as_posix() for path in self._root.rglob("*") if path.is_file())
+
+    def measure(self) -> tuple[int, int]:
+        """Its files, and their bytes."""
+        sizes = [(self._root / name).stat().st_size for name in self.names()]
+        return len(sizes), sum(sizes)
+
+
+def _name(digest: str, suffix: str) -> str:
+    return f"data/{digest[:16]}{suffix}"
+
+
+@contextlib.contextmanager
+def site_folder(out: Path) -> Iterator[SiteFolder]:
+    """An earlier export in `out` is replaced only once the new one is whole."""
+    try:
+        earlier, existed = _earlier_files(out), out.exists()
+        out.mkdir(parents=True, exist_ok=True)
+        try:
+            with tempfile.TemporaryDirectory(prefix=_DRAFT, dir=out) as draft:
+                site = SiteFolder(Path(draft))
+                yield site
+                _move_in(site, out, earlier)
+        finally:
+            if not existed:
+                _remove_if_empty(out)
+    except OSError as error:
+        raise UsageError(f"Cannot write the site to {out}: {error.strerror or error}.") from error
+
+
+def _earlier_files(out: Path) -> set[str]:
+    if out.exists() and not out.is_dir():
+        raise UsageError(f"{out} is a file. --out needs a folder.")
+    # An export that was killed leaves only its draft.
+    if not out.exists() or all(entry.name.startswith(_DRAFT) for entry in out.iterdir()):
+        return set()
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+        manifest = json.loads((out / MANIFEST).read_bytes())
+        if manifest["made_by"] == "parity export":
+            return {name for name in manifest["files"] if (out / name).resolve().is_relative_to(out.resolve())}
+    raise UsageError(f"{out} is not empty, and parity export did not make it. Give --out a new or empty folder.")
+
+
+def _move_in(site: SiteFolder, out: Path, earlier: set[str]) -> None:
+    names = site.names()
+    if foreign := [name for name in names if name not in earlier and (out / name).exists()]:
+        raise UsageError(f"{out / foreign[0]} is in the way, and parity export did not make it.")
+    _write_manifest(site, out, earlier.union(names))  # First, so that a move that is cut off can be done again.
+    for name in sorted(names, key=lambda name: name == "index.html"):
+        (out / name).parent.mkdir(parents=True, exist_ok=True)
+        site.place(name).replace(out / name)
+    for name in earlier.difference(names):
+        (out / name).unlink(missing_ok=True)
+        _remove_if_empty((out / name).parent)
+    _write_manifest(site, out, set(names))
+
+
+def _write_manifest(site: SiteFolder, out: Path, names: set[str]) -> None:
+    site.place(MANIFEST).write_text(json.dumps({"made_by": "parity export", "files": sorted(names)}, indent=1), "utf-8")
+    site.place(MANIFEST).replace(out / MANIFEST)
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        folder.rmdir()

@@ -1,0 +1,49 @@
+// What the live page and the exported site share: showing progress, a report, or why there is none.
+
+/** @param {string} selector @returns {any} */
+export const find = (selector) => document.querySelector(selector);
+
+const waiting = find("#verdict").cloneNode(true);
+const title = document.title;
+
+/** A report that is shown stays, faded, until the next one. @param {string} text */
+export function showProgress(text) {
+  const stale = !find("#verdict.running");
+  find("#verdict").removeAttribute("data-status");
+  find("#report").classList.toggle("stale", stale);
+  find(stale ? "#toolbar [role=status]" : "#verdict .cause").textContent = text;
+}
+
+/** @param {{verdict: string, body: string, json: string}} report `body` was escaped by the template that made it. */
+export function showReport({ verdict, body, json }) {
+  const link = find("#download");
+  URL.revokeObjectURL(link.href);
+  link.href = URL.createObjectURL(new Blob([json], { type: "application/json" }));
+  link.hidden = find("#toolbar").hidden = false;
+  find("#report").classList.remove("stale");
+  find("#report").innerHTML = body;
+  document.title = `${verdict}: ${title}`;
+}
+
+/** Not tested is never a pass. @param {string} cause @param {string} advice */
+export function showUntested(cause, advice) {
+  const box = waiting.cloneNode(true);
+  box.className = "verdict untestable";
+  box.dataset.status = box.querySelector(".word").textContent = "untestable";
+  box.querySelector(".cause").textContent = cause;
+  box.querySelector(".meaning").textContent = advice;
+  find("#download").hidden = true;
+  find("#report").classList.remove("stale");
+  find("#report").replaceChildren(box);
+  document.title = `untestable: ${title}`;
+}
+
+/** As "Firefox 153.0". Each browser also claims to be those that come after it here. */
+export function browserName() {
+  const names = { Edg: "Edge", Firefox: "Firefox", Chrome: "Chrome", Version: "Safari" };
+  for (const [token, name] of Object.entries(names)) {
+    const version = navigator.userAgent.match(`${token}/(\\d+(\\.\\d+)?)`)?.[1];
+    if (version) return `${name} ${version}`;
+  }
+  return navigator.userAgent;
+}

@@ -1,0 +1,51 @@
+// The page of `parity serve`. It shows what the server says, and keeps the workers' pages in frames.
+
+import { browserName, find, showProgress, showReport, showUntested } from "./display.js";
+
+const form = find("#toolbar");
+const socket = new WebSocket(`ws://${location.host}${form.dataset.socket}`);
+const say = (/** @type {string} */ text) => (find("#toolbar [role=status]").textContent = text);
+
+function choose() {
+  if (socket.readyState !== WebSocket.OPEN || !form.reportValidity()) return;
+  showProgress("Starting");
+  socket.send(JSON.stringify({ ...Object.fromEntries(new FormData(form)), browser: browserName() }));
+}
+
+/** By the key that a message has. @type {Record<string, (message: any) => void>} */
+const HANDLERS = {
+  open({ open, path }) {
+    const frame = Object.assign(document.createElement("iframe"), { id: `worker-${open}`, src: path, hidden: true });
+    document.body.append(frame);
+  },
+  close({ close }) {
+    find(`#worker-${close}`)?.remove();
+    socket.send(JSON.stringify({ closed: close }));
+  },
+  progress: ({ progress }) => showProgress(progress),
+  report({ report, madeUp }) {
+    showReport(report);
+    const seed = madeUp ? "" : " No input is made up, so the seed changes nothing.";
+    say(`Ran at ${new Date().toLocaleTimeString()}, and runs again when the model changes.${seed}`);
+  },
+  problem({ problem }) {
+    showUntested(problem, "It runs again when the model changes, or when you choose something else.");
+    say("");
+  },
+};
+
+socket.onopen = form.onchange = choose;
+form.onsubmit = (/** @type {Event} */ event) => {
+  event.preventDefault();
+  choose();
+};
+socket.onmessage = ({ data }) => {
+  const message = JSON.parse(data);
+  for (const key in HANDLERS) if (key in message) HANDLERS[key](message);
+};
+socket.onclose = () => {
+  const advice = "Start parity serve again, and open the URL that it prints.";
+  if (find("#verdict[data-status]")) say(`The server has ended. ${advice}`);
+  else showUntested("The server ended before the check did.", advice);
+  for (const control of form.elements) control.disabled = true;
+};
