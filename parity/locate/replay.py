@@ -82,7 +82,8 @@ def for_replay(options: SessionOptions) -> SessionOptions:
     """The user's options, less those that only their own model can meet."""
     ep_options = {key: value for key, value in options.ep_options.items() if key != "enableGraphCapture"}
     config = {key: value for key, value in options.session_config.items() if "cpu_ep_fallback" not in key}
-    return replace(options, ep_options=ep_options, session_config=config, io="cpu", placement=False)
+    extra = {key: value for key, value in options.extra.items() if key != "keep"}
+    return replace(options, ep_options=ep_options, session_config=config, io="cpu", placement=False, extra=extra)
 
 
 def replay(bench: Bench, target: Target, feeds: Tensors, options: SessionOptions) -> Replayed | str:

@@ -62,12 +62,17 @@ def finding_lines(finding: Finding, where: str = "") -> Iterator[Text]:
 
 
 def lines(result: Result) -> list[Text]:
+    from parity.report import pipeline  # It draws with this module.
+
     if not result.cases:
         return [line("No case was run.")]
     by_name: dict[str, list[CaseResult]] = {}
     for case in result.cases:
         by_name.setdefault(case.name, []).append(case)
-    body = list(case_lines(result.cases) if len(by_name) == 1 else _suite(result, by_name))
+    if pipeline.fits(result):
+        body = list(pipeline.lines(result))
+    else:
+        body = list(case_lines(result.cases) if len(by_name) == 1 else _suite(result, by_name))
     for heading, items in (("Notes", result.notes), ("Next", wording.next_steps(result))):
         if items:
             body += [Text(), line((heading, "bold")), *(line("  ", item) for item in items)]
