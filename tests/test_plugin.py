@@ -113,7 +113,7 @@ def test_the_fixtures_work_beside_asyncio_and_playwright(project):
 
 
 def test_xdist_workers_give_one_report_and_one_baseline_which_a_gateway_then_uses(project):
-    flags = ("--parity-cases", "cases", "--parity-report", "out", "--parity-baseline", "known.json")
+    flags = ("--parity-cases=cases", "--parity-report=out", "--parity-baseline=known.json")
     run(project, "-n", "2", *flags, "--parity-update-baseline").assert_outcomes(passed=2)
     assert [(case["name"], case["verdict"]) for case in reported(project)] == [
         ("right", "match"),
