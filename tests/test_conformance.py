@@ -1,0 +1,115 @@
+import json
+import subprocess
+import sys
+import time
+
+import onnx
+import pytest
+from made_results import case, result
+from support import build, run_cli, valid_json
+
+from parity import UsageError
+from parity.checker import engine_of
+from parity.report import scoreboard
+from parity.workflows.conformance import Sweep, select_tests
+from parity.workflows.keywords import matcher
+from parity.workflows.onnx_cases import lowest_ir_version
+
+
+def names(*arguments, expanded=False):
+    return [test.case.name for test in select_tests(*arguments, expanded=expanded)]
+
+
+def test_filters_pick_by_operator_and_name_and_twins_only_on_request():
+    assert names(["relu"]) == ["test_relu"]
+    assert names(["Relu"], expanded=True) == ["test_relu", "test_relu_expanded_ver18"]
+    assert names(["Abs,Neg"], "neg and not example") == ["test_neg"]
+    with pytest.raises(UsageError, match="Did you mean 'Softmax'"):
+        names(["Sofmax"])
+    with pytest.raises(UsageError, match="add --expanded"):
+        names([], "relu_expanded")
+
+
+@pytest.mark.parametrize(
+    ("expression", "fits"), [("CONV", True), ("and", False), ("not (pad or 3d)", False), ("1d or conv and pad", True)]
+)
+def test_keywords_read_as_in_pytest(expression, fits):
+    assert matcher(expression)("test_conv_pad") == fits
+
+
+@pytest.mark.parametrize("expression", ["a b", "a and", "a.b", "f(x)", "()"])
+def test_keywords_that_do_not_parse_are_refused(expression):
+    with pytest.raises(UsageError, match="Cannot read -k"):
+        matcher(expression)
+
+
+@pytest.mark.parametrize(("element", "lowest"), [("FLOAT", 9), ("INT4", 10), ("INT2", 13)])
+def test_the_ir_version_is_lowered_as_far_as_the_types_allow(element, lowest):
+    model = build("g (float[2] x) => (float[2] y) { y = Identity(x) }")
+    model.ir_version, model.graph.output[0].type.tensor_type.elem_type = 14, getattr(onnx.TensorProto, element)
+    assert lowest_ir_version(model) == lowest
+
+
+def test_every_kind_of_outcome_is_told_apart_and_a_baseline_turns_it_green(tmp_path):
+    wanted = "test_abs or hardmax_example or identity_sequence or max_int16 or castlike_FLOAT_to_INT2"
+    flags = ("--json", "out.json", "--markdown", "out.md", "--baseline", "known.json", "--update-baseline")
+    done = run_cli("conformance", "-k", wanted, *flags, cwd=tmp_path)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stdout.startswith("The targets disagree")
+    cases = {each["name"]: each["targets"] for each in valid_json((tmp_path / "out.json").read_text())["cases"]}
+    assert {name: [target["status"] for target in targets] for name, targets in cases.items()} == {
+        "test_abs": ["match", "match"],
+        "test_hardmax_example": ["fallback", "fallback"],
+        "test_identity_sequence": ["untestable", "untestable"],
+        "test_max_int16": ["error", "error"],
+        "test_castlike_FLOAT_to_INT2": ["mismatch", "mismatch"],
+    }
+    assert "reference-differs" in [f["code"] for f in cases["test_castlike_FLOAT_to_INT2"][0]["findings"]]
+    assert "| Max | 1 not supported | 1 not supported |" in (tmp_path / "out.md").read_text()
+
+
+def test_the_scoreboard_leads_with_disagreement_and_a_refusal_is_none():
+    def both(name, web, **more):
+        ours, theirs = case(web, name, operator="Add", **more), case("match", name, "native")
+        return type(ours)(name, 0, "stored", (), ours.targets + theirs.targets, details=ours.details)
+
+    made = result(both("same", "match"), both("wrong", "mismatch"), both("new", "error", cause="model-version"))
+    first, operators, *_ = scoreboard.tables(made)
+    assert [row[:3] for row in first.rows] == [("wrong", "wrong", "GPU")]
+    assert operators.rows == [("Add", "1 GPU, 1 wrong, 1 not supported", "3 GPU")]
+
+
+def test_an_interrupted_sweep_keeps_what_it_finished_and_goes_on(checker, monkeypatch):
+    engine, tests, started = engine_of(checker), select_tests(["Abs", "Neg"], expanded=False), []
+
+    def interrupt_the_third(text):
+        if text.endswith(": running"):
+            started.append(text.split()[1].rstrip(":"))
+            if len(started) == 3:
+                raise KeyboardInterrupt
+
+    monkeypatch.setattr(engine, "progress", interrupt_the_third)
+    first = Sweep(engine, tests, resume=False)
+    with pytest.raises(KeyboardInterrupt):
+        first.run()
+    assert "stopped after 2 of 3" in first.result.notes[0]
+    second = Sweep(engine, tests, resume=True)
+    second.run()
+    assert started == ["test_abs", "test_neg", "test_neg_example", "test_neg_example"]
+    assert [(each.name, each.verdict) for each in second.result.cases] == [(name, "match") for name in started[:3]]
+    assert not Sweep(engine, tests, resume=True).result.cases
+
+
+def test_a_sweep_that_is_killed_goes_on_from_the_command_line(tmp_path):
+    from parity.targets.cache import cache_folder
+
+    arguments = ["conformance", "-t", "cpu", "-k", "reduce", "--opt-level", "basic"]
+    kept = cache_folder() / "conformance/unfinished"
+    before = set(kept.glob("*/*.json"))
+    with subprocess.Popen([sys.executable, "-m", "parity", *arguments], stdout=subprocess.DEVNULL) as sweep:
+        while sweep.poll() is None and not set(kept.glob("*/*.json")) - before:
+            time.sleep(0.01)
+        sweep.kill()
+    resumed = json.loads(run_cli(*arguments, "--resume", "--json", "-").stdout)
+    assert resumed["notes"][0].startswith("Resumed")
+    assert [each["name"] for each in resumed["cases"]] == names([], "reduce")
