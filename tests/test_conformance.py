@@ -11,9 +11,12 @@ from support import build, run_cli, valid_json
 from parity import UsageError
 from parity.checker import engine_of
 from parity.report import scoreboard
+from parity.targets.cache import cache_folder
 from parity.workflows.conformance import Sweep, select_tests
 from parity.workflows.keywords import matcher
 from parity.workflows.onnx_cases import lowest_ir_version
+
+CPU_WRONG_TOO = "test_attention_4d_with_past_and_present_qk_matmul_bias_3d_mask_causal"
 
 
 def names(*arguments, expanded=False):
@@ -51,7 +54,7 @@ def test_the_ir_version_is_lowered_as_far_as_the_types_allow(element, lowest):
 
 
 def test_every_kind_of_outcome_is_told_apart_and_a_baseline_turns_it_green(tmp_path):
-    wanted = "test_abs or hardmax_example or identity_sequence or max_int16 or castlike_FLOAT_to_INT2"
+    wanted = f"test_abs or hardmax_example or identity_sequence or max_int16 or {CPU_WRONG_TOO}"
     flags = ("--json", "out.json", "--markdown", "out.md", "--baseline", "known.json", "--update-baseline")
     done = run_cli("conformance", "-k", wanted, *flags, cwd=tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
@@ -62,9 +65,9 @@ def test_every_kind_of_outcome_is_told_apart_and_a_baseline_turns_it_green(tmp_p
         "test_hardmax_example": ["fallback", "fallback"],
         "test_identity_sequence": ["untestable", "untestable"],
         "test_max_int16": ["error", "error"],
-        "test_castlike_FLOAT_to_INT2": ["mismatch", "mismatch"],
+        CPU_WRONG_TOO: ["mismatch", "mismatch"],
     }
-    assert "reference-differs" in [f["code"] for f in cases["test_castlike_FLOAT_to_INT2"][0]["findings"]]
+    assert "reference-differs" in [f["code"] for f in cases[CPU_WRONG_TOO][0]["findings"]]
     assert "| Max | 1 not supported | 1 not supported |" in (tmp_path / "out.md").read_text()
 
 
@@ -101,8 +104,6 @@ def test_an_interrupted_sweep_keeps_what_it_finished_and_goes_on(checker, monkey
 
 
 def test_a_sweep_that_is_killed_goes_on_from_the_command_line(tmp_path):
-    from parity.targets.cache import cache_folder
-
     arguments = ["conformance", "-t", "cpu", "-k", "reduce", "--opt-level", "basic"]
     kept = cache_folder() / "conformance/unfinished"
     before = set(kept.glob("*/*.json"))

@@ -53,7 +53,7 @@ class Checks:
         from parity.workflows.pipeline import run_pipeline
 
         laid = self._suite(options).options_at(None)
-        return self._conclude(run_pipeline(self._engine, function, laid, save=save, pyodide=pyodide))
+        return self._conclude(run_pipeline(self._engine, function, laid, save=save, pyodide=pyodide, typed=options))
 
     def _suite(self, options: dict[str, Any]) -> Suite:
         return Suite(self._engine, self._project.settings, merge(self._typed, read_layer(options)))

@@ -10,12 +10,14 @@ _VERDICT = {
         str, "--allow-fallback", metavar="none|shape|some|all", help="How much may run on the CPU. Default: shape."
     ),
     "replay": flags.VERDICT["replay"],
+    "timeout": flags.flag(str, "--timeout", metavar="SECONDS", help="The limit of each job. Default: 60."),
 }
+_DEFAULTS = {"allow_fallback": "shape", "timeout": 60}
 # The project's tolerances and shapes are about its own models.
 _FROM_SETTINGS = {*flags.TARGETS, *flags.WORKERS}
 
 
-@flags.with_options(flags.TARGETS, REPORTS, BASELINE, SHARD, _VERDICT, flags.REPRO, flags.WORKERS, flags.SESSION)
+@flags.with_options(flags.TARGETS, REPORTS, BASELINE, SHARD, flags.REPRO, flags.WORKERS, _VERDICT, flags.SESSION)
 def command(
     operators: Annotated[
         list[str] | None, typer.Option("--op", metavar="NAME", help="Only this operator's tests. Repeatable.")
@@ -36,7 +38,7 @@ def command(
 
     reports, baseline, shard = take_reports(options), take_baseline(options), Shard.parse(options.pop("shard", None))
     shared = {name: value for name, value in find_settings().shared.items() if name in _FROM_SETTINGS}
-    with progress() as tell, Checker(progress=tell, **{"allow_fallback": "shape", **shared, **options}) as checker:
+    with progress() as tell, Checker(progress=tell, **{**_DEFAULTS, **shared, **options}) as checker:
         engine = engine_of(checker)
         engine.start(engine.options)
         tell("reading ONNX's operator tests")
