@@ -114,8 +114,14 @@ def _reason(replay: ReplayFacts | None) -> Finding:
 def _random_finding(traits: Traits, *, replayed: bool) -> Finding:
     names = ", ".join(traits.random_nodes[:4])
     if replayed:
-        return Finding("random-operator", "info", f"Outputs depend on random nodes ({names}), so replay alone decided.")
-    return Finding("random-operator", "error", f"Outputs depend on random nodes ({names}).", "Turn replay on.")
+        return Finding(
+            "random-operator",
+            "info",
+            f"Outputs depend on random or unordered nodes ({names}), so replay alone decided.",
+        )
+    return Finding(
+        "random-operator", "error", f"Outputs depend on random or unordered nodes ({names}).", "Turn replay on."
+    )
 
 
 def failure_status(findings: Sequence[Finding], *, unavailable: bool = False) -> Status | None:

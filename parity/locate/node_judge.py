@@ -17,7 +17,7 @@ from parity.locate import operators
 from parity.locate.bench import Bench
 from parity.model import nudging, walk
 from parity.model.model import attributes
-from parity.model.traits import quantises, traits_of
+from parity.model.traits import is_unordered, quantises, traits_of
 from parity.records.jobs import Array, Tensors
 
 _NUDGES = 8
@@ -64,8 +64,8 @@ class NodeJudge:
 
     def _canonical(self, tensors: Tensors) -> dict[str, Array]:
         outputs = {name: tensors[name] for name in self._names}
-        if self._node.op_type == "TopK" and (settings := attributes(self._node)).get("sorted") == 0:
-            return {name: np.sort(array, settings.get("axis", -1)) for name, array in outputs.items()}
+        if is_unordered(self._node):
+            return {name: np.sort(array, attributes(self._node).get("axis", -1)) for name, array in outputs.items()}
         return outputs
 
     def _quantises_activations(self) -> bool:
@@ -134,7 +134,8 @@ class NodeJudge:
         if op == "Div":
             return np.where(np.abs(self._value(self._node.input[1], inputs).astype("f8")) > _LARGEST_DIVISOR, size, 0)
         if op == "Tan":  # A quotient of two values that are each off by the floor.
-            return np.asarray(size * size * self._precision.trigonometric_floor)
+            share = size * self._precision.trigonometric_floor
+            return np.where(share < 1, size * share / (1 - share), np.inf)
         return 0.0
 
     def _value(self, name: str, inputs: Tensors) -> Array:

@@ -20,7 +20,7 @@ STEPS = EXACT | {
 TRIGONOMETRIC = {"Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "DFT", "STFT"}
 TRANSCENDENTAL = {
     *"Acosh Asinh Atanh BiasGelu BiasSplitGelu Celu Cosh Elu Erf Exp FastGelu GRU Gelu LSTM Log LogSoftmax".split(),
-    *"Mish Pow QuickGelu RNN ReduceLogSum ReduceLogSumExp Selu Sigmoid Sinh Softmax Softplus Swish Tanh".split(),
+    *"Mish Pow QuickGelu RNN ReduceLogSum ReduceLogSumExp Selu Sigmoid Sinh Softplus Swish Tanh".split(),
 }
 # Sums of products of their inputs: run on absolute values, they give the size of what is added up.
 SUMS = {

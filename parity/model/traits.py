@@ -38,7 +38,7 @@ _facts: WeakKeyDictionary[Model, dict[str, NodeFacts]] = WeakKeyDictionary()
 
 def traits_of(model: Model) -> Traits:
     if model not in _traits:
-        random = [node for node in model.nodes if is_random(model, node)]
+        random = [node for node in model.nodes if is_random(model, node) or is_unordered(node)]
         tainted = walk.downstream(model.nodes, (name for node in random for name in node.output))
         _traits[model] = Traits(
             half_precision=_has_half_precision(model),
@@ -51,6 +51,11 @@ def traits_of(model: Model) -> Traits:
 
 def is_random(model: Model, node: onnx.NodeProto) -> bool:
     return any(inner.op_type in _RANDOM or _drops_out(model, inner) for inner in model.inside(node))
+
+
+def is_unordered(node: onnx.NodeProto) -> bool:
+    """Any order of its outputs is right."""
+    return node.op_type == "TopK" and attributes(node).get("sorted") == 0
 
 
 def _drops_out(model: Model, node: onnx.NodeProto) -> bool:

@@ -89,7 +89,10 @@ class FollowUp:
 
     def _way_out(self, position: int, outcome: Outcome) -> Finding | None:
         sequence, nodes = self._subject.data_sets[: position + 1], [culprit.node for culprit in outcome.culprits]
-        return way_out(self._subject, self._target, self._session, sequence, nodes) if outcome.wrong else None
+        on_cpu = {each.node for each in outcome.placement.cpu_nodes} if outcome.placement else set()
+        if not outcome.wrong or on_cpu.issuperset(nodes):
+            return None
+        return way_out(self._subject, self._target, self._session, sequence, nodes)
 
     def _may_search(self) -> bool:
         wanted = self._subject.options.replay != "never" and self._subject.model.has_graph

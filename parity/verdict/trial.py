@@ -21,6 +21,8 @@ def conduct(subject: Subject, target: Target) -> list[Outcome]:
         return [unfed for _ in subject.data_sets]
     used = target.runs > 0
     session, loaded, refused = load_as_asked(subject, target)
+    if not loaded.ok and target.runs:  # Refused in good order, as a fresh worker would refuse it too.
+        used = False
     examiner = Examiner(subject, target, session, refused=refused)
     outcomes = _glance(subject, target, session, examiner, loaded)
     # Replay is wasted on a used worker whose result must be confirmed anyway.
@@ -82,7 +84,12 @@ def _examine(subject: Subject, examiner: Examiner, outcomes: list[Outcome]) -> l
 def suspect(outcome: Outcome) -> bool:
     """Wrong in a way that an earlier case could have caused."""
     codes = {finding.code for finding in outcome.findings}
-    return outcome.wrong and not codes & {"timeout", "model-version", "unsupported-type", "external-data"}
+    no_shader_ran = outcome.values == "mismatch" and outcome.placement is not None and outcome.placement.all_on_cpu
+    return (
+        outcome.wrong
+        and not no_shader_ran
+        and not codes & {"timeout", "model-version", "unsupported-type", "external-data"}
+    )
 
 
 def against_used_worker(fresh: Outcome, used: Outcome) -> Outcome:

@@ -43,7 +43,10 @@ def plain_seconds(target, cases, out):
     if target == "native":
         return command_seconds(*command, env=native_environment())
     command += ["--dist", resolve(target, None).bundle.parent, "--browser", find_browser(None)]
-    return command_seconds(*command, *(f"--flag={flag}" for flag in launch_flags(Machine())))
+    # It gets the flags without which it would miss the GPU, and none of those that make parity faster.
+    return command_seconds(
+        *command, *(f"--flag={flag}" for flag in launch_flags(Machine()) if "vulkan" in flag.lower())
+    )
 
 
 def show(what, ours, baseline, goal, unit="s"):
