@@ -59,12 +59,15 @@ class Chromium:
         self._launching = asyncio.Lock()
         self.version = ""
 
-    async def new_context(self) -> BrowserContext:
+    async def browser(self) -> Browser:
         async with self._launching:
             if self._browser is None or not self._browser.is_connected():
                 self._browser = await self._launch()
                 self.version = self._browser.version
-        return await self._browser.new_context()
+            return self._browser
+
+    async def new_context(self) -> BrowserContext:
+        return await (await self.browser()).new_context()
 
     async def open(self, url: str, on_gone: Callable[[str], None]) -> Callable[[], Awaitable[None]]:
         """Opens a page that shares nothing with the others, and returns what closes it."""

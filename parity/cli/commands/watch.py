@@ -1,0 +1,46 @@
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from parity.cli import options as flags
+
+_TIMEOUT = {"timeout": flags.flag(str, "--timeout", metavar="SECONDS", help="Give up after this long. Default: 60.")}
+
+
+@flags.with_options(flags.BROWSER, _TIMEOUT, flags.FAULT)
+def command(
+    where: Annotated[str, typer.Argument(metavar="URL|DIR", help="The page, or a folder to serve with index.html.")],
+    wait: Annotated[
+        float | None,
+        typer.Option("--wait", metavar="SECONDS", help="Watch for this long, not until the page goes quiet."),
+    ] = None,
+    clicks: Annotated[
+        list[str] | None,
+        typer.Option("--click", metavar="SELECTOR", help="Click this once the page is ready. Repeatable."),
+    ] = None,
+    capture: Annotated[
+        Path | None,
+        typer.Option("--capture", metavar="DIR", help="Save what the page ran as cases for `parity check`."),
+    ] = None,
+    json_file: flags.JsonFile = None,
+    **options: Any,
+) -> None:
+    """Open your own page, and tell whether it ran on the GPU and why not.
+
+    With --headed you drive the page, and the report comes when you close its window.
+    """
+    from parity.cli.console import progress, show
+    from parity.records.options import Options
+    from parity.report.watching import lines
+    from parity.targets.shared import Shared
+    from parity.workflows.watch import plan_for, watch
+
+    given = Options().updated(**options)
+    plan = plan_for(clicks or (), wait, given.timeout if "timeout" in options else None, headed=given.headed)
+    with progress() as tell, closing(Shared()) as shared:
+        tell("watching; close the window to get the report" if given.headed and wait is None else f"watching {where}")
+        watched = watch(shared, where, given.machine, plan, capture)
+    show(watched, lines(watched), json_file)
+    raise typer.Exit(0 if watched.ok else 1)

@@ -1,0 +1,124 @@
+"""A watched page's events, sorted into its builds and its sessions. It judges nothing."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from parity.diagnose.builds import providers_of, version_of
+from parity.diagnose.placement import CPU
+from parity.diagnose.wasm import WasmError, read_module
+from parity.records.jobs import Event
+
+GPU_PROVIDERS = ("WebGpuExecutionProvider", "JsExecutionProvider")
+_PROVIDERS = {"": CPU, "WebGPU": GPU_PROVIDERS[0], "JS": GPU_PROVIDERS[1], "WEBNN": "WebNNExecutionProvider"}
+
+
+@dataclass(frozen=True)
+class Build:
+    scope: str
+    providers: tuple[str, ...]  # Of ONNX Runtime.
+    version: str | None
+    llama: bool  # llama.cpp with its WebGPU backend, which is what wllama is.
+
+    @property
+    def offers_webgpu(self) -> bool:
+        return bool({"webgpu", "jsep"} & set(self.providers))
+
+    @property
+    def name(self) -> str:
+        if self.llama:
+            return "llama.cpp (wllama)"
+        return f"ONNX Runtime {self.version or 'of an unknown version'} ({', '.join(self.providers)})"
+
+
+@dataclass
+class CapturedRun:
+    """Each tensor is {name, type, shape, blob}."""
+
+    inputs: list[dict[str, Any]] | None = None
+    outputs: list[dict[str, Any]] | None = None
+
+
+@dataclass
+class Session:
+    scope: str
+    provider: str
+    runs: int | None = 0
+    dispatches: int = 0
+    loaded: bool = False
+    log: list[Event] = field(default_factory=list)
+    model: Path | None = None
+    weights: dict[str, Path] = field(default_factory=dict)
+    captured: list[CapturedRun] = field(default_factory=list)
+
+
+class Story:
+    def __init__(self, events: Sequence[Event], blobs: Path) -> None:
+        self.events, self._blobs = events, blobs
+        self.scopes = {event.data["scope"]: event for event in self.of("scope")}
+        self.builds = [build for event in self.of("build") if (build := self._build(event))]
+        by_scope: dict[str, list[Event]] = defaultdict(list)
+        for event in events:
+            by_scope[event.data.get("scope", "")].append(event)
+        self.sessions = [session for scope, own in by_scope.items() for session in self._sessions(scope, own)]
+        self.dispatches = sum(max(e.data.get("dispatches", 0) for e in own) for own in by_scope.values())
+
+    def of(self, *kinds: str, scope: str | None = None) -> list[Event]:
+        return [event for event in self.events if event.kind in kinds and scope in (None, event.data.get("scope"))]
+
+    def scope_name(self, scope: str) -> str:
+        told = self.scopes[scope]
+        return "page" if told.data["top"] else f"{'worker' if told.data['worker'] else 'frame'} {told.text}"
+
+    def _build(self, event: Event) -> Build | None:
+        with contextlib.suppress(WasmError):  # The browser says what is wrong with it.
+            module = read_module((self._blobs / event.data["blob"]).read_bytes())
+            build = Build(event.data["scope"], providers_of(module), version_of(module), b"ggml_webgpu" in module.data)
+            return build if build.providers or build.llama else None
+        return None
+
+    def _sessions(self, scope: str, events: Sequence[Event]) -> list[Session]:
+        if not any(event.kind == "create" for event in events):
+            return self._sessions_in_log(scope, events)
+        sessions: list[Session] = []
+        by_handle: dict[int, Session] = {}
+        runs: dict[int, CapturedRun] = defaultdict(CapturedRun)
+        weights: dict[str, Path] = {}
+        for event in events:
+            data, last = event.data, sessions[-1] if sessions else None
+            if event.kind == "weights":  # They are mounted just before the session is made, or read meanwhile.
+                (last.weights if last and not last.loaded else weights)[event.text] = self._blobs / data["blob"]
+            elif event.kind == "create":
+                sessions.append(Session(scope, _PROVIDERS.get(data["provider"], data["provider"]), weights=weights))
+                weights = {}
+            elif last and event.kind == "placement" and not last.loaded:
+                last.log.append(event)
+            elif last and event.kind == "create-end":
+                last.loaded, by_handle[data["session"]] = True, last
+            elif event.kind == "run-end" and (session := by_handle.get(data["session"])):
+                session.runs = (session.runs or 0) + data["ok"]
+                session.dispatches += data["own"]
+            elif event.kind == "capturing" and (session := by_handle.get(data["session"])):
+                session.captured.append(runs[data["run"]])
+            elif event.kind in ("inputs", "outputs"):
+                setattr(runs[data["run"]], event.kind, data["tensors"])
+            if data.get("model"):
+                sessions[-1].model = self._blobs / data["model"]
+        return sessions
+
+    def _sessions_in_log(self, scope: str, events: Sequence[Event]) -> list[Session]:
+        """A build of the user's own shows its sessions only if it logs verbosely."""
+        provider = GPU_PROVIDERS[0] if self.of("adapter") else CPU
+        sessions: list[Session] = []
+        for event in (event for event in events if event.kind == "placement"):
+            if not sessions or any("All nodes placed" in line.text for line in sessions[-1].log):
+                sessions.append(Session(scope, provider, runs=None, loaded=True))
+            elif "Node placements" in event.text and any("placed on" in line.text for line in sessions[-1].log):
+                sessions.append(Session(scope, provider, runs=None, loaded=True))
+            sessions[-1].log.append(event)
+        return sessions

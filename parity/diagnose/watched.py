@@ -1,0 +1,191 @@
+"""From a watched page's story to the findings, and to whether it ran on the GPU."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from parity.diagnose.builds import release_mismatch
+from parity.diagnose.catalogue import CATALOGUE
+from parity.diagnose.findings import FAULTS, diagnose, explain
+from parity.diagnose.growth import memory_growth
+from parity.diagnose.placement import CPU, read_placement, summarise
+from parity.diagnose.story import GPU_PROVIDERS, Session, Story
+from parity.records.graph import NodeFacts
+from parity.records.jobs import Event, Loaded
+from parity.records.results import Adapter, Finding, Placement
+from parity.records.serial import from_plain
+from parity.records.watching import Watched, WatchedSession
+
+GraphReader = Callable[[Path], Mapping[str, NodeFacts]]  # Gives nothing for a model that it cannot read.
+
+# How the errors begin that onnxruntime-web throws at its caller. The probe reports them even if the page catches them.
+RUNTIME_ERRORS = (
+    r"^(no available backend found|failed to call OrtRun|failed to load external data file"
+    r"|Can't (create a session|create tensor|append execution provider|bind |initialize onnxruntime)"
+    r"|External buffer must be provided|Not supported preferred output location|unsupported data type: "
+    r"|Session already started|Session mismatch|another WebGPU EP inference session"
+    r"|input '.*' is missing in 'feeds'|The device \(webgpu\) does not support fp16)"
+)
+_LOGGED_FAILURE = re.compile(r"\[[EF]:onnxruntime|^Aborted\(|^ggml_webgpu: Device (lost|error)! Reason: (?!2\b)")
+_SEVERITIES = ("error", "warning", "info")
+
+
+def judge_page(url: str, story: Story, read_graph: GraphReader) -> Watched:
+    placed = [(session, *_placement(session, read_graph)) for session in story.sessions]
+    sessions = tuple(
+        WatchedSession(story.scope_name(each.scope), each.provider, placement, each.runs, each.dispatches)
+        for each, placement, _ in placed
+        if placement or each.runs
+    )
+    on_gpu = _ran_on_gpu(story, sessions)
+    adapter = _adapter(story)
+    worked = bool(on_gpu or any(each.runs for each in sessions))
+    findings = explain(_evidence(story, worked), idle=not worked and not sessions)
+    findings += _llama_drop(story)
+    findings += _fallbacks(placed, on_gpu)
+    findings += _missing_gpu(story, findings)
+    failed = any(finding.severity == "error" for finding in findings)
+    findings += [] if failed else _not_requested(story)
+    findings += _advice(story)
+    findings += diagnose((), adapter if story.of("adapter") else None)
+    if on_gpu is None and not failed:
+        findings.append(CATALOGUE["no-inference"].finding())
+    first_of_each = {finding.code: finding for finding in reversed(findings)}
+    ordered = sorted(first_of_each.values(), key=lambda each: (_SEVERITIES.index(each.severity), findings.index(each)))
+    return Watched(
+        url=url,
+        findings=tuple(ordered),
+        ran_on_gpu=on_gpu,
+        dispatches=story.dispatches,
+        adapter=adapter,
+        runtimes=tuple(dict.fromkeys(build.name for build in story.builds)),
+        sessions=sessions,
+        notes=tuple(dict.fromkeys([*_layers(story), *(event.text for event in story.of("skipped"))])),
+    )
+
+
+def _evidence(story: Story, worked: bool) -> Iterator[Event]:
+    """A page that got its work done has survived its failed downloads, and the errors that it caught."""
+    failed = bool(story.of(*FAULTS))
+    for event in story.events:
+        if event.kind == "console":
+            counts = _LOGGED_FAILURE.search(event.text) or (event.data.get("error") and not worked)
+            yield replace(event, kind="thrown") if counts and not failed else event
+        elif event.kind in (*FAULTS, "note") or (event.kind in ("download", "caught") and not worked):
+            yield event
+
+
+def _adapter(story: Story) -> Adapter | None:
+    """The one that a device was made on, else one that the page was offered."""
+    offered = [event.data["adapter"] for event in story.of("adapter-request") if event.data["adapter"]]
+    told = [*offered, *(event.data for event in story.of("adapter"))]
+    return from_plain(Adapter, told[-1]) if told else None
+
+
+def _placement(session: Session, read_graph: GraphReader) -> tuple[Placement | None, bool]:
+    """And whether the graph was at hand, without which the reasons are guesses."""
+    graph = read_graph(session.model) if session.model and session.provider != CPU else {}
+    placement = read_placement(Loaded(tuple(session.log), ok=True), session.provider, lambda: graph)
+    if placement is None:
+        return None, False
+    # The runtime logs no name for a node that has none, so such a node is given the benefit of the doubt.
+    shape_ops = {facts.op for facts in graph.values() if facts.shape_arithmetic}
+    nodes = tuple(
+        replace(node, reason="shape arithmetic") if not node.node and node.op in shape_ops else node
+        for node in placement.cpu_nodes
+    )
+    return replace(placement, cpu_nodes=nodes), bool(graph)
+
+
+def _ran_on_gpu(story: Story, sessions: Sequence[WatchedSession]) -> bool | None:
+    if story.of("runtime"):  # Its runs are seen, and other GPU work is not inference.
+        ran = [each for each in sessions if each.runs]
+        # A model that only reshapes dispatches nothing.
+        placed = (each.provider in GPU_PROVIDERS and each.placement and each.placement.on_provider for each in ran)
+        if ran or not story.dispatches or story.of("run"):
+            return any(each.dispatches for each in ran) or any(placed) if ran else None
+    if story.dispatches:
+        return True
+    all_on_cpu = sessions and all(each.placement and each.placement.all_on_cpu for each in sessions)
+    return False if all_on_cpu or (story.builds and not story.of("adapter", *FAULTS)) else None
+
+
+def _fallbacks(placed: Sequence[tuple[Session, Placement | None, bool]], on_gpu: bool | None) -> list[Finding]:
+    known = CATALOGUE["cpu-fallback"]
+    asked = [each for each in placed if each[0].provider in GPU_PROVIDERS]
+    elsewhere = on_gpu or any(placement and placement.on_provider for _, placement, _ in asked)
+    findings = []
+    for session, placement, explained in asked:
+        if placement is None and session.runs and not session.dispatches:
+            message = "WebGPU was asked for, but no shader was dispatched, so it is likely that all ran on the CPU."
+            findings.append(Finding(known.code, "warning" if elsewhere else "error", message, known.fix))
+        elif placement and placement.all_on_cpu:
+            message = f"WebGPU was asked for, but every node ran on the CPU: {summarise(placement.cpu_nodes)}."
+            findings.append(Finding(known.code, "warning" if elsewhere else "error", message, known.fix))
+        elif placement and (nodes := placement.beyond_shapes):
+            message = f"{len(nodes)} node{'s' * (len(nodes) != 1)} ran on the CPU: {summarise(nodes)}."
+            unsure = " They may be only shape arithmetic, which does no harm." * (not explained)
+            findings.append(Finding(known.code, "warning" if explained else "info", message + unsure, known.fix))
+    return sorted(findings, key=lambda finding: _SEVERITIES.index(finding.severity))
+
+
+def _llama_drop(story: Story) -> list[Finding]:
+    """wllama looks at the adapter, finds no float16, and runs on wasm without a word."""
+    for build in (build for build in story.builds if build.llama and not story.of("adapter", scope=build.scope)):
+        for request in story.of("adapter-request", scope=build.scope):
+            adapter = request.data["adapter"]
+            if adapter and "shader-f16" not in adapter["features"]:
+                message = "wllama needs the feature shader-f16, which the adapter lacks, so it ran on wasm silently."
+                fix = "Use a GPU that has it. Check the CPU path with: parity generate MODEL.gguf -t web:wasm"
+                evidence = f"It was offered {adapter['description']}, and made no device on it."
+                return [Finding("shader-f16", "error", message, fix, (evidence,))]
+    return []
+
+
+def _layers(story: Story) -> Iterator[str]:
+    for event in story.of("console"):
+        if match := re.search(r"offloaded \d+/\d+ layers to GPU", event.text):
+            yield f"llama.cpp {match[0]}."
+
+
+def _missing_gpu(story: Story, found: Sequence[Finding]) -> list[Finding]:
+    """Told by no error. A page that went on to choose the CPU has coped, which makes it a warning."""
+    if story.of("adapter") or any(finding.severity == "error" for finding in found):
+        return []
+    coped = bool(story.of("run-end"))
+    requests = story.of("adapter-request")
+    if requests and not any(event.data["adapter"] for event in requests):
+        return [
+            CATALOGUE["no-adapter"].finding("requestAdapter() gave null.", severity="warning" if coped else "error")
+        ]
+    page = [event for event in story.scopes.values() if event.data["top"]][-1:]
+    if page and not page[0].data["gpu"] and page[0].text != "about:blank":
+        why = "navigator.gpu is undefined" + ", as this is not a secure context" * (not page[0].data["secure"])
+        return [CATALOGUE["no-webgpu"].finding(f"{why}.", severity="warning" if coped else "error")]
+    return []
+
+
+def _not_requested(story: Story) -> list[Finding]:
+    offering = [build for build in story.builds if build.offers_webgpu]
+    if not offering:
+        return []
+    known = CATALOGUE["provider-not-requested"]
+    if story.of("runtime"):
+        if not story.sessions or story.of("provider"):
+            return []
+        return [known.finding(f"{offering[0].name} was loaded, and no session named a provider but the CPU.")]
+    return [] if story.of("adapter") else [known.finding(f"{offering[0].name} was loaded, and made no GPU device.")]
+
+
+def _advice(story: Story) -> list[Finding]:
+    findings = memory_growth(story.of("run-end", "read-back"))
+    releases = {event.text for event in story.of("release")}
+    for build in story.builds:  # A page may hold several runtimes, each with a wasm file of its own.
+        mismatches = [release_mismatch(release, build.version) for release in sorted(releases)]
+        findings += filter(None, mismatches[:1] if all(mismatches) else ())
+    if unseen := story.of("unseen"):
+        findings.append(CATALOGUE["unseen-scope"].finding(*(event.text for event in unseen)))
+    return findings

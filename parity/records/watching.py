@@ -1,0 +1,45 @@
+"""What `parity watch` gives back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from parity.records.results import Adapter, Finding, Placement
+from parity.records.serial import Document
+
+
+@dataclass(frozen=True)
+class WatchedSession:
+    scope: str  # "page", or "worker" and its URL.
+    provider: str  # The one that the page asked for.
+    placement: Placement | None = None
+    runs: int | None = None  # None where the runtime's calls cannot be seen.
+    dispatches: int = 0
+
+
+@dataclass(frozen=True)
+class CapturedCase:
+    path: str
+    data_sets: int
+
+
+@dataclass(frozen=True)
+class Watched(Document):
+    kind: ClassVar = "watch"
+    DERIVED: ClassVar = ("ok",)
+
+    url: str
+    findings: tuple[Finding, ...]
+    ran_on_gpu: bool | None = None  # None where no inference was seen.
+    dispatches: int = 0
+    adapter: Adapter | None = None
+    runtimes: tuple[str, ...] = ()
+    sessions: tuple[WatchedSession, ...] = ()
+    captured: tuple[CapturedCase, ...] = ()
+    notes: tuple[str, ...] = ()
+    versions: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def ok(self) -> bool:
+        return all(finding.severity != "error" for finding in self.findings)

@@ -1,0 +1,177 @@
+"""Puts the probe into every frame and worker of a browser, and keeps what they tell."""
+
+from __future__ import annotations
+
+import base64
+import json
+import re
+import secrets
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from parity.diagnose.findings import FAULTS
+from parity.records.files import data_folder
+from parity.records.jobs import Event
+from parity.targets.web.devtools import DevTools
+from parity.targets.web.server import templates
+
+if TYPE_CHECKING:
+    from playwright.async_api import Browser
+
+# Each after those whose values it reads while it loads.
+_MODULES = "hooks gpu wasm errors faults outlet usage builds runtime capture watch"
+_FRAMES, _WORKERS = ("page", "iframe"), ("worker", "shared_worker", "service_worker")
+_AUTO_ATTACH = {"autoAttach": True, "waitForDebuggerOnStart": True, "flatten": True}
+_BLOB_NAME = re.compile(r"[\d-]{1,64}")
+_BLOCKED_SECONDS = 1.0  # Several missed beats.
+_SLOW_SERVER_SECONDS = 15  # A request that waits longer is taken for a long poll.
+
+
+def probe_script(settings: Mapping[str, Any]) -> str:
+    texts = ((data_folder("web") / "probe" / f"{name}.js").read_text("utf-8") for name in _MODULES.split())
+    sources = [re.sub(r"^(import .*|export )", "", text, flags=re.MULTILINE) for text in texts]
+    return templates().get_template("watch.js.jinja").render(sources=sources, settings=settings)
+
+
+@dataclass
+class Thread:
+    """A page or worker in which the probe runs."""
+
+    url: str
+    worker: bool
+    heard: float = field(default_factory=time.monotonic)
+    calls: list[float] = field(default_factory=list)  # When each call into the runtime that is under way began.
+
+    @property
+    def silent_for(self) -> float:
+        return time.monotonic() - self.heard
+
+    @property
+    def blocked(self) -> bool:
+        return self.silent_for > _BLOCKED_SECONDS
+
+
+class Observer:
+    """Used on the loop's thread only. Bytes that the page sends become files in `blobs`."""
+
+    def __init__(self, blobs: Path, settings: Mapping[str, Any]) -> None:
+        self.events: list[Event] = []
+        self.threads: dict[str, Thread] = {}
+        self.active = time.monotonic()
+        self._blobs = blobs
+        self._binding = f"parity_{secrets.token_hex(8)}"
+        self._script = probe_script({**settings, "binding": self._binding})
+        self._requests: dict[str, tuple[str, float]] = {}
+        self._usage: dict[str, tuple[int, int]] = {}
+        self._failed = False
+
+    async def attach(self, browser: Browser) -> None:
+        self._tools = await DevTools.connect(browser, self._on_event)
+        await self._tools.send("Target.setAutoAttach", "", **_AUTO_ATTACH)
+
+    async def detach(self) -> None:
+        await self._tools.close()
+
+    @property
+    def quiet_for(self) -> float:
+        now = time.monotonic()
+        asking = any(now - since < _SLOW_SERVER_SECONDS for _, since in self._requests.values())
+        if asking or any(thread.blocked for thread in self.threads.values()):
+            self.active = now
+        return now - self.active
+
+    def note(self, event: Event) -> None:
+        self.events.append(event)
+        self._failed |= event.kind in FAULTS
+
+    def _on_event(self, name: str, told: dict[str, Any], session: str) -> None:
+        if name == "Target.attachedToTarget":
+            self._prepare(told["sessionId"], told["targetInfo"]["type"])
+        elif name == "Target.detachedFromTarget":
+            self.threads.pop(told["sessionId"], None)
+        elif name == "Debugger.paused":
+            self._tools.send("Runtime.evaluate", session, expression=self._script, disableBreaks=True)
+            self._tools.send("Debugger.disable", session)  # This resumes it. A debugger would also slow wasm down.
+        elif name == "Runtime.bindingCalled" and told["name"] == self._binding:
+            self._from_probe(told["payload"], session)
+        elif name == "Log.entryAdded":
+            entry = told["entry"]
+            if entry["level"] in ("error", "warning") and entry["source"] not in ("network", "worker"):
+                self.note(Event("note", entry["text"]))
+        elif name.startswith("Network."):
+            self._from_network(name.removeprefix("Network."), told)
+
+    def _prepare(self, session: str, kind: str) -> None:
+        send = self._tools.send
+        if kind in (*_FRAMES, *_WORKERS):
+            send("Runtime.enable", session)
+            send("Runtime.addBinding", session, name=self._binding)
+            send("Log.enable", session)
+            send("Network.enable", session, maxTotalBufferSize=1, maxResourceBufferSize=1)
+            send("Target.setAutoAttach", session, **_AUTO_ATTACH)
+        if kind in _FRAMES:
+            send("Page.enable", session)
+            send("Page.addScriptToEvaluateOnNewDocument", session, source=self._script, runImmediately=True)
+        elif kind in _WORKERS:
+            # Its global scope is only half made yet, and touching it now crashes the page.
+            send("Debugger.enable", session)
+            send("Debugger.setInstrumentationBreakpoint", session, instrumentation="beforeScriptExecution")
+        send("Runtime.runIfWaitingForDebugger", session)
+
+    def _from_probe(self, payload: str, session: str) -> None:
+        now = time.monotonic()
+        if thread := self.threads.get(session):
+            thread.heard = now
+        if not payload.startswith("{"):
+            name, _, data = payload.partition(" ")
+            if _BLOB_NAME.fullmatch(name):
+                with (self._blobs / name).open("ab") as file:
+                    file.write(base64.b64decode(data))
+            self.active = now
+            return
+        event = Event(**json.loads(payload))
+        if event.kind == "beat":
+            self._beat(event)
+            return
+        self.note(event)
+        if event.kind != "console":  # A page may log for ever.
+            self.active = now
+        if event.kind == "scope" and not event.data["pooled"] and (thread is None or event.data["top"]):
+            self.threads[session] = Thread(event.text, event.data["worker"])
+        elif thread and event.kind in ("create", "run"):
+            thread.calls.append(now)
+        elif thread and event.kind in ("create-end", "run-end"):
+            del thread.calls[:1]
+
+    def _beat(self, beat: Event) -> None:
+        before = self._usage.get(beat.data["scope"], (0, 0))
+        self._usage[beat.data["scope"]] = used = (beat.data["dispatches"], beat.data["bytes"])
+        if used != before and used[0]:
+            self.note(Event("usage", data=beat.data))
+        # After a failure the runtime may leave a promise pending for ever.
+        if used[0] != before[0] or (beat.data["waiting"] and not self._failed):
+            self.active = time.monotonic()
+
+    def _from_network(self, name: str, told: dict[str, Any]) -> None:
+        if name == "requestWillBeSent" and told["request"]["url"].startswith("http"):
+            self._requests[told["requestId"]] = (told["request"]["url"], time.monotonic())
+        elif name == "dataReceived":
+            self.active = time.monotonic()
+        elif name in ("responseReceived", "loadingFailed", "loadingFinished") and told["requestId"] in self._requests:
+            url, _ = self._requests.pop(told["requestId"])
+            self.active = time.monotonic()
+            if problem := _download_problem(told):
+                self.note(Event("download", f"GET {url.partition('?')[0]} {problem}"))
+
+
+def _download_problem(told: Mapping[str, Any]) -> str | None:
+    if "errorText" in told:
+        reason = told.get("corsErrorStatus", {}).get("corsError") or told.get("blockedReason") or told["errorText"]
+        return None if told.get("canceled") and reason == "net::ERR_ABORTED" else f"failed: {reason}"
+    response = told.get("response", {})
+    if response.get("status", 0) >= 400:
+        return f"failed with status {response['status']}"
+    return "was answered with text/html" if response.get("mimeType") == "text/html" else None

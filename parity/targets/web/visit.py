@@ -1,0 +1,151 @@
+"""One visit to the user's page: open it, click, and wait until there is no more to see."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+from parity.diagnose.findings import FAULTS
+from parity.records.errors import UsageError
+from parity.records.jobs import Event
+from parity.targets.web.chromium import Chromium
+from parity.targets.web.observer import Observer
+
+if TYPE_CHECKING:
+    from playwright.async_api import Page
+
+_POLL_SECONDS = 0.05
+_CLOSE_SECONDS = 10
+_STUCK_SECONDS = 5.0
+_IDLE_FACTOR = 2.5  # A page that has done nothing yet may be about to, so it gets longer.
+_WORK = ("run-end", "usage", *FAULTS)
+
+
+@dataclass(frozen=True)
+class Plan:
+    clicks: tuple[str, ...] = ()
+    wait: float | None = None  # Watch for so long, in place of until the page is quiet.
+    timeout: float = 60.0
+    quiet: float = 2.0  # So many seconds with no download, no call into the runtime and no GPU work. May be infinite.
+
+
+class Visit:
+    """The deadline is kept out here, since a frozen page stops its own timers and Playwright's waits."""
+
+    def __init__(self, observer: Observer, plan: Plan) -> None:
+        self._observer, self._plan = observer, plan
+        self._deadline = math.inf
+        self.over = False  # The page is gone, or the user has seen enough.
+        self.notes: list[str] = []
+
+    async def run(self, chromium: Chromium, url: str, *, headed: bool) -> None:
+        from playwright.async_api import Error
+
+        browser = await chromium.browser()
+        await self._observer.attach(browser)
+        # A development server's certificate is seldom signed.
+        local = urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1")
+        context = await browser.new_context(ignore_https_errors=local, no_viewport=headed)
+        try:
+            page = await context.new_page()
+            page.on("crash", lambda _: self._end("The page crashed."))
+            page.on("close", lambda _: self._end(None if headed else "The page was closed, or the browser was killed."))
+            if headed:
+                page.on("dialog", lambda _: None)  # Left for the user to answer.
+            self._deadline = time.monotonic() + self._plan.timeout
+            await self._open(page, url)
+            await self._watch(page)
+        finally:
+            self.over = True
+            for closing in (self._observer.detach, context.close):
+                with contextlib.suppress(Error, TimeoutError):
+                    await asyncio.wait_for(closing(), _CLOSE_SECONDS)
+
+    def _end(self, crash: str | None) -> None:
+        if crash and not self.over:
+            self._observer.note(Event("crash", crash))
+        self.over = True
+
+    async def _open(self, page: Page, url: str) -> None:
+        from playwright.async_api import Error, TimeoutError
+
+        patience = min(self._plan.timeout, 300)
+        try:
+            response = await page.goto(url, wait_until="commit", timeout=patience * 1e3)
+        except TimeoutError as error:
+            raise UsageError(f"{url} did not answer in {patience:g} s.") from error
+        except Error as error:
+            reason = error.message.splitlines()[0].removeprefix("Page.goto: ").partition(" at http")[0]
+            raise UsageError(f"{url} does not answer with a page: {reason}. Is its server running?") from error
+        if response and response.status >= 400:
+            raise UsageError(f"{url} answers with status {response.status}, not with a page.")
+
+    async def _watch(self, page: Page) -> None:
+        for selector in self._plan.clicks:
+            if not await self._click(page, selector):
+                break
+        self._observer.active = began = time.monotonic()
+        if (wait := self._plan.wait) is None:
+            ended = await self._until(self._is_quiet)
+        else:
+            threads = self._observer.threads.values()
+            ended = await self._until(
+                lambda: time.monotonic() - began >= wait and not any(t.blocked and not t.worker for t in threads)
+            )
+        if not ended:
+            self._timed_out()
+
+    async def _until(self, condition: Callable[[], bool]) -> bool:
+        """False if the deadline came first."""
+        while not (self.over or condition()):
+            if time.monotonic() >= self._deadline:
+                return False
+            await asyncio.sleep(_POLL_SECONDS)
+        return True
+
+    def _is_quiet(self) -> bool:
+        quiet_for, needed = self._observer.quiet_for, self._plan.quiet
+        return quiet_for >= needed and (quiet_for >= needed * _IDLE_FACTOR or self._has_seen(*_WORK))
+
+    def _has_seen(self, *kinds: str) -> bool:
+        return any(event.kind in kinds for event in self._observer.events)
+
+    async def _click(self, page: Page, selector: str) -> bool:
+        # An app often adds its handler only once the model is loaded, and an earlier click would be lost.
+        latest = time.monotonic() + min(self._plan.timeout / 3, 60)
+        self._observer.active = time.monotonic()
+        await self._until(lambda: self._observer.quiet_for >= min(self._plan.quiet, 1.5) or time.monotonic() > latest)
+        click = asyncio.create_task(page.locator(selector).first.click(timeout=0))
+        await self._until(lambda: click.done() or self._observer.quiet_for >= _STUCK_SECONDS)
+        click.cancel()
+        failure = (await asyncio.gather(click, return_exceptions=True))[0]
+        if failure is None:
+            return True
+        frozen = any(thread.blocked for thread in self._observer.threads.values())
+        if self.over or frozen or self._has_seen(*FAULTS):  # That is the better story.
+            self.notes += [f"--click {selector} did not complete."] * (not frozen)
+            return False
+        reason = str(failure).partition("\n")[0] or "no such element became visible and enabled"
+        raise UsageError(f"Cannot click '{selector}': {reason.removeprefix('Locator.click: ').rstrip('.')}.")
+
+    def _timed_out(self) -> None:
+        """A page that works without end, as on a camera's frames, has not failed."""
+        limit, now = self._plan.timeout, time.monotonic()
+        stuck = min(_STUCK_SECONDS, limit / 4)
+        worked = self._has_seen("run-end", "usage")
+        why = None if worked or self._plan.quiet == math.inf else "The page was still busy, and had run nothing"
+        for thread in self._observer.threads.values():
+            if thread.calls and now - thread.calls[0] > stuck:
+                why = f"A call into the runtime had been under way for {now - thread.calls[0]:.0f} s"
+            if thread.silent_for > stuck and (thread.calls or not (thread.worker and worked)):
+                why = f"{'A worker' if thread.worker else 'The page'} had been frozen for {thread.silent_for:.0f} s"
+        if why:
+            self._observer.note(Event("timeout", f"{why} when the limit of {limit:g} s was reached."))
+        else:
+            self.notes.append(f"The page was still at work after {limit:g} s. --wait SECONDS ends sooner.")

@@ -1,0 +1,1 @@
+registerProcessor("silence", class extends AudioWorkletProcessor {});
