@@ -90,7 +90,9 @@ class Subject:
             return Run(target.load(self.model.files, UNOPTIMISED))
         plain = self._chosen is None or self._chosen.id == "cpu"
         options = UNOPTIMISED if plain else replace(self.session, placement=False)
-        return self.keep(target.run(Job(self.model.files, data_set.feeds, options)))
+        run = target.run(job := Job(self.model.files, data_set.feeds, options))
+        # A worker that died while idle must not pass for a model that has no reference.
+        return self.keep(target.run(job) if any(event.kind == "crash" for event in run.evidence) else run)
 
     def unfed_by(self, target: Target) -> str | None:
         """An input or output of a type that the target cannot be given or give back."""
