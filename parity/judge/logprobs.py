@@ -62,15 +62,16 @@ class Limits:
 FLOAT_SHARES = Limits(0.02, 0.005)
 BFLOAT_SHARES = Limits(0.08, 0.02)
 QUANTISED_SHARES = Limits(0.25, 0.08)
+_GPU_FACTOR = 2  # llama.cpp's GPU backends may sum float16 products in float16, where the CPU sums in float32.
 
 
 def is_quantised(weight_types: Iterable[str]) -> bool:
     return bool(set(weight_types) - {"F64", "F32", "F16", "BF16"})
 
 
-def limits_for(weight_types: Sequence[str], reference: Sequence[Scores]) -> Limits:
+def limits_for(weight_types: Sequence[str], reference: Sequence[Scores], *, on_gpu: bool) -> Limits:
     floats = BFLOAT_SHARES if "BF16" in weight_types else FLOAT_SHARES
-    shares = QUANTISED_SHARES if is_quantised(weight_types) else floats
+    shares = QUANTISED_SHARES if is_quantised(weight_types) else floats.times(_GPU_FACTOR if on_gpu else 1)
     return shares.times(float(np.mean([step.spread for step in reference])))
 
 

@@ -9,7 +9,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-sys.path[:0] = [str(Path(__file__).parents[1]), str(Path(__file__).parents[2] / "build_scripts")]
+sys.path.insert(0, str(Path(__file__).parents[1]))
+sys.path.insert(0, str(Path(__file__).parents[2] / "build_scripts"))
 
 import gguf_models
 import numpy as np
@@ -32,12 +33,12 @@ def measure(label, target, model, reference):
     got = [score(llama, reference.prompt_ids + reference.tokens[:n]).scores for n in range(len(reference.steps))]
     target.release(llama.files)
     expected = [step.scores for step in reference.steps]
-    diffs = logprobs.judge_steps(got, expected, logprobs.limits_for(model.weight_types, expected))
+    diffs = logprobs.judge_steps(got, expected, logprobs.limits_for(model.weight_types, expected, on_gpu=target.on_gpu))
     distances, spread = [diff.max_abs for diff in diffs], np.mean([scores.spread for scores in expected])
     verdict = "mismatch" if any(diff.status == "mismatch" for diff in diffs) else "passes"
     print(
-        f"{label:48} {len(got)} steps, spread {spread:5.2f}, worst {max(distances):.2g} = {max(distances) / spread:.4f}, "
-        f"median {np.median(distances) / spread:.4f}: {verdict}",
+        f"{label:48} {len(got)} steps, spread {spread:5.2f}, worst {max(distances):.2g} "
+        f"= {max(distances) / spread:.4f}, median {np.median(distances) / spread:.4f}: {verdict}",
         flush=True,
     )
 

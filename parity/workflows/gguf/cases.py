@@ -6,7 +6,6 @@ import hashlib
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
@@ -39,9 +38,9 @@ class Verdicts:
             return [CaseResult(self._model.path.name, 0, "none", (), tuple(map(self._untried, self._trials)))]
         return [self._prompt_case(), *self._step_cases(), self._free_run()]
 
-    @cached_property
-    def _limits(self) -> logprobs.Limits:
-        return logprobs.limits_for(self._model.weight_types, self._expected)
+    def _limits(self, trial: Trial) -> logprobs.Limits:
+        on_gpu = trial.target.on_gpu or self._reference.target.on_gpu
+        return logprobs.limits_for(self._model.weight_types, self._expected, on_gpu=on_gpu)
 
     def _prompt_case(self) -> CaseResult:
         def result(trial: Trial) -> TargetResult:
@@ -86,7 +85,7 @@ class Verdicts:
     def _step_results(self, trial: Trial) -> list[TargetResult]:
         diffs = self._diffs(trial, self._expected)
         loose = logprobs.is_quantised(self._model.weight_types) and not self._tolerance
-        notes = (findings.of_loose_limits(self._model.weight_types[0], self._limits),) if loose else ()
+        notes = (findings.of_loose_limits(self._model.weight_types[0], self._limits(trial)),) if loose else ()
         results = []
         for diff, step in zip(diffs, trial.steps, strict=True):
             judged = self._judged(trial, diff)
@@ -96,7 +95,9 @@ class Verdicts:
         return results + ([self._failed(trial)] * missing if missing else [])
 
     def _diffs(self, trial: Trial, against: Sequence[logprobs.Scores]) -> list[OutputDiff]:
-        return logprobs.judge_steps([step.scores for step in trial.steps], against, self._limits, self._tolerance)
+        return logprobs.judge_steps(
+            [step.scores for step in trial.steps], against, self._limits(trial), self._tolerance
+        )
 
     def _pairs(self, a: tuple[Trial, list[TargetResult]], b: tuple[Trial, list[TargetResult]]) -> list[Pair]:
         """Where each passed against the reference, what parts them is rounding."""
