@@ -120,9 +120,9 @@ class Engine:
     ) -> Result:
         """`choose` picks from the cases found, and `options_for` adds what a project sets for each."""
         self.start(options)
-        from parity.model.cases import find_cases
+        from parity.model.cases import find_all_cases
 
-        found = [case for model in models for case in find_cases(model)]
+        found = find_all_cases(models)
         if inputs is not None and len(found) > 1:
             raise UsageError("Inputs can be given for one model only, and this is a folder of cases.")
         cases, options_for = choose(found), options_for or (lambda case: options)

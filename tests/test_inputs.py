@@ -15,7 +15,7 @@ from support import RELU, build, normal, save
 
 from parity import UsageError
 from parity.model import derive
-from parity.model.cases import find_cases, given_data_sets
+from parity.model.cases import find_all_cases, find_cases, given_data_sets
 from parity.model.reading import read_model
 from parity.model.tensor_files import read_tensor_file
 from parity.records.options import Options
@@ -177,6 +177,13 @@ def test_large_weights_stay_in_the_file_until_asked_for(tmp_path):
     path.write_bytes(path.read_bytes()[:-5000])
     with pytest.raises(UsageError, match="truncated"):
         read_model(path)
+
+
+def test_cases_of_one_name_in_two_folders_stay_apart(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for folder in ("a/same", "b/same", "b/other"):
+        save(tmp_path / folder / "model.onnx", RELU)
+    assert [case.name for case in find_all_cases(["a", "b", "a"])] == ["a/same", "other", "b/same"]
 
 
 def test_a_folder_with_no_case_is_no_pass(tmp_path):

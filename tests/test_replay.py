@@ -1,9 +1,11 @@
 """Telling rounding from a bug, and naming the node."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
 
+import awkward
 import numpy as np
 import onnx
 import pytest
@@ -60,6 +62,27 @@ def test_the_users_limit_decides_and_replay_only_names_the_node(checker):
     assert (result.verdict, named(result)) == ("match", ["wrong"])
     exp = build("g (float[999] x) => (float[999] y) { y = Exp(x) }")
     assert checker.check(exp, runs=1, targets=NATIVE, atol=0).verdict == "mismatch"
+
+
+def test_a_limit_on_one_output_does_not_excuse_a_culprit_that_reaches_another(checker):
+    model = build(
+        f"g (float[8] x) => (float[8] y, float[8] z) {{ [wrong] {WRONG} y = Add(x, bias) z = Neg(x) }}", **WRONG_WEIGHTS
+    )
+    assert checker.check(model, runs=1, targets=NATIVE, atol={"y": 100}, replay="always").verdict == "match"
+    assert checker.check(model, runs=1, targets=NATIVE, atol={"z": 100}).verdict == "mismatch"
+
+
+@pytest.mark.parametrize(
+    "pattern", ["Tanh, (denormal|near zero)", "MatMul, 4096", "Log, zero", "Div", "Resize linear", "TopK", "Quant"]
+)
+def test_awkward_values_raise_no_false_alarm(checker, pattern):
+    chosen = {name: case for name, case in awkward.cases() if re.match(pattern, name)}
+    results = {
+        name: checker.check(*case, targets=NATIVE, replay="always", allow_fallback="all")
+        for name, case in chosen.items()
+    }
+    assert chosen
+    assert [name for name, result in results.items() if not result.ok] == []
 
 
 def test_slices_find_the_same_culprit_and_judge_every_node(checker):

@@ -27,7 +27,7 @@ class NodeRef:
 
 @dataclass(frozen=True)
 class ReplayFacts:
-    culprits: int = 0
+    culprits: int = 0  # Without those that reach only outputs which the user's own limits judge.
     needs_context: bool = False
     overflow: NodeRef | None = None  # The first node that made an infinity of finite inputs.
     step: NodeRef | None = None  # Where the drift begins, if that is a step operator other than a quantiser.
@@ -59,8 +59,7 @@ def decide(
     statuses: dict[str, Status] = {}
     findings: list[Finding] = []
     if replay and (replay.culprits or replay.needs_context):
-        users_limits_decide = all(output.within_tolerance for output in outputs)
-        return Decision("match" if users_limits_decide else "mismatch", tuple(outputs))
+        return Decision("mismatch", tuple(outputs))
     if unsettled:
         status, findings = _without_culprit(unsettled, envelope, replay)
         for output in unsettled:

@@ -21,7 +21,7 @@ from parity.model import derive, dtypes, walk
 from parity.model.model import Model, attributes
 from parity.model.traits import is_random, traits_of
 from parity.records.jobs import Array, Job, SessionOptions, Tensors
-from parity.records.results import Culprit, DriftPoint, Replay, SkippedNode, TensorInfo
+from parity.records.results import Culprit, DriftPoint, OutputDiff, Replay, SkippedNode, TensorInfo
 from parity.targets.base import Target
 
 _DRIFT_POINTS = 300
@@ -40,6 +40,12 @@ class Replayed:
     overflows: set[str] = field(default_factory=set)
     steps: set[str] = field(default_factory=set)
     exposed_outputs: list[Tensors] = field(default_factory=list)
+
+    def deciding_culprits(self, outputs: Sequence[OutputDiff]) -> int:
+        """Where the user set a limit, it decides, and replay only names the node."""
+        limited = {output.name for output in outputs if output.within_tolerance is not None}
+        rest = walk.upstream(self.model.nodes, {spec.name for spec in self.model.outputs} - limited)
+        return len({node.name for node in rest} & {culprit.node for culprit in self.culprits})
 
     def overflow(self, outputs: Collection[str]) -> NodeRef | None:
         found = (node for node in walk.upstream(self.model.nodes, outputs) if node.name in self.overflows)

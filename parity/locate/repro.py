@@ -21,8 +21,6 @@ from parity.records.jobs import Job, SessionOptions, Tensors
 from parity.records.limits import MAX_MODEL_FILE_BYTES
 from parity.records.results import Culprit
 from parity.targets.base import Target
-from parity.targets.web.runtime import PACKAGE, PINNED_VERSION, VARIANTS
-from parity.targets.web.server import templates
 
 
 @dataclass(frozen=True)
@@ -63,6 +61,10 @@ class Reproducer:
 
     def save(self, reproduction: Reproduction, culprit: Culprit) -> Path | None:
         """None for a model too large to be one file."""
+        # Imported here, so that a check with no browser in it never loads the server.
+        from parity.targets.web.runtime import PACKAGE, PINNED_VERSION, VARIANTS
+        from parity.targets.web.server import templates
+
         if reproduction.model.files.size >= MAX_MODEL_FILE_BYTES:
             return None
         model = derive.self_contained(reproduction.model)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -46,6 +47,16 @@ def find_cases(given: ModelLike) -> list[Case]:
     if not cases:
         raise UsageError(f"{path} holds no case. A case is a folder with model.onnx in it.")
     return cases
+
+
+def find_all_cases(given: Sequence[ModelLike]) -> list[Case]:
+    """Each once. Cases that would share a name are named by their paths, as results and baselines go by name."""
+    cases = {case.model: case for each in given for case in find_cases(each)}.values()
+    names = Counter(case.name for case in cases)
+    return [
+        replace(case, name=_from_working_directory(case.folder)) if case.folder and names[case.name] > 1 else case
+        for case in cases
+    ]
 
 
 def _from_working_directory(path: Path) -> str:

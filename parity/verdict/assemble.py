@@ -102,7 +102,8 @@ def _captured(subject: Subject, data_set: DataSet, entries: Sequence[Entry]) -> 
     found = Replayed(subject.model)
     if subject.options.replay != "never":
         judge_nodes(subject.bench, subject.model.nodes, {**data_set.feeds, **observed}, found, CAPTURED)
-    facts = ReplayFacts(len(found.culprits)) if found.culprits or (found.judged and not found.skipped) else None
+    culprits = found.deciding_culprits(outputs)
+    facts = ReplayFacts(culprits) if culprits or (found.judged and not found.skipped) else None
     decision = decide(outputs, subject.traits, facts)
     outcome = replace(outcome, values=decision.status, outputs=decision.outputs, findings=decision.findings)
     if decision.status == "untestable" and any(not array.any() and wanted[n].any() for n, array in observed.items()):

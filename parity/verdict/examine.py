@@ -85,12 +85,12 @@ class Examiner:
         if self._wants_replay(glance):
             outcome = self._replayed(data_set, glance)
         errors = {output.name: distance_of(output) for output in open_outputs(glance.outputs, subject.traits)}
-        blameless = not outcome.culprits
+        blameless = not (outcome.replayed and outcome.replayed.deciding_culprits(glance.outputs))
         if blameless:
             movement = self._movement(data_set, errors, outcome.replayed)
         if found := outcome.replayed:
             facts = ReplayFacts(
-                culprits=len(found.culprits),
+                culprits=found.deciding_culprits(glance.outputs),
                 needs_context=blameless and self._needs_context(data_set, found, errors, reference, movement),
                 overflow=found.overflow(errors),
                 step=found.step(errors, anywhere=math.inf in errors.values()),

@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from parity.judge.compare import compare_all
+from parity.judge.compare import compare_all, distance_of
 from parity.judge.decide import decide, says_nothing
+from parity.judge.limits import base_envelope
 from parity.locate.bench import UNOPTIMISED, Bench
 from parity.model.made_up import InputMaker
 from parity.model.model import Model
@@ -19,6 +20,7 @@ from parity.model.traits import traits_of
 from parity.records.jobs import DataSet, Job, Run, SessionOptions, Tensors
 from parity.records.options import Options
 from parity.records.results import Finding
+from parity.records.status import passes
 from parity.targets.base import Target
 from parity.targets.ep_options import captures_graph
 
@@ -131,9 +133,9 @@ class Subject:
         tried: list[tuple[DataSet, Sizes, Run]] = []
         for sizes, data_set in maker.attempts(given, number, wanted):
             tried.append((data_set, sizes, run := self._run(data_set)))
-            if run.outputs is not None or not run.loaded.ok or not run.failure:
+            if not _rejects(run):
                 break
-        rejected = [_shapes_text(each) for each, _, run in tried if run.loaded.ok and run.failure]
+        rejected = [_shapes_text(each) for each, _, run in tried if _rejects(run)]
         data_set, sizes, self._runs[number] = tried[0 if len(rejected) == len(tried) else -1]
         note = [f"The reference rejected these made-up sizes: {'; '.join(rejected)}."] if rejected else []
         return replace(data_set, notes=(*data_set.notes, *note)), sizes
@@ -164,7 +166,7 @@ class Subject:
             outputs = {**(computed or {}), **data_set.expected}
             return Reference("stored", outputs, self._contradiction(computed, data_set.expected))
         name = self._chosen.id if self._chosen else "cpu"
-        if computed is None and data_set.made_up and run.loaded.ok and run.failure:
+        if computed is None and data_set.made_up and _rejects(run):
             message = "The reference rejected every made-up input."
             finding = Finding("needs-inputs", "error", message, _REAL_INPUTS, (run.failure,))
             return Reference("none", None, (finding,), usable=False)
@@ -179,11 +181,17 @@ class Subject:
 
     def _contradiction(self, computed: Tensors | None, stored: Tensors) -> tuple[Finding, ...]:
         outputs = decide(compare_all(computed, stored), self.traits).outputs if computed else ()
-        names = ", ".join(f"'{output.name}'" for output in outputs if output.status == "mismatch")
+        far = (each for each in outputs if not passes(each.status) and each.name not in self.traits.random_outputs)
+        names = ", ".join(f"'{output.name}'" for output in far if distance_of(output) > base_envelope(self.traits))
         if not names:
             return ()
         message = f"The CPU provider contradicts the stored {names}."
         return (Finding("reference-differs", "warning", message, "Check that the stored outputs are this model's."),)
+
+
+def _rejects(run: Run) -> bool:
+    """The inputs were refused. A hang or crash says nothing against them."""
+    return any(event.kind == "thrown" for event in run.events)
 
 
 def _shapes_text(data_set: DataSet) -> str:
