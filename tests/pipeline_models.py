@@ -6,9 +6,11 @@ import wave
 import numpy as np
 from support import normal, save
 
-WORDS = ["<s>", "</s>", "<user>", "<bot>", *"the a cat dog sat ran on in mat sun and then it was very good".split()]
+WORDS = ["<s>", "</s>", "<user>", "<bot>", "the", "a", "cat", "dog", "sat", "ran"]
+WORDS += ["on", "in", "mat", "sun", "and", "then", "it", "was", "very", "good"]
 _WIDTH, CONTEXT = 8, 256
-_SIGNATURE = """g (int64[batch,sequence] input_ids, int64[batch,total] attention_mask, int64[batch,sequence] position_ids,
+_SIGNATURE = """g (int64[batch,sequence] input_ids, int64[batch,total] attention_mask,
+    int64[batch,sequence] position_ids,
     float[batch,heads,past_sequence_length,8] "past_key_values.0.key",
     float[batch,heads,past_sequence_length,8] "past_key_values.0.value")
     => (float[batch,sequence,20] logits, float[batch,heads,total,8] "present.0.key",

@@ -152,7 +152,7 @@ def test_a_stage_that_falls_to_the_cpu_unasked_fails_the_free_run_too(check, mod
 
 
 def test_a_target_that_cannot_run_is_untestable_in_every_case(check, models):
-    result = check(lambda run: run(models / "calm.onnx", {"x": X}), targets="web", browser="edge")
+    result = check(lambda run: run(models / "calm.onnx", {"x": X}), targets="web", browser="./no-such-browser")
     assert ([case.verdict for case in result.cases], result.exit_code) == (["untestable"] * 2, 3)
     assert plain_text(result).count("no-browser") == 1
 

@@ -22,7 +22,8 @@ def read_tokenizer(folder: ModelFolder) -> Any:
     text = read_text(path)
     try:
         # A file may ask for a fixed length, which would cut or pad the prompt in silence.
-        return Tokenizer.from_str(json.dumps({**json.loads(text), "truncation": None, "padding": None}))
+        tokenizer = Tokenizer.from_str(json.dumps({**json.loads(text), "truncation": None, "padding": None}))
+        return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # Before 1.0 it encodes itself.
     except Exception as error:  # The library raises plain Exceptions.
         raise UsageError(f"{path} is no tokenizer that the `tokenizers` package reads: {error}.") from error
 
