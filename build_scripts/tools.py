@@ -18,6 +18,9 @@ CONDA_PACKAGES = {
     "actionlint": "actionlint",
     "lavapipe": "mesa-lavapipe>=26",
     "llama.cpp": "llama.cpp=*=cpu*",
+    # For slow tests only.
+    "openvino-ir": "libopenvino-ir-frontend=2025.4.1",
+    "python3.14": "python=3.14",
 }
 _MICROMAMBA = "https://micro.mamba.pm/api/micromamba/{}/latest"
 

@@ -99,7 +99,7 @@ def next_steps(result: Result) -> list[str]:
         steps.append("Add --repro DIR for a small failing model and the text of a bug report.")
     if result.ok and any(each.source == "made-up" for case in result.cases for each in case.inputs):
         steps.append("Inputs were made up; real ones test more: -i inputs.npz")
-    specs = {target.spec for target in targets}
-    if "web" in specs and not any(target.id.startswith("web:jsep") for target in targets):
+    default_web = any(target.spec == "web" and "onnxruntime-web" in target.runtime for target in targets)
+    if default_web and not any(target.id.startswith("web:jsep") for target in targets):
         steps.append('A plain import "onnxruntime-web" has other kernels; check those with -t web:jsep')
     return steps

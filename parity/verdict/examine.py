@@ -101,7 +101,7 @@ class Examiner:
         return replace(outcome, needs_context=bool(facts and facts.needs_context)).noting(*decision.findings)
 
     def _movement(self, data_set: DataSet, errors: dict[str, float], found: Replayed | None) -> float:
-        """How far rounding alone moves the outputs that are outside the envelope: the least, as each must be explained."""
+        """How far rounding alone moves the outputs outside the envelope: the least, as each must be explained."""
         subject = self._subject
         far = [name for name, error in errors.items() if base_envelope(subject.traits) < error < math.inf]
         # Drift is traced against the CPU, so it says nothing of stored outputs that the CPU contradicts.

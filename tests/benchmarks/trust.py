@@ -100,8 +100,8 @@ def models(checker, only):
                     checked += target.status != "untestable"
                     alarms += target.status in ("mismatch", "error")
                     replay = f"{target.replay.judged}+{len(target.replay.skipped)} nodes" if target.replay else ""
-                    print(f"  {name:16} {precision:8} {target.spec:8} {target.status:10} e={target.worst_error or 0:.1e}",
-                          replay, describe(target, case), flush=True)  # fmt: skip
+                    row = f"  {name:16} {precision:8} {target.spec:8} {target.status:10}"
+                    print(row, f"e={target.worst_error or 0:.1e}", replay, describe(target, case), flush=True)
     print(f"healthy models: {alarms} false alarms in {checked} checks")
 
 
