@@ -74,6 +74,7 @@ class Target(ABC):
         self._worker: Worker | None = None
         self._unavailable: UnavailableError | None = None
         self._sessions: dict[tuple[str, str], _Session] = {}
+        self._device_options: dict[str, str] | None = None  # None until the worker has made its device.
         self._numbers = itertools.count()
         self._lock = threading.RLock()
         self._closed = False
@@ -88,7 +89,7 @@ class Target(ABC):
 
     def advice(self, options: SessionOptions) -> list[Finding]:
         """What can be said of this target and these options before anything runs. Overrides add to it."""
-        return [] if options.on_cpu else ep_options.warnings(options.ep_options, self.provider, self.language)
+        return ep_options.warnings(options, self.provider, self.language)
 
     def provider_options(self, options: SessionOptions) -> dict[str, str]:
         """The provider options as the worker is to get them."""
@@ -159,6 +160,7 @@ class Target(ABC):
 
     def restart(self) -> None:
         worker, self._worker, self._sessions, self.runs = self._worker, None, {}, 0
+        self._device_options = None
         if worker:
             worker.stop()
 
@@ -185,6 +187,12 @@ class Target(ABC):
         return session
 
     def _load(self, model: ModelFiles, options: SessionOptions) -> _Session:
+        if not options.on_cpu:
+            # A device outlives its session, and would silently keep the options that it was made with.
+            wanted = ep_options.of_the_device(options.ep_options)
+            if self._device_options not in (None, wanted):
+                self.restart()
+            self._device_options = wanted
         for key in [key for key in self._sessions if key[0] not in self.pinned]:
             held = sum(each.model.size for each in self._sessions.values())
             if len(self._sessions) >= _MAX_SESSIONS or model.size + held > _MAX_SESSION_BYTES:

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 
 from parity.records.errors import UsageError
+from parity.records.jobs import SessionOptions
 from parity.records.results import Finding
 
 WEBGPU, JSEP = "WebGpuExecutionProvider", "JsExecutionProvider"
-WITH_DEVICE_MEMORY = (WEBGPU, *(f"{name}ExecutionProvider" for name in ("CUDA", "NvTensorRTRTX", "Dml")))
+_WITH_DEVICE_MEMORY = ("CUDAExecutionProvider", "NvTensorRTRTXExecutionProvider", "DmlExecutionProvider")
 _SWITCH = ("0", "1")
 _SWITCH_WORDS = {"true": "1", "false": "0", "on": "1", "off": "0"}
 _CACHE_MODES = ("disabled", "lazyRelease", "simple", "bucket")
@@ -21,27 +22,28 @@ _BUILDS = {"native": "the native provider", "web": "onnxruntime-web/webgpu", "js
 class _Option:
     values: tuple[str, ...] = ()  # Any, where there are none.
     builds: tuple[str, ...] = ("native", "web")
+    of_the_device: bool = False
 
 
 _OPTIONS = {
     "preferredLayout": _Option(("NCHW", "NHWC"), tuple(_BUILDS)),
     "enableGraphCapture": _Option(_SWITCH, tuple(_BUILDS)),
-    "validationMode": _Option(("disabled", "wgpuOnly", "basic", "full")),
+    "validationMode": _Option(("disabled", "wgpuOnly", "basic", "full"), of_the_device=True),
     "forceCpuNodeNames": _Option(),
-    "storageBufferCacheMode": _Option(_CACHE_MODES),
-    "uniformBufferCacheMode": _Option(_CACHE_MODES),
-    "queryResolveBufferCacheMode": _Option(_CACHE_MODES),
-    "defaultBufferCacheMode": _Option(_CACHE_MODES),
-    "powerPreference": _Option(("high-performance", "low-power"), tuple(_BUILDS)),
+    "storageBufferCacheMode": _Option(_CACHE_MODES, of_the_device=True),
+    "uniformBufferCacheMode": _Option(_CACHE_MODES, of_the_device=True),
+    "queryResolveBufferCacheMode": _Option(_CACHE_MODES, of_the_device=True),
+    "defaultBufferCacheMode": _Option(_CACHE_MODES, of_the_device=True),
+    "powerPreference": _Option(("high-performance", "low-power"), tuple(_BUILDS), of_the_device=True),
     "enableInt64": _Option(_SWITCH),
-    "enableRobustness": _Option(_SWITCH, ("native",)),
+    "enableRobustness": _Option(_SWITCH, ("native",), of_the_device=True),
     "enableMatmulFp32Accumulation": _Option(_SWITCH, ("web",)),
     "enablePIXCapture": _Option(_SWITCH, ("native",)),
-    "preserveDevice": _Option(_SWITCH, ("native",)),
-    "dawnBackendType": _Option(("D3D12", "Vulkan"), ("native",)),
+    "preserveDevice": _Option(_SWITCH, ("native",), of_the_device=True),
+    "dawnBackendType": _Option(("D3D12", "Vulkan"), ("native",), of_the_device=True),
     "deviceId": _Option(builds=("native",)),
-    "maxStorageBufferBindingSize": _Option(builds=("native",)),
-    "maxNumPendingDispatches": _Option(builds=("native",)),
+    "maxStorageBufferBindingSize": _Option(builds=("native",), of_the_device=True),
+    "maxNumPendingDispatches": _Option(builds=("native",), of_the_device=True),
     "sessionBufferPoolGenerations": _Option(),
     "multiRotaryCacheConcatOffset": _Option(),
     "kvCacheQuantizationBits": _Option(),
@@ -72,14 +74,25 @@ def _spelt(key: str, value: str) -> str:
     raise UsageError(f"The provider option {key} takes {', '.join(values[:-1])} or {values[-1]}, and not '{value}'.")
 
 
-def warnings(options: Mapping[str, str], provider: str, language: str) -> list[Finding]:
+def of_the_device(options: Mapping[str, str]) -> dict[str, str]:
+    """Those that are read once, when the first session makes the device."""
+    return {key: value for key, value in options.items() if key in _OPTIONS and _OPTIONS[key].of_the_device}
+
+
+def warnings(session: SessionOptions, provider: str, language: str) -> list[Finding]:
     """One for each option that will do nothing on this target."""
-    if provider not in (WEBGPU, JSEP):
-        theirs = ", ".join(key for key in options if key in _OPTIONS)
-        message = f"{provider} does not take WebGPU's options, so it ran without {theirs}."
-        return [Finding("ignored-option", "info", message)] if theirs else []
-    build = "jsep" if provider == JSEP else "web" if language == "javascript" else "native"
-    return [_ignored(key, build) for key in options if key not in _OPTIONS or build not in _OPTIONS[key].builds]
+    if session.on_cpu:
+        return []
+    keys = session.ep_options
+    if provider in (WEBGPU, JSEP):
+        build = "jsep" if provider == JSEP else "web" if language == "javascript" else "native"
+        return [_ignored(key, build) for key in keys if key not in _OPTIONS or build not in _OPTIONS[key].builds]
+    messages = []
+    if theirs := ", ".join(key for key in keys if key in _OPTIONS):
+        messages.append(f"{provider} does not take WebGPU's options, so it ran without {theirs}.")
+    if session.io == "gpu" and provider not in _WITH_DEVICE_MEMORY:
+        messages.append(f"{provider} works on host memory, so with --io gpu its tensors stayed there.")
+    return [Finding("ignored-option", "info", message) for message in messages]
 
 
 def _ignored(key: str, build: str) -> Finding:

@@ -106,14 +106,8 @@ class NativeTarget(Target):
         return policy is not None and selection.POLICIES[policy] != "cpu" and self.found["device"]["type"] == "cpu"
 
     def advice(self, options: SessionOptions) -> list[Finding]:
-        if not self.found or options.on_cpu:
-            return super().advice(options) if self.selection.provider else []
-        name = self.found["provider"]
-        findings = ep_options.warnings(options.ep_options, name, self.language)
-        if options.io == "gpu" and name not in ep_options.WITH_DEVICE_MEMORY:
-            message = f"{name} works on host memory, so with --io gpu its tensors were bound there."
-            findings.append(Finding("ignored-option", "info", message))
-        return findings
+        provider = self.found.get("provider", self.provider)
+        return [] if provider == _UNDECIDED else ep_options.warnings(options, provider, self.language)
 
     def survives(self, job: str, failure: Run) -> bool:
         return not re.search(r"device.{0,20}lost|OUT_OF_\w+_MEMORY|Invalid \w+", failure.failure, re.IGNORECASE)

@@ -1,0 +1,60 @@
+"""Reading a placement for its cost: the crossings, where targets differ, and what would remove each fallback."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+
+from parity.records.analysis import Crossing, Difference, Fallback
+from parity.records.jobs import Event
+from parity.records.results import CpuNode, CpuReason, Placement
+
+_COPY = re.compile(r"\] Add Memcpy(ToHost before|FromHost after) (.*) for \w+ExecutionProvider")
+_QUANTISED = re.compile(r"DynamicQuantize|QLinear|QuantizeLinear|QGemm|QAttention|\w+Integer")
+
+
+def crossings_in_log(events: Iterable[Event]) -> tuple[Crossing, ...]:
+    found = (match for event in events if (match := _COPY.search(event.text)))
+    return tuple(Crossing(match[2], "cpu" if match[1].startswith("To") else "provider") for match in found)
+
+
+def fallbacks(placement: Placement) -> tuple[Fallback, ...]:
+    """Shape arithmetic comes last, since it costs least."""
+    groups: dict[tuple[str, CpuReason, str], list[str]] = {}
+    for node in placement.cpu_nodes:
+        groups.setdefault((node.op, node.reason, _remedy(node, placement.provider)), []).append(node.node)
+    found = (Fallback(op, reason, tuple(nodes), fix) for (op, reason, fix), nodes in groups.items())
+    return tuple(sorted(found, key=lambda each: (each.reason == "shape arithmetic", -len(each.nodes))))
+
+
+def _remedy(node: CpuNode, provider: str) -> str:
+    if node.reason == "forced" and provider == "CPUExecutionProvider":
+        return "Name a provider with --ep: the policy found no such device."
+    if node.reason == "forced":
+        return "Take it out of forceCpuNodeNames."
+    if node.reason == "shape arithmetic":
+        return "Mostly harmless. Static input shapes and int32 indices remove it, which graph capture needs."
+    if _QUANTISED.match(node.op):
+        return "Use the float32, float16 or 4-bit (MatMulNBits) export in place of the int8 one."
+    if node.reason == "no kernel":
+        return f"Rewrite {node.op} with operators that the provider has, or export with another opset."
+    odd = next(name for name in node.types if name not in ("float32", "float16"))
+    if odd == "int64" and provider == "WebGpuExecutionProvider":
+        return "Compute in int32, or try --ep-options enableInt64=1 if the values fit 32 bits."
+    return f"Compute in {'float32' if 'float' in odd else 'int32 or float32'} in place of {odd}."
+
+
+def differences(placements: Mapping[str, Placement]) -> tuple[Difference, ...]:
+    """By CPU nodes alone: builds fuse the provider's nodes in their own ways, so their number is no difference."""
+    on_cpu = {target: {node.node for node in placement.cpu_nodes} for target, placement in placements.items()}
+    ops = {node.node: node.op for placement in placements.values() for node in placement.cpu_nodes}
+    found = (
+        Difference(
+            name,
+            op,
+            tuple(target for target in on_cpu if name in on_cpu[target]),
+            tuple(target for target in on_cpu if name not in on_cpu[target]),
+        )
+        for name, op in ops.items()
+    )
+    return tuple(each for each in found if each.not_on_cpu)

@@ -1,0 +1,61 @@
+"""What `parity perf` measures."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from parity.records.results import Adapter, Finding, InputInfo, Placement
+from parity.records.serial import Document
+from parity.records.status import EXIT_CODES, Status, worst
+
+
+@dataclass(frozen=True)
+class OperatorTime:
+    """For one run. On a GPU, `host_ms` is only the time to queue the work."""
+
+    op: str
+    provider: str
+    nodes: int
+    host_ms: float
+    gpu_ms: float | None = None  # None where the runtime has no timestamps.
+
+
+@dataclass(frozen=True)
+class TargetTiming:
+    spec: str
+    id: str
+    status: Status
+    create_ms: float | None
+    first_run_ms: float | None
+    median_ms: float | None
+    p95_ms: float | None
+    iterations: int = 0
+    software: bool = False  # Such times say nothing about a GPU.
+    adapter: Adapter | None = None
+    placement: Placement | None = None
+    profile: tuple[OperatorTime, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    runtime: str = ""
+    options: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Timing(Document):
+    kind: ClassVar = "perf"
+    DERIVED: ClassVar = ("verdict",)
+
+    name: str
+    targets: tuple[TargetTiming, ...]
+    inputs: tuple[InputInfo, ...] = ()
+    versions: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def verdict(self) -> Status:
+        return worst(target.status for target in self.targets)
+
+    @property
+    def exit_code(self) -> int:
+        """Timing is the job, so only a target that has no times fails it."""
+        untimed = [target.status for target in self.targets if target.median_ms is None]
+        return EXIT_CODES[worst("untestable" if status == "untestable" else "error" for status in untimed)]

@@ -1,0 +1,158 @@
+"""What this machine has, shown by running a tiny model on each side."""
+
+from __future__ import annotations
+
+import contextlib
+import platform
+import sys
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from parity.checker import Engine
+from parity.diagnose.findings import diagnose
+from parity.records.errors import UnavailableError
+from parity.records.jobs import Case
+from parity.records.machine import BrowserInfo, Examination, Trial
+from parity.records.options import Options
+from parity.records.results import Adapter, Finding, TargetResult
+from parity.records.status import passes
+from parity.targets import installed, selection
+from parity.targets.cache import cache_folder
+from parity.targets.native.inventory import Inventory, take_inventory
+from parity.targets.pool import side_by_side
+
+_WINDOWS_24H2 = 26100
+_F16 = "shader-f16"
+_LAVAPIPE = (
+    "micromamba create -p ./lavapipe -c conda-forge 'mesa-lavapipe>=26', then run with "
+    "VK_DRIVER_FILES=./lavapipe/share/vulkan/icd.d/lvp_icd.{machine}.json and -t native."
+)
+
+
+def list_providers(engine: Engine) -> Examination:
+    """The native side alone, with no model run."""
+    selection.require_consistent(engine.options)
+    inventory = take_inventory(engine.options)
+    return Examination(
+        inventory.providers, tuple(_of_sources(inventory)), versions=engine.versions | inventory.versions
+    )
+
+
+def examine(engine: Engine) -> Examination:
+    selection.require_consistent(engine.options)
+    options = Options(**asdict(engine.options.machine), timeout=engine.options.timeout, replay="never")
+    engine.start(options)
+    engine.progress("listing providers, and running a tiny model on each side")
+    inventory, (web, native) = side_by_side(
+        lambda work: work(), [lambda: take_inventory(options), lambda: _tried(engine, options)]
+    )
+    native = _with_float16_tried(engine, options, native)
+    versions = {**engine.versions, **inventory.versions, "python": platform.python_version()}
+    browsers = list(_browsers(engine, options, web))
+    findings = [
+        *(_about(finding, side.spec) for side in (web, native) for finding in side.findings),
+        *(finding for _, said in browsers for finding in said),
+        *_compared(web.adapter, native.adapter),
+        *_without_float16(web.adapter, native.adapter),
+        *(finding for finding in _of_sources(inventory) if passes(native.status) or not inventory.events),
+    ]
+    files = [path for path in cache_folder().rglob("*") if path.is_file()]
+    return Examination(
+        providers=inventory.providers,
+        findings=tuple(sorted(findings, key=lambda finding: ("error", "warning", "info").index(finding.severity))),
+        browsers=tuple(browser for browser, _ in browsers),
+        targets=tuple(Trial(side.id, side.status, side.adapter, side.runtime) for side in (web, native)),
+        versions=versions,
+        cache=str(cache_folder()),
+        cache_bytes=sum(map(_size, files)),
+    )
+
+
+def _size(path: Path) -> int:
+    with contextlib.suppress(OSError):  # Another run may be tidying the cache.
+        return path.lstat().st_size
+    return 0
+
+
+def _tried(engine: Engine, options: Options, dtype: str = "float32") -> tuple[TargetResult, ...]:
+    kind = dtype.removesuffix("32")
+    model = onnx.parser.parse_model(
+        f'<ir_version: 8, opset_import: ["": 17]> tiny ({kind}[4,4] x) => ({kind}[4,4] y)'
+        "{ [product] square = MatMul(x, x)\n [relu] y = Relu(square) }"
+    )
+    inputs = {"x": np.arange(-8, 8).reshape(4, 4).astype(dtype)}
+    return engine.check_case(Case("tiny model", model.SerializeToString()), options, inputs)[0].targets
+
+
+def _with_float16_tried(engine: Engine, options: Options, native: TargetResult) -> TargetResult:
+    """Natively no API lists an adapter's features, and Dawn may withhold what the driver has."""
+    if native.adapter is None or not passes(native.status):
+        return native
+    (half,) = _tried(engine, replace(options, targets=("native",)), "float16")
+    return replace(native, adapter=replace(native.adapter, features=(_F16,) * passes(half.status)))
+
+
+def _browsers(engine: Engine, options: Options, web: TargetResult) -> Iterator[tuple[BrowserInfo, list[Finding]]]:
+    """Each is launched, as only a page can tell which adapter it gives. With --browser, that one alone."""
+    found = list(installed.browsers())
+    others = dict(reversed(found))  # Of each name the first, which is the one that --browser takes.
+    with contextlib.suppress(UnavailableError):
+        default = installed.find_browser(options.browser)
+        name = next((name for name, path in found if path == default), default.stem)
+        others.pop(name, None)
+        yield BrowserInfo(name, str(default), engine.versions.get("browser", ""), web.adapter, web.status, True), []
+    for name, path in () if options.browser else sorted(others.items()):
+        engine.progress(f"trying {path}")
+        other = replace(options, browser=str(path), targets=("web",), timeout=min(options.timeout, 60))
+        (result,) = _tried(engine, other)
+        target = engine.pool.get("web", other)
+        engine.pool.discard(target)
+        said = [replace(_about(f, name), severity="info") for f in result.findings if f.severity == "error"]
+        yield BrowserInfo(name, str(path), target.versions.get("browser", ""), result.adapter, result.status), said
+
+
+def _about(finding: Finding, side: str) -> Finding:
+    return replace(finding, message=f"{side}: {finding.message}")
+
+
+def _compared(web: Adapter | None, native: Adapter | None) -> Iterator[Finding]:
+    if web is None or native is None:
+        return
+    names = [adapter.description.lower() for adapter in (web, native)]
+    # A browser may give no more than the vendor and the architecture.
+    vague = names[0].startswith(web.vendor or "unnamed") and len(names[0].split()) <= 2
+    alike = names[0] in names[1] or names[1] in names[0] or (vague and web.vendor in native.vendor)
+    if web.software != native.software or not alike:
+        message = f"The browser runs on {web.description}, and the native provider on {native.description}."
+        fix = "A difference between the two may be the adapters'. Choose with --adapter, or natively --device-luid."
+        yield Finding("adapters-differ", "warning", message, fix)
+    if (_F16 in web.features) != (_F16 in native.features):
+        has, lacks = ("browser", "native")[:: 1 if _F16 in web.features else -1]
+        message = f"The {has} side has {_F16} and the {lacks} side lacks it, so float16 models run on one only."
+        yield Finding("features-differ", "warning", message, "Ship a float32 model too.")
+
+
+def _without_float16(web: Adapter | None, native: Adapter | None) -> Iterator[Finding]:
+    lacking = [side for side, each in (("web", web), ("native", native)) if each and _F16 not in each.features]
+    if not lacking:
+        return
+    fix = "Use a GPU that has it."
+    if sys.platform == "linux" and "native" in lacking:
+        fix += " Without one, a recent lavapipe has it natively: " + _LAVAPIPE.format(machine=platform.machine())
+    yield Finding(_F16, "warning", f"Float16 models are untestable on {' and '.join(lacking)}: no {_F16}.", fix)
+
+
+def _of_sources(inventory: Inventory) -> Iterator[Finding]:
+    yield from diagnose(inventory.events, None)
+    build = inventory.catalog.get("windows_build")
+    if build and build < _WINDOWS_24H2:
+        message = f"Windows ML's providers need Windows 11 24H2 (build {_WINDOWS_24H2}), and this is build {build}."
+        yield Finding("windows-version", "warning", message, "Update Windows, or take providers from PyPI.")
+    for absence in inventory.absences:
+        # Away from Windows, nobody expects the catalog.
+        if absence["source"] != "winml" or build or inventory.catalog["installed"]:
+            yield Finding("no-provider", "info", absence["why"], absence["fix"])
