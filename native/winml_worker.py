@@ -1,4 +1,4 @@
-"""The Windows ML worker: `python winml_worker.py SETTINGS_JSON`. It needs numpy and windowsml, and nothing of parity."""
+"""The Windows ML worker: `python winml_worker.py SETTINGS_JSON`. It needs only numpy and windowsml."""
 
 from __future__ import annotations
 
