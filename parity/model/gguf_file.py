@@ -123,12 +123,16 @@ def _describe(files: tuple[Path, ...], readers: list[gguf.GGUFReader]) -> GgufMo
         vocabulary_size=len(first.fields[TOKENS].data),
         end_tokens=frozenset(int(token) for token in ends if token is not None),
         plain_token=_plain_token(first.fields[TOKENS]),
-        entries={field.name: b"".join(field.parts) for field in settings},
+        entries={field.name: _as_in_file(field) for field in settings},
         tensor_count=len(first.tensors),
-        tensor_table=b"".join(part.tobytes() for tensor in first.tensors for part in tensor.field.parts),
+        tensor_table=b"".join(_as_in_file(tensor.field) for tensor in first.tensors),
         alignment=int(first.alignment),
         data_offset=int(first.data_offset),
     )
+
+
+def _as_in_file(field: gguf.ReaderField) -> bytes:
+    return b"".join(part.tobytes() for part in field.parts)
 
 
 def _weight_types(readers: list[gguf.GGUFReader]) -> tuple[str, ...]:

@@ -22,7 +22,8 @@ class LlamaTarget(Target):
 
     `score` takes the tensor `tokens`, and answers with the `ids` and `logprobs` of the likeliest next tokens.
     `tokenise` takes a `text`, and answers in `extra` with `literal`, its ids when no special token is parsed or
-    added, and `count`, the number of ids that a completion would be fed.
+    added, and `count`, the number of ids that a completion would be fed. llama-server also tells those
+    `ids`, and has a third action, `detokenise`.
     """
 
     @property
@@ -39,9 +40,8 @@ class LlamaTarget(Target):
 
     def refusal(self, model: GgufModel) -> Loaded | None:
         """Why the model cannot run here, as far as is known before anything starts."""
-        return self._unavailable and unavailable(
-            self._unavailable.code, self._unavailable.message, self._unavailable.fix
-        )
+        lack = self._unavailable
+        return unavailable(lack.code, lack.message, lack.fix) if lack else None
 
     def open(self, model: GgufModel, context: int) -> Llama:
         return Llama(self, model, context)

@@ -18,7 +18,7 @@ class Trial:
     def __init__(self, spec: str, target: LlamaTarget, model: GgufModel, progress: Callable[[str], None]) -> None:
         self.spec, self.target, self._model, self._progress = spec, target, model, progress
         refusal = target.refusal(model)
-        self.failure = refusal and Run(refusal)
+        self.failure = Run(refusal) if refusal else None
         self.loaded = refusal or Loaded()
         self.steps: list[Step] = []
         self.tokenised: Mapping[str, Any] | None = None
