@@ -75,9 +75,9 @@ def test_the_fixtures_work_beside_asyncio_and_playwright(project):
             assert [target.spec for target in result.targets] == [parity_target]
 
         def test_pipeline(parity_check_pipeline):
-            def twice(load):
-                session = load("cases/right/model.onnx")
-                session.run(None, {"x": session.run(None, {"x": np.ones((2, 4), np.float32)})[0]})
+            def twice(run):
+                once = run("cases/right/model.onnx", {"x": np.ones((2, 4), np.float32)})
+                return run("cases/right/model.onnx", {"x": once["y"]})["y"]
 
             assert len(parity_check_pipeline(twice, targets="native").cases) >= 2
 

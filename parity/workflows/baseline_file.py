@@ -53,10 +53,12 @@ def parse(text: str, label: Path | str) -> dict[Key, Entry]:
         data = json.loads(text)
     except ValueError as error:
         raise UsageError(f"The baseline {label} is not JSON: {error}.") from error
-    if not isinstance(data, dict) or "parity_baseline" not in data or not isinstance(data.get("known"), list):
-        raise UsageError(f"{label} is not a baseline. One is made by updating a file that does not exist yet.")
+    if not isinstance(data, dict) or not isinstance(data.get("parity_baseline"), int):
+        raise UsageError(f"{label} is not a baseline: it lacks the number `parity_baseline`.")
     if data["parity_baseline"] != FORMAT:
         raise UsageError(f"The baseline {label} has format {data['parity_baseline']!r}, which needs a newer parity.")
+    if not isinstance(data.get("known"), list):
+        raise UsageError(f"The baseline {label} is damaged: it lacks the list `known`.")
     entries: dict[Key, Entry] = {}
     for number, item in enumerate(data["known"], 1):
         try:
@@ -71,7 +73,7 @@ def parse(text: str, label: Path | str) -> dict[Key, Entry]:
 def _entry(item: Any) -> Entry:
     if not isinstance(item, dict):
         raise TypeError("it is not an object")
-    if missing := [key for key in ("name", "spec", "status") if key not in item]:
+    if missing := [key for key in ("name", "spec", "status") if item.get(key) is None]:
         raise ValueError(f"it lacks {', '.join(missing)}")
     own = field_types(Entry).keys() - {"remarks"}
     given = {key: value for key, value in item.items() if key in own and value is not None}
