@@ -1,5 +1,7 @@
 """Comparing tensors and deciding a status."""
 
+import json
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -11,6 +13,8 @@ from parity.judge.compare import compare, distance, distance_of
 from parity.judge.decide import NodeRef, ReplayFacts, decide
 from parity.judge.nodes import Allowance, find_fault
 from parity.records.graph import Traits
+from parity.records.results import OutputDiff
+from parity.records.serial import from_plain, to_plain
 
 SEEDED = settings(derandomize=True, max_examples=300, deadline=None)
 FLOAT32, HALF, QUANTISING = Traits(), Traits(half_precision=True), Traits(quantises=True)
@@ -63,6 +67,13 @@ def test_mask_values_hide_nothing_and_integers_are_exact():
     assert compare("y", np.array([2**60 + 1]), np.array([2**60])).defect == "integers"
     assert compare("y", np.zeros(3, "f4"), np.zeros((1, 3), "f4")).defect == "shape"
     assert compare("y", np.zeros(3, "f4"), np.zeros(3, "f2")).defect == "type"
+
+
+def test_a_nan_among_the_worst_elements_survives_json():
+    diff = compare("y", np.array([np.nan, 1], "f4"), np.ones(2, "f4"))
+    plain = json.loads(json.dumps(to_plain(diff), allow_nan=False))
+    assert to_plain(from_plain(OutputDiff, plain)) == plain
+    assert plain["worst"][0]["text"] == "got nan, expected 1"
 
 
 def test_logits_say_whether_the_top_class_agrees():

@@ -84,6 +84,8 @@ def _read(hint: Any, data: Any) -> Any:
     if origin in (Union, UnionType):
         if data is None and NoneType in arguments:
             return None
+        if data is None and float in arguments:
+            return math.nan
         return _read(type(data) if type(data) in arguments else arguments[0], data)
     if origin is Literal:
         if data not in arguments:
