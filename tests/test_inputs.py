@@ -48,6 +48,9 @@ JSON_FORMS = {
     "UTF-16": json.dumps(NESTED).encode("utf-16"),
     "polygraphy": json.dumps([{"x": polygraphy(X), "ids": polygraphy(IDS)}]).encode(),
     "printed": json.dumps({"x": printed(X, X.ravel().tolist()), "ids": printed(IDS, ["5", str(2**40)])}).encode(),
+    "whole numbers with a point": json.dumps(
+        {"x": X.tolist(), "ids": {"type": "int64", "dims": [1.0, 2.0], "data": [5.0, 2.0**40]}}
+    ).encode(),
     "stringified": json.dumps({"x": printed(X, dict(enumerate(X.ravel().tolist()))), "ids": IDS.tolist()}).encode(),
 }
 

@@ -96,7 +96,10 @@ def _safetensors(path: Path) -> list[Named]:
 
 
 def _json(path: Path) -> list[Named]:
-    data = json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
+    try:
+        data = json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
+    except json.JSONDecodeError as error:
+        raise ValueError(f"it is not valid JSON ({error})") from None
     sets = data if isinstance(data, list) and data and all(isinstance(x, dict) for x in data) else [data]
     return [
         {name: _json_tensor(name, value) for name, value in each.items()}
@@ -129,7 +132,9 @@ def _json_tensor(name: str, value: Any) -> Array:
     data = value.get("data", value.get("cpuData"))
     if data is None:
         raise ValueError(f"'{name}' has no data")
-    dtype, dims = dtypes.dtype_of(value["type"]), value["dims"]
+    dtype, dims = dtypes.dtype_of(value["type"]), [int(size) for size in value["dims"]]
+    if dims != value["dims"]:
+        raise ValueError(f"the dims of '{name}' are not whole numbers")
     items = _listed(name, data) if isinstance(data, dict) else data
     if dtype.kind in "iu":  # JSON.stringify refuses a BigInt, so people write it as text.
         items = [int(item.removesuffix("n")) if isinstance(item, str) else item for item in items]
