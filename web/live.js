@@ -39,7 +39,7 @@ form.onsubmit = (/** @type {Event} */ event) => {
   event.preventDefault();
   choose();
 };
-socket.onmessage = ({ data }) => {
+socket.onmessage = (/** @type {MessageEvent} */ { data }) => {
   const message = JSON.parse(data);
   for (const key in HANDLERS) if (key in message) HANDLERS[key](message);
 };

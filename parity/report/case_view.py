@@ -149,14 +149,14 @@ class CaseView:
         """One sentence on what is wrong, or nothing."""
         if self.culprits and not passes(self.verdict):
             first, more = self.culprits[0], len(self.culprits) - 1
-            others = f", and {wording.plural(more, 'more node')}" * bool(more)
-            return f"{first.what.op} '{first.what.node}' is at fault on {' and '.join(first.where)}{others}."
-        if said := next((seen for seen in self.findings if seen.what.severity != "info"), None):
-            return f"{said.what.code} on {' and '.join(said.where)}: {said.what.message}"
-        if self.outputs and not passes(self.verdict):
+            others = f" So {'is' if more == 1 else 'are'} {wording.plural(more, 'more node')}." * bool(more)
+            return f"{first.what.op} '{first.what.node}' is at fault on {' and '.join(first.where)}.{others}"
+        said = next((seen for seen in self.findings if seen.what.severity != "info"), None)
+        tells_why = said and said.what.severity == "error" and said.what.code != "unexplained"
+        if self.outputs and self.verdict == "mismatch" and not tells_why:
             seen = self.outputs[0]
             return f"Output '{seen.what.name}' on {' and '.join(seen.where)}: {wording.output_text(seen.what)}."
-        return ""
+        return f"{said.what.code} on {' and '.join(said.where)}: {said.what.message}" if said else ""
 
 
 def _differing(sides: Iterable[tuple[CaseResult, str, tuple[OutputDiff, ...]]]) -> list[Seen[OutputDiff]]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import os
 import re
 from bisect import bisect_left
 from collections.abc import Collection, Sequence
@@ -14,7 +13,7 @@ from parity.records.results import DriftPoint, Element, Heatmap, Histogram
 
 _EDGES = (0.0, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0)  # A shade for each bin, and one for what lies above.
 _NOT_FINITE = "nan"
-_LEAST_POWER, _MOST_POWER, _AGREES_POWER = -8, 12, -4
+_LEAST_POWER, _MOST_POWER, _AGREES_POWER = -8, 40, -4
 _MARKS_SHOWN = 40
 
 
@@ -37,8 +36,8 @@ def element_texts(element: Element) -> tuple[str, str]:
 
 
 def split_at_difference(text: str, reference: str) -> tuple[str, str]:
-    same = os.path.commonprefix([text, reference])
-    return same, text[len(same) :]
+    same = sum(1 for _ in itertools.takewhile(bool, map(str.__eq__, text, reference)))
+    return text[:same], text[same:]
 
 
 def _shade(error: float) -> str:
@@ -112,8 +111,8 @@ class Plot:
 def plot(drift: Sequence[DriftPoint], culprits: Collection[str]) -> Plot:
     sized = [point for point in drift if math.isfinite(point.error)]
     powers = [min(math.log10(max(point.error, 10.0**_LEAST_POWER)), _MOST_POWER) for point in sized]
-    highest = list(itertools.accumulate(powers, max, initial=_LEAST_POWER))
-    step = 2 if highest[-1] <= 2 else 4
+    highest = list(itertools.accumulate(powers, max, initial=float(_LEAST_POWER)))
+    step = 2 if highest[-1] <= 2 else 4 if highest[-1] <= 12 else 8
     top = math.ceil(max(highest[-1], -2) / step) * step
     ceiling = top + step * (len(sized) < len(drift))
     start, span = drift[0].position, max(drift[-1].position - drift[0].position, 1)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from parity.records.pipeline import pipeline_of
 from parity.records.results import Result
 from parity.records.status import passes
 from parity.report import wording
@@ -38,6 +39,8 @@ def headline(result: Result, cases: Sequence[CaseView]) -> Headline:
     own = dict.fromkeys(_steps(worst)) if worst and (len(cases) == 1 or not result.ok) else {}
     steps = [*list(own)[:_STEPS_SHOWN], *map(Step, wording.next_steps(result))]
     subject = cases[0].name if len(cases) == 1 else wording.plural(len(cases), "case")
+    if (pipeline := pipeline_of(result)) and not any("test" in case.details for case in result.cases):
+        subject = pipeline.name
     return Headline(subject, cause, tuple(steps), worst)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from functools import cache
 from typing import Any
@@ -10,13 +11,17 @@ import jinja2
 from markupsafe import Markup
 
 from parity.records.files import data_folder
-from parity.records.generation import generation_of
+from parity.records.generation import Generation, generation_of
+from parity.records.limits import size_text
+from parity.records.pipeline import Pipeline, pipeline_of
 from parity.records.results import Result
 from parity.records.status import WORST_FIRST, passes
 from parity.report import charts, wording
 from parity.report.case_view import CaseView, case_views
 from parity.report.headline import headline, is_code
 from parity.report.matrix import Matrix, packed
+
+_TYPED = re.compile(r"(`[^`]+`|(?<!\S)--[a-z][a-z-]+(?: [A-Z]{3,}\b)?|(?<!\S)-[a-z] \S*\w)")
 
 
 def render(result: Result) -> str:
@@ -35,14 +40,19 @@ def page(template: str, **values: Any) -> str:
 
 def _values(result: Result) -> dict[str, Any]:
     cases = case_views(result)
+    # A test run can hold several pipelines, so each is shown with the case that tells of it.
+    ends = [case for case in result.cases if case.details.keys() & {"pipeline", "generation"}]
     return {
         "result": result,
         "cases": cases,
         "headline": headline(result, cases),
         "matrix": Matrix(cases) if len(cases) > 1 else None,
-        "generation": generation_of(result),
-        "pipeline": next((case.details["pipeline"] for case in result.cases if "pipeline" in case.details), None),
+        "loops": [(case.details.get("test"), *_loop_of(Result((case,)))) for case in ends],
     }
+
+
+def _loop_of(result: Result) -> tuple[Generation | None, Pipeline | None]:
+    return generation_of(result), pipeline_of(result)
 
 
 def _packed_details(cases: list[CaseView]) -> Markup:
@@ -57,6 +67,13 @@ def _as_text(value: Any) -> Any:
 
 def _lines(text: str) -> Markup:
     return Markup("\n").join(wording.printable(line.expandtabs(4)) for line in text.split("\n"))
+
+
+def _prose(text: str) -> Markup:
+    """With flags, and what stands between backticks, set as code."""
+    parts = _TYPED.split(wording.printable(text))
+    code = Markup('<code class="inline">{}</code>')
+    return Markup().join(code.format(part.strip("`")) if odd % 2 else part for odd, part in enumerate(parts))
 
 
 def _asset(name: str) -> Markup:
@@ -81,6 +98,8 @@ def _environment() -> jinja2.Environment:
         "grouped": "{:,}".format,
         "share": charts.share_text,
         "duration": charts.duration_text,
+        "size": size_text,
+        "prose": _prose,
         "lines": _lines,
         "command": shlex.join,
         "packed_details": _packed_details,

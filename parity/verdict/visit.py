@@ -25,7 +25,7 @@ from parity.verdict.rules import judge_pair, judge_placement
 
 Blobs = Sequence[Mapping[str, Any]]  # The tensors of a frame, as web/wire.js decodes them.
 _NO_REPLAY = "This page cannot replay nodes, so it names no culprit."
-_FOR_THE_CULPRIT = "To get the culprit, run `parity serve` on the model, and open its URL in this browser."
+_FOR_THE_CULPRIT = "To get the culprit, run `parity serve MODEL`, and open its URL in this browser."
 
 
 class Visit:

@@ -4,7 +4,11 @@ import { loadPython } from "../python.js";
 import { answerCalls } from "./remote.js";
 
 /** @type {any} */
-let python, visit, html;
+let python;
+/** @type {any} */
+let visit;
+/** @type {any} */
+let html;
 
 answerCalls({
   /** @param {string} bundle @param {string} plan @param {string} browser */

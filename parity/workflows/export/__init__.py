@@ -25,7 +25,7 @@ from parity.targets.spec import parse_spec
 from parity.targets.web import pyodide
 from parity.targets.web.runtime import VARIANTS, resolve
 from parity.targets.web.target import WebTarget
-from parity.verdict.assemble import assemble
+from parity.verdict.assemble import describe_inputs
 from parity.verdict.subject import Subject
 from parity.verdict.trial import conduct
 from parity.workflows.export.folder import SiteFolder, site_folder
@@ -115,9 +115,8 @@ class _Builder:
 
     def _require_judgeable(self, name: str, subject: Subject) -> None:
         """A site that could only ever say `untestable` is not made."""
-        packed = [spec for spec in subject.model.outputs if spec.dtype in ("int4", "uint4")]
-        unfed = subject.unfed_by(next(iter(self._web.values())))
-        if unfed := unfed or (packed and f"'{packed[0].name}' is of type {packed[0].dtype}"):
+        packed = (f"'{s.name}' is of type {s.dtype}" for s in subject.model.outputs if s.dtype in ("int4", "uint4"))
+        if unfed := subject.unfed_by(next(iter(self._web.values()))) or next(packed, None):
             raise UsageError(f"{name}: {unfed}, which the page cannot handle. Cast it inside the model.")
         for reference in subject.references():
             if not reference.usable:
@@ -157,7 +156,7 @@ class _Builder:
         movement = subject.bench.movement(data_set.feeds) if has_envelope else {}
         return SiteDataSet(
             number=data_set.number,
-            inputs=assemble("", subject, replace(data_set, observed=None), []).inputs,
+            inputs=describe_inputs(data_set),
             feeds=self._site.add_tensors(data_set.feeds),
             reference=reference.name,
             expected=None if reference.outputs is None else self._site.add_tensors(reference.outputs),

@@ -1,0 +1,185 @@
+"""`parity export`: its folder, and the site in a real browser, from a plain host under a sub-path."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import judge_samples
+import numpy as np
+import onnx
+import pytest
+import tools
+from browsing import HOSTILE, chromium, downloaded, opened, static_host, verdict_of
+from support import CASES, CPU_ONLY, MINILM, RELU, build, normal, run_cli, save, valid_json
+
+from parity.model.cases import write_data_set
+from parity.records.errors import UsageError
+from parity.records.files import data_folder
+from parity.targets.web import pyodide
+from parity.workflows.export.folder import MANIFEST, site_folder
+
+SUB_PATH = "some user/checks"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as launched:
+        yield launched
+
+
+def exported(path, root, *flags, **options):
+    done = run_cli("export", path, "--out", root / SUB_PATH, "--json", "-", *flags, **options)
+    assert done.returncode == 0, done.stderr
+    return valid_json(done.stdout)
+
+
+def visited(browser, root):
+    """The page's text, and the JSON that it offers."""
+    with static_host(root) as origin, opened(browser, f"{origin}/{SUB_PATH.replace(' ', '%20')}/") as page:
+        verdict, result = verdict_of(page), valid_json(downloaded(page, root).read_text())
+        assert verdict == result["verdict"]
+        return page.inner_text("main"), result
+
+
+def gist(case):
+    target = case["targets"][0]
+    outputs = [(each["name"], each["status"], each["error"], each["worst_index"]) for each in target["outputs"]]
+    return [
+        case["name"],
+        case["inputs"],
+        target["status"],
+        target["placement"],
+        target["replay"],
+        [*map(list, outputs)],
+    ]
+
+
+def approximately(value):
+    """Sums may be taken in another order."""
+    if isinstance(value, dict):
+        return {key: approximately(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [approximately(item) for item in value]
+    return pytest.approx(value, rel=1e-4) if isinstance(value, float) else value
+
+
+def test_the_site_gives_what_a_check_without_replay_gives(browser, checker, tmp_path):
+    cases = tmp_path / "cases"
+    shutil.copytree(CASES / "dequant_blocked_1d", cases / "dequant_blocked_1d")
+    save(cases / "fallback/model.onnx", CPU_ONLY)
+    model = build("g (float[batch,64] x) => (float[batch,64] y) { y = MatMul(x, w) }", w=normal(64, 64))
+    model.graph.node[0].output[0] = model.graph.output[0].name = HOSTILE
+    (cases / "external").mkdir()
+    onnx.save(model, cases / "external/model.onnx", save_as_external_data=True, location="weights.bin")
+    for number, size in enumerate((1, 1.001)):
+        x = normal(number + 1, 64)
+        y = x @ normal(64, 64) * np.float32(size)
+        write_data_set(cases / "external", number, input={"x": x}, output={HOSTILE: y})
+
+    assert exported(cases, tmp_path, "--runs", "1")["cases"] == ["dequant_blocked_1d", "external", "fallback"]
+    text, result = visited(browser, tmp_path)
+
+    assert [case["verdict"] for case in result["cases"]] == ["mismatch", "match", "rounding", "fallback"]
+    here = checker.check(cases, replay="never", runs=1).to_dict()["cases"]
+    assert list(map(gist, result["cases"])) == approximately(list(map(gist, here)))
+    assert [case["pairs"][0]["b"] for case in result["cases"]] == [case["pairs"][0]["b"] for case in here]
+    assert "cannot replay" in text
+    assert "parity serve" in text
+    assert str(tmp_path) not in (tmp_path / SUB_PATH / "index.html").read_text("utf-8")
+    done = run_cli("report", tmp_path / "downloaded.json")
+    assert (done.returncode, done.stdout.split()[0]) == (1, "MISMATCH")
+
+
+def test_the_judge_gives_the_same_answers_in_pyodide_as_in_cpython(browser, tmp_path):
+    shutil.copytree(pyodide.bundle(), tmp_path / "bundle")
+    shutil.copy(data_folder("web") / "python.js", tmp_path)
+    shutil.copy(Path(__file__).with_name("judge_samples.html"), tmp_path / "index.html")
+    shutil.copy(judge_samples.__file__, tmp_path)
+    with static_host(tmp_path) as origin, opened(browser, f"{origin}/") as page:
+        there = json.loads(page.wait_for_selector("output:not(:empty)").text_content())
+    here = json.loads(judge_samples.answers())
+    assert {status for each in here.values() for status in each["statuses"]} == {
+        *("match", "rounding", "mismatch", "untestable")
+    }
+    assert there == approximately(here)
+
+
+def test_a_folder_that_export_did_not_make_is_left_alone(tmp_path):
+    model, out = save(tmp_path / "m.onnx", RELU), tmp_path / "site"
+    out.mkdir()
+    (out / "index.html").write_text("mine")
+    done = run_cli("export", model, "--out", out)
+    assert (done.returncode, "did not make it" in done.stderr) == (2, True)
+    assert {file.name: file.read_text() for file in out.iterdir()} == {"index.html": "mine"}
+
+
+def make(out, *names):
+    with site_folder(out) as site:
+        for name in names:
+            site.place(name).write_text(name)
+
+
+def files_in(out):
+    return sorted(path.relative_to(out).as_posix() for path in out.rglob("*") if path.name != MANIFEST)
+
+
+def test_a_new_export_replaces_its_own_files_and_keeps_the_users(tmp_path):
+    make(tmp_path, "index.html", "old/a")
+    (tmp_path / "CNAME").write_text("mine")
+    make(tmp_path, "index.html", "new/b")
+    assert files_in(tmp_path) == ["CNAME", "index.html", "new", "new/b"]
+    with pytest.raises(UsageError, match="CNAME is in the way"):
+        make(tmp_path, "CNAME")
+    assert (tmp_path / "CNAME").read_text() == "mine"
+
+
+def test_an_export_that_fails_leaves_what_was_there(tmp_path):
+    make(tmp_path / "earlier", "index.html")
+    for name in ("earlier", "new"):
+        with pytest.raises(KeyboardInterrupt), site_folder(tmp_path / name) as site:
+            site.place("index.html").write_text("half")
+            raise KeyboardInterrupt
+    assert files_in(tmp_path) == ["earlier", "earlier/index.html"]
+    assert (tmp_path / "earlier/index.html").read_text() == "index.html"
+
+
+def test_a_manifest_cannot_reach_outside_its_folder(tmp_path):
+    make(tmp_path / "site", "index.html")
+    (tmp_path / "precious").write_text("mine")
+    listed = ["index.html", "../precious", str(tmp_path / "precious")]
+    (tmp_path / "site" / MANIFEST).write_text(json.dumps({"made_by": "parity export", "files": listed}))
+    make(tmp_path / "site", "index.html")
+    assert (tmp_path / "precious").exists()
+
+
+def test_precompile_says_what_it_needs(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setitem(sys.modules, "pyodide_build", None)
+    with pytest.raises(UsageError, match=r"pyodide-build on Python 3\.14"):
+        pyodide.bundle(precompiled=True)
+
+
+@pytest.fixture(scope="module")
+def with_pyodide_build():
+    prefix = tools.prefix("python3.14")
+    scripts = prefix / ("Scripts" if os.name == "nt" else "bin")
+    python = prefix / "python.exe" if os.name == "nt" else scripts / "python"
+    subprocess.run([python, "-m", "pip", "install", "--quiet", "pyodide-build"], check=True, capture_output=True)
+    return {**os.environ, "PATH": os.pathsep.join([os.environ["PATH"], str(scripts)])}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("precompile", [False, True])
+@pytest.mark.parametrize(
+    ("path", "verdicts"),
+    [(CASES / "dequant_blocked_1d", {"mismatch"}), (MINILM, {"match", "rounding"})],
+    ids=["dequant", "minilm"],
+)
+def test_real_exports(browser, tmp_path, request, path, verdicts, precompile):
+    environment = request.getfixturevalue("with_pyodide_build") if precompile else None
+    made = exported(path, tmp_path, "--runs", "1", *["--precompile"] * precompile, env=environment)
+    assert made["precompiled"] == any((tmp_path / SUB_PATH).glob("python-*/parity_judge-*-cp314-*.whl")) == precompile
+    assert visited(browser, tmp_path)[1]["verdict"] in verdicts
