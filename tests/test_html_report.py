@@ -106,7 +106,7 @@ def test_drift_placement_findings_and_pipelines_are_shown_as_text(browser, misma
         assert page.locator("[aria-label^=Worst] tbody td:nth-child(2)").all_inner_texts() == ["nan", "inf"]
         assert f"{HOSTILE}\\u202e\\ud800" in page.locator("details pre.log").first.inner_text()
         assert page.inner_text("mark") == HOSTILE
-        assert page.locator(".stages tbody tr").first.inner_text().split() == "decoder 2 2 KiB 10 bytes WebGpu".split()  # noqa: SIM905
+        assert page.locator(".stages tbody tr").first.inner_text().split() == "decoder 2 2 KiB 10 bytes WebGpu".split()
         assert fits_the_width(page)
 
 

@@ -24,12 +24,15 @@ def serving(*arguments):
 def test_a_visitor_sees_its_own_verdict_and_again_after_each_change(tmp_path):
     path = save(tmp_path / "model.onnx", RELU)
     with serving(path, "--runs", "1") as url, chromium() as browser, opened(browser, url) as page:
+        with opened(browser, url) as impatient:  # It leaves in the middle of its check, which costs the other nothing.
+            impatient.wait_for_selector("iframe", state="attached")
 
         def result():
             verdict, document = verdict_of(page), valid_json(downloaded(page, tmp_path).read_text())
             assert verdict == document["verdict"]
             return document["cases"][0]
 
+        page.click("text=Run again")
         first = result()
         assert [(each["spec"], each["status"]) for each in first["targets"]] == [("web", "match"), ("native", "match")]
         assert first["pairs"][0]["status"] == "match"

@@ -100,7 +100,12 @@ class Live:
             outcome = f"{error.message} {error.fix}"
         except ParityError as error:
             outcome = str(error)
-        if visitor.stale or visitor.gone:
+        except Exception:
+            # Files that are rewritten under a check, or a page that leaves it, can break it in any way.
+            if not (visitor.gone or self._watcher.changing()):
+                raise
+            return None
+        if visitor.stale or visitor.gone or self._watcher.changing():
             return None
         if isinstance(outcome, str):
             visitor.send(problem=outcome)

@@ -28,6 +28,10 @@ class Watcher:
         self._checked = self._seen = _stamps([*self._seen, *self._files()])
         return True
 
+    def changing(self) -> bool:
+        """Whether `changed` is about to be true."""
+        return _stamps(list(self._checked)) != self._checked
+
     def _files(self) -> list[Path]:
         given = [Path(text) for entry in self._inputs for text in (entry, entry.partition("=")[2]) if text]
         files = [*given, *(file for folder in given for file in folder.glob("*.pb"))]
