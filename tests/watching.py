@@ -9,6 +9,7 @@ from pathlib import Path
 
 from support import RELU, build
 
+from parity.checker import engine_of
 from parity.records.options import Machine
 from parity.targets.web.runtime import PINNED_VERSION, resolve
 from parity.targets.web.visit import Plan
@@ -89,3 +90,8 @@ def watched(shared, files, *, headers=None, fault=None, capture=None, **plan):
 def flagged(result):
     """The code and severity of each warning and error."""
     return [(finding.code, finding.severity) for finding in result.findings if finding.severity != "info"]
+
+
+def browser(checker):
+    """What holds the session's warm browser."""
+    return engine_of(checker).pool.shared

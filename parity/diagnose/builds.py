@@ -88,6 +88,10 @@ def _glue_of(path: Path) -> tuple[Path | None, bytes]:
     for candidate in dict.fromkeys((*same_name, *others)):
         if candidate.is_file() and candidate.stat().st_size <= _MAX_GLUE_BYTES:
             script = candidate.read_bytes()
-            if candidate in same_name or (b"instantiateWasm" in script and named.search(script)):
+            if (
+                b"WebAssembly" in script
+                if candidate in same_name
+                else b"instantiateWasm" in script and named.search(script)
+            ):
                 return candidate, script
     return None, b""

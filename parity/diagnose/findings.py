@@ -116,8 +116,9 @@ def _fold_later(causes: Sequence[_Cause], faults: Sequence[Event], evidence: Seq
 
 
 def _finding(cause: _Cause) -> Finding:
-    """What the user was thrown comes first, since that is what they recognise."""
-    shown = _texts(sorted(cause.seen, key=lambda event: event.kind not in ("thrown", "uncaught")))
+    """What the user was thrown comes first, since that is what they recognise, and then the URL at fault."""
+    rank = {"thrown": 0, "uncaught": 0, "download": 1}
+    shown = _texts(sorted(cause.seen, key=lambda event: rank.get(event.kind, 2)))
     if cause.likely:
         shown += _texts(event for event in cause.echoes if event.kind in FAULTS)[:1]
     finding = cause.known.finding(*shown[:_MAX_EVIDENCE], severity="error", likely=cause.likely)

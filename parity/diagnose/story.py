@@ -116,9 +116,8 @@ class Story:
         provider = GPU_PROVIDERS[0] if self.of("adapter") else CPU
         sessions: list[Session] = []
         for event in (event for event in events if event.kind == "placement"):
-            if not sessions or any("All nodes placed" in line.text for line in sessions[-1].log):
-                sessions.append(Session(scope, provider, runs=None, loaded=True))
-            elif "Node placements" in event.text and any("placed on" in line.text for line in sessions[-1].log):
+            so_far = "\n".join(line.text for line in sessions[-1].log) if sessions else ""
+            if not sessions or "All nodes placed" in so_far or ("placed on" in so_far and "placements" in event.text):
                 sessions.append(Session(scope, provider, runs=None, loaded=True))
             sessions[-1].log.append(event)
         return sessions

@@ -101,14 +101,18 @@ def _placement(session: Session, read_graph: GraphReader) -> tuple[Placement | N
 
 
 def _ran_on_gpu(story: Story, sessions: Sequence[WatchedSession]) -> bool | None:
-    if story.of("runtime"):  # Its runs are seen, and other GPU work is not inference.
-        ran = [each for each in sessions if each.runs]
-        # A model that only reshapes dispatches nothing.
-        placed = (each.provider in GPU_PROVIDERS and each.placement and each.placement.on_provider for each in ran)
-        if ran or not story.dispatches or story.of("run"):
-            return any(each.dispatches for each in ran) or any(placed) if ran else None
-    if story.dispatches:
+    ran = [each for each in sessions if each.runs]
+    # A model that only reshapes dispatches nothing.
+    placed = (each.provider in GPU_PROVIDERS and each.placement and each.placement.on_provider for each in ran)
+    if any(each.dispatches for each in ran) or any(placed):
         return True
+    # Beside a runtime whose runs are seen, other GPU work counts only if it may be another runtime's.
+    seen = {event.data["scope"] for event in story.of("runtime")}
+    computing = {event.data["scope"] for event in story.of("usage")} - seen
+    if computing & {build.scope for build in story.builds} if seen else computing:
+        return True
+    if seen:
+        return False if ran else None
     all_on_cpu = sessions and all(each.placement and each.placement.all_on_cpu for each in sessions)
     return False if all_on_cpu or (story.builds and not story.of("adapter", *FAULTS)) else None
 

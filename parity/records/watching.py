@@ -12,7 +12,7 @@ from parity.records.serial import Document
 @dataclass(frozen=True)
 class WatchedSession:
     scope: str  # "page", or "worker" and its URL.
-    provider: str  # The one that the page asked for.
+    provider: str  # The one that the session was made with.
     placement: Placement | None = None
     runs: int | None = None  # None where the runtime's calls cannot be seen.
     dispatches: int = 0

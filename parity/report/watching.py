@@ -27,7 +27,7 @@ def lines(watched: Watched) -> Iterator[Text]:
     yield from (line((f"  {name}  ", "dim"), value) for name, value in facts.items() if value)
     if watched.sessions:
         yield Text()
-        head = ("session", "asked for", "nodes on GPU", "runs", "dispatches", "in")
+        head = ("session", "provider", "nodes on GPU", "runs", "dispatches", "in")
         yield from table(head, (_row(number, each) for number, each in enumerate(watched.sessions, 1)))
     if watched.findings:
         yield Text()
@@ -58,4 +58,5 @@ def _where(watched: Watched) -> str:
 def _row(number: int, session: WatchedSession) -> tuple[str, ...]:
     counts = ("-", "-") if session.runs is None else (str(session.runs), str(session.dispatches))
     provider = session.provider.removesuffix("ExecutionProvider").replace("Js", "JSEP").replace("Gpu", "GPU")
-    return (str(number), provider, wording.placement_text(session.placement), *counts, session.scope)
+    nodes = "none" if provider == "CPU" else wording.placement_text(session.placement)
+    return (str(number), provider, nodes, *counts, session.scope)

@@ -17,7 +17,16 @@ from parity.targets.web.loop import Loop
 if TYPE_CHECKING:
     from playwright.async_api import Browser, BrowserContext, Playwright
 
+_DISABLED_FEATURES = (
+    # Chromium starts renderers for its own toolbar in every context, which doubles the cost of a fresh page.
+    "WebUIOmniboxPopup,WebUIOmniboxAimPopup,WebUIOmniboxFullPopup,InitialWebUI,WebUIReloadButton,PreloadTopChromeWebUI",
+    # The flag replaces Playwright's own, so what matters of that is repeated: no calls home, and no surprises.
+    "AimEnabled,LensOverlay,MediaRouter,NetworkTimeServiceQuerying,OptimizationHints,PreconnectToSearch,Translate",
+    "AvoidUnnecessaryBeforeUnloadCheckSync,DestroyProfileOnBrowserClose,HttpsUpgrades,PaintHolding",
+    "HttpsFirstBalancedModeAutoEnable,TcpPortRandomizationWin,msForceBrowserSignIn",
+)
 _FLAGS = (
+    f"--disable-features={','.join(_DISABLED_FEATURES)}",
     "--enable-unsafe-webgpu",
     "--enable-webgpu-developer-features",  # Names the adapter in full.
     "--disable-gpu-process-crash-limit",

@@ -1,0 +1,47 @@
+"""Writes docs/failures.md from the catalogue. A test fails when the two are out of step."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from parity.diagnose.catalogue import SECTIONS
+from parity.diagnose.signs import KnownFailure
+from parity.targets.web.faults import FAULTS
+
+PATH = Path(__file__).resolve().parent.parent / "docs" / "failures.md"
+_INTRODUCTION = """\
+# Finding codes
+
+<!-- Generated from parity/diagnose/catalogue.py by build_scripts/failures_page.py. -->
+
+A finding has a `code`, a `severity`, a `message`, a `fix`, and the `evidence` that matched. The root cause comes
+first, and the later errors that follow from it are its `echoes`. A cause that is inferred is called likely. In
+`check`, a run with an error finding never passes, even if it returned values.
+
+These are the failures of runtimes, browsers and servers. [The verdict](verdict.md) has the codes for outputs that
+differ. C++ means the WebGPU provider of `onnxruntime-web/webgpu` and of native builds, and JSEP the JavaScript kernels
+of the default import.
+"""
+
+
+def build() -> str:
+    parts = [_INTRODUCTION]
+    for title, section in SECTIONS.items():
+        parts += [f"## {title}\n", *("\n".join(_entry(known)) for known in section)]
+    return "\n".join(parts)
+
+
+def _entry(known: KnownFailure) -> Iterator[str]:
+    both = known.signs and (known.warnings or known.severity == "warning")
+    yield f"### `{known.code}`\n\n{known.cause}\n"
+    yield f"- **Severity:** {'error, or a warning where the page still works' if both else known.severity}"
+    yield f"- **Seen as:** {known.seen_as}"
+    yield f"- **Fix:** {known.fix}"
+    if known.code in FAULTS:
+        yield f"- **Rehearse it:** `--fault {known.code}`, on {', '.join(f'`web:{v}`' for v in FAULTS[known.code])}"
+    yield ""
+
+
+if __name__ == "__main__":
+    PATH.write_text(build(), "utf-8", newline="\n")

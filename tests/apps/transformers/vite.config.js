@@ -1,0 +1,1 @@
+export default { worker: { format: "es" } }; // The worker awaits at its top level.
