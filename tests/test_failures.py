@@ -16,7 +16,7 @@ from parity.records.jobs import Event, SessionOptions
 JSEP = "ort.all.min.mjs"
 HTML = Typed(b"<!doctype html><title>Home</title>", "text/html")
 HALF = "g (float16[4] x) => (float16[4] y) { y = Relu(x) }"
-SPLIT = "g (float[12] x) => ({0}) {{ {1} = Split<num_outputs=12>(x) }}".format(
+SPLIT = "g (float[12] x) => ({}) {{ {} = Split<num_outputs=12>(x) }}".format(
     ", ".join(f"float[1] y{n}" for n in range(12)), ", ".join(f"y{n}" for n in range(12))
 )
 PROVOKED = set()

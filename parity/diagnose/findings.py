@@ -14,7 +14,9 @@ from parity.records.results import Adapter, Finding
 FAULTS = ("thrown", "gpu-error", "device-lost", "uncaught", "timeout", "crash")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 # The runtime's chatter quotes the user's node names, and must never be taken for an error.
-_CHATTER = re.compile(r"\[[VI]:onnxruntime|^\[[VI],")
+_CHATTER = re.compile(r"\[[VIW]:onnxruntime|^\[[VI],")
+_DEVICE_ERROR = "WebGPU device error("  # How the native provider logs an error that nothing caught.
+_DROPPED = CATALOGUE["provider-dropped"]
 _MAX_TEXT, _MAX_EVIDENCE, _MAX_ECHOES = 4000, 4, 20
 
 
@@ -29,6 +31,12 @@ class _Cause:
 def diagnose(events: Iterable[Event], adapter: Adapter | None, *, half_precision: bool = False) -> list[Finding]:
     """The root cause first. Any finding of severity `error` means that the run does not count."""
     lacks_f16 = half_precision and adapter is not None and "shader-f16" not in adapter.features
+    events = list(events)
+    if not any(event.kind in FAULTS or _DEVICE_ERROR in event.text for event in events):
+        # Libraries also print what they tried and got over, which must not fail a run that came back.
+        events = [
+            event for event in events if event.kind not in ("log", "caught") or _DROPPED.shows("sign", event.text)
+        ]
     findings = explain(events, lacks_f16=lacks_f16)
     if adapter and adapter.software:
         message = f"{adapter.description} is a software adapter: shaders ran on the CPU, and a GPU may differ."

@@ -88,7 +88,7 @@ def read_module(data: bytes) -> Module:
     if not data.startswith(MAGIC):
         raise WasmError("is not a wasm file" + ": it is an HTML or XML page" * data[:64].lstrip().startswith(b"<"))
     reader = _Reader(memoryview(data))
-    if reader.take(8)[4:] != b"\x01\0\0\0":
+    if bytes(reader.take(8)[4:]) != b"\x01\0\0\0":
         raise WasmError("is not a wasm module of version 1")
     sections = dict(_sections(reader))
 

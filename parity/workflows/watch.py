@@ -10,6 +10,7 @@ from concurrent.futures import wait
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote, urlsplit
+from urllib.request import url2pathname
 
 import parity
 from parity.diagnose.catalogue import CATALOGUE
@@ -68,12 +69,15 @@ def watch(shared: Shared, where: str, machine: Machine, plan: Plan, capture: Pat
         )
         if capture:
             watched = _with_cases(watched, story, blobs, capture)
+    if machine.adapter == "hardware" and watched.adapter and watched.adapter.software:
+        evidence = f"A hardware adapter was asked for, but the one at hand is {watched.adapter.description}."
+        watched = replace(watched, findings=(CATALOGUE["no-adapter"].finding(evidence), *watched.findings))
     return _with_fault_checked(watched, machine.fault)
 
 
 def _locate(where: str) -> str | Path:
     """A URL, or the file of a page."""
-    path = Path(where).expanduser()
+    path = Path(url2pathname(urlsplit(where).path) if where.startswith("file://") else where).expanduser()
     if re.match(r"https?://", where, re.IGNORECASE):
         return _valid(where)
     if path.is_dir():

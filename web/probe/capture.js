@@ -1,6 +1,6 @@
 // `--capture`: the weights, the inputs and the outputs of a page's runs.
 
-import { awaited, sendBytes, tell } from "./outlet.js";
+import { appendBytes, awaited, sendBytes, tell } from "./outlet.js";
 import { bytesAt, onExport, wordsAt } from "./runtime.js";
 import { readBuffer } from "./usage.js";
 
@@ -11,13 +11,19 @@ import { readBuffer } from "./usage.js";
 /** @type {Record<number, number>} */
 const BITS = { 1: 32, 2: 8, 3: 8, 4: 16, 5: 16, 6: 32, 7: 64, 9: 8, 10: 16, 11: 64, 12: 32, 13: 64, 21: 4, 22: 4 };
 
-/** Reads at once what lies in the heap, which the next call may reuse. @param {any} module @param {string} name @param {TensorHandle | undefined} tensor */
+/**
+ * Reads at once what lies in the heap, which the next call may reuse.
+ * @param {any} module
+ * @param {string} name
+ * @param {TensorHandle | undefined} tensor
+ */
 async function sendTensor(module, name, tensor) {
   if (!tensor || !BITS[tensor.type]) throw new Error(`'${name}' is no tensor of numbers`);
   const { type, shape, address, onGpu } = tensor;
   const length = Math.ceil((shape.reduce((count, size) => count * size, 1) * BITS[type]) / 8);
   const bufferOf = module.webgpuGetBuffer ?? module.jsepGetBuffer;
-  const bytes = onGpu && length ? await readBuffer(bufferOf(address), length) : bytesAt(module, length && address, length);
+  if (!length) return { name, type, shape, blob: sendBytes() };
+  const bytes = onGpu ? await readBuffer(bufferOf(address), length) : bytesAt(module, address, length);
   return { name, type, shape, blob: sendBytes(bytes) };
 }
 
@@ -32,7 +38,7 @@ function resultTensor(module, handle, onGpu) {
   const shape = wordsAt(module, dims, rank);
   module._OrtFree(dims);
   if (!BITS[type] && address) module._free(address); // Strings are handed out as a copy.
-  return { type, shape, address, length: 0, onGpu };
+  return { type, shape, address, onGpu };
 }
 
 /** @param {string} kind @param {Record<string, unknown>} run @param {Promise<unknown>[]} tensors */
@@ -53,9 +59,10 @@ export function recorder(limit) {
   let runs = 0;
   onExport("_OrtCreateSession", () => (session) => void counts.delete(session));
   onExport("mountExternalData", (_module, [path, data]) => {
-    const send = (/** @type {Uint8Array} */ bytes) => tell({ kind: "weights", text: path, data: { blob: sendBytes(bytes) } });
-    if (!(data instanceof Blob)) return send(data);
-    awaited(data.arrayBuffer()).then((buffer) => send(new Uint8Array(buffer)));
+    const blob = sendBytes();
+    tell({ kind: "weights", text: path, data: { blob } });
+    if (data instanceof Blob) awaited(data.arrayBuffer()).then((buffer) => appendBytes(blob, new Uint8Array(buffer)));
+    else appendBytes(blob, data);
   });
 
   return (/** @type {any} */ module, /** @type {RunCall} */ { session, inputs, outputs, results }) => {

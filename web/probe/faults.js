@@ -17,7 +17,12 @@ function editImports(edit) {
   });
 }
 
-/** By its name, or by its source where names are minified. @param {any} imports @param {RegExp} name @param {RegExp} source */
+/**
+ * By its name, or by its source where names are minified.
+ * @param {any} imports
+ * @param {RegExp} name
+ * @param {RegExp} source
+ */
 function findImport(imports, name, source) {
   const keys = Object.keys(imports).filter((key) => typeof imports[key] === "function");
   return keys.find((key) => name.test(key)) ?? keys.find((key) => source.test(String(imports[key])));

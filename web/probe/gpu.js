@@ -38,7 +38,7 @@ export function watchDevices(report) {
           if (reason !== "destroyed") report({ kind: "device-lost", text: `The device was lost: ${message}` });
         });
       },
-      (error) => report({ kind: "note", text: `requestDevice() failed: ${error}` }),
+      (error) => report({ kind: "caught", text: `requestDevice() failed: ${error}` }),
     ),
   );
 }
@@ -47,7 +47,9 @@ export function watchDevices(report) {
 export function watchGpuCalls(report) {
   const device = scope.GPUDevice?.prototype;
   intercept(device, "popErrorScope", (call) =>
-    observe(call(), (error) => error && report({ kind: "gpu-error", text: gpuErrorText(error), data: { scoped: true } })),
+    observe(call(), (error) => {
+      if (error) report({ kind: "gpu-error", text: gpuErrorText(error), data: { scoped: true } });
+    }),
   );
   // Destroying a device is a fault only where a result was still on its way.
   let destroyedAt = -Infinity;

@@ -28,16 +28,19 @@ function base64(bytes) {
   return own.toBase64?.() ?? btoa(Array.from(own, (/** @type {any} */ byte) => String.fromCharCode(byte)).join(""));
 }
 
+/** @param {string} blob @param {Uint8Array} bytes */
+export function appendBytes(blob, bytes) {
+  for (let start = 0; start < bytes.length; start += CHUNK_BYTES) {
+    outlet.post(`${blob} ${base64(bytes.subarray(start, start + CHUNK_BYTES))}`);
+  }
+}
+
 /** Sends bytes ahead, and gives the name by which an event can refer to them. @param {Uint8Array[]} parts */
 export function sendBytes(...parts) {
-  const name = `${scopeId}-${outlet.blobs++}`;
-  outlet.post(`${name} `);
-  for (const bytes of parts) {
-    for (let start = 0; start < bytes.length; start += CHUNK_BYTES) {
-      outlet.post(`${name} ${base64(bytes.subarray(start, start + CHUNK_BYTES))}`);
-    }
-  }
-  return name;
+  const blob = `${scopeId}-${outlet.blobs++}`;
+  outlet.post(`${blob} `);
+  for (const bytes of parts) appendBytes(blob, bytes);
+  return blob;
 }
 
 /** @template T @param {Promise<T>} promise */

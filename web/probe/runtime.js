@@ -7,7 +7,7 @@ import { describeThrown } from "./wasm.js";
 
 /** @typedef {(result: any) => void} After Gets what the call returned, or undefined if it threw. */
 /** @typedef {(module: any, args: any[]) => After | void} Listener It may change `args`. */
-/** @typedef {{type: number, shape: number[], address: number, length: number, onGpu: boolean}} TensorHandle */
+/** @typedef {{type: number, shape: number[], address: number, onGpu: boolean}} TensorHandle */
 /** @typedef {{name: string, tensor?: TensorHandle, onGpu?: boolean}} Bound An output has a tensor if preallocated. */
 /** @typedef {{session: number, inputs: Bound[], outputs: Bound[], results: number}} RunCall */
 
@@ -77,13 +77,19 @@ export function onExport(name, listener) {
   });
 }
 
+/** @param {any} module @returns {ArrayBuffer} */
+function heapOf(module) {
+  module.getValue?.(0); // Makes the glue renew its views, if another thread has grown the heap.
+  return module.HEAPU8.buffer;
+}
+
 /** @param {any} module @param {number} address @param {number} count @returns {number[]} */
 export function wordsAt(module, address, count) {
-  return Array.from(new Uint32Array(module.HEAPU8.buffer, address >>> 0, count));
+  return Array.from(new Uint32Array(heapOf(module), address >>> 0, count));
 }
 
 /** @param {any} module @param {number} address @param {number} length @returns {Uint8Array} */
-export const bytesAt = (module, address, length) => new Uint8Array(module.HEAPU8.buffer, address >>> 0, length >>> 0);
+export const bytesAt = (module, address, length) => new Uint8Array(heapOf(module), address >>> 0, length >>> 0);
 
 /** @param {string} kind @param {Record<string, unknown>} data @returns {(data: Record<string, unknown>) => void} */
 function beginCall(kind, data) {
@@ -130,8 +136,8 @@ function watchRuns(record) {
   const tensors = new Map();
   /** @type {Map<number, {inputs: Map<string, Bound>, outputs: Map<string, Bound>}>} */
   const bindings = new Map();
-  onExport("_OrtCreateTensor", (module, [type, address, length, dims, rank, location]) => {
-    const tensor = { type, address, length, shape: wordsAt(module, dims, rank), onGpu: location === LOCATION_GPU };
+  onExport("_OrtCreateTensor", (module, [type, address, , dims, rank, location]) => {
+    const tensor = { type, address, shape: wordsAt(module, dims, rank), onGpu: location === LOCATION_GPU };
     return (handle) => void tensors.set(handle >>> 0, tensor);
   });
   onExport("_OrtReleaseTensor", (_module, [handle]) => void tensors.delete(handle >>> 0));
@@ -140,7 +146,8 @@ function watchRuns(record) {
   for (const [call, side] of /** @type {const} */ ([["_OrtBindInput", "inputs"], ["_OrtBindOutput", "outputs"]])) {
     onExport(call, (module, [binding, text, handle, location]) => {
       const name = module.UTF8ToString(text);
-      bindings.get(binding)?.[side].set(name, { name, tensor: tensors.get(handle >>> 0), onGpu: location === LOCATION_GPU });
+      const bound = { name, tensor: tensors.get(handle >>> 0), onGpu: location === LOCATION_GPU };
+      bindings.get(binding)?.[side].set(name, bound);
     });
   }
 
@@ -171,7 +178,10 @@ function watchRuns(record) {
   });
 }
 
-/** An app may catch what the runtime throws and tell nobody, so errors are read as they are made. @param {RegExp} wanted */
+/**
+ * An app may catch what the runtime throws and tell nobody, so errors are read as they are made.
+ * @param {RegExp} wanted
+ */
 function watchRaised(wanted) {
   /** @param {Error} error @param {Function | false} frame The probe's own, which is cut from the stack. */
   function seen(error, frame) {

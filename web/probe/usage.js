@@ -6,7 +6,9 @@ import { awaited, tell } from "./outlet.js";
 
 export const usage = { dispatches: 0, workgroups: 0, bytes: 0 };
 
+// Taken before any hook, so that the probe's own copies are neither counted nor diagnosed.
 const createUncounted = scope.GPUDevice?.prototype.createBuffer;
+const mapUnwatched = scope.GPUBuffer?.prototype.mapAsync;
 /** @type {WeakMap<object, any>} */
 const deviceOfBuffer = new WeakMap();
 
@@ -19,7 +21,7 @@ export async function readBuffer(buffer, length) {
   const encoder = device.createCommandEncoder();
   encoder.copyBufferToBuffer(buffer, 0, staging, 0, size);
   device.queue.submit([encoder.finish()]);
-  await staging.mapAsync(scope.GPUMapMode.READ);
+  await mapUnwatched.call(staging, scope.GPUMapMode.READ);
   const bytes = new Uint8Array(staging.getMappedRange().slice(0, length));
   staging.destroy();
   return bytes;
@@ -52,7 +54,10 @@ function countBuffers() {
     if (entry) ofDevice.get(deviceOfBuffer.get(buffer))?.delete(entry);
     return call();
   });
-  intercept(scope.GPUDevice?.prototype, "destroy", (call, _args, device) => (ofDevice.get(device)?.forEach(free), call()));
+  intercept(scope.GPUDevice?.prototype, "destroy", (call, _args, device) => {
+    ofDevice.get(device)?.forEach(free);
+    return call();
+  });
 }
 
 /** @param {() => boolean} runsAreSeen Where they are not, each result that is read back stands for one. */

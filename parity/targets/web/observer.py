@@ -65,6 +65,7 @@ class Observer:
         self._binding = f"parity_{secrets.token_hex(8)}"
         self._script = probe_script({**settings, "binding": self._binding})
         self._requests: dict[str, tuple[str, float]] = {}
+        self._targets: dict[str, str] = {}  # By session.
         self._usage: dict[str, tuple[int, int]] = {}
         self._failed = False
 
@@ -89,9 +90,15 @@ class Observer:
 
     def _on_event(self, name: str, told: dict[str, Any], session: str) -> None:
         if name == "Target.attachedToTarget":
-            self._prepare(told["sessionId"], told["targetInfo"]["type"])
+            target = told["targetInfo"]
+            # What was open before is not this page's, and a service worker is announced twice.
+            if (session or told["waitingForDebugger"]) and target["targetId"] not in self._targets.values():
+                self._targets[told["sessionId"]] = target["targetId"]
+                self._prepare(told["sessionId"], target["type"])
+            self._tools.send("Runtime.runIfWaitingForDebugger", told["sessionId"])
         elif name == "Target.detachedFromTarget":
             self.threads.pop(told["sessionId"], None)
+            self._targets.pop(told["sessionId"], None)
         elif name == "Debugger.paused":
             self._tools.send("Runtime.evaluate", session, expression=self._script, disableBreaks=True)
             self._tools.send("Debugger.disable", session)  # This resumes it. A debugger would also slow wasm down.
@@ -119,7 +126,6 @@ class Observer:
             # Its global scope is only half made yet, and touching it now crashes the page.
             send("Debugger.enable", session)
             send("Debugger.setInstrumentationBreakpoint", session, instrumentation="beforeScriptExecution")
-        send("Runtime.runIfWaitingForDebugger", session)
 
     def _from_probe(self, payload: str, session: str) -> None:
         now = time.monotonic()

@@ -139,7 +139,8 @@ class Visit:
         limit, now = self._plan.timeout, time.monotonic()
         stuck = min(_STUCK_SECONDS, limit / 4)
         worked = self._has_seen("run-end", "usage")
-        why = None if worked or self._plan.quiet == math.inf else "The page was still busy, and had run nothing"
+        busy = self._observer.quiet_for < min(self._plan.quiet, limit / 4)
+        why = "The page was still loading" if busy and not worked and self._plan.quiet < math.inf else None
         for thread in self._observer.threads.values():
             if thread.calls and now - thread.calls[0] > stuck:
                 why = f"A call into the runtime had been under way for {now - thread.calls[0]:.0f} s"
@@ -147,5 +148,5 @@ class Visit:
                 why = f"{'A worker' if thread.worker else 'The page'} had been frozen for {thread.silent_for:.0f} s"
         if why:
             self._observer.note(Event("timeout", f"{why} when the limit of {limit:g} s was reached."))
-        else:
+        elif busy:
             self.notes.append(f"The page was still at work after {limit:g} s. --wait SECONDS ends sooner.")

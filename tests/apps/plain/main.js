@@ -9,7 +9,7 @@ async function start() {
   if (app.worker === "module") return new Worker("worker.js", { type: "module" }).postMessage(app);
   if (app.worker === "shared") return new SharedWorker("worker.js", { type: "module" }).port.postMessage(app);
   if (app.worker === "blob") {
-    const source = new Blob([`import ${JSON.stringify(new URL("worker.js", location).href)};`], { type: "text/javascript" });
+    const source = new Blob([`import "${new URL("worker.js", location)}";`], { type: "text/javascript" });
     return new Worker(URL.createObjectURL(source), { type: "module" }).postMessage(app);
   }
   if (app.bug) app.nothing.here();
