@@ -15,7 +15,7 @@ from parity.targets.installed import INSTALL_COMMAND
 from parity.targets.web.loop import Loop
 
 if TYPE_CHECKING:
-    from playwright.async_api import Browser, BrowserContext, Playwright
+    from playwright.async_api import Browser, BrowserContext, Page, Playwright
 
 _DISABLED_FEATURES = (
     # Chromium starts renderers for its own toolbar in every context, which doubles the cost of a fresh page.
@@ -35,6 +35,8 @@ _FLAGS = (
     "--disable-quic",
     "--disable-sync",
     "--no-first-run",
+    # By default V8 spends many seconds optimising the runtime's set-up code. Hot kernels still get there.
+    "--js-flags=--wasm-tiering-budget=1000000000",
 )
 # Without these, Chromium on Linux silently takes SwiftShader, or hides float16 on NVIDIA.
 _LINUX_GPU_FLAGS = (
@@ -42,7 +44,7 @@ _LINUX_GPU_FLAGS = (
     "--use-angle=vulkan",
     "--enable-dawn-features=vulkan_enable_f16_on_nvidia",
 )
-_CLOSE_SECONDS = 10
+_CLOSE_SECONDS, _SPARE_SECONDS = 10, 2
 
 
 def launch_flags(machine: Machine) -> list[str]:
@@ -58,6 +60,13 @@ def _has_gpu_device() -> bool:
     return any(any(Path("/dev").glob(pattern)) for pattern in ("nvidia[0-9]*", "dri/renderD*", "dxg"))
 
 
+async def _discard(page: Page) -> None:
+    from playwright.async_api import Error
+
+    with contextlib.suppress(Error, TimeoutError):
+        await asyncio.wait_for(page.context.close(), _CLOSE_SECONDS)
+
+
 class Chromium:
     """One browser process for many pages. It is launched again if it went away."""
 
@@ -66,6 +75,7 @@ class Chromium:
         self._playwright: Playwright | None = None
         self._browser: Browser | None = None
         self._launching = asyncio.Lock()
+        self._spare: list[Page] = []
         self.version = ""
 
     async def browser(self) -> Browser:
@@ -79,25 +89,51 @@ class Chromium:
         return await (await self.browser()).new_context()
 
     async def open(self, url: str, on_gone: Callable[[str], None]) -> Callable[[], Awaitable[None]]:
-        """Opens a page that shares nothing with the others, and returns what closes it."""
+        """Opens a page that shares no state with the others, and returns what closes it."""
         from playwright.async_api import Error
 
-        context = None
+        page = None
+
+        def crashed(_: Page) -> None:
+            on_gone("The page crashed.")
+
+        def closed(_: Page) -> None:
+            on_gone("The page was closed, or the browser was killed.")
 
         async def close() -> None:
-            with contextlib.suppress(Error, TimeoutError):
-                if context:
-                    await asyncio.wait_for(context.close(), _CLOSE_SECONDS)
+            if page:
+                page.remove_listener("crash", crashed)
+                page.remove_listener("close", closed)
+                self._spare.append(page)
+                await asyncio.sleep(_SPARE_SECONDS)
+                if page in self._spare:
+                    self._spare.remove(page)
+                    await _discard(page)
 
         try:
-            context = await self.new_context()
-            page = await context.new_page()
-            page.on("crash", lambda _: on_gone("The page crashed."))
-            page.on("close", lambda _: on_gone("The page was closed, or the browser was killed."))
+            page = await self._tab()
+            page.on("crash", crashed)
+            page.on("close", closed)
             await page.goto(url, wait_until="commit", timeout=0)
         except Error as error:
             on_gone(f"The browser did not open the page: {error.message.splitlines()[0]}")
         return close
+
+    async def _tab(self) -> Page:
+        """One that was just given up, if it still answers: its process has the runtime's wasm compiled.
+
+        Loading a page there makes a new realm, heap and device.
+        """
+        from playwright.async_api import Error
+
+        await asyncio.sleep(0.02)  # The page that this one replaces is on its way out.
+        while self._spare:
+            page = self._spare.pop()
+            with contextlib.suppress(Error, TimeoutError):
+                await asyncio.wait_for(page.title(), _SPARE_SECONDS)
+                return page
+            await _discard(page)
+        return await (await self.new_context()).new_page()
 
     async def _launch(self) -> Browser:
         from playwright.async_api import Error, async_playwright
