@@ -5,6 +5,7 @@ from __future__ import annotations
 from parity.diagnose.signs import KnownFailure
 
 _NEEDED = r"\S*\.(wasm|m?js|onnx|ort|onnx_data\w*|data|gguf)\b\S*"  # The URL of a file that inference needs.
+_TWO_RELEASES = r"^The JavaScript is of release \S+, and the wasm file of"
 
 _SERVING = (
     KnownFailure(
@@ -67,7 +68,9 @@ _SERVING = (
         "The JavaScript and the wasm files come from different releases of the runtime.",
         "Take all of them from one release: copy them again after each upgrade, and check a CDN URL's version.",
         signs=(r"_Ort\w+ is not a function",),
-        hints=(r"(null function|function signature mismatch).*\(while the wasm module started\)",),
+        hints=(r"(null function|function signature mismatch).*\(while the wasm module started\)", _TWO_RELEASES),
+        warnings=(_TWO_RELEASES,),
+        explains=("wasm-variant",),
         seen_as="`_OrtGetEpDevices is not a function`, `null function`, or nothing",
     ),
     KnownFailure(

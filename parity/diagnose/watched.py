@@ -43,7 +43,7 @@ def judge_page(url: str, story: Story, read_graph: GraphReader) -> Watched:
     on_gpu = _ran_on_gpu(story, sessions)
     adapter = _adapter(story)
     worked = bool(on_gpu or any(each.runs for each in sessions))
-    findings = explain(_evidence(story, worked), idle=not worked and not sessions)
+    findings = explain([*_evidence(story, worked), *_mixed_releases(story)], idle=not worked and not sessions)
     findings += _llama_drop(story)
     findings += _fallbacks(placed, on_gpu)
     findings += _missing_gpu(story, findings)
@@ -75,7 +75,18 @@ def _evidence(story: Story, worked: bool) -> Iterator[Event]:
             counts = _LOGGED_FAILURE.search(event.text) or (event.data.get("error") and not worked)
             yield replace(event, kind="thrown") if counts and not failed else event
         elif event.kind in (*FAULTS, "note") or (event.kind in ("download", "caught") and not worked):
-            yield event
+            # Without a failure, another site's script that did not load is more likely analytics than a cause.
+            script = re.search(r"^(?:GET|Content Security Policy).* (https?://[^/]+/)\S*\.m?js\b", event.text)
+            if failed or not script or any(each.text.startswith(script[1]) for each in story.scopes.values()):
+                yield event
+
+
+def _mixed_releases(story: Story) -> Iterator[Event]:
+    releases = sorted({event.text for event in story.of("release")})
+    for build in story.builds:  # A page may hold several runtimes, each with a wasm file of its own.
+        mismatches = [release_mismatch(release, build.version) for release in releases]
+        if mismatches and mismatches[0] and all(mismatches):
+            yield Event("note", mismatches[0].evidence[0])
 
 
 def _adapter(story: Story) -> Adapter | None:
@@ -186,10 +197,6 @@ def _not_requested(story: Story) -> list[Finding]:
 
 def _advice(story: Story) -> list[Finding]:
     findings = memory_growth(story.of("run-end", "read-back"))
-    releases = {event.text for event in story.of("release")}
-    for build in story.builds:  # A page may hold several runtimes, each with a wasm file of its own.
-        mismatches = [release_mismatch(release, build.version) for release in sorted(releases)]
-        findings += filter(None, mismatches[:1] if all(mismatches) else ())
     if unseen := story.of("unseen"):
         findings.append(CATALOGUE["unseen-scope"].finding(*(event.text for event in unseen)))
     return findings
