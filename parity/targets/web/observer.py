@@ -82,7 +82,8 @@ class Observer:
         asking = any(now - since < _SLOW_SERVER_SECONDS for _, since in self._requests.values())
         if asking or any(thread.blocked for thread in self.threads.values()):
             self.active = now
-        return now - self.active
+        # Only up to each thread's last beat: one that has just frozen is not quiet.
+        return min([now, *(thread.heard for thread in self.threads.values())]) - self.active
 
     def note(self, event: Event) -> None:
         self.events.append(event)
