@@ -56,6 +56,13 @@ def test_jspi_is_read_from_the_script_that_names_the_file(tmp_path):
     assert (found.jspi, found.threads, codes(found)) == (True, True, ["thread-bound-device"])
 
 
+def test_simd_is_an_instruction_and_not_a_byte_inside_a_number():
+    constant_125, branch_table = b"\x41\xfd\x00\x1a", b"\x41\0\x0e\x01\0\0"
+    splat = b"\x41\0\xfd\x11\x1a"
+    assert not read_module(module(code=constant_125 + branch_table + constant_125)).simd
+    assert read_module(module(code=constant_125 + branch_table + splat)).simd
+
+
 def test_check_inspects_the_users_own_build_first(checker, tmp_path):
     for name in ("ort.webgpu.min.mjs", GLUE.removeprefix("ort/")):
         shutil.copyfile(dist() / name, tmp_path / name)

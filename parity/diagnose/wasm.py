@@ -8,17 +8,27 @@ from dataclasses import dataclass
 
 MAGIC = b"\0asm"
 _CUSTOM, _IMPORT, _FUNCTION, _MEMORY, _EXPORT, _CODE, _DATA, _DATA_COUNT, _LAST_SECTION = 0, 2, 3, 5, 7, 10, 11, 12, 13
-_V128 = 0x7B
+_BR_TABLE, _TRY_TABLE, _SIMD = 0x0E, 0x1F, 0xFD
 _REFERENCE_PREFIXES = (0x63, 0x64)
-_INDEX = rb"[\x80-\xff]{0,4}[\x00-\x7f]"
-# asyncify_start_unwind, which keeps its shape when names are minified: state = 1; data = argument; if data[0] >
-# data[1], trap. The loads are 64 bits wide in a 64-bit module.
-_START_UNWIND = re.compile(
-    rb"\x00\x41\x01\x24%b\x20\x00\x24(%b)\x23\1[\x28\x29][\x02\x03]\x00\x23\1[\x28\x29][\x02\x03][\x04\x08][\x4b\x56]"
-    rb"\x04\x40\x00\x0b" % (_INDEX, _INDEX)
+_NUMBER = rb"[\x80-\xff]{0,9}+[\x00-\x7f]"
+# Each of Asyncify's control functions sets a global, and then traps if data[0] > data[1]. That shape outlives minified
+# names. The loads are 64 bits wide in a 64-bit module.
+_ASYNCIFY_CHECK = re.compile(
+    rb"\x24%b\x23(%b)[\x28\x29][\x02\x03]\x00\x23\1[\x28\x29][\x02\x03][\x04\x08][\x4b\x56]\x04\x40\x00\x0b"
+    % (_NUMBER, _NUMBER)
 )
-# v128.load of a local, soon followed by v128.store: how a compiler copies 16 bytes, with no local of that type.
-_VECTOR_COPY = re.compile(rb"\x20[\x00-\x7f]\xfd\x00[\x00-\x04]%b\xfd\x0b[\x00-\x04]" % _INDEX)
+# A run of instructions, by the operands that they take. It stops at SIMD, and at the two that hold a list.
+_INSTRUCTIONS = re.compile(
+    rb"""(?:
+        [\x02-\x04\x06-\x09\x0c\x0d\x10\x12\x14\x15\x18\x20-\x26\x3f-\x42\xd0\xd2\xd5\xd6] N
+      | [\x00\x01\x05\x0a\x0b\x0f\x19-\x1b\x45-\xc4\xd1\xd3\xd4]
+      | [\x11\x13\x1c\x28-\x3e] N N
+      | \x43 .{4} | \x44 .{8}
+      | \xfc (?: [\x00-\x07] | [\x08\x0a\x0c\x0e] N N | [\x09\x0b\x0d\x0f-\x11] N )
+      | \xfe (?: \x03 . | . N N )
+    )*+""".replace(b"N", _NUMBER),
+    re.DOTALL | re.VERBOSE,
+)
 
 
 class WasmError(ValueError):
@@ -48,6 +58,12 @@ class _Reader:
             raise WasmError("is cut short or damaged: a part of it is longer than what is left")
         self._position += count
         return self._data[self._position - count : self._position]
+
+    def skip(self, pattern: re.Pattern[bytes]) -> bool:
+        """Whether anything is left after it."""
+        if match := pattern.match(self._data, self._position):
+            self._position = match.end()
+        return self.left > 0
 
     def byte(self) -> int:
         return self.take(1)[0]
@@ -106,8 +122,8 @@ def read_module(data: bytes) -> Module:
         imports=tuple(name for name, _ in imports),
         exports=exports,
         shared_memory=any(shared),
-        asyncify="asyncify_start_unwind" in exports or _START_UNWIND.search(code) is not None,
-        simd=_has_vector_local(section(_CODE)) or _VECTOR_COPY.search(code) is not None,
+        asyncify="asyncify_start_unwind" in exports or _ASYNCIFY_CHECK.search(code) is not None,
+        simd=_uses_simd(section(_CODE)),
         data=bytes(sections.get(_DATA, b"")),
     )
 
@@ -146,11 +162,26 @@ def _exports(reader: _Reader) -> Iterator[str]:
         reader.number()
 
 
-def _has_vector_local(code: _Reader) -> bool:
-    for _ in code.items():
-        body = _Reader(code.sized())
-        for _ in body.items():
+def _uses_simd(code: _Reader) -> bool:
+    bodies = (code.sized() for _ in code.items())
+    return any(_SIMD in bytes(body) and _reaches_simd(_Reader(body)) for body in bodies)
+
+
+def _reaches_simd(body: _Reader) -> bool:
+    """The prefix byte of SIMD also occurs inside numbers, so the instructions must be stepped through."""
+    for _ in body.items():
+        body.number()
+        body.value_type()
+    while body.skip(_INSTRUCTIONS):
+        opcode = body.byte()
+        if opcode == _BR_TABLE:
+            for _ in range(body.number() + 1):
+                body.number()
+        elif opcode == _TRY_TABLE:
             body.number()
-            if body.value_type() == _V128:
-                return True
+            for _ in body.items():
+                for _ in range(2 if body.byte() < 2 else 1):
+                    body.number()
+        else:
+            return opcode == _SIMD
     return False
