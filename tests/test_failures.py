@@ -39,8 +39,8 @@ def checked(checker, model, target="web", inputs=None, **options):
 
 
 def tiled(times):
-    text = "g (float[2,4] x) => (float y) { big = Tile(x, times) y = ReduceMax<keepdims=0>(big) }"
-    return build(text, times=np.array([times, 1]))
+    text = "g (float[2,4] x) => (float[1,4] y) { big = Tile(x, times) y = Gather(big, first) }"
+    return build(text, times=[times, 1], first=[0])
 
 
 def with_weights_elsewhere():
@@ -120,12 +120,18 @@ def test_zeros_from_a_shader_that_needs_float16_are_no_result(checker):
         ("model-version", build(RELU, opset=27), "web"),
         ("unsupported-type", "g (double[4] x) => (double[4] y) { y = Add(x, x) }", "web"),
         ("cpu-fallback", CPU_ONLY, "web"),
-        ("storage-buffers", SPLIT, "native"),
     ),
 )
 def test_a_model_that_the_runtime_cannot_run_is_explained(checker, code, model, target):
-    software = {"adapter": "software"} if code == "storage-buffers" else {}  # A GPU may allow more.
-    assert flagged(checked(checker, model, target, **software))[0] == (code, "error")
+    assert flagged(checked(checker, model, target))[0] == (code, "error")
+
+
+@provokes("storage-buffers", "buffer-limit")
+def test_values_that_come_back_while_the_device_reports_an_error_are_no_pass(checker):
+    target = checked(checker, SPLIT, "web:jsep", adapter="software")  # A GPU may allow more.
+    assert (target.status, flagged(target)) == ("error", [("storage-buffers", "error")])
+    result = watched(browser(checker), app_files(tiled(48 * 2**20), bundle=JSEP), adapter="software")
+    assert flagged(result) == [("buffer-limit", "error")]
 
 
 @provokes("no-browser", "no-provider")
@@ -155,7 +161,6 @@ CAPTURING = {"executionProviders": [{"name": "webgpu"}], "enableGraphCapture": T
         ("concurrent-run", lambda: app_files(bundle=JSEP, together=True)),
         ("kernel-error", lambda: app_files(MISSHAPEN)),
         ("validation-error", lambda: app_files(gpuInput="unbindable")),
-        ("buffer-limit", lambda: app_files(tiled(2**27 - 2**20), bundle=JSEP)),
         ("wasm-memory", lambda: app_files(tiled(2**27 - 2**10), bundle="ort.wasm.min.mjs", options={})),
         ("unknown", lambda: app_files(bug=True)),
     ),

@@ -112,6 +112,7 @@ def test_a_cache_that_grows_with_its_input_is_no_leak():
         return [Event("run-end", data={"scope": "s", "work": work(n), "bytes": held(n)}) for n in range(30)]
 
     assert not memory_growth(runs(lambda n: n % 15, lambda n: min(n, 14) * 100))
+    assert not memory_growth(runs(lambda n: n % 15, lambda n: n % 15 * 100))
     assert not memory_growth(runs(lambda n: 0, lambda n: min(n, 10) * 100))
     assert memory_growth(runs(lambda n: n % 3, lambda n: n * 100))
 

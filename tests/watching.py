@@ -81,10 +81,10 @@ def serving(files, headers=None):
             server.shutdown()
 
 
-def watched(shared, files, *, headers=None, fault=None, capture=None, **plan):
+def watched(shared, files, *, headers=None, fault=None, adapter="auto", capture=None, **plan):
     """These apps never pause, so a short quiet is enough."""
     with serving(files, headers) as url:
-        return watch(shared, url, Machine(fault=fault), Plan(**{"quiet": 0.6, **plan}), capture)
+        return watch(shared, url, Machine(fault=fault, adapter=adapter), Plan(**{"quiet": 0.6, **plan}), capture)
 
 
 def flagged(result):

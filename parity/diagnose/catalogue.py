@@ -162,7 +162,11 @@ _LOADING = (
         "unsupported-type",
         "The runtime has no kernel for a node's type, not even on the CPU.",
         "Cast to a type that it supports.",
-        signs=(r"Provider type for .* is not set|Could not find an implementation for|[Uu]nsupported data type",),
+        signs=(
+            r"Provider type for .* is not set|Could not find an implementation for",
+            r"[Uu]nsupported data type|unsupported type: \w|implemented only for the following types",
+            r"Version mismatch\. node_version",
+        ),
         seen_as="`Provider type for ... is not set`, `Could not find an implementation for`, `unsupported data type`",
     ),
     KnownFailure(
@@ -254,6 +258,7 @@ _RUNNING = (
         "Check the input shapes. If the CPU runs the same inputs, report it to ONNX Runtime.",
         signs=(
             r"Non-zero status code returned while running|Kernel \"\[.*failed",
+            r"not yet implemented in the WebGPU \w+ kernel|is not yet supported for \w+Pool",
             r"failed to call OrtRun\(\)\..*(/providers/(?!webgpu/webgpu_context)|Shape mismatch attempting to re-use)",
         ),
         vague=True,

@@ -24,16 +24,21 @@ def memory_growth(events: Iterable[Event]) -> list[Finding]:
 
 
 def _growth(runs: list[Event]) -> str | None:
-    """A run is held against the last of the same size: a cache that grows with its input is no leak."""
+    """A rise is over the run before, and over the last of its size: a cache that grows with its input is no leak."""
     last: dict[str, int] = {}
-    rises = []
+    rises: dict[int | None, list[bool]] = defaultdict(list)  # By session.
+    before = 0
     for run in runs:
         work, held = run.data["work"], run.data["bytes"]
         if work in last:
-            rises.append(held > last[work])
-        last[work] = held
-    late = rises[len(rises) // 2 :]  # Buffer pools fill during the first runs.
-    if len(rises) < _LEAST_REPEATS or sum(late) < _RISING_SHARE * len(late):
+            rises[run.data.get("session")].append(held > max(before, last[work]))
+        last[work] = before = held
+    if not any(map(_keeps_rising, rises.values())):
         return None
     first, final = runs[0].data["bytes"], runs[-1].data["bytes"]
     return f"From {size_text(first)} to {size_text(final)} over {len(runs)} runs." if final > first else None
+
+
+def _keeps_rising(rises: list[bool]) -> bool:
+    late = rises[len(rises) // 2 :]  # Buffer pools fill during the first runs.
+    return len(rises) >= _LEAST_REPEATS and sum(late) >= _RISING_SHARE * len(late)
