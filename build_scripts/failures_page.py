@@ -10,6 +10,7 @@ from parity.diagnose.signs import KnownFailure
 from parity.targets.web.faults import FAULTS
 
 PATH = Path(__file__).resolve().parent.parent / "docs" / "failures.md"
+_END = Path(__file__).with_name("failures_page_end.md")  # The codes that come from judging, not from evidence.
 _INTRODUCTION = """\
 # Finding codes
 
@@ -19,9 +20,8 @@ A finding has a `code`, a `severity`, a `message`, a `fix`, and the `evidence` t
 first, and the later errors that follow from it are its `echoes`. A cause that is inferred is called likely. In
 `check`, a run with an error finding never passes, even if it returned values.
 
-These are the failures of runtimes, browsers and servers. [The verdict](verdict.md) has the codes for outputs that
-differ. C++ means the WebGPU provider of `onnxruntime-web/webgpu` and of native builds, and JSEP the JavaScript kernels
-of the default import.
+The failures of runtimes, browsers and servers come first, and [the codes for outputs that
+differ](#codes-of-the-verdict) last. JSEP is the JavaScript kernels of `import "onnxruntime-web"`.
 """
 
 
@@ -29,7 +29,7 @@ def build() -> str:
     parts = [_INTRODUCTION]
     for title, section in SECTIONS.items():
         parts += [f"## {title}\n", *("\n".join(_entry(known)) for known in section)]
-    return "\n".join(parts)
+    return "\n".join([*parts, _END.read_text("utf-8")])
 
 
 def _entry(known: KnownFailure) -> Iterator[str]:
