@@ -10,20 +10,25 @@ from pathlib import Path
 import psutil
 import pytest
 import real_models
-from support import run_cli, valid_json
+from support import valid_json
 
 pytestmark = pytest.mark.slow
 WHISPER = Path(__file__).parent.parent / "docs" / "examples" / "whisper.py"
 PROMPT = "The history of the bicycle began when"
 SENTENCE = "Hello world, this is a test."
-TARGETS = ("-t", "cpu", "-t", "web", "-t", "native")
+
+
+def passing(*arguments, cwd=None):
+    """The details of the free run. There is no time limit, as SwiftShader takes many seconds a step."""
+    flags = ["-t", "cpu", "-t", "web", "-t", "native", "--timeout", "3600", "--json", "-"]
+    command = [sys.executable, "-m", "parity", *arguments, *flags]
+    done = subprocess.run(command, cwd=cwd, stdout=subprocess.PIPE, encoding="utf-8", check=True)
+    return valid_json(done.stdout)["cases"][-1]["details"]
 
 
 def test_distilgpt2_writes_the_same_32_tokens_everywhere():
-    done = run_cli("generate", real_models.exported("distilgpt2"), "--prompt", PROMPT, *TARGETS, "--json", "-")
-    print(done.stderr)
-    texts = valid_json(done.stdout)["cases"][-1]["details"]["generation"]["texts"]
-    assert done.returncode == 0 and len(texts[0]["tokens"]) == 32
+    texts = passing("generate", real_models.exported("distilgpt2"), "--prompt", PROMPT)["generation"]["texts"]
+    assert len(texts[0]["tokens"]) == 32
     assert [text["tokens"] for text in texts] == [texts[0]["tokens"]] * 4
 
 
@@ -43,9 +48,6 @@ def test_200_tokens_stay_under_3_gb_in_the_orchestrator(tmp_path):
 def test_whisper_hears_the_same_words_everywhere(tmp_path):
     shutil.copytree(real_models.exported("whisper-tiny"), tmp_path / "whisper-tiny")
     subprocess.run(["espeak-ng", "-v", "en-us", "-s", "140", "-w", tmp_path / "speech.wav", SENTENCE], check=True)
-    command = [sys.executable, "-m", "parity", "pipeline", f"{WHISPER}:transcribe", *TARGETS, "--timeout", "1800"]
-    done = subprocess.run([*command, "--json", "-"], cwd=tmp_path, capture_output=True, encoding="utf-8")
-    print(done.stderr)
-    heard = valid_json(done.stdout)["cases"][-1]["details"]["pipeline"]["returned"]
-    assert done.returncode == 0 and list(heard.values()) == [heard["reference"]] * 4
+    heard = passing("pipeline", f"{WHISPER}:transcribe", cwd=tmp_path)["pipeline"]["returned"]
+    assert list(heard.values()) == [heard["reference"]] * 4
     assert re.findall(r"\w+", heard["reference"].lower()) == re.findall(r"\w+", SENTENCE.lower())
