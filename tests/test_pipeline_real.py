@@ -15,7 +15,7 @@ from support import valid_json
 pytestmark = pytest.mark.slow
 WHISPER = Path(__file__).parent.parent / "docs" / "examples" / "whisper.py"
 PROMPT = "The history of the bicycle began when"
-SENTENCE = "Hello world, this is a test."
+SENTENCE = "Please open the window."
 
 
 def passing(*arguments, cwd=None):

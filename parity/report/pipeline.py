@@ -98,9 +98,10 @@ def _first_bad_cases(cases: Sequence[CaseResult]) -> dict[str, CaseResult]:
     for case in cases:
         for target in (target for target in case.targets if not passes(target.status)):
             key, cause = (target.spec, target.status, _stage_of(case)), _lasting_cause(target)
-            if not told & {key, cause}:
+            follows = case is cases[-1] and (target.spec,) in told and not case.culprits
+            if not (follows or told & {key, cause}):
                 found[case.name] = case
-            told |= {key, cause or key}
+            told |= {key, cause or key, (target.spec,) if target.status in ("error", "mismatch") else key}
     return found
 
 

@@ -71,7 +71,7 @@ class FreePass:
             trace = self.run(lane, may_keep=False)  # Only so can its calls be judged.
             if finding := _kept_differently(free.trace, trace):
                 return free.judged("mismatch", finding)
-        return free if same else self._parted(lane, free, trace)
+        return free if same else self._parted(lane, free, trace, locked)
 
     def _after_bad_step(self, lane: Lane, free: FreeRun, call: Call, outcome: Outcome) -> FreeRun:
         if free.trace.failed_call:
@@ -93,7 +93,7 @@ class FreePass:
         pairs = zip(trace.calls, self._recording.calls, strict=False)
         return any(largest_distance(ours.run.outputs, theirs.run.outputs) > envelope_of(ours) for ours, theirs in pairs)
 
-    def _parted(self, lane: Lane, free: FreeRun, trace: Trace) -> FreeRun:
+    def _parted(self, lane: Lane, free: FreeRun, trace: Trace, locked: Sequence[Outcome]) -> FreeRun:
         """The result differs, though every locked step is fine."""
         lost = _lost_finiteness(trace, self._recording)
         if lost is None and self.unrepeatable:
@@ -101,7 +101,11 @@ class FreePass:
         path = shared_path(trace, self._recording)
         parting, margin = find_parting(trace, self._recording, path) or (None, "")
         free = replace(free, parting=parting)
-        if found := self._first_bad_own_call(lane, trace.calls[: len(path)]):
+        as_locked = [
+            far == 0 and largest_distance(call.run.outputs, outcome.run.outputs) == 0
+            for far, call, outcome in zip(path, trace.calls, locked, strict=False)
+        ]
+        if found := self._first_bad_own_call(lane, trace.calls[: len(path)], as_locked):
             return _with_bad_call(free, *found)
         where = (
             f"It parted from the reference after {parting.stage} step {parting.step}, where {margin}."
@@ -121,13 +125,15 @@ class FreePass:
         finding = Finding("amplified", "error" if past_limit else "warning", message, fix)
         return free.judged("mismatch" if past_limit else "rounding", finding)
 
-    def _first_bad_own_call(self, lane: Lane, calls: Sequence[Call]) -> tuple[Call, Outcome] | None:
+    def _first_bad_own_call(
+        self, lane: Lane, calls: Sequence[Call], as_locked: Sequence[bool]
+    ) -> tuple[Call, Outcome] | None:
         """What is judged is what the target gave in the free run, not a second run of the same inputs."""
         steps, outcomes = Steps(self._setting, calls, recorded=False), []
         try:
-            for call in calls:
+            for call, judged_before in zip(calls, as_locked, strict=True):
                 self._setting.engine.progress(f"judging the free run's {call.name} on {lane.target.id}")
-                outcomes.append(steps.judge(lane, call, call.run))
+                outcomes.append(Outcome(call.run, "match") if judged_before else steps.judge(lane, call, call.run))
                 if not passes(outcomes[-1].values):
                     return call, steps.follow_up(lane, outcomes)[-1]
             return None

@@ -15,6 +15,7 @@ from parity.records.errors import UnavailableError, UsageError, unknown_name
 from parity.records.jobs import Job, Run, Tensors
 from parity.records.options import EVERY_OUTPUT, Options
 from parity.records.results import Finding, Result
+from parity.records.status import passes
 from parity.targets.base import Target
 from parity.targets.pool import side_by_side
 from parity.verdict.assemble import Entry
@@ -47,8 +48,10 @@ class _Attempt:
 
     @property
     def suspect(self) -> bool:
-        free = (each.status for each in (self.free, self.in_pyodide) if each)
-        return any(map(suspect, self.locked)) or (not any(o.wrong for o in self.locked) and "mismatch" in free)
+        if any(outcome.wrong for outcome in self.locked):
+            return any(map(suspect, self.locked))
+        free = [each for each in (self.free, self.in_pyodide) if each and each.status in ("error", "mismatch")]
+        return any(each.findings[0].code not in ("pyodide-differs", "timeout") for each in free)
 
 
 def run_passes(
@@ -72,8 +75,8 @@ def run_passes(
         _require_known_limits(typed or {}, recording)
         notes = [save_calls(recording.calls, Path(save))] if save is not None else []
         steps = Steps(setting, recording.calls, recorded=True)
-        passes = _Passes(setting, steps, FreePass(setting, function, recording), in_pyodide, recording)
-        attempts = passes.confirmed(list(dict.fromkeys(targets)))
+        trial = _Trial(setting, steps, FreePass(setting, function, recording), in_pyodide, recording)
+        attempts = trial.confirmed(list(dict.fromkeys(targets)))
         named = [(spec, attempts[target]) for spec, target in zip(options.targets, targets, strict=True)]
         cases = [
             steps.case(place, [Entry(spec, each.locked[place], each.lane.target) for spec, each in named])
@@ -123,7 +126,7 @@ def _require_known_limits(typed: Mapping[str, Any], recording: Trace) -> None:
 
 
 @dataclass(frozen=True)
-class _Passes:
+class _Trial:
     setting: Setting
     steps: Steps
     free: FreePass
@@ -168,7 +171,7 @@ class _Passes:
 
 def _against(fresh: _Attempt, used: _Attempt) -> _Attempt:
     free = fresh.free
-    if used.free.status == "mismatch" != free.status:
-        message = "In a worker that had run other models this gave `mismatch`, but not in a fresh one."
+    if passes(free.status) and not passes(used.free.status):
+        message = f"In a worker that had run other models this gave `{used.free.status}`, but not in a fresh one."
         free = replace(free, findings=(*free.findings, Finding("order-dependent", "warning", message)))
     return replace(fresh, locked=list(map(against_used_worker, fresh.locked, used.locked)), free=free)
