@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from textwrap import shorten
 
 from rich.text import Text
 
@@ -27,6 +29,9 @@ LEGEND = (
     "Not supported: the runtime refused the type or opset. Untestable: it cannot be fed, or this machine cannot run it."
 )
 _REFUSALS = ("unsupported-type", "model-version")
+_PREAMBLES = re.compile(
+    r"ERROR_MESSAGE:|Status Message:|was false\.|failed\. Error:|\[ONNXRuntimeError\] : \d+ : \w+ :"
+)
 
 
 @dataclass(frozen=True)
@@ -89,7 +94,11 @@ def _why(case: CaseResult) -> str:
     if output:
         return output.note or f"error {wording.number(output.error)}, {output.share_off:.0%} of elements off"
     cause = wording.cause_of(target)
-    return cause.code if cause else ""
+    if cause is None:
+        return ""
+    # The runtime's own words come last, after its source paths and signatures.
+    words = " ".join(_PREAMBLES.split(cause.evidence[0])[-1].split()) if cause.evidence else cause.message
+    return shorten(words, 100, placeholder=" ...")
 
 
 def _operators(result: Result, specs: Sequence[str]) -> Table:
