@@ -49,7 +49,9 @@ def test_shards_merge_into_one_result_which_a_baseline_turns_green(tmp_path):
     counts = ElementTree.parse(tmp_path / "r.xml").getroot().attrib
     assert [counts[name] for name in ("tests", "failures", "errors", "skipped")] == ["4", "1", "0", "2"]
     assert all("DequantizeLinear" in (tmp_path / name).read_text("utf-8") for name in ("r.xml", "r.md", "r.html"))
-    assert "no result was given for shard 2/2" in parity("report", "1.json", "1.json").stdout
+    lacking = parity("report", "1.json", "1.json")
+    assert lacking.returncode == 3
+    assert "no result was given for shard 2/2" in lacking.stdout
 
 
 def test_a_folder_with_no_case_is_a_wrong_call(tmp_path):

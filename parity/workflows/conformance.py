@@ -19,6 +19,7 @@ from parity.targets.cache import cache_folder
 from parity.workflows.baseline import machine_failed
 from parity.workflows.keywords import matcher
 from parity.workflows.onnx_cases import OperatorTest, operator_tests
+from parity.workflows.shards import INCOMPLETE
 
 
 def select_tests(operators: Sequence[str] = (), keywords: str | None = None, *, expanded: bool) -> list[OperatorTest]:
@@ -68,7 +69,7 @@ class Sweep:
     def result(self) -> Result:
         notes = [f"Resumed: {plural(self._resumed, 'case')} came from the interrupted run."] * bool(self._resumed)
         if len(self._done) < len(self._tests):
-            notes += [f"Incomplete: stopped after {len(self._done):,} of {len(self._tests):,} cases. --resume goes on."]
+            notes += [f"{INCOMPLETE}stopped after {len(self._done):,} of {len(self._tests):,} cases. --resume goes on."]
         cases = tuple(case for test in self._tests for case in self._done.get(test.case.name, ()))
         return Result(cases, self._versions | self._engine.versions, notes=tuple(notes))
 

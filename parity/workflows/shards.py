@@ -9,8 +9,10 @@ from typing import TypeVar
 
 from parity.records.errors import UsageError
 from parity.records.results import CaseResult, Result
+from parity.records.status import EXIT_CODES
 
 T = TypeVar("T")
+INCOMPLETE = "Incomplete: "  # Begins the note of a result from which cases are missing.
 _NOTE = re.compile(r"This is shard (\d+)/(\d+)\.")
 
 
@@ -34,6 +36,12 @@ class Shard:
         if self.count == 1:
             return result
         return replace(result, notes=(*result.notes, f"This is shard {self.index}/{self.count}."))
+
+
+def exit_code_of(result: Result) -> int:
+    """Cases that are missing were not tested, which is never a pass."""
+    incomplete = any(note.startswith(INCOMPLETE) for note in result.notes)
+    return result.exit_code or EXIT_CODES["untestable"] * incomplete
 
 
 def merge_results(results: Sequence[Result]) -> Result:
@@ -89,5 +97,5 @@ def _notes(notes: Iterable[str]) -> tuple[str, ...]:
             kept.append(note)
     for count, indices in seen.items():
         if missing := [f"{index}/{count}" for index in range(1, count + 1) if index not in indices]:
-            kept.append(f"Incomplete: no result was given for shard {', '.join(missing[:20])}.")
+            kept.append(f"{INCOMPLETE}no result was given for shard {', '.join(missing[:20])}.")
     return tuple(kept)

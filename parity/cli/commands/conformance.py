@@ -47,7 +47,8 @@ def command(
             sweep.run()
         except (KeyboardInterrupt, SystemExit):
             if sweep.result.cases:
-                reports.write(with_command(baseline.judge(sweep.result) if baseline else sweep.result))
+                part = shard.noted_in(sweep.result)
+                reports.write(with_command(baseline.judge(part) if baseline else part))
             typer.echo("\n".join(sweep.result.notes), err=True)
             raise
     result = shard.noted_in(sweep.result)
