@@ -67,22 +67,31 @@ class Stages:
         built = self._open[job.header["session"]]
         feeds = {blob.name: blob for blob in job.blobs}
         feeds |= {name: built.kept[source] for name, source in job.header.get("feed_kept", {}).items()}
-        started = time.perf_counter()
+        # `perf` asks for many runs in one job.
+        repeat = job.header.get("repeat", {"count": 1, "seconds": 0})
+        times: list[float] = []
+        while not times or (len(times) < repeat["count"] and sum(times) < repeat["seconds"] * 1e3):
+            started = time.perf_counter()
+            outputs = self._run_once(built, feeds)
+            times.append((time.perf_counter() - started) * 1e3)
+        if "repeat" in job.header:
+            return Frame({"extra": {"times": times}})
+        # Copies, since the API does not say that an output's memory outlives the next run.
+        built.kept = {name: outputs.pop(name) for name in job.header.get("keep", ())}
+        return Frame({"ms": times[0]}, list(outputs.values()))
+
+    def release(self, job: Frame) -> Frame:
+        self._open.pop(job.header["session"], None)
+        return Frame({})
+
+    def _run_once(self, built: _Built, feeds: dict[str, Blob]) -> dict[str, Blob]:
         tensors = {name: self._tensor(blob, built.tensor_target) for name, blob in feeds.items()}
         for index, declared in enumerate(built.inputs):
             if declared["name"] not in tensors:  # Or the stage would run on what was bound the last time.
                 raise ValueError(f"The input '{declared['name']}' is missing.")
             built.stage.bind_input(index, tensors[declared["name"]])
         built.pipeline.run()
-        outputs = {each["name"]: _blob(each["name"], built.stage.output(n)) for n, each in enumerate(built.outputs)}
-        elapsed = (time.perf_counter() - started) * 1e3
-        # Copies, since the API does not say that an output's memory outlives the next run.
-        built.kept = {name: outputs.pop(name) for name in job.header.get("keep", ())}
-        return Frame({"ms": elapsed}, list(outputs.values()))
-
-    def release(self, job: Frame) -> Frame:
-        self._open.pop(job.header["session"], None)
-        return Frame({})
+        return {each["name"]: _blob(each["name"], built.stage.output(n)) for n, each in enumerate(built.outputs)}
 
     def _model(self, job: Frame) -> Any:
         if job.header["model"]:
