@@ -6,11 +6,15 @@ import sys
 from pathlib import Path
 
 import awkward
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
 from support import CASES, build, normal, serving, statuses
 
+from parity.checker import engine_of
+from parity.locate.bench import Bench
+from parity.model.reading import read_model
 from parity.targets.web.runtime import resolve
 
 NATIVE = ["native"]
@@ -106,6 +110,27 @@ def test_branches_functions_and_contrib_operators_are_each_judged_as_one_node(ch
     )
     result = checker.check(model, {"x": normal(2, 8), "flag": np.array(True)}, targets=NATIVE)
     assert (named(result), result.targets[0].replay.judged) == (["branch"], 3)
+
+
+def test_external_weights_inside_a_branch_and_unnamed_nodes_are_replayed(checker, tmp_path):
+    model = build(
+        """g (float[1,600] x, bool flag) => (float[1,600] y) { t = MatMul(x, w)
+            y = If(flag) <then_branch = yes () => (float[1,600] a) { a = MatMul(t, inner) },
+                          else_branch = no () => (float[1,600] b) { b = Neg(t) }> }""",
+        w=normal(600, 600),
+    )
+    model.graph.node[1].attribute[0].g.initializer.append(onnx.numpy_helper.from_array(normal(600, 600), "inner"))
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True)
+    result = checker.check(tmp_path / "m.onnx", runs=1, replay="always")
+    assert [(target.status, target.replay.judged) for target in result.targets] == [("match", 2)] * 2
+    assert result.cases[0].reference == "cpu"
+
+
+def test_a_half_precision_node_with_no_cpu_kernel_is_widened(checker):
+    model = read_model(build("g (bfloat16[4] x) => (bfloat16[4] y) { y = Tanh(x) }").SerializeToString())
+    engine, x = engine_of(checker), normal(4).astype(ml_dtypes.bfloat16)
+    replayed = Bench(engine.pool.cpu_reference(engine.options), model, 2**20).replay(model.nodes, {"x": x})
+    assert replayed["y"].tobytes() == np.tanh(x.astype("f4")).astype(x.dtype).tobytes()
 
 
 def test_random_operators_are_skipped_and_replay_alone_decides(checker):

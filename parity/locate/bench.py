@@ -71,9 +71,9 @@ class Bench:
         """The nodes in runs whose inputs and outputs fit the memory. A node that alone does not gets a run."""
         types = self.types()
         measuring = self._once("measuring", lambda: derive.measure(self.model, types))
-        counts = (self.run(measuring, feeds) if types else None) or {}
+        shapes = (self.run(measuring, feeds) if types else None) or {}
         sizes = {
-            name: int(counts.get(name + derive.REPLAYED, 0)) * dtypes.dtype_of(dtype).itemsize
+            name: math.prod(map(int, shapes.get(name + derive.REPLAYED, [0]))) * dtypes.dtype_of(dtype).itemsize
             for name, dtype in types.items()
             if dtype != "string"
         }

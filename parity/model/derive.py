@@ -34,9 +34,9 @@ def expose(model: Model, tensors: Iterable[str]) -> Model:
 
 
 def measure(model: Model, tensors: Iterable[str]) -> Model:
-    """Gives each tensor's element count in place of the outputs, so that none has to be kept."""
+    """Gives each tensor's shape in place of the outputs, so that none has to be kept."""
     proto = _copy(model)
-    sizes = [helper.make_node("Size", [name], [name + REPLAYED], name + REPLAYED) for name in tensors]
+    sizes = [helper.make_node("Shape", [name], [name + REPLAYED], name + REPLAYED) for name in tensors]
     proto.graph.node.extend(sizes)
     del proto.graph.output[:]
     proto.graph.output.extend(_untyped(node.output[0] for node in sizes))

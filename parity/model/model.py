@@ -42,6 +42,10 @@ class Model:
     def files(self) -> ModelFiles:
         if self._files:
             return self._files
+        # The native runtime can be handed weight files only for the top-level graph's weights.
+        for tensor in walk.inner_tensors(self.proto):
+            if external_place(tensor):
+                tensor.CopyFrom(self.embedded(tensor))
         data = self.proto.SerializeToString()
         places = [place for tensor in walk.all_tensors(self.proto) if (place := external_place(tensor))]
         weights = {location: self.weight_files[location] for location, _, _ in places}

@@ -36,6 +36,10 @@ def held_tensors(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.TensorProto]:
 
 def all_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     yield from model.graph.initializer
+    yield from inner_tensors(model)
+
+
+def inner_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     yield from held_tensors(model.graph.node)
     for function in model.functions:
         yield from held_tensors(function.node)
