@@ -103,7 +103,7 @@ def test_wllamas_silent_drop_to_wasm_is_recognised_without_its_log(checker, tmp_
 
 
 def test_the_probe_changes_nothing_that_a_page_can_tell(checker):
-    result = watched(browser(checker), {"index.html": APPS / "plain" / "unchanged.html"}, wait=0.3)
+    result = watched(browser(checker), {"index.html": APPS / "plain" / "unchanged.html"}, timeout=20)
     assert codes(result) == ["no-inference"]
 
 

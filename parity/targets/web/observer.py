@@ -40,7 +40,6 @@ def probe_script(settings: Mapping[str, Any]) -> str:
 class Thread:
     """A page or worker in which the probe runs."""
 
-    url: str
     worker: bool
     heard: float = field(default_factory=time.monotonic)
     calls: list[float] = field(default_factory=list)  # When each call into the runtime that is under way began.
@@ -146,8 +145,10 @@ class Observer:
         self.note(event)
         if event.kind != "console":  # A page may log for ever.
             self.active = now
-        if event.kind == "scope" and not event.data["pooled"] and (thread is None or event.data["top"]):
-            self.threads[session] = Thread(event.text, event.data["worker"])
+        # A frame of another process may have no timers to beat with, so it counts only once it uses the runtime.
+        starts = event.kind == "scope" and (event.data["top"] or (event.data["worker"] and not event.data["pooled"]))
+        if starts or (event.kind == "runtime" and not thread):
+            self.threads[session] = Thread(worker=event.data.get("worker", False))
         elif thread and event.kind in ("create", "run"):
             thread.calls.append(now)
         elif thread and event.kind in ("create-end", "run-end"):
