@@ -59,7 +59,9 @@ def test_every_kind_of_outcome_is_told_apart_and_a_baseline_turns_it_green(tmp_p
     done = run_cli("conformance", "-k", wanted, *flags, cwd=tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
     assert done.stdout.startswith("The targets disagree")
-    cases = {each["name"]: each["targets"] for each in valid_json((tmp_path / "out.json").read_text())["cases"]}
+    listed = valid_json((tmp_path / "out.json").read_text())["cases"]
+    cases = {each["name"]: each["targets"] for each in listed}
+    assert len(listed) == len(cases)
     assert {name: [target["status"] for target in targets] for name, targets in cases.items()} == {
         "test_abs": ["match", "match"],
         "test_hardmax_example": ["fallback", "fallback"],
@@ -78,8 +80,8 @@ def test_the_scoreboard_leads_with_disagreement_and_a_refusal_is_none():
 
     made = result(both("same", "match"), both("wrong", "mismatch"), both("new", "error", cause="model-version"))
     first, operators, *_ = scoreboard.tables(made)
-    assert [row[:3] for row in first.rows] == [("wrong", "wrong", "GPU")]
-    assert operators.rows == [("Add", "1 GPU, 1 wrong, 1 not supported", "3 GPU")]
+    assert [row[:3] for row in first.rows] == [("wrong", "wrong", "right")]
+    assert operators.rows == [("Add", "1 right, 1 wrong, 1 not supported", "3 right")]
 
 
 def test_an_interrupted_sweep_keeps_what_it_finished_and_goes_on(checker, monkeypatch):

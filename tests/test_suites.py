@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import pytest
 import tools
 from made_results import case, result
-from support import CASES, CPU_ONLY, RELU, run_cli, save, valid_json
+from support import CASES, CPU_ONLY, RELU, codes, run_cli, save, valid_json
 
 from parity import UsageError
 from parity.cli.results import take_reports
@@ -54,10 +54,17 @@ def test_shards_merge_into_one_result_which_a_baseline_turns_green(tmp_path):
     assert "no result was given for shard 2/2" in lacking.stdout
 
 
-def test_a_folder_with_no_case_is_a_wrong_call(tmp_path):
-    done = run_cli("check", tmp_path, "-t", "cpu")
-    assert done.returncode == 2
-    assert "holds no case" in done.stderr
+def test_a_case_that_hangs_neither_stops_nor_taints_the_rest(checker, tmp_path):
+    endless = """g (float[1] x) => (float[1] y) <int64 count = {9000000000000000000}, bool on = {1}> {
+        y = Loop(count, on, x) <body = step (int64 i, bool go, float[1] a) => (bool still, float[1] b) {
+            still = Identity(go)
+            b = Neg(a)
+        }>
+    }"""
+    save(tmp_path / "a_hangs/model.onnx", endless)
+    save(tmp_path / "b_right/model.onnx", RELU)
+    hung, right = (each.targets[0] for each in checker.check(tmp_path, targets="native", timeout=5, runs=1).cases)
+    assert (hung.status, codes(hung)[0], right.status) == ("error", "timeout", "match")
 
 
 def test_shards_hold_every_case_once():

@@ -17,15 +17,15 @@ from parity.report.terminal import line
 
 # How a case came out, from best to worst, and the status whose colour that takes.
 OUTCOMES = {
-    "GPU": "match",
-    "CPU": "fallback",
+    "right": "match",
+    "on CPU": "fallback",
     "wrong": "mismatch",
     "throws": "error",
     "not supported": "",
     "untestable": "untestable",
 }
 LEGEND = (
-    "GPU: right on the target's own provider. CPU: right, but it fell back. "
+    "Right: on the GPU, or whatever the target asks for. On CPU: right, but it fell back. "
     "Not supported: the runtime refused the type or opset. Untestable: it cannot be fed, or this machine cannot run it."
 )
 _REFUSALS = ("unsupported-type", "model-version")
@@ -49,13 +49,13 @@ def outcome(target: TargetResult) -> str:
     if target.status == "error":
         cause = wording.cause_of(target)
         return "not supported" if cause and cause.code in _REFUSALS else "throws"
-    return {"mismatch": "wrong", "fallback": "CPU", "untestable": "untestable"}.get(target.status, "GPU")
+    return {"mismatch": "wrong", "fallback": "on CPU", "untestable": "untestable"}.get(target.status, "right")
 
 
 def disagrees(case: CaseResult) -> bool:
     """Their outputs differ, or one throws where another is right. Refusing a type is no disagreement."""
     outcomes = set(map(outcome, case.targets))
-    right, broken = outcomes & {"GPU", "CPU"}, outcomes & {"wrong", "throws"}
+    right, broken = outcomes & {"right", "on CPU"}, outcomes & {"wrong", "throws"}
     return any(pair.status == "mismatch" for pair in case.pairs) or bool(right and broken) or len(broken) > 1
 
 
@@ -157,5 +157,5 @@ def _lines(result: Result) -> Iterator[Text]:
 
 def _coloured(cell: str) -> tuple[str, str]:
     parts = {part.lstrip("0123456789 ") for part in cell.split(", ")}
-    status = next((OUTCOMES[name] for name in ("wrong", "throws", "CPU", "GPU") if name in parts), "")
+    status = next((OUTCOMES[name] for name in ("wrong", "throws", "on CPU", "right") if name in parts), "")
     return terminal.marked(status, cell) if cell else ("", "")

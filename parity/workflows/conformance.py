@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from importlib.metadata import distributions, version
 from pathlib import Path
+from typing import Any
 
 from parity.checker import Engine
 from parity.records.errors import UsageError, unknown_name
@@ -20,6 +21,9 @@ from parity.workflows.baseline import machine_failed
 from parity.workflows.keywords import matcher
 from parity.workflows.onnx_cases import OperatorTest, operator_tests
 from parity.workflows.shards import INCOMPLETE
+
+# One run, so that a case whose inputs cannot be stored, such as sequences, still counts once.
+DEFAULTS: dict[str, Any] = {"allow_fallback": "shape", "timeout": 60, "runs": 1}
 
 
 def select_tests(operators: Sequence[str] = (), keywords: str | None = None, *, expanded: bool) -> list[OperatorTest]:

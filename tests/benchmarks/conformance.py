@@ -16,7 +16,7 @@ from bare import plain_seconds, show
 
 from parity.checker import Checker, engine_of
 from parity.report.scoreboard import outcome
-from parity.workflows.conformance import Sweep, select_tests
+from parity.workflows.conformance import DEFAULTS, Sweep, select_tests
 
 PLAIN_TARGETS = {"web": "webgpu", "native": "native"}
 
@@ -39,7 +39,7 @@ def sweep(tests):
             if text.startswith(f"[{number}/") and number not in memory:
                 memory[number] = memory_mib()
 
-    with Checker(list(PLAIN_TARGETS), progress=watch, allow_fallback="shape") as checker:
+    with Checker(list(PLAIN_TARGETS), progress=watch, **DEFAULTS) as checker:
         run = Sweep(engine_of(checker), tests, resume=False)
         run.run()
     return run.result, time.perf_counter() - started, list(memory.values())

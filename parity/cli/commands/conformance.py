@@ -12,7 +12,6 @@ _VERDICT = {
     "replay": flags.VERDICT["replay"],
     "timeout": flags.flag(str, "--timeout", metavar="SECONDS", help="The limit of each job. Default: 60."),
 }
-_DEFAULTS = {"allow_fallback": "shape", "timeout": 60}
 # The project's tolerances and shapes are about its own models.
 _FROM_SETTINGS = {*flags.TARGETS, *flags.WORKERS}
 
@@ -32,13 +31,13 @@ def command(
     """Run ONNX's own operator tests on each target, and print a scoreboard."""
     from parity.checker import Checker, engine_of
     from parity.cli.console import progress
-    from parity.workflows.conformance import Sweep, select_tests
+    from parity.workflows.conformance import DEFAULTS, Sweep, select_tests
     from parity.workflows.settings import find_settings
     from parity.workflows.shards import Shard
 
     reports, baseline, shard = take_reports(options), take_baseline(options), Shard.parse(options.pop("shard", None))
     shared = {name: value for name, value in find_settings().shared.items() if name in _FROM_SETTINGS}
-    with progress() as tell, Checker(progress=tell, **{**_DEFAULTS, **shared, **options}) as checker:
+    with progress() as tell, Checker(progress=tell, **{**DEFAULTS, **shared, **options}) as checker:
         engine = engine_of(checker)
         engine.start(engine.options)
         tell("reading ONNX's operator tests")
