@@ -14,7 +14,8 @@ def command(
         str,
         typer.Argument(
             metavar="MODEL_DIR|MODEL.gguf",
-            help="A folder with onnx/model*.onnx, tokenizer.json and config.json, one .onnx in it, or a .gguf file.",
+            help="A folder with onnx/model*.onnx, tokenizer.json and config.json, one .onnx in it, or a .gguf file. "
+            "On Hugging Face: hf:OWNER/NAME[/FILE].",
         ),
     ],
     prompt: Annotated[str, typer.Option(metavar="TEXT", help="The text to go on from.")],
@@ -37,9 +38,11 @@ def command(
         raise UsageError(f"--llama-server is for .gguf files, and {model} is none.")
     with progress() as tell, Checker(progress=tell, **with_settings(options, model)) as checker:
         if is_gguf:
+            from parity.model import hub
             from parity.workflows import gguf
 
-            result = gguf.generate(engine_of(checker), model, prompt, tokens, llama_server)
+            path = hub.download(model) if model.startswith(hub.PREFIX) else model
+            result = gguf.generate(engine_of(checker), path, prompt, tokens, llama_server)
         else:
             from parity.workflows.generate import generate
 

@@ -19,15 +19,16 @@ def generate(
     chat: bool = True,
     typed: Mapping[str, Any] | None = None,
 ) -> Result:
-    """`path` is a model's folder, or one .onnx file in it."""
+    """`path` is a model's folder or one .onnx file in it, here or on Hugging Face."""
     engine.start(engine.options)  # Workers start while what reads models is imported.
+    from parity.model import hub
     from parity.workflows.generate.decoder import Decoder
-    from parity.workflows.generate.folder import read_folder
+    from parity.workflows.generate.folder import fetch, read_folder
     from parity.workflows.generate.prompt import encode_prompt, read_tokenizer
     from parity.workflows.generate.texts import with_texts
     from parity.workflows.pipeline.passes import run_passes
 
-    folder = read_folder(Path(path))
+    folder = read_folder(fetch(path) if isinstance(path, str) and path.startswith(hub.PREFIX) else Path(path))
     tokenizer = read_tokenizer(folder)
     decoder = Decoder(folder, engine.read(folder.model, engine.options))
     prompt_ids, notes = encode_prompt(folder, tokenizer, prompt, chat=chat)

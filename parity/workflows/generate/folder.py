@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from parity.model import hub
 from parity.records.errors import UsageError
 
 _EXPECTED = "Expected a folder with onnx/model*.onnx, tokenizer.json and config.json, or a .gguf file."
 # An export without the cache's inputs comes last, and a `with_past` one cannot take the prompt.
 _MODEL_NAMES = ("model", "decoder_model_merged", "decoder_model")
+_DESCRIPTIONS = ("tokenizer*.json", "*config.json", "special_tokens_map.json", "chat_template.*")
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,19 @@ class ModelFolder:
         value = self.optional("generation_config.json").get(name)
         value = self.config.get(name) if value is None else value
         return [each for each in (value if isinstance(value, list) else [value]) if type(each) is int]
+
+
+def fetch(name: str) -> Path:
+    """hf:OWNER/NAME, or one model file of it, with the files that describe it."""
+    from huggingface_hub import snapshot_download
+
+    parts = name.removeprefix(hub.PREFIX).strip("/").split("/")
+    model = hub.download(hub.PREFIX + "/".join([*parts, *(["onnx/model.onnx"] if len(parts) == 2 else [])]))
+    try:
+        snapshot_download("/".join(parts[:2]), allow_patterns=list(_DESCRIPTIONS))
+    except Exception as error:  # The client raises its HTTP library's errors as well as its own.
+        raise UsageError(f"Cannot fetch the tokenizer of {name}: {' '.join(str(error).split())[:300]}") from error
+    return model
 
 
 def read_folder(given: Path) -> ModelFolder:

@@ -15,12 +15,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import wire
 from pyodide.ffi import can_run_sync, run_sync, to_js
 
 if TYPE_CHECKING:
+    import wire
+
     from parity.workflows.pipeline.leaves import leaves_of
 else:
+    import parity_wire as wire
     from parity_leaves import leaves_of
 
 Ask = Callable[[wire.Frame], wire.Frame]

@@ -50,7 +50,7 @@ class PythonPage:
             opener, server = browser_for(self._machine, self._shared), Server.of(self._shared)
             here = Path(__file__).parent
             sources = {
-                "wire": data_folder("native") / "wire.py",
+                "parity_wire": data_folder("native") / "wire.py",
                 "parity_leaves": here / "leaves.py",
                 "parity_guest": here / "guest.py",
             }
