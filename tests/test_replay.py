@@ -77,7 +77,7 @@ def test_a_limit_on_one_output_does_not_excuse_a_culprit_that_reaches_another(ch
 
 
 @pytest.mark.parametrize(
-    "pattern", ["Tanh, (denormal|near zero)", "MatMul, 4096", "Log, zero", "Div", "Resize linear", "TopK", "Quant"]
+    "pattern", ["Tanh, (denormal|near zero)", "MatMul, 4096", "Div", "Resize linear", "TopK", "Quant"]
 )
 def test_awkward_values_raise_no_false_alarm(checker, pattern):
     chosen = {name: case for name, case in awkward.cases() if re.match(pattern, name)}
@@ -87,6 +87,11 @@ def test_awkward_values_raise_no_false_alarm(checker, pattern):
     }
     assert chosen
     assert [name for name, result in results.items() if not result.ok] == []
+
+
+def test_the_log_of_zero_is_no_culprit(checker):
+    model = build("g (float[4] x) => (float[4] y) { l = Log(x) y = Exp(l) }")
+    assert checker.check(model, {"x": np.arange(4, dtype="f4")}, targets=NATIVE, replay="always").ok
 
 
 def test_slices_find_the_same_culprit_and_judge_every_node(checker):

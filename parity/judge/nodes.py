@@ -38,7 +38,7 @@ class Allowance:
     relative: float = 0.0
     floor: float = 0.0
     extra: Array | float = 0.0
-    largest: float = np.inf  # An overflow may give this or infinity.
+    span: tuple[float, float] = (-np.inf, np.inf)  # All past an end is alike: an overflow may saturate.
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ def _floats_off(got: Array, expected: Array, allowance: Allowance) -> tuple[int,
         distance = np.abs(ours - theirs)
         if (distance <= limit).all() and np.isfinite(theirs).all():
             continue
-        ours, theirs = (np.clip(each.astype("f8"), -allowance.largest, allowance.largest) for each in (ours, theirs))
+        ours, theirs = (np.clip(each.astype("f8"), *allowance.span) for each in (ours, theirs))
         distance = np.abs(ours - theirs)
         limit = allowance.relative * (np.abs(np.nan_to_num(theirs)) + typical) + allowance.floor
         limit = limit + (allowance.extra if extra is None else extra[start : start + BLOCK])

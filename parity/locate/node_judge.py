@@ -77,7 +77,10 @@ class NodeJudge:
         precision = self._precision
         floor = precision.transcendental_floor if self._ops & operators.TRANSCENDENTAL else precision.floor
         floor = precision.trigonometric_floor if self._ops & operators.TRIGONOMETRIC else floor
-        return Allowance(precision.relative, floor, largest=float(ml_dtypes.finfo(self._got[name].dtype).max))
+        limits = ml_dtypes.finfo(self._got[name].dtype)
+        # A shader need not tell zero from a denormal, so the Log of zero may be the Log of either.
+        lowest = math.log(limits.smallest_normal) if self._node.op_type == "Log" else float(limits.min)
+        return Allowance(precision.relative, floor, span=(lowest, float(limits.max)))
 
     def _inputs(self) -> dict[str, Array]:
         """With the weights, but for those too large to be worth nudging."""

@@ -175,7 +175,8 @@ def _trace(nodes: Sequence[onnx.NodeProto], tensors: Tensors, on_cpu: Tensors, f
             found.overflows.add(node.name)
         takes_floats = any(is_float(tensors[name]) for name in walk.reads(node) if name in tensors)
         keeps_floats = node.op_type.startswith("Cast") and is_float(pairs[0][0])
-        if takes_floats and node.op_type in operators.STEPS and not keeps_floats:
+        at_its_pole = node.op_type == "Log" and found.drift[node.name] == math.inf
+        if at_its_pole or (takes_floats and node.op_type in operators.STEPS and not keeps_floats):
             found.steps.add(node.name)
 
 

@@ -47,7 +47,7 @@ def describe(target, case):
 
 def nodes(checker, only):
     for dtype in ("float32", "float16"):
-        counts = dict.fromkeys(("judged", "accused", "threw", "planted", "found"), 0)
+        counts = dict.fromkeys(("judged", "accused", "differ", "threw", "planted", "found"), 0)
         for name, (model, feeds) in awkward.cases(dtype):
             if not re.search(only, f"{dtype} {name}"):
                 continue
@@ -57,13 +57,14 @@ def nodes(checker, only):
                 break
             counts["judged"] += 1
             for target in (each for each in case.targets if each.status in ("mismatch", "error")):
-                counts["accused" if target.status == "mismatch" else "threw"] += 1
+                counts["threw" if target.status == "error" else "accused" if case.culprits else "differ"] += 1
                 print(f"  {target.status} on {target.spec}: {dtype} {name}: {describe(target, case)}", flush=True)
             if case.verdict in ("match", "rounding") and name.endswith(("normal", "noise", "of one value")):
                 caught = smallest_caught(checker, model.SerializeToString(), feeds)
                 counts["planted"] += len(caught)
                 counts["found"] += sum(error is not None for error in caught.values())
-        print(f"{dtype} nodes: {counts['accused']} accused and {counts['threw']} threw, of {counts['judged']}; "
+        print(f"{dtype} nodes: of {counts['judged']}, {counts['accused']} accused, {counts['threw']} threw, "
+              f"{counts['differ']} mismatched with no node accused; "
               f"errors of 10% found: {counts['found']} of {counts['planted']}", flush=True)  # fmt: skip
 
 
