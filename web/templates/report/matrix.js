@@ -13,7 +13,8 @@ function unpack(text) {
 /** @param {HTMLTableRowElement} element @returns {Row} */
 function readRow(element) {
   const [head, ...cells] = [...element.cells].map((cell) => cell.textContent ?? "");
-  return { element, text: head.toLowerCase(), statuses: cells.map((text) => text.split(" ")[0]) };
+  const text = `${head} ${element.dataset.operator ?? ""}`.toLowerCase();
+  return { element, text, statuses: cells.map((cell) => cell.split(" ")[0]) };
 }
 
 /** @param {FormData} form @returns {(row: Row) => boolean} */
