@@ -1,4 +1,4 @@
-"""Windows ML's catalog of providers, read in a process of its own: its bindings break TensorRT RTX in one that runs models.
+"""Windows ML's catalog, read in a process of its own: its bindings break TensorRT RTX in one that runs models.
 
 `python catalog.py NAME INSTALL` prints it as JSON. NAME is the provider to make ready, in lower case, or `all`.
 """

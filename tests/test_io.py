@@ -30,7 +30,7 @@ def test_gpu_buffers_carry_every_kind_of_tensor_through_growing_shapes(checker):
 
 
 def test_preallocated_outputs_show_the_browser_fault_that_leaves_them_zero(checker):
-    result = checker.check(build(RELU), io="preallocated", replay="never")
+    result = checker.check(build(RELU), io="preallocated", replay="never", runs=1)
     assert statuses(result) == ["mismatch", "match"]
 
 
@@ -54,7 +54,7 @@ def test_kept_outputs_stay_in_the_worker_and_feed_the_next_run(checker, spec, op
 def test_a_fault_of_graph_capture_shows_only_with_it(checker):
     case = SEQUENCES / "capture_reshape_output"
     assert checker.check(case).verdict == "match"
-    result = checker.check(case, ep_options=CAPTURE)
+    result = checker.check(case, ep_options=CAPTURE, replay="never")
     assert [case.verdict for case in result.cases] == ["match", "mismatch", "mismatch"]
     assert statuses(result) == ["mismatch", "mismatch"]
 
@@ -64,3 +64,30 @@ def test_a_sound_model_passes_under_graph_capture_also_when_a_later_check_has_ot
         result = checker.check(build(RELU), {"x": normal(rows, 4)}, ep_options=CAPTURE)
         assert [case.verdict for case in result.cases] == ["match"] * 3
         assert not any("order-dependent" in codes(target) for target in result.targets)
+
+
+def test_provider_options_reach_each_side_in_its_own_form(checker):
+    model = build(
+        "g (int64[4] x, float[4] z) => (int64[4] y, float[4] w) { y = Add(x, x)\n [a] v = Neg(z)\n [b] w = Exp(v) }"
+    )
+    options = {"enableInt64": "True", "forceCpuNodeNames": ["a", "b"], "preferredLayout": "nchw"}
+    for target in checker.check(model, ep_options=options, runs=1).targets:
+        assert (target.status, target.placement.on_provider) == ("match", 1)
+        assert {(node.node, node.reason) for node in target.placement.cpu_nodes} == {("a", "forced"), ("b", "forced")}
+        assert target.options["ep_options"].keys() == options.keys()
+
+
+def test_an_option_that_would_be_ignored_is_a_warning_with_the_right_name(checker):
+    options = {"preferred_layout": "NCHW", "enableMatmulFp32Accumulation": "1"}
+    web, native = checker.check(build(RELU), ep_options=options, runs=1).targets
+    assert [f.fix for f in web.findings if f.severity == "warning"] == ["Did you mean 'preferredLayout'?"]
+    assert [f.code for f in native.findings if f.severity == "warning"] == ["unknown-option", "ignored-option"]
+
+
+def test_an_option_of_the_device_gets_a_new_one_in_a_warm_worker(checker):
+
+    engine = engine_of(checker)
+    target = engine.pool.get("native", engine.options)
+    checker.check(build(RELU), targets="native", runs=2)
+    checker.check(build(RELU), targets="native", runs=1, ep_options={"storageBufferCacheMode": "disabled"})
+    assert target.runs == 1

@@ -107,7 +107,8 @@ export async function start({ bundle, provider }) {
     const { options: asked, weights, model, session: number } = job.header;
     /** @type {Record<string, any>} */
     const options = sessionOptions(asked, provider, weights);
-    const settings = { io: asked.io, onGpu: provider === "webgpu" && !asked.on_cpu, captures: !!options.enableGraphCapture };
+    const captures = Boolean(options.enableGraphCapture);
+    const settings = { io: asked.io, onGpu: provider === "webgpu" && !asked.on_cpu, captures };
     if (settings.onGpu && onGpu.length) {
       options.preferredOutputLocation =
         onGpu === "all" ? "gpu-buffer" : Object.fromEntries(onGpu.map((name) => [name, "gpu-buffer"]));

@@ -7,7 +7,7 @@ const ARRAYS = {
   float16: Uint16Array,
   float32: Float32Array,
   float64: Float64Array,
-  int4: Int8Array,
+  int4: Uint8Array,
   int8: Int8Array,
   int16: Int16Array,
   int32: Int32Array,
@@ -41,7 +41,7 @@ export async function toRaw(name, tensor) {
 }
 
 /** The types that onnxruntime-web can hold in a GPU buffer. */
-export const BUFFER_TYPES = new Set(["float32", "float16", "int32", "int64", "uint32", "uint8", "bool", "uint4", "int4"]);
+export const BUFFER_TYPES = new Set("float32 float16 int32 int64 uint32 uint8 bool uint4 int4".split(" "));
 
 /**
  * @param {any} ort

@@ -38,7 +38,7 @@ def _remedy(node: CpuNode, provider: str) -> str:
         return "Use the float32, float16 or 4-bit (MatMulNBits) export in place of the int8 one."
     if node.reason == "no kernel":
         return f"Rewrite {node.op} with operators that the provider has, or export with another opset."
-    odd = next(name for name in node.types if name not in ("float32", "float16"))
+    odd = next((name for name in node.types if name not in ("float32", "float16")), "its present type")
     if odd == "int64" and provider == "WebGpuExecutionProvider":
         return "Compute in int32, or try --ep-options enableInt64=1 if the values fit 32 bits."
     return f"Compute in {'float32' if 'float' in odd else 'int32 or float32'} in place of {odd}."

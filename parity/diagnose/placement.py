@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import replace
 
 from parity.records.graph import NodeFacts
 from parity.records.jobs import Event, Loaded, PlacedNode
@@ -15,6 +16,7 @@ _ALL_ON = re.compile(r"All nodes placed on \[(\w+)\]\. Number of nodes: (\d+)")
 _SOME_ON = re.compile(r"Node\(s\) placed on \[(\w+)\]")
 _LISTED = re.compile(r"VerifyEachNodeIsAssignedToAnEp\]   (\S+) \((.*)\)", re.DOTALL)
 _NO_KERNEL = re.compile(r"kernel not found in registries for Op type: (\S+) node name: (.*)")
+_VERBOSE = re.compile(r"\[[VI]:onnxruntime")
 _INSERTED = ("Transpose", "Cast")
 # The runtime logs the same line for a missing kernel and a missing type. These have a WebGPU kernel for floats.
 _HAS_KERNEL = set(
@@ -23,7 +25,7 @@ _HAS_KERNEL = set(
     GatherElements GatherND Gemm Greater GreaterOrEqual Identity Less LessOrEqual MatMul Max MaxPool Min Mul Neg Pad
     Pow Range ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum Relu Reshape Resize ScatterElements ScatterND
     Sigmoid Slice Softmax Split Sqrt Squeeze Sub Tanh Tile Transpose Unsqueeze Where
-    """.split()  # noqa: SIM905
+    """.split()
 )
 
 
@@ -48,15 +50,27 @@ def nodes_in_log(events: Iterable[Event]) -> tuple[PlacedNode, ...] | None:
     return None if nodes is None else tuple(nodes)
 
 
+def digested(loaded: Loaded) -> Loaded:
+    """With the placement taken from the verbose log, and without that log's thousands of lines."""
+    nodes = nodes_in_log(loaded.events) if loaded.nodes is None else loaded.nodes
+    events = tuple(
+        event
+        for event in loaded.events
+        if event.kind not in ("log", "console") or not _VERBOSE.search(event.text, 0, 80)
+    )
+    return replace(loaded, nodes=nodes, events=events)
+
+
 def read_placement(
     loaded: Loaded, provider: str, graph: Callable[[], Mapping[str, NodeFacts]], forced: Collection[str] = ()
 ) -> Placement | None:
-    """`graph` is called only where a node is on the CPU, as it needs shape inference."""
+    """`graph` is called only where it is needed, as it takes shape inference."""
     nodes = nodes_in_log(loaded.events) if loaded.nodes is None else loaded.nodes
     if nodes is None:
         return None
     nodes = tuple(node for node in nodes if not node.op.startswith("Memcpy"))
-    if provider == CPU or all(node.provider != CPU for node in nodes):
+    all_on_provider = all(node.provider != CPU for node in nodes)
+    if provider == CPU or (all_on_provider and len(nodes) < 2):
         return Placement(len(nodes), 0, (), provider)
     facts = graph()
     if loaded.extra.get("provider") == CPU:  # A policy chose it, so no node had the chance to run elsewhere.
@@ -66,6 +80,8 @@ def read_placement(
     if facts:
         own = [(node, name) for node, name in own if node.op not in _INSERTED or _is_users(node, name, facts)]
     on_provider = [node for node, _ in own if node.provider != CPU]
+    if all_on_provider:  # The log then names no node, so those that the runtime inserted show only as a surplus.
+        return Placement(min(len(on_provider) or len(nodes), len(facts) or len(nodes)), 0, (), provider)
     on_cpu = [(name, node.op) for node, name in own if node.provider == CPU and node.op]
     if unlisted := len(own) - len(on_provider) - len(on_cpu):
         listed = {name for name, _ in on_cpu}
@@ -98,7 +114,7 @@ def _explained(name: str, op: str, facts: NodeFacts | None, working: set[str], f
         reason = "forced"
     elif facts.shape_arithmetic if facts else op in ("Shape", "Size"):
         reason = "shape arithmetic"
-    elif op in working and set(types) - {"float32", "float16"}:
+    elif op in working and (not types or set(types) - {"float32", "float16"}):
         reason = "unsupported type"
     return CpuNode(name, op, reason, types)
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
+from parity.diagnose.placement import digested
 from parity.records.errors import ParityError, UnavailableError
 from parity.records.jobs import Event, Job, Loaded, ModelFiles, PlacedNode, Run, SessionOptions, TensorSpec
 from parity.records.options import Machine
@@ -209,7 +210,8 @@ class Target(ABC):
             ms=reply.header.get("ms", 0.0),
             extra=reply.header.get("extra", {}),
         )
-        loaded = self.interpret(loaded, options)
+        short = digested(loaded)
+        loaded = self.interpret(replace(short, events=loaded.events) if options.extra.get("log") else short, options)
         self.versions.update(loaded.extra.get("versions", {}))
         self.adapter = self.read_adapter(loaded) or self.adapter
         loaded = self._held_to_adapter(replace(loaded, adapter=None if options.on_cpu else self.adapter))

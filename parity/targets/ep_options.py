@@ -80,9 +80,19 @@ def of_the_device(options: Mapping[str, str]) -> dict[str, str]:
 
 
 def warnings(session: SessionOptions, provider: str, language: str) -> list[Finding]:
-    """One for each option that will do nothing on this target."""
+    """One for each option that will do nothing on this target, or not what it should."""
     if session.on_cpu:
         return []
+    findings = _of_options(session, provider, language)
+    if session.io == "preallocated" and language == "javascript":
+        message = "onnxruntime-web 1.31.1 is known to leave outputs that the caller allocated on the host at zero."
+        findings.append(
+            Finding("preallocated-outputs", "info", message, "Let run() allocate them, or use GPU buffers.")
+        )
+    return findings
+
+
+def _of_options(session: SessionOptions, provider: str, language: str) -> list[Finding]:
     keys = session.ep_options
     if provider in (WEBGPU, JSEP):
         build = "jsep" if provider == JSEP else "web" if language == "javascript" else "native"

@@ -46,7 +46,7 @@ def analyze(engine: Engine, given: ModelLike, typed: Options | None = None) -> A
     )
     placements = {t.id: t.placement for t in found if t.placement and t.placement.provider != CPU_PROVIDER}
     findings = [*_of_int8(model, targets), *(finding for target in found for finding in target.findings)]
-    versions = {name: version for each in (engine, *targets) for name, version in each.versions.items()}
+    versions = engine.versions | {name: version for target in targets for name, version in target.versions.items()}
     return Analysis(case.name, tuple(found), fallbacks.differences(placements), (*dict.fromkeys(findings),), versions)
 
 

@@ -23,7 +23,6 @@ from parity.records.status import passes
 from parity.targets import installed, selection
 from parity.targets.cache import cache_folder
 from parity.targets.native.inventory import Inventory, take_inventory
-from parity.targets.pool import side_by_side
 
 _WINDOWS_24H2 = 26100
 _F16 = "shader-f16"
@@ -47,16 +46,15 @@ def examine(engine: Engine) -> Examination:
     options = Options(**asdict(engine.options.machine), timeout=engine.options.timeout, replay="never")
     engine.start(options)
     engine.progress("listing providers, and running a tiny model on each side")
-    inventory, (web, native) = side_by_side(
-        lambda work: work(), [lambda: take_inventory(options), lambda: _tried(engine, options)]
-    )
+    inventory = take_inventory(options)
+    web, native = _tried(engine, options)
     native = _with_float16_tried(engine, options, native)
     versions = {**engine.versions, **inventory.versions, "python": platform.python_version()}
     browsers = list(_browsers(engine, options, web))
     findings = [
         *(_about(finding, side.spec) for side in (web, native) for finding in side.findings),
         *(finding for _, said in browsers for finding in said),
-        *_compared(web.adapter, native.adapter),
+        *compare_adapters(web.adapter, native.adapter),
         *_without_float16(web.adapter, native.adapter),
         *(finding for finding in _of_sources(inventory) if passes(native.status) or not inventory.events),
     ]
@@ -119,7 +117,7 @@ def _about(finding: Finding, side: str) -> Finding:
     return replace(finding, message=f"{side}: {finding.message}")
 
 
-def _compared(web: Adapter | None, native: Adapter | None) -> Iterator[Finding]:
+def compare_adapters(web: Adapter | None, native: Adapter | None) -> Iterator[Finding]:
     if web is None or native is None:
         return
     names = [adapter.description.lower() for adapter in (web, native)]

@@ -103,7 +103,7 @@ def _repeat(target: Target, job: Job, measured: _Measured, budget: _Budget) -> l
     while budget.allows_more(times) and not measured.last.failure:
         repeat = {"count": budget.runs - len(times), "seconds": seconds}
         measured.last = target.run(replace(job, extra={"repeat": repeat}))
-        times += measured.last.extra.get("times", ())
+        times += () if measured.last.failure else measured.last.extra["times"]
     return [] if measured.last.failure else times
 
 
