@@ -120,7 +120,10 @@ def no_adapter(wanted: str) -> UnavailableError:
 
 def _picked(settings: dict[str, Any], offers: list[Offer], sources: Sources) -> Offer:
     name, kind, luid = settings["provider"], settings["device"], settings["luid"]
-    offers = [offer for offer in offers if not name or offer.provider.lower() == name.lower()]
+    # A name with a dot, such as OpenVINOExecutionProvider.AUTO, stands for several devices at once.
+    offers = [
+        offer for offer in offers if (offer.provider.lower() == name.lower() if name else "." not in offer.provider)
+    ]
     if not offers:
         raise _absent(settings, sources)
     fitting = [

@@ -91,3 +91,8 @@ def test_an_option_of_the_device_gets_a_new_one_in_a_warm_worker(checker):
     checker.check(build(RELU), targets="native", runs=2)
     checker.check(build(RELU), targets="native", runs=1, ep_options={"storageBufferCacheMode": "disabled"})
     assert target.runs == 1
+
+
+def test_transposes_that_the_runtime_inserts_are_not_counted_as_nodes(checker):
+    model = build("g (float[1,2,4,4] x) => (float[1,2,3,3] y) { y = Conv(x, w) }", w=normal(2, 2, 2, 2))
+    assert [target.placement.on_provider for target in checker.check(model, runs=1).targets] == [1, 1]

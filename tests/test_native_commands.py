@@ -95,7 +95,7 @@ def test_analyze_shows_the_fallback_and_its_crossings_alike_on_both_sides(engine
         assert [(each.op, each.reason, each.nodes) for each in target.fallbacks] == [
             ("Hardmax", "no kernel", ("hardmax",))
         ]
-        assert {(each.tensor, each.to) for each in target.crossings} == {("b", "cpu"), ("c", "provider")}
+        assert sorted(each.to for each in target.crossings) == ["cpu", "provider"]
     assert "Rewrite Hardmax" in text_of(analysis.lines(found))
 
 

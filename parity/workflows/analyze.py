@@ -62,6 +62,7 @@ def _with_every_provider(options: Options) -> Options:
     natives = [
         selection.spec_of(provider.name, provider.source)
         for provider in take_inventory(options).providers
+        if provider.name.endswith("ExecutionProvider")  # And not one of its modes, such as .AUTO.
         if any(options.device in (None, "auto", each.type) and luid in (None, each.luid) for each in provider.devices)
     ]
     others = [spec for spec in options.targets if parse_spec(spec) != Spec("native")]
