@@ -1,5 +1,6 @@
 """doctor, analyze, perf and compile."""
 
+import copy
 import sys
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 from support import CASES, RELU, build, codes, normal, run_cli, save, valid_json
 
 import parity
-from parity.checker import Engine, engine_of
+from parity.checker import engine_of
 from parity.records.results import Adapter
 from parity.report import analysis, machine, timing
 from parity.workflows import doctor
@@ -33,9 +34,8 @@ def engine(checker):
     """The session's warm workers, under other options."""
 
     def under(**options):
-        shared = engine_of(checker)
-        other = Engine.__new__(Engine)
-        vars(other).update(vars(shared), options=shared.options.updated(**options))
+        other = copy.copy(engine_of(checker))
+        other.options = other.options.updated(**options)
         return other
 
     return under

@@ -17,6 +17,7 @@ from parity.model.fitting import require_fit
 from parity.model.model import Model
 from parity.model.traits import node_facts, traits_of
 from parity.records.analysis import Analysis, TargetAnalysis
+from parity.records.errors import UsageError
 from parity.records.jobs import Loaded
 from parity.records.limits import size_text
 from parity.records.options import Options
@@ -55,7 +56,7 @@ def _with_every_provider(options: Options) -> Options:
     if (options.ep or "").lower() != selection.EVERY_PROVIDER:
         return options
     if options.policy:
-        selection.require_consistent(replace(options, ep=selection.WEBGPU.alias))
+        raise UsageError(f"--ep all contradicts --policy {options.policy}, which picks one provider.")
     options = replace(options, ep=None)
     selection.require_consistent(options)
     luid = selection.select(Spec("native"), options.machine).luid
