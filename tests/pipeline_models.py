@@ -41,14 +41,15 @@ def decoder_weights():
     }
 
 
-def decoder(folder, *, wrong_kernel=False, config=None, tokenizer_config=None):
+def decoder(folder, *, wrong_kernel=False, config=None, tokenizer_config=None, **weights):
     bias = (
         {"steps": np.full(20, 10, "i1"), "scale": np.array([-1, 0.1, 0.2, 0.3, 0.4], "f4")}
         if wrong_kernel
         else {"scale": np.ones(20, "f4"), "zero": np.float32(0)}
     )
     body = f"{_ATTENTION} {_WRONG_BIAS if wrong_kernel else _RIGHT_BIAS} logits = Add(plain, b)"
-    save(folder / "onnx/model.onnx", f"{_SIGNATURE} {{ {body} }}", one=np.array([1]), **decoder_weights(), **bias)
+    weights = {"one": np.array([1]), **decoder_weights(), **bias, **weights}
+    save(folder / "onnx/model.onnx", f"{_SIGNATURE} {{ {body} }}", **weights)
     sizes = {"n_head": 1, "n_embd": _WIDTH, "n_positions": CONTEXT, "vocab_size": len(WORDS)}
     _write(folder / "config.json", {**sizes, "bos_token_id": 0, "eos_token_id": 1, **(config or {})})
     vocabulary = {word: number for number, word in enumerate(WORDS)}

@@ -5,11 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from pipeline_models import CONTEXT, WORDS, decoder, greedy_in_numpy
-from support import RELU, codes, run_cli, save, valid_json
+from support import RELU, codes, normal, run_cli, save, valid_json
 
 import parity
 from parity.checker import engine_of
 from parity.records.generation import generation_of
+from parity.records.pipeline import pipeline_of
 from parity.report.terminal import plain_text
 from parity.targets.base import Target
 from parity.workflows.generate import generate
@@ -82,6 +83,14 @@ def test_a_wrong_kernel_shows_the_first_token_that_differs_with_both_logits(nati
     assert (first.expected.token, first.got.token) == (reference.tokens[first.position], ours.tokens[first.position])
     assert first.expected.reference > first.got.reference and first.got.target > first.expected.target
     assert f"first differs at token {first.position + 1}" in plain_text(result)
+
+
+def test_a_near_tie_that_rounding_decides_is_amplified_with_its_margin(native, tmp_path):
+    twins = normal(8, 1) * (1 + 1e-7 * normal(8, 20, seed=1))
+    result = generate(native, decoder(tmp_path, config={"eos_token_id": None}, head=twins), PROMPT, 12)
+    first, parted = generation_of(result).texts[1].first_difference, pipeline_of(result).parted["native"]
+    assert (result.verdict, codes(result.targets[0]), parted.step) == ("rounding", ["amplified"], first.position + 1)
+    assert parted.margin == first.expected.reference - first.got.reference < 1e-5
 
 
 def test_the_chat_template_is_used_unless_refused(native, tmp_path):
