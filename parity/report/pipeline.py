@@ -34,7 +34,7 @@ def lines(result: Result) -> Iterator[Text]:
     for section in (
         table(("target", "adapter", "runtime"), targets),
         _stages(by_stage, pipeline, [target.spec for target in free.targets]),
-        generation.lines(result) or _returned(pipeline),
+        generation.lines(result) or _returned(pipeline, free),
         _remarks([case for case in result.cases if case.name not in in_full], list(in_full.values())),
         *(case_lines([case]) for case in in_full.values()),
     ):
@@ -83,11 +83,13 @@ def _cell(cases: Sequence[CaseResult], spec: str) -> Cell:
     return marked(target.status, f"{target.status}, {where}")
 
 
-def _returned(pipeline: Pipeline | None) -> Iterator[Text]:
-    alike: dict[str, list[str]] = {}
+def _returned(pipeline: Pipeline | None, free: CaseResult) -> Iterator[Text]:
+    """Results that differ stay apart, though their short forms may read alike."""
+    differing = {target.spec for target in free.targets if any(each.status != "match" for each in target.outputs)}
+    alike: dict[tuple[str, bool], list[str]] = {}
     for spec, text in pipeline.returned.items() if pipeline else ():
-        alike.setdefault(text, []).append(spec)
-    for text, specs in alike.items():
+        alike.setdefault((text, spec in differing), []).append(spec)
+    for (text, _), specs in alike.items():
         yield line(f"  returned ({', '.join(specs)}): {text}")
 
 
