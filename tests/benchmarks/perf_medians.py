@@ -17,8 +17,8 @@ from support import normal, run_cli, save, serving
 
 from parity.targets.web.runtime import resolve
 
-SHAPE, WARMUP, RUNS = (1, 16, 48, 48), 10, 50
-MODEL = "g (float[1,16,48,48] x) => (float[1,16,44,44] y) { a = Conv(x, w)\n b = Relu(a)\n y = Conv(b, w) }"
+SHAPE, WARMUP, RUNS = (1, 16, 12, 12), 10, 100
+MODEL = "g (float[1,16,12,12] x) => (float[1,16,8,8] y) { a = Conv(x, w)\n b = Relu(a)\n y = Conv(b, w) }"
 
 
 def native_loop(model):
