@@ -14,6 +14,7 @@ from parity.records.jobs import DataSet, Job, SessionOptions
 from parity.records.results import Culprit, Finding
 from parity.records.status import passes
 from parity.targets.base import Target
+from parity.targets.ep_options import captures_graph
 from parity.verdict.examine import Examiner, Outcome
 from parity.verdict.subject import Subject
 from parity.verdict.way_out import way_out
@@ -117,6 +118,8 @@ class FollowUp:
     def _order_dependent(self, position: int, outcome: Outcome) -> Outcome:
         message = "This data set is right as the first run of a fresh worker, and wrong after the ones before it."
         fix = "The runtime reuses something from an earlier run. Report it, and keep one shape to a session meanwhile."
+        if captures_graph(self._session.ep_options):
+            fix = "The captured graph is replayed wrongly. Turn enableGraphCapture off for this model, and report it."
         outcome = replace(outcome, needs_context=False).noting(Finding("order-dependent", "error", message, fix))
         if self._reproducer and not outcome.culprits and self._first_time("order"):
             sequence = [each.feeds for each in self._subject.data_sets[: position + 1]]

@@ -62,12 +62,12 @@ def start(folder):
         "import parity": ("-c", "import parity"),
     }.items():
         ours = best(lambda arguments=arguments: command_seconds(sys.executable, *arguments), 5)
-        print(f"{what}: {ours - interpreter:.2f} s over a bare interpreter's {interpreter:.2f} s   goal 0.3")
+        print(f"{what}: {max(ours - interpreter, 0):.2f} s over a bare interpreter's {interpreter:.2f} s   goal 0.3")
 
 
 def compare(folder):
     sys.path.append(str(polygraphy_folder()))
-    from polygraphy.comparator import CompareFunc, IterationResult
+    from polygraphy.comparator import IterationResult, SimpleCompareFunc
     from polygraphy.logger import G_LOGGER
 
     G_LOGGER.module_severity = G_LOGGER.CRITICAL
@@ -80,7 +80,7 @@ def compare(folder):
             best(lambda got=got: seconds(lambda: np.allclose(got, reference))),
             3,
         )
-    theirs = seconds(lambda: CompareFunc.simple()(IterationResult({"y": got}), IterationResult({"y": reference})))
+    theirs = seconds(lambda: SimpleCompareFunc()(IterationResult({"y": got}), IterationResult({"y": reference})))
     show("50 million floats that differ / Polygraphy", ours, theirs, "under 1")
     tracemalloc.start()
     compare_tensors("y", got, reference)
