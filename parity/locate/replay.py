@@ -181,7 +181,7 @@ def _trace(nodes: Sequence[onnx.NodeProto], tensors: Tensors, on_cpu: Tensors, f
 
 
 def _more_infinities(got: Array, on_cpu: Array) -> bool:
-    return is_float(got) and np.count_nonzero(np.isinf(got)) > np.count_nonzero(np.isinf(on_cpu))
+    return is_float(got) and bool(np.count_nonzero(np.isinf(got)) > np.count_nonzero(np.isinf(on_cpu)))
 
 
 def describe(model: Model, node: onnx.NodeProto, tensors: Tensors, target: str, output: str, fault: Fault) -> Culprit:
