@@ -214,7 +214,7 @@ def test_a_reproduction_is_the_node_alone_and_fails_without_parity(checker, tmp_
     (folder / "dist").symlink_to(resolve("webgpu", None).bundle.parent)
     with serving(folder) as (page, origin):
         page.goto(f"{origin}/repro.html?dist=./dist/")
-        assert "WRONG in 7 of 8" in page.wait_for_selector("#result[data-status]").inner_text()
+        assert "WRONG in 7 of 8" in page.wait_for_selector("#result[data-status]", state="attached").text_content()
 
 
 @pytest.mark.slow

@@ -5,6 +5,7 @@ from __future__ import annotations
 import pkgutil
 import re
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from parity.records.errors import UsageError, unknown_name
@@ -17,6 +18,7 @@ class Spec:
     source: str | None = None
 
 
+@cache
 def kinds() -> list[str]:
     return [module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)]) if module.ispkg]
 
