@@ -23,6 +23,7 @@ class Shared:
         self._made: dict[Hashable, Closable] = {}
         self._lock = threading.RLock()
         self._closed = False
+        self.true_speed = False  # Browsers then run code as fast as users' do, at the price of a slower start.
 
     def get(self, key: Hashable, make: Callable[[], T]) -> T:
         with self._lock:

@@ -62,7 +62,7 @@ class _Measured:
 
 def perf(engine: Engine, given: ModelLike, inputs: Inputs | None, plan: Plan, typed: Options | None = None) -> Timing:
     """Timing comes first, while the workers are new: only then is the first run a first run."""
-    options = engine.options
+    options, engine.pool.shared.true_speed = engine.options, True
     targets = [engine.pool.get(spec, options) for spec in options.targets]
     case = one_case(given)
     subject = engine.subject(case, options, inputs, must_fit=typed)

@@ -47,6 +47,7 @@ def watch(shared: Shared, where: str, machine: Machine, plan: Plan, capture: Pat
     """`shared` keeps the browser, which may serve many calls, one at a time."""
     require_fault(machine.fault)
     page = _locate(where)
+    shared.true_speed = True
     chromium = browser_for(machine, shared)
     if not isinstance(chromium, Chromium):
         raise UsageError("watch needs Chromium, Chrome or Edge, as only those let it into a page's workers.")

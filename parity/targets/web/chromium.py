@@ -35,9 +35,9 @@ _FLAGS = (
     "--disable-quic",
     "--disable-sync",
     "--no-first-run",
-    # By default V8 spends many seconds optimising the runtime's set-up code. Hot kernels still get there.
-    "--js-flags=--wasm-tiering-budget=1000000000",
 )
+# By default V8 spends many seconds optimising the runtime's set-up code. Hot kernels still get there.
+_QUICK_START = "--js-flags=--wasm-tiering-budget=1000000000"
 # Without these, Chromium on Linux silently takes SwiftShader, or hides float16 on NVIDIA.
 _LINUX_GPU_FLAGS = (
     "--enable-features=Vulkan",
@@ -70,7 +70,8 @@ async def _discard(page: Page) -> None:
 class Chromium:
     """One browser process for many pages. It is launched again if it went away."""
 
-    def __init__(self, loop: Loop, executable: Path, machine: Machine) -> None:
+    def __init__(self, loop: Loop, executable: Path, machine: Machine, *, true_speed: bool) -> None:
+        self._flags = [*launch_flags(machine), *([] if true_speed else [_QUICK_START])]
         self._loop, self._executable, self._machine = loop, executable, machine
         self._playwright: Playwright | None = None
         self._browser: Browser | None = None
@@ -143,7 +144,7 @@ class Chromium:
             return await self._playwright.chromium.launch(
                 executable_path=self._executable,
                 headless=not self._machine.headed,
-                args=launch_flags(self._machine),
+                args=self._flags,
                 handle_sigint=False,
             )
         except Error as error:

@@ -34,10 +34,10 @@ class Opener(Protocol):
 
 def browser_for(machine: Machine, shared: Shared) -> Opener:
     executable, loop = find_browser(machine.browser), Server.of(shared).loop
-    key = (executable, machine.headed, machine.adapter)
+    key = (executable, machine.headed, machine.adapter, shared.true_speed)
     if is_firefox(executable):
         return shared.get(key, lambda: Firefox(executable, machine))
-    return shared.get(key, lambda: Chromium(loop, executable, machine))
+    return shared.get(key, lambda: Chromium(loop, executable, machine, true_speed=shared.true_speed))
 
 
 class PageWorker:
