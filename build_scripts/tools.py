@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-import io
-import platform
 import shutil
 import sys
-import tarfile
-import urllib.request
 from pathlib import Path
 
 import environment
@@ -22,7 +18,6 @@ CONDA_PACKAGES = {
     "openvino-ir": "libopenvino-ir-frontend=2025.4.1",
     "python3.14": "python=3.14",
 }
-_MICROMAMBA = "https://micro.mamba.pm/api/micromamba/{}/latest"
 
 
 def prefix(name: str) -> Path:
@@ -44,8 +39,8 @@ def prefix(name: str) -> Path:
             "-c",
             "conda-forge",
         )
-        if not environment.succeeds(_micromamba(), *command, package):
-            sys.exit(f"micromamba could not install {package}.")
+        if not environment.succeeds(_conda(), *command, package):
+            sys.exit(f"{package} could not be installed.")
 
     cached(f"tools/{name}.installed", create)
     return folder
@@ -61,28 +56,23 @@ def lavapipe_driver() -> Path:
     return next(prefix("lavapipe").glob("share/vulkan/icd.d/lvp_icd*.json"))
 
 
-def _micromamba() -> Path:
-    def fetch(folder: Path) -> None:
-        system = {"linux": "linux", "darwin": "osx", "win32": "win"}[sys.platform]
-        machine = platform.machine().lower()
-        with urllib.request.urlopen(
-            _MICROMAMBA.format(f"{system}-{machine if 'arm' in machine or 'aarch' in machine else 64}")
-        ) as response:
-            data = response.read()
-        with tarfile.open(fileobj=io.BytesIO(data)) as archive:
-            archive.extractall(folder, filter="data")
-
-    found = shutil.which("micromamba")
-    return Path(found) if found else next(cached("tools/micromamba", fetch).glob("**/bin/micromamba*"))
+def _conda() -> str:
+    found = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
+    if found is None:
+        raise FileNotFoundError("Some tests need programs from conda-forge. Install micromamba, mamba or conda.")
+    return found
 
 
 def main() -> None:
-    program("actionlint", "actionlint")
-    program("llama.cpp", "llama-server")
-    if sys.platform == "linux":
-        lavapipe_driver()
-        if not (shutil.which("firefox") or shutil.which("firefox-esr")):
-            environment.install_system_packages("firefox-esr" if shutil.which("apt-get") else "firefox")
+    if sys.platform == "linux" and not (shutil.which("firefox") or shutil.which("firefox-esr")):
+        environment.install_system_packages("firefox-esr" if shutil.which("apt-get") else "firefox")
+    try:
+        program("actionlint", "actionlint")
+        program("llama.cpp", "llama-server")
+        if sys.platform == "linux":
+            lavapipe_driver()
+    except FileNotFoundError as error:
+        environment.say(f"{error} Until then those tests fail.")
 
 
 if __name__ == "__main__":

@@ -3,10 +3,6 @@
 import json
 import subprocess
 import sys
-import threading
-from contextlib import contextmanager
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import jsonschema
@@ -57,31 +53,6 @@ def valid_json(text):
     document = json.loads(text, parse_constant=refuse)
     jsonschema.validate(document, SCHEMA)
     return document
-
-
-class _QuietFiles(SimpleHTTPRequestHandler):
-    def log_message(self, *arguments):
-        pass
-
-
-@contextmanager
-def serving(folder):
-    """A page of a real browser, and the origin of a plain static host for the folder."""
-    from playwright.sync_api import sync_playwright
-
-    from parity.records.options import Machine
-    from parity.targets.installed import find_browser
-    from parity.targets.web.chromium import launch_flags
-
-    handler = partial(_QuietFiles, directory=folder)
-    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server, sync_playwright() as playwright:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        browser = playwright.chromium.launch(executable_path=find_browser(None), args=launch_flags(Machine()))
-        try:
-            yield browser.new_page(), f"http://127.0.0.1:{server.server_port}"
-        finally:
-            browser.close()
-            server.shutdown()
 
 
 def statuses(result):

@@ -10,7 +10,8 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-from support import CASES, build, normal, serving, statuses
+from browsing import chromium, static_host
+from support import CASES, build, normal, statuses
 
 from parity.checker import engine_of
 from parity.locate.bench import Bench
@@ -212,7 +213,8 @@ def test_a_reproduction_is_the_node_alone_and_fails_without_parity(checker, tmp_
     assert result.targets[0].adapter.description in report
     assert all(line.startswith("    ") for line in report.splitlines() if "<b>" in line)
     (folder / "dist").symlink_to(resolve("webgpu", None).bundle.parent)
-    with serving(folder) as (page, origin):
+    with static_host(folder) as origin, chromium() as browser:
+        page = browser.new_page()
         page.goto(f"{origin}/repro.html?dist=./dist/")
         assert "WRONG in 7 of 8" in page.wait_for_selector("#result[data-status]", state="attached").text_content()
 
