@@ -60,18 +60,22 @@ def downloaded(page, folder):
     return folder / "downloaded.json"
 
 
-class _PlainHost(http.server.SimpleHTTPRequestHandler):
-    """The handler of `python -m http.server`, which here knows as few types as the poorest hosts do."""
-
-    extensions_map = {".mjs": "application/octet-stream", ".js": "text/javascript"}  # noqa: RUF012
+class _Host(http.server.SimpleHTTPRequestHandler):
+    """The handler of `python -m http.server`."""
 
     def log_message(self, *arguments):
         pass
 
 
+class _PoorHost(_Host):
+    extensions_map = {".mjs": "application/octet-stream", ".js": "text/javascript"}  # noqa: RUF012
+
+
 @contextlib.contextmanager
-def static_host(folder):
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(_PlainHost, directory=folder)) as server:
+def static_host(folder, *, poor=True):
+    """A `poor` one knows as few types as the poorest hosts do."""
+    handler = functools.partial(_PoorHost if poor else _Host, directory=folder)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}"

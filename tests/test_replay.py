@@ -213,7 +213,7 @@ def test_a_reproduction_is_the_node_alone_and_fails_without_parity(checker, tmp_
     assert result.targets[0].adapter.description in report
     assert all(line.startswith("    ") for line in report.splitlines() if "<b>" in line)
     (folder / "dist").symlink_to(resolve("webgpu", None).bundle.parent)
-    with static_host(folder) as origin, chromium() as browser:
+    with static_host(folder, poor=False) as origin, chromium() as browser:
         page = browser.new_page()
         page.goto(f"{origin}/repro.html?dist=./dist/")
         assert "WRONG in 7 of 8" in page.wait_for_selector("#result[data-status]", state="attached").text_content()

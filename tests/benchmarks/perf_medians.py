@@ -13,7 +13,8 @@ import time
 from pathlib import Path
 
 import bare
-from support import normal, run_cli, save, serving
+from browsing import chromium, static_host
+from support import normal, run_cli, save
 
 from parity.targets.web.runtime import resolve
 
@@ -43,7 +44,8 @@ def bare_median(side, model):
         return statistics.median(json.loads(done.stdout))
     bundle = f"./dist/{resolve('webgpu', None).bundle.name}"
     settings = {"bundle": bundle, "model": model.name, "shape": SHAPE, "warmup": WARMUP, "runs": RUNS}
-    with serving(model.parent) as (page, origin):
+    with static_host(model.parent, poor=False) as origin, chromium() as browser:
+        page = browser.new_page()
         page.goto(origin)
         loop = page.evaluate_handle("url => import(url)", "/perf_loop.js")
         return statistics.median(loop.get_property("time").evaluate("(time, given) => time(given)", settings))
