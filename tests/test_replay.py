@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 import pytest
 from browsing import chromium, static_host
-from support import CASES, build, normal, statuses
+from support import CASES, build, codes, normal, statuses
 
 from parity.checker import engine_of
 from parity.locate.bench import Bench
@@ -146,6 +146,58 @@ def test_random_operators_are_skipped_and_replay_alone_decides(checker):
     assert (result.ok, [each.node for each in result.targets[0].replay.skipped]) == (True, ["noise"])
     assert checker.check(healthy, runs=1, targets=NATIVE, replay="never").verdict == "untestable"
     assert named(checker.check(planted(noisy, "y = Add(u, bias)"), runs=1, targets=NATIVE)) == ["wrong"]
+
+
+def test_a_limit_does_not_excuse_a_culprit_behind_a_random_output(checker):
+    model = planted("n = RandomNormalLike(t) u = Add(t, n)", "y = Add(u, bias)")
+    assert checker.check(model, runs=1, targets=NATIVE, atol=1e-3).verdict == "mismatch"
+
+
+def test_a_dropout_that_is_switched_off_inside_a_branch_is_not_random(checker):
+    branch = f"off = Constant<value = bool {{0}}>() d = Dropout(x, ratio, off) {WRONG} a = Add(d, bias)"
+    model = build(
+        f"""g (float[8] x, bool flag) => (float[8] y) {{ [branch] y = If(flag) <
+            then_branch = yes () => (float[8] a) {{ {branch} }},
+            else_branch = no () => (float[8] b) {{ b = Neg(x) }}> }}""",
+        ratio=np.float32(0.5),
+        **WRONG_WEIGHTS,
+    )
+    assert named(checker.check(model, runs=1, targets=NATIVE)) == ["branch"]
+
+
+def test_drift_that_begins_at_a_skipped_node_is_no_pass(checker):
+    model = build(
+        f"""g (float[8] x, bool flag) => (float[8] y) {{
+            u, step, zero = DynamicQuantizeLinear(x) f = Cast<to=1>(u) list = SequenceConstruct(f)
+            [branch] y = If(flag) <
+                then_branch = yes () => (float[8] a) {{ {WRONG} v = SequenceAt(list, first) a = Mul(v, bias) }},
+                else_branch = no () => (float[8] b) {{ b = Neg(f) }}> }}""",
+        first=np.int64(0),
+        **WRONG_WEIGHTS,
+    )
+    result = checker.check(model, runs=1, targets=NATIVE, allow_fallback="all")
+    assert (result.verdict, "If 'branch'" in finding(result, "no-replay").message) == ("untestable", True)
+
+
+def test_a_stale_output_is_no_drift_of_a_sensitive_model(checker, monkeypatch):
+    model = build(
+        "g (float[64] x) => (float[64] y) { u, s, z = DynamicQuantizeLinear(x) f = Cast<to=1>(u) y = Neg(f) }"
+    )
+    engine = engine_of(checker)
+    target = engine.pool.get("cpu", engine.options)
+    run, first_runs = target.run, {}
+
+    def stale(job):
+        """The real run, but that a session keeps giving its first outputs, as a captured graph can."""
+        answer = run(job)
+        return first_runs.setdefault(repr(job.options), answer) if job.options.placement else answer
+
+    monkeypatch.setattr(target, "run", stale)
+    result = checker.check(model, runs=2, targets=["cpu"])
+    assert ([case.verdict for case in result.cases], codes(result.targets[0])) == (
+        ["match", "mismatch"],
+        ["order-dependent"],
+    )
 
 
 def test_a_model_that_quantises_may_drift_and_needs_replay_to_pass(checker):

@@ -30,6 +30,7 @@ class ReplayFacts:
     culprits: int = 0  # Without those that reach only outputs which the user's own limits judge.
     needs_context: bool = False
     overflow: NodeRef | None = None  # The first node that made an infinity of finite inputs.
+    unjudged: NodeRef | None = None  # A node that replay had to skip, and at which the drift leaps.
     step: NodeRef | None = None  # Where the drift begins, if that is a step operator other than a quantiser.
 
 
@@ -83,6 +84,9 @@ def _without_culprit(
         if replay is None:
             message = f"Outputs differ by {error:.1e}. Rounding can move this model that far, so only replay can tell."
             return "untestable", [Finding("no-replay", "error", message, _REPLAY_FIX)]
+        if replay.unjudged:
+            message = f"Outputs differ by {error:.1e}, from {replay.unjudged} on, which replay could not judge."
+            return "untestable", [Finding("no-replay", "error", message, "Set --rtol and --atol.")]
         if replay.step is None and replay.overflow is None:
             message = f"Every node is right, but this model amplifies rounding: its outputs drift by {error:.1e}."
             fix = "Judge it by its task's own metric, or set --rtol and --atol."

@@ -133,7 +133,8 @@ class NodeJudge:
             # Coordinates are float32 too, so each is off by some ulps of the axis' length.
             source = self._value(self._node.input[0], inputs).astype("f8")
             lengths = sum(max(a, b) for a, b in zip(source.shape, expected.shape, strict=True) if a != b)
-            return float(4 * rule.FLOAT32.unit * lengths * np.ptp(source[np.isfinite(source)]))
+            finite = source[np.isfinite(source)]
+            return float(4 * rule.FLOAT32.unit * lengths * np.ptp(finite)) if finite.size else 0.0
         if op == "Div":
             return np.where(np.abs(self._value(self._node.input[1], inputs).astype("f8")) > _LARGEST_DIVISOR, size, 0)
         if op == "Tan":  # A quotient of two values that are each off by the floor.

@@ -13,18 +13,20 @@ from parity.judge.blocks import identical, is_float
 from parity.judge.compare import distance
 from parity.judge.decide import NodeRef
 from parity.judge.limits import MASK_BELOW, MATCH, base_envelope
-from parity.judge.nodes import Fault
+from parity.judge.nodes import Allowance, Fault, find_fault
 from parity.locate import operators
 from parity.locate.bench import Bench
 from parity.locate.node_judge import NodeJudge
 from parity.model import derive, dtypes, walk
 from parity.model.model import Model, attributes
-from parity.model.traits import is_random, traits_of
+from parity.model.traits import RANDOM_OPS, is_random, traits_of
 from parity.records.jobs import Array, Job, SessionOptions, Tensors
 from parity.records.results import Culprit, DriftPoint, OutputDiff, Replay, SkippedNode, TensorInfo
 from parity.targets.base import Target
 
 _DRIFT_POINTS = 300
+_LEAP = 10
+_RANDOM = "random"
 
 
 @dataclass
@@ -44,6 +46,7 @@ class Replayed:
     def deciding_culprits(self, outputs: Sequence[OutputDiff]) -> int:
         """Where the user set a limit, it decides, and replay only names the node."""
         limited = {output.name for output in outputs if output.within_tolerance is not None}
+        limited -= set(traits_of(self.model).random_outputs)  # No limit can be held against these.
         rest = walk.upstream(self.model.nodes, {spec.name for spec in self.model.outputs} - limited)
         return len({node.name for node in rest} & {culprit.node for culprit in self.culprits})
 
@@ -57,6 +60,17 @@ class Replayed:
         drifting = [node for node in walk.upstream(self.model.nodes, outputs) if self.drift.get(node.name, 0) > limit]
         found = (node for node in (drifting if anywhere else drifting[:1]) if node.name in self.steps)
         return next((NodeRef(node.name, node.op_type) for node in found), None)
+
+    def unjudged_jump(self, outputs: Collection[str]) -> NodeRef | None:
+        """A skipped node at which the drift leaps, so that nothing shows it to be rounding."""
+        skipped = {each.node for each in self.skipped if each.reason != _RANDOM}
+        before = base_envelope(traits_of(self.model)) / _LEAP
+        for node in walk.upstream(self.model.nodes, outputs):
+            drift = self.drift.get(node.name, 0.0)
+            if node.name in skipped and drift > _LEAP * before:
+                return NodeRef(node.name, node.op_type)
+            before = max(before, drift)
+        return None
 
     def cancels(self, output: str) -> bool:
         """Whether the output's drift begins all at once, at a node that is right and was fed what the CPU was.
@@ -118,9 +132,12 @@ def replay(bench: Bench, target: Target, feeds: Tensors, options: SessionOptions
 def judge_nodes(bench: Bench, nodes: Sequence[onnx.NodeProto], tensors: Tensors, found: Replayed, target: str) -> None:
     """Judges the nodes whose inputs and outputs are in `tensors`, and notes why the others are skipped."""
     reasons = {node.name: _why_not(bench.model, node, tensors) for node in nodes}
-    expected = bench.replay([node for node in nodes if not reasons[node.name]], tensors)
+    expected = bench.replay([node for node in nodes if reasons[node.name] in ("", _RANDOM)], tensors)
     for node in nodes:
         names, reason = [name for name in walk.writes(node) if name in tensors], reasons[node.name]
+        if reason == _RANDOM and node.op_type in RANDOM_OPS and (wrong := _malformed(names, tensors, expected)):
+            found.culprits.append(describe(bench.model, node, tensors, target, *wrong))
+            found.culprit_inputs[node.name] = {name: tensors[name] for name in walk.reads(node) if name in tensors}
         if not reason and not all(name in expected for name in names):
             reason = "the CPU cannot run it on these inputs"
         if not reason and not all(identical(tensors[name], expected[name]) for name in names):
@@ -138,9 +155,17 @@ def judge_nodes(bench: Bench, nodes: Sequence[onnx.NodeProto], tensors: Tensors,
             found.overflows.add(node.name)
 
 
+def _malformed(names: Sequence[str], tensors: Tensors, expected: Tensors) -> tuple[str, Fault] | None:
+    """Random values must still have the CPU's shape, and be finite."""
+    for name in (name for name in names if name in expected):
+        if fault := find_fault(np.isfinite(tensors[name]), np.isfinite(expected[name]), Allowance()):
+            return name, Fault("values that are not finite" if fault.worst else fault.reason)
+    return None
+
+
 def _why_not(model: Model, node: onnx.NodeProto, tensors: Tensors) -> str:
     if is_random(model, node):
-        return "random"
+        return _RANDOM
     fed = all(name in tensors or name in model.constants for name in walk.reads(node))
     return "" if fed and any(name in tensors for name in node.output) else "its tensors cannot be read back"
 

@@ -89,7 +89,8 @@ def _case_folders(folder: Path, seen: set[Path]) -> Iterator[tuple[Path, Path]]:
     seen = seen | {folder.resolve()}
     for entry in _entries(folder):
         if entry.is_dir() and entry.resolve() not in seen:
-            model = _model_in(entry)
+            # A folder that cannot be read may be a case, and is reported as one that is unreadable.
+            model = _model_in(entry) if os.access(entry, os.R_OK | os.X_OK) else entry / "model.onnx"
             yield from [(entry, model)] if model else _case_folders(entry, seen)
 
 

@@ -73,8 +73,8 @@ class InputMaker:
 
     def _is_a_setting(self, spec: TensorSpec) -> bool:
         """A speed or a scale beside the real input."""
-        shape = spec.shape or ()
-        tiny = len(shape) <= 1 and all(isinstance(size, int) and size <= 3 for size in shape)
+        shape = spec.shape
+        tiny = shape is not None and len(shape) <= 1 and all(isinstance(size, int) and size <= 3 for size in shape)
         return tiny and any(other.shape != spec.shape for other in self._specs)
 
     def _integers(self, spec: TensorSpec, shapes: Shapes, random: np.random.Generator) -> Array:

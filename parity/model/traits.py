@@ -5,13 +5,14 @@ from __future__ import annotations
 from weakref import WeakKeyDictionary
 
 import onnx
+from onnx import numpy_helper
 
 from parity.model import walk
 from parity.model.model import Model, attributes, constant_of
 from parity.records.graph import NodeFacts, Traits
 
 _HALF = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
-_RANDOM = {
+RANDOM_OPS = {
     "RandomNormal",
     "RandomNormalLike",
     "RandomUniform",
@@ -50,7 +51,7 @@ def traits_of(model: Model) -> Traits:
 
 
 def is_random(model: Model, node: onnx.NodeProto) -> bool:
-    return any(inner.op_type in _RANDOM or _drops_out(model, inner) for inner in model.inside(node))
+    return any(inner.op_type in RANDOM_OPS or _drops_out(model, inner) for inner in model.inside(node))
 
 
 def is_unordered(node: onnx.NodeProto) -> bool:
@@ -62,7 +63,13 @@ def _drops_out(model: Model, node: onnx.NodeProto) -> bool:
     if node.op_type != "Dropout" or len(node.input) < 3 or not node.input[2]:
         return False
     training = node.input[2]
-    return training not in model.constants or bool(model.value(training).any())
+    bodies = [*model.proto.graph.node, *(each for function in model.proto.functions for each in function.node)]
+    held = [model.constants[training]] if training in model.constants else []
+    for inner in walk.nested(bodies):
+        held += [each for graph in walk.subgraphs(inner) for each in graph.initializer if each.name == training]
+        if inner.op_type == "Constant" and training in inner.output:
+            held += filter(None, [constant_of(inner)])
+    return not held or any(numpy_helper.to_array(model.embedded(each)).any() for each in held)
 
 
 def quantises(model: Model, node: onnx.NodeProto) -> bool:

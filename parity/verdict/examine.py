@@ -12,7 +12,7 @@ from parity.judge.decide import ReplayFacts, decide, failure_status, open_output
 from parity.judge.limits import base_envelope, envelope
 from parity.locate import context
 from parity.locate.replay import Replayed, replay
-from parity.model.traits import node_facts
+from parity.model.traits import RANDOM_OPS, node_facts
 from parity.records.jobs import DataSet, Run, SessionOptions, Tensors
 from parity.records.results import Culprit, Finding, OutputDiff, Placement
 from parity.records.status import Status, worst
@@ -93,6 +93,7 @@ class Examiner:
                 culprits=found.deciding_culprits(glance.outputs),
                 needs_context=blameless and self._needs_context(data_set, found, errors, reference, movement),
                 overflow=found.overflow(errors),
+                unjudged=found.unjudged_jump(errors),
                 step=found.step(errors, anywhere=math.inf in errors.values()),
             )
             found.exposed_outputs.clear()
@@ -124,7 +125,7 @@ class Examiner:
             return glance.noting(Finding("no-replay", "info", "Replay needs the .onnx, and this is an .ort file.", fix))
         self._subject.progress(f"replaying nodes on {self._target.id}")
         found = replay(self._subject.bench, self._target, data_set.feeds, self._session)
-        if isinstance(found, Replayed) and (found.judged or not found.skipped or self._subject.traits.random_nodes):
+        if isinstance(found, Replayed) and (found.judged or all(each.op in RANDOM_OPS for each in found.skipped)):
             return replace(glance, replayed=found)
         why = found if isinstance(found, str) else f"No node could be judged: {found.skipped[0].reason}."
         fix = "If it ran out of memory, lower --replay-memory."

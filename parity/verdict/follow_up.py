@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from parity.judge.compare import distance_of
+from parity.judge.limits import base_envelope
 from parity.locate.context import Shrinker, fails_alone
 from parity.locate.operators import SOFTWARE_ADAPTER_FAULTS
 from parity.locate.repro import Reproducer, Reproduction
@@ -31,7 +32,7 @@ class FollowUp:
         folder = subject.options.repro
         self._reproducer = Reproducer(subject.bench, target, session, Path(folder)) if folder else None
         self._followed: set[str] = set()  # A fault that several data sets share is followed up once.
-        self._alone_left = _RUNS_ALONE
+        self._alone_left = self._new_sessions_left = _RUNS_ALONE
 
     def on(self, outcomes: list[Outcome]) -> list[Outcome]:
         return [self._one(position, outcome) for position, outcome in enumerate(outcomes)]
@@ -47,6 +48,13 @@ class FollowUp:
             return outcome
         advice = None
         if outcome.wrong and self._right_alone(position, data_set, outcome):
+            outcome = self._order_dependent(position, outcome)
+        elif position and self._drifts_only_in_sequence(data_set, outcome):
+            outputs = (
+                replace(each, status="mismatch") if each.status == "rounding" else each for each in outcome.outputs
+            )
+            findings = (finding for finding in outcome.findings if finding.code != "amplified")
+            outcome = replace(outcome, values="mismatch", outputs=tuple(outputs), findings=tuple(findings))
             outcome = self._order_dependent(position, outcome)
         elif outcome.values == "error" and self._may_search():
             self._subject.progress(f"looking for the node that fails on {self._target.id}")
@@ -114,6 +122,22 @@ class FollowUp:
         if right:  # What this run left in the worker's caches would hide the fault from the next check.
             self._target.refresh()
         return right
+
+    def _drifts_only_in_sequence(self, data_set: DataSet, outcome: Outcome) -> bool:
+        """A sensitive model may drift any distance, but rounding does not depend on what a session ran before."""
+        subject, limit = self._subject, base_envelope(self._subject.traits)
+        far = {
+            each.name: distance_of(each) for each in outcome.outputs if each.name not in subject.traits.random_outputs
+        }
+        far = {name: error for name, error in far.items() if error > limit}
+        if outcome.values != "rounding" or not far or not self._new_sessions_left:
+            return False
+        self._new_sessions_left -= 1
+        # Other options give a session of its own, in a worker that has its shaders compiled.
+        options = replace(self._session, extra={**self._session.extra, "alone": data_set.number})
+        run = self._target.run(Job(subject.model.files, data_set.feeds, options))
+        alone = self._examiner.at_a_glance(data_set, run).outputs
+        return any(distance_of(each) + limit < far[each.name] for each in alone if each.name in far)
 
     def _order_dependent(self, position: int, outcome: Outcome) -> Outcome:
         message = "This data set is right as the first run of a fresh worker, and wrong after the ones before it."
