@@ -80,7 +80,10 @@ def test_an_interruption_leaves_no_browser_or_worker(tmp_path, number):
             time.sleep(0.3)
             started = set(psutil.Process(process.pid).children(recursive=True))
         process.send_signal(number)
-        _, said = process.communicate(timeout=60)
+        try:
+            _, said = process.communicate(timeout=60)
+        finally:
+            process.kill()
     assert (process.returncode, "Traceback" in said) == (128 + number, False), said
     assert [each for each in psutil.wait_procs(started, timeout=5)[1] if each.status() != psutil.STATUS_ZOMBIE] == []
 

@@ -185,12 +185,12 @@ def test_a_stale_output_is_no_drift_of_a_sensitive_model(checker, monkeypatch):
     )
     engine = engine_of(checker)
     target = engine.pool.get("cpu", engine.options)
-    run, first_runs = target.run, {}
+    run, answers = target.run, []
 
     def stale(job):
-        """The real run, but that a session keeps giving its first outputs, as a captured graph can."""
-        answer = run(job)
-        return first_runs.setdefault(repr(job.options), answer) if job.options.placement else answer
+        """The real run, but that the second of all gives the first one's outputs again."""
+        answers.append(run(job))
+        return answers[0 if len(answers) == 2 else -1]
 
     monkeypatch.setattr(target, "run", stale)
     result = checker.check(model, runs=2, targets=["cpu"])
