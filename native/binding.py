@@ -60,6 +60,13 @@ class Binding:
 
         return run
 
+    def as_users_call_it(self, feeds: Values) -> Callable[[], object] | None:
+        """A run on numpy arrays, where the types allow. Wrapping each output costs a fast model a fifth of its time."""
+        if self._io != "cpu" or not values.numpy_holds([*self.session.get_inputs(), *self.session.get_outputs()]):
+            return None
+        arrays = {name: value.numpy() for name, value in feeds.items()}
+        return lambda: self.session.run(self._names, arrays, self._quiet)
+
     def _plain_run(self, inputs: Values, options: Any) -> Values:
         return dict(zip(self._names, self.session.run_with_ort_values(self._names, inputs, options), strict=True))
 

@@ -75,7 +75,7 @@ class Sessions:
         binding = self._open[job.header["session"]]
         run = binding.prepare(feeds, job.header.get("keep", ()), job.header.get("feed_kept", {}))
         if "repeat" in job.header:
-            extra: dict[str, Any] = {"times": _timed(run, **job.header["repeat"])}
+            extra: dict[str, Any] = {"times": _timed(binding.as_users_call_it(feeds) or run, **job.header["repeat"])}
             if job.header.get("end_profile"):
                 extra["trace"] = _taken_trace(Path(binding.session.end_profiling()))
             return Frame({"extra": extra})

@@ -62,6 +62,10 @@ def zeros(shape: list[int], number: int) -> Any:
     return value
 
 
+def numpy_holds(arguments: Any) -> bool:
+    return all(each["dtype"] and _NUMBERS[each["dtype"]] <= _LAST_NUMPY_TYPE for each in signature(arguments))
+
+
 def to_value(blob: Blob) -> Any:
     if _NUMBERS[blob.dtype] <= _LAST_NUMPY_TYPE:
         return ort.OrtValue.ortvalue_from_numpy(np.frombuffer(blob.data, blob.dtype).reshape(blob.shape))

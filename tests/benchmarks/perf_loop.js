@@ -2,6 +2,7 @@
 
 /** @param {{bundle: string, model: string, shape: number[], warmup: number, runs: number}} settings */
 export async function time({ bundle, model, shape, warmup, runs }) {
+  await /** @type {any} */ (navigator).gpu.requestAdapter(); // On some drivers the first request finds nothing.
   const ort = await import(bundle);
   const session = await ort.InferenceSession.create(model, { executionProviders: ["webgpu"] });
   const values = Float32Array.from({ length: shape.reduce((a, b) => a * b) }, () => Math.random() - 0.5);
