@@ -30,7 +30,8 @@ def test_the_python_example_runs(page, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_commands_have_the_flags_that_the_page_gives_them(page):
-    for line in re.findall(r"^(?:\$ )?parity ([a-z]+ .*)", text_of(page).replace("\\\n", " "), re.MULTILINE):
+    code = "".join(text_of(page).split("```")[1::2]).replace("\\\n", " ")
+    for line in re.findall(r"^(?:\$ )?parity ([a-z]+ .*)", code, re.MULTILINE):
         name, *words = shlex.split(line.partition(" #")[0].partition(" && ")[0])
         known = {flag for parameter in COMMANDS[name].params for flag in parameter.opts}
         assert {word.partition("=")[0] for word in words if re.match(r"--?[a-z]", word)} <= known, line
