@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from rich.text import Text
 
 from parity.records.analysis import Analysis, Crossing, Fallback, TargetAnalysis
+from parity.records.lists import first_few
 from parity.report.sections import findings_section, section
 from parity.report.terminal import line, marked, table
 from parity.report.wording import adapter_text, plural
@@ -46,7 +47,7 @@ def _counts(target: TargetAnalysis) -> list[str | tuple[str, str]]:
 
 
 def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:_SHOWN]) + f", and {len(names) - _SHOWN} more" * (len(names) > _SHOWN)
+    return first_few(names, _SHOWN, ", and")
 
 
 def _on_cpu(target: TargetAnalysis) -> Iterator[Text]:
