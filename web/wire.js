@@ -4,15 +4,16 @@
 /** @typedef {{header: any, blobs?: RawTensor[]}} Frame */
 
 const ALIGNMENT = 8;
+const SPACE = 0x20;
 const padding = (/** @type {number} */ length) => (ALIGNMENT - (length % ALIGNMENT)) % ALIGNMENT;
 
-/** @param {Frame} frame */
+/** The frame in pieces, with no tensor copied. @param {Frame} frame */
 export function encode({ header, blobs = [] }) {
   const tensors = blobs.map((blob) => [blob.name, blob.dtype, blob.shape, blob.data.byteLength]);
   const text = new TextEncoder().encode(JSON.stringify({ ...header, tensors }));
-  const spaces = " ".repeat(padding(text.length + 4));
+  const spaces = new Uint8Array(padding(text.length + 4)).fill(SPACE);
   const data = blobs.flatMap((blob) => [blob.data, new Uint8Array(padding(blob.data.byteLength))]);
-  return new Blob([Uint32Array.of(text.length + spaces.length), text, spaces, ...data]);
+  return [new Uint8Array(Uint32Array.of(text.length + spaces.length).buffer), text, spaces, ...data];
 }
 
 /**

@@ -1,4 +1,4 @@
-// The page's side of the job protocol: pull a job, answer it, and pull the next.
+// The page's side of the job protocol: take a job, answer it, and wait for the next.
 
 import { describeThrown, installCallProbe, installProbe } from "./probe.js";
 import { decode, encode } from "./wire.js";
@@ -90,21 +90,38 @@ export function answerer({ handler, runtime, quiet }, send) {
   };
 }
 
+/** @param {Uint8Array[]} pieces @param {number} size */
+function joined(pieces, size) {
+  const whole = new Uint8Array(size);
+  pieces.reduce((offset, piece) => (whole.set(piece, offset), offset + piece.length), 0);
+  return whole;
+}
+
 /**
- * Works until the server stops answering.
- * @param {Settings & {channel: string}} settings
+ * Works until the server hangs up. parity/targets/web/channel.py says why frames travel in two ways.
+ * @param {Settings & {channel: string, socketBytes: number}} settings
  */
-export async function work({ channel, ...settings }) {
-  const answer = answerer(settings, (events) =>
-    fetch(`${channel}/events`, { method: "POST", body: JSON.stringify(events) }),
-  );
-  /** @type {Blob | null} */
-  let body = null;
-  for (;;) {
-    // One request hands in the last answer and waits for the next job.
-    const response = await fetch(`${channel}/jobs`, { method: "POST", body }).catch(() => null);
-    body = null;
-    if (!response?.ok) return;
-    if (response.status === 200) body = encode(await answer(decode(await response.arrayBuffer())));
+export function work({ channel, socketBytes, ...settings }) {
+  /** @param {string} path @param {BodyInit} body */
+  const post = (path, body) => fetch(`${channel}/${path}`, { method: "POST", body });
+  const socket = new WebSocket(`ws://${location.host}${channel}/socket`);
+  const answer = answerer(settings, (events) => post("events", JSON.stringify(events)));
+
+  /** @param {ArrayBuffer | string} message A job, or word that a large one waits. */
+  async function take(message) {
+    const job = typeof message === "string" ? await (await fetch(`${channel}/job`)).arrayBuffer() : message;
+    const pieces = encode(await answer(decode(job)));
+    const size = pieces.reduce((sum, piece) => sum + piece.length, 0);
+    if (size <= socketBytes) socket.send(joined(pieces, size));
+    else await post("answer", new Blob(pieces));
   }
+
+  socket.binaryType = "arraybuffer";
+  // Hanging up tells the server at once that no answer will come.
+  socket.onmessage = ({ data }) =>
+    take(data).catch((error) => {
+      const events = [{ kind: "note", text: `A job or its answer was lost on the way: ${describeThrown(error)}` }];
+      post("events", JSON.stringify(events)).catch(() => {});
+      socket.close();
+    });
 }

@@ -1,18 +1,24 @@
-"""The line between the server and one page: jobs go out, answers and evidence come back."""
+"""The line between the server and one page: jobs go out, answers and evidence come back. web/worker.js is its end.
+
+A request costs the browser more than a small model's run, so small frames travel on a WebSocket. Large ones travel
+in requests, since Playwright is handed a copy of every message on a socket, in base64.
+"""
 
 from __future__ import annotations
 
 import asyncio
+import contextlib
 from typing import Any
 
 import numpy as np
-from aiohttp import web
+from aiohttp import WSMsgType, web
 
 from parity.targets.base import failed
 from parity.targets.frames import wire
 
-_POLL_SECONDS = 60  # A page that has waited so long asks again, before the browser gives up on the request.
+SOCKET_BYTES = 2**17  # The largest frame that travels on the socket.
 _WRITE_BYTES = 2**22
+_GRACE_SECONDS = 2  # The browser knows better why a socket closed, and says so a moment later.
 
 
 class Channel:
@@ -20,10 +26,10 @@ class Channel:
 
     def __init__(self) -> None:
         self._jobs: asyncio.Queue[wire.Frame | None] = asyncio.Queue()
+        self._large_job: list[bytes | memoryview] = []
         self._answer: asyncio.Future[wire.Frame] | None = None
         self._events: list[dict[str, Any]] = []
         self._ended: str | None = None
-        self.connected = asyncio.Event()
 
     async def exchange(self, job: wire.Frame, timeout: float) -> wire.Frame:
         self._answer = asyncio.get_running_loop().create_future()
@@ -37,9 +43,6 @@ class Channel:
             reply = failed("timeout", f"No answer to `{job.header['job']}` in {timeout:g} s.")
         reply.header["events"], self._events = [*self._events, *reply.header.get("events", ())], []
         return reply
-
-    def note(self, event: dict[str, Any]) -> None:
-        self._events.append(event)
 
     def end(self, why: str) -> None:
         """The page is gone, or should go."""
@@ -56,21 +59,49 @@ class Channel:
             self._answer.set_result(reply)
 
     async def handle(self, request: web.Request, path: str) -> web.StreamResponse:
-        if request.method != "POST" or path not in ("events", "jobs"):
-            raise web.HTTPNotFound
-        if path == "events":
-            self._events += await request.json()
-            return web.Response(status=204)
-        self.connected.set()
-        if request.content_length:
-            self._settle(wire.from_buffer(await _read_body(request)))
+        match request.method, path:
+            case "GET", "socket":
+                return await self._converse(request)
+            case "GET", "job" if self._large_job:
+                pieces, self._large_job = self._large_job, []
+                return await _send(request, pieces)
+            case "POST", "answer":
+                self._settle(wire.from_buffer(await _read_body(request)))
+            case "POST", "events":
+                self._events += await request.json()
+            case _:
+                raise web.HTTPNotFound
+        return web.Response(status=204)
+
+    async def _converse(self, request: web.Request) -> web.WebSocketResponse:
+        socket = web.WebSocketResponse(compress=False, timeout=_GRACE_SECONDS)
+        await socket.prepare(request)
+        delivering = asyncio.create_task(self._deliver(socket))
         try:
-            job = await asyncio.wait_for(self._jobs.get(), _POLL_SECONDS)
-        except TimeoutError:
-            return web.Response(status=204)
-        if job is None:
-            raise web.HTTPGone
-        return await _send(request, job)
+            async for message in socket:
+                if message.type == WSMsgType.BINARY:
+                    self._settle(wire.from_buffer(memoryview(bytearray(message.data))))
+        finally:
+            delivering.cancel()
+            asyncio.get_running_loop().call_later(_GRACE_SECONDS, self.end, "The connection to the page was lost.")
+        return socket
+
+    async def _deliver(self, socket: web.WebSocketResponse) -> None:
+        with contextlib.suppress(ConnectionError):
+            while await self._deliver_next(socket):
+                pass
+            await socket.close()
+
+    async def _deliver_next(self, socket: web.WebSocketResponse) -> bool:
+        if (job := await self._jobs.get()) is None:
+            return False
+        pieces = wire.encode(job)
+        if sum(map(len, pieces)) <= SOCKET_BYTES:
+            await socket.send_bytes(b"".join(pieces))
+        else:
+            self._large_job = pieces
+            await socket.send_str("fetch")
+        return True
 
 
 async def _read_body(request: web.Request) -> memoryview:
@@ -82,8 +113,7 @@ async def _read_body(request: web.Request) -> memoryview:
     return body[:filled]
 
 
-async def _send(request: web.Request, job: wire.Frame) -> web.StreamResponse:
-    pieces = wire.encode(job)
+async def _send(request: web.Request, pieces: list[bytes | memoryview]) -> web.StreamResponse:
     response = web.StreamResponse()
     response.content_length = sum(map(len, pieces))
     await response.prepare(request)

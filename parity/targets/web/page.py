@@ -15,7 +15,7 @@ from parity.targets.base import failed
 from parity.targets.frames import wire
 from parity.targets.installed import find_browser, is_firefox
 from parity.targets.shared import Shared
-from parity.targets.web.channel import Channel
+from parity.targets.web.channel import SOCKET_BYTES, Channel
 from parity.targets.web.chromium import Chromium
 from parity.targets.web.firefox import Firefox
 from parity.targets.web.server import Server
@@ -57,6 +57,7 @@ class PageWorker:
         channel = server.add_handler(self._channel.handle)
         settings = {
             "channel": channel,
+            "socketBytes": SOCKET_BYTES,
             "handler": f"{server.web}/{handler}",
             "runtime": runtime,
             "quiet": quiet,
