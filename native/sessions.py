@@ -84,7 +84,8 @@ class Sessions:
         return Frame({"ms": _ms_since(started)}, [values.to_blob(*pair) for pair in outputs.items()])
 
     def release(self, job: Frame) -> Frame:
-        self._open.pop(job.header["session"], None)
+        for number in job.header["sessions"]:
+            self._open.pop(number, None)
         return Frame({})
 
     def compile(self, job: Frame) -> Frame:

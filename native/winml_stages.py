@@ -81,7 +81,8 @@ class Stages:
         return Frame({"ms": times[0]}, list(outputs.values()))
 
     def release(self, job: Frame) -> Frame:
-        self._open.pop(job.header["session"], None)
+        for number in job.header["sessions"]:
+            self._open.pop(number, None)
         return Frame({})
 
     def _run_once(self, built: _Built, feeds: dict[str, Blob]) -> dict[str, Blob]:

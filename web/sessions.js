@@ -169,8 +169,10 @@ export async function start({ bundle, provider }) {
 
     /** @param {Required<Frame>} job @returns {Promise<Frame>} */
     async release({ header }) {
-      await open.get(header.session)?.binding.release();
-      open.delete(header.session);
+      for (const number of header.sessions) {
+        await open.get(number)?.binding.release();
+        open.delete(number);
+      }
       return { header: {} };
     },
   };

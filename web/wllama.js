@@ -59,8 +59,10 @@ export async function start({ bundle, wasm }) {
 
     /** @param {Job} job */
     async release({ header }) {
-      await sessions.get(header.session)?.exit();
-      sessions.delete(header.session);
+      for (const number of header.sessions) {
+        await sessions.get(number)?.exit();
+        sessions.delete(number);
+      }
       return { header: {} };
     },
   };

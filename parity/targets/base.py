@@ -24,7 +24,9 @@ from parity.targets.spec import Spec
 
 CPU_PROVIDER = "CPUExecutionProvider"
 _MAX_SESSIONS, _MAX_SESSION_BYTES = 8, 2 * 2**30
+_SMALL_MODEL_BYTES = 2**16
 _SPOILS_WORKER = {"crash", "timeout", "gpu-error", "device-lost", "uncaught"}
+_Key = tuple[str, str]  # Of a session: its model's key, and its options.
 
 
 class Worker(Protocol):
@@ -74,7 +76,7 @@ class Target(ABC):
         self.pinned: set[str] = set()  # The keys of models that are never released to make room.
         self._worker: Worker | None = None
         self._unavailable: UnavailableError | None = None
-        self._sessions: dict[tuple[str, str], _Session] = {}
+        self._sessions: dict[_Key, _Session] = {}
         self._device_options: dict[str, str] | None = None  # None until the worker has made its device.
         self._numbers = itertools.count()
         self._lock = threading.RLock()
@@ -87,6 +89,10 @@ class Target(ABC):
     def survives(self, job: str, failure: Run) -> bool:
         """Whether the worker can be used again after a job threw."""
         return True
+
+    def session_survives(self, options: SessionOptions) -> bool:
+        """Whether a session can be used again after its run failed. A capture would replay the part that ran."""
+        return not ep_options.captures_graph(options.ep_options)
 
     def advice(self, options: SessionOptions) -> list[Finding]:
         """What can be said of this target and these options before anything runs. Overrides add to it."""
@@ -130,6 +136,8 @@ class Target(ABC):
             outputs = to_tensors(reply.blobs) if reply.header["ok"] else None
             run = Run(session.loaded, outputs, _events(reply), reply.header.get("ms"), reply.header.get("extra", {}))
             self._replace_if_spoilt("run", run, run.events)
+            if outputs is None and not self.session_survives(job.options):
+                self._release([(job.model.key, repr(job.options))])
             return run
 
     def ask(self, header: dict[str, Any]) -> Run:
@@ -150,8 +158,7 @@ class Target(ABC):
 
     def release(self, model: ModelFiles) -> None:
         with self._lock:
-            for key in [key for key in self._sessions if key[0] == model.key]:
-                self._release(key)
+            self._release([key for key in self._sessions if key[0] == model.key])
 
     def refresh(self) -> None:
         """Makes sure that the next job meets a worker which has run nothing."""
@@ -175,7 +182,7 @@ class Target(ABC):
         session = self._session(job.model, job.options)
         if ep_options.captures_graph(job.options.ep_options):
             if any(session.captured.get(name, x.shape) != x.shape for name, x in job.feeds.items()):
-                self._release((job.model.key, repr(job.options)))
+                self._release([(job.model.key, repr(job.options))])
                 session = self._session(job.model, job.options)
             session.captured.update({name: x.shape for name, x in job.feeds.items()})
         return session
@@ -194,10 +201,7 @@ class Target(ABC):
             if self._device_options not in (None, wanted):
                 self.restart()
             self._device_options = wanted
-        for key in [key for key in self._sessions if key[0] not in self.pinned]:
-            held = sum(each.model.size for each in self._sessions.values())
-            if len(self._sessions) >= _MAX_SESSIONS or model.size + held > _MAX_SESSION_BYTES:
-                self._release(key)
+        self._release(self._in_the_way_of(model))
         number = next(self._numbers)
         reply = self._exchange(self._load_job(number, model, options))
         nodes = reply.header.get("nodes")
@@ -219,6 +223,18 @@ class Target(ABC):
         if loaded.ok and self._worker is None:  # The device reported an error, though `load` came back.
             loaded = replace(loaded, ok=False)
         return _Session(number, model, loaded)
+
+    def _in_the_way_of(self, model: ModelFiles) -> list[_Key]:
+        """The sessions used least recently. Small ones go along, as a job for each costs more than loading it again."""
+        staying = {key: session.model.size for key, session in self._sessions.items()}
+        loose = [key for key in staying if key[0] not in self.pinned]
+        for key in loose:
+            if len(staying) >= _MAX_SESSIONS or model.size + sum(staying.values()) > _MAX_SESSION_BYTES:
+                del staying[key]
+        if len(staying) == len(self._sessions):
+            return []
+        # The newest stays, for the device dies with the last session.
+        return [key for key in loose if key not in staying or (staying[key] < _SMALL_MODEL_BYTES and key != loose[-1])]
 
     def _load_job(self, number: int, model: ModelFiles, options: SessionOptions) -> wire.Frame:
         self.warm_up()
@@ -244,9 +260,9 @@ class Target(ABC):
         self.restart()
         return replace(loaded, ok=False, events=(Event("unavailable", text, {"code": "no-adapter", "fix": fix}),))
 
-    def _release(self, key: tuple[str, str]) -> None:
-        session = self._sessions.pop(key, None)
-        if session and not self._exchange(wire.Frame({"job": "release", "session": session.number})).header["ok"]:
+    def _release(self, keys: Iterable[_Key]) -> None:
+        numbers = [session.number for key in keys if (session := self._sessions.pop(key, None))]
+        if numbers and not self._exchange(wire.Frame({"job": "release", "sessions": numbers})).header["ok"]:
             self.restart()
 
     def _exchange(self, job: wire.Frame) -> wire.Frame:

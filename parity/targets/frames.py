@@ -6,7 +6,6 @@ import importlib.util
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from parity.model import dtypes
 from parity.records.files import data_folder
 from parity.records.jobs import Array, Tensors
 
@@ -21,8 +20,12 @@ __all__ = ["to_blobs", "to_tensors", "wire"]
 
 
 def to_blobs(tensors: Tensors) -> list[wire.Blob]:
+    from parity.model import dtypes  # Slow to import, so workers are started first.
+
     return [wire.Blob(name, array.dtype.name, array.shape, dtypes.to_raw(array)) for name, array in tensors.items()]
 
 
 def to_tensors(blobs: Iterable[wire.Blob]) -> dict[str, Array]:
+    from parity.model import dtypes
+
     return {blob.name: dtypes.from_raw(blob.dtype, blob.shape, blob.data) for blob in blobs}

@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+import re
+
 from parity.diagnose.builds import inspect_file, release_mismatch
 from parity.records.errors import UnavailableError, UsageError, unknown_name
 from parity.records.jobs import Event, Job, Loaded, ModelFiles, Run, SessionOptions
@@ -13,6 +15,11 @@ from parity.targets.web.faults import FAULTS, require_fault
 from parity.targets.web.page import Opener, PageWorker, browser_for
 from parity.targets.web.runtime import PACKAGE, PINNED_VERSION, VARIANTS, WebRuntime, resolve
 from parity.targets.web.server import Server
+
+# Most builds catch a C++ exception only at their API, and unwind nothing: a run's lock then stays held, and the next
+# run freezes the page. A kernel's error is worded so only where it came back as a status, with every lock given up.
+_ORDERLY = {"load": "Can't create a session", "run": "ERROR_MESSAGE: Non-zero status code returned while running"}
+_NO_MEMORY = re.compile(r"bad_alloc|failed to allocate|out of memory", re.IGNORECASE)
 
 
 class WebTarget(Target):
@@ -64,8 +71,13 @@ class WebTarget(Target):
         return findings
 
     def survives(self, job: str, failure: Run) -> bool:
-        """Only a model that the runtime refused in good order leaves the page sound."""
-        return job == "load" and "Can't create a session" in failure.failure and "bad_alloc" not in failure.failure
+        """Only what the runtime refused in good order leaves the page sound."""
+        refusal = _ORDERLY.get(job)
+        return bool(refusal and refusal in failure.failure and not _NO_MEMORY.search(failure.failure))
+
+    def session_survives(self, options: SessionOptions) -> bool:
+        """One with outputs in GPU buffers stays bound to the inputs of the run that failed."""
+        return False
 
     def load(self, model: ModelFiles, options: SessionOptions) -> Loaded:
         return self._refusal(model) or super().load(model, options)
