@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Mapping
 from dataclasses import replace
 
 from parity.records.graph import NodeFacts
@@ -76,7 +76,7 @@ def read_placement(
     if loaded.extra.get("provider") == CPU:  # A policy chose it, so no node had the chance to run elsewhere.
         named = [(node.name, node.op) for node in nodes if node.op] or [(n.name, n.op) for n in facts.values()]
         return Placement(0, len(nodes), tuple(CpuNode(name, op, "forced") for name, op in named), CPU)
-    own = [(node, _own_name(node.name, facts)) for node in nodes]
+    own = [(node, own_name(node.name, facts)) for node in nodes]
     if facts:
         own = [(node, name) for node, name in own if node.op not in _INSERTED or _is_users(node, name, facts)]
     on_provider = [node for node, _ in own if node.provider != CPU]
@@ -96,10 +96,10 @@ def _is_users(node: PlacedNode, name: str, facts: Mapping[str, NodeFacts]) -> bo
     return (name == node.name and name in facts and facts[name].op == node.op) or name.startswith("_inlfunc_")
 
 
-def _own_name(name: str, facts: Mapping[str, NodeFacts]) -> str:
+def own_name(name: str, known: Container[str]) -> str:
     """The optimiser names what it rewrites after the original."""
     stem = name
-    while stem not in facts:
+    while stem not in known:
         shorter = re.sub(r"(_token_\d+|_nchwc|_nhwc|/\w+(Fusion|Transformer)/?|/duplicated)$", "", stem)
         if shorter == stem:
             return name

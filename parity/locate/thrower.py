@@ -7,6 +7,7 @@ from bisect import bisect_left
 
 import onnx
 
+from parity.diagnose.placement import own_name
 from parity.judge.nodes import Fault
 from parity.locate.bench import Bench
 from parity.locate.replay import Replayed, describe, for_replay, replay_part
@@ -37,7 +38,7 @@ def find_thrower(bench: Bench, target: Target, run: Run, feeds: Tensors, options
 def _named_in(run: Run, bench: Bench) -> onnx.NodeProto | None:
     """The top-level node that the runtime's message names, or that holds the one it names."""
     owners = {inner.name: node for node in bench.model.nodes for inner in walk.nested([node])}
-    names = (name for pattern in _NAMED for name in re.findall(pattern, run.failure))
+    names = (own_name(name, owners) for pattern in _NAMED for name in re.findall(pattern, run.failure))
     return next((owners[name] for name in names if name in owners), None)
 
 
