@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import atexit
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import groupby, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import parity
 from parity.records.errors import ParityAssertionError, UsageError
@@ -16,12 +18,16 @@ from parity.records.jobs import Case
 from parity.records.options import Options
 from parity.records.results import CaseResult, Result
 from parity.targets.base import Target
-from parity.targets.pool import Pool, side_by_side
+from parity.targets.lanes import Lanes
+from parity.targets.pool import Pool
 
 if TYPE_CHECKING:
     from parity.model.cases import Inputs, ModelLike
     from parity.model.model import Model
     from parity.verdict.subject import Subject
+
+T = TypeVar("T")
+NOTHING_NAMED = Options()  # As `must_fit`, for a model among others: the options may name what it lacks.
 
 
 class Checker:
@@ -106,8 +112,11 @@ class Engine:
             except (KeyboardInterrupt, SystemExit):
                 self.pool.abandon()
                 raise
-            for target in (self.pool.cpu_reference(options), *targets):
-                self.versions |= target.versions
+            self._note_versions(options, targets)
+
+    def _note_versions(self, options: Options, targets: Sequence[Target]) -> None:
+        for target in (self.pool.cpu_reference(options), *targets):
+            self.versions |= target.versions
 
     def check(
         self,
@@ -120,27 +129,17 @@ class Engine:
     ) -> Result:
         """`choose` picks from the cases found, and `options_for` adds what a project sets for each."""
         self.start(options)
-        from parity.model.cases import find_all_cases
+        from parity.model.cases import find_all_cases, left_out
 
         found = find_all_cases(models)
         if inputs is not None and len(found) > 1:
             raise UsageError("Inputs can be given for one model only, and this is a folder of cases.")
         cases, options_for = choose(found), options_for or (lambda case: options)
         if cases and len(found) == 1 and (inputs is not None or found[0].folder in (None, Path(str(models[0])))):
-            return self.result(self.check_case(cases[0], options_for(cases[0]), inputs, must_fit=options))
-        return self.result([each for results in self.check_suite(cases, options_for) for each in results])
-
-    def check_suite(self, cases: Sequence[Case], options_for: Callable[[Case], Options]) -> Iterator[list[CaseResult]]:
-        """Each case's results as it finishes. One that cannot be read is an `error`, and the rest go on."""
-        from parity.verdict.assemble import unreadable
-
-        for number, case in enumerate(cases, 1):
-            options = options_for(case)
-            ids = [target.id for target in self.start(options)]
-            try:
-                yield self.check_case(case, options, label=f"[{number}/{len(cases)}] {case.name}", among_others=True)
-            except UsageError as error:
-                yield [unreadable(case.name, options.targets, ids, str(error))]
+            results = self.check_case(cases[0], options_for(cases[0]), inputs, must_fit=options)
+        else:
+            results = self.check_suite(cases, options_for)
+        return self.result(results, [note for given in models for note in left_out(given)])
 
     def check_case(
         self,
@@ -149,29 +148,56 @@ class Engine:
         inputs: Inputs | None = None,
         *,
         label: str | None = None,
-        among_others: bool = False,
         must_fit: Options | None = None,
     ) -> list[CaseResult]:
         """A result for each data set."""
-        from parity.verdict.assemble import Entry, assemble
-        from parity.verdict.trial import conduct
+        with self.working(options) as targets, Lanes() as lanes:
+            from parity.verdict.underway import Underway
 
-        with self.working(options) as targets:
-            subject = self.subject(case, options, inputs, label=label, among_others=among_others, must_fit=must_fit)
+            subject = self.subject(case, options, inputs, label=label, must_fit=must_fit)
             subject.progress("running")
-            distinct = list(dict.fromkeys(targets))
-            work: list[Callable[[], list[Any]]] = [partial(conduct, subject, target) for target in distinct]
-            *trials, _ = side_by_side(lambda task: task(), [*work, subject.references])
-            columns = [
-                [Entry(spec, outcome, target) for outcome in trials[distinct.index(target)]]
-                for spec, target in zip(options.targets, targets, strict=True)
-            ]
-            results = [
-                assemble(case.name, subject, data_set, entries)
-                for data_set, *entries in zip(subject.data_sets, *columns, strict=True)
-            ]
-            subject.bench.close()
-            return results
+            return Underway(case.name, subject, targets, lanes).results()
+
+    def check_suite(
+        self,
+        cases: Sequence[Case],
+        options_for: Callable[[Case], Options],
+        *,
+        ahead: int = 0,
+        finished: Callable[[Case, list[CaseResult]], None] = lambda case, results: None,
+    ) -> list[CaseResult]:
+        """A case that cannot be read is an `error`, and the rest go on. `finished` is told of each, in order.
+
+        A target may get so many cases `ahead` of the slowest. Their tensors are all held, so they must be small.
+        """
+        results: list[CaseResult] = []
+        labelled = [(f"[{number}/{len(cases)}] {case.name}", case) for number, case in enumerate(cases, 1)]
+        for options, alike in groupby(labelled, lambda pair: options_for(pair[1])):
+            with self.working(options) as targets, Lanes() as lanes:
+                begun = ((label, case, self._begin(label, case, options, targets, lanes)) for label, case in alike)
+                for label, case, await_results in _drawn_ahead(begun, ahead):
+                    self.progress(f"{label}: running")
+                    try:
+                        own = await_results()
+                    except UsageError as error:
+                        own = _unreadable(case, options, targets, error)
+                    del await_results  # It holds the case's tensors, and the next case is read now.
+                    self._note_versions(options, targets)
+                    finished(case, own)
+                    results += own
+        return results
+
+    def _begin(
+        self, label: str, case: Case, options: Options, targets: Sequence[Target], lanes: Lanes
+    ) -> Callable[[], list[CaseResult]]:
+        """Gives what waits for the results."""
+        from parity.verdict.underway import Underway
+
+        try:
+            subject = self.subject(case, options, label=label, must_fit=NOTHING_NAMED)
+        except UsageError as error:
+            return partial(_unreadable, case, options, targets, error)
+        return Underway(case.name, subject, targets, lanes).results
 
     def subject(
         self,
@@ -180,20 +206,19 @@ class Engine:
         inputs: Inputs | None = None,
         *,
         label: str | None = None,
-        among_others: bool = False,
         must_fit: Options | None = None,
     ) -> Subject:
         """The case read, and held against the options.
 
         The model must have every input and output that they name; or that `must_fit` names, which is the part of
-        them that was given for this model alone; or, `among_others`, none.
+        them that was given for this model alone.
         """
         from parity.model.cases import given_data_sets, read_data_sets
         from parity.model.fitting import require_fit
         from parity.verdict.subject import Subject
 
         model = self.read(case.model, options)
-        require_fit(model, options, None if among_others else must_fit or options)
+        require_fit(model, options, must_fit or options)
         given = given_data_sets(inputs, model) if inputs is not None else case.data_sets
         if inputs is None and case.folder:
             given = read_data_sets(case.folder, model)
@@ -219,9 +244,23 @@ class Engine:
         self._models = dict([*self._models.items(), (source.absolute(), (stamps(source, model), model))][-8:])
         return model
 
-    def result(self, cases: Sequence[CaseResult]) -> Result:
-        return Result(tuple(cases), dict(self.versions))
+    def result(self, cases: Sequence[CaseResult], notes: Sequence[str] = ()) -> Result:
+        return Result(tuple(cases), dict(self.versions), notes=tuple(notes))
 
     def close(self) -> None:
         atexit.unregister(self.close)
         self.pool.close()
+
+
+def _unreadable(case: Case, options: Options, targets: Sequence[Target], error: UsageError) -> list[CaseResult]:
+    from parity.verdict.assemble import unreadable
+
+    return [unreadable(case.name, options.targets, [target.id for target in targets], str(error))]
+
+
+def _drawn_ahead(items: Iterator[T], count: int) -> Iterator[T]:
+    """Gives each item once `count` more have been drawn."""
+    drawn = deque(islice(items, count + 1))
+    while drawn:
+        yield drawn.popleft()
+        drawn.extend(islice(items, 1))

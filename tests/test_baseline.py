@@ -38,6 +38,11 @@ def under(path, *cases):
         (case("mismatch", culprits=["a", "b"]), case("mismatch", culprits=["a"]), 0, True),
         (case("mismatch"), case("error", cause="crash"), 1, False),
         (case("error", cause="kernel-error"), case("error", cause="crash"), 1, False),
+        (case("error", cause="unknown"), case("error", cause="kernel-error"), 0, False),
+        (case("error", cause="unknown"), case("error", cause="crash"), 1, False),
+        (case("error", cause="unknown"), case("error", cause="timeout"), 1, False),
+        (case("error", cause="unknown"), case("error", cause="unreadable-case"), 1, False),
+        (case("mismatch", culprits=["a"]), case("mismatch"), 0, False),
         (case("mismatch"), case("mismatch", name="other"), 1, False),
         (case("mismatch"), case("mismatch", spec="native"), 1, False),
         (case("mismatch", test="a"), case("mismatch", test="b"), 1, False),
@@ -98,3 +103,58 @@ def test_a_damaged_file_is_refused_and_never_overwritten(path, text, message):
 def test_a_missing_file_is_not_taken_for_an_empty_one(path):
     with pytest.raises(UsageError, match="--update-baseline"):
         under(path, case())
+
+
+def test_an_update_keeps_what_a_run_could_not_see_and_keys_that_people_added(path):
+    text = FORMAT_1.replace('  "known"', '  "about": {"équipe": ["vision"]},\n  "known"')
+    path.write_text(text, "utf-8")
+    assert update(path, case("mismatch")).ok
+    assert not update(path, case("error", cause="unreadable-case")).ok
+    assert path.read_text("utf-8") == text
+
+
+def test_a_case_keeps_its_own_records_whichever_folder_is_typed(path, tmp_path, monkeypatch):
+    for folder in ("cases/enc", "cases/v2/enc", "cases/v2/dec", "copy/enc"):
+        (tmp_path / folder).mkdir(parents=True)
+    monkeypatch.chdir(tmp_path)
+    update(path, case("mismatch", "enc", path="cases/enc"), case("mismatch", "v2/dec", path="cases/v2/dec"))
+    recorded = path.read_text()
+    assert under(path, case("mismatch", "dec", path="cases/v2/dec")).ok
+    assert under(path, case("mismatch", "enc", path="copy/enc")).ok
+    assert not under(path, case("mismatch", "enc", path="cases/v2/enc")).ok
+    update(path, case("match", "enc", path="cases/v2/enc"))
+    assert path.read_text() == recorded
+
+    monkeypatch.chdir(tmp_path / "cases/v2")
+    assert under(path, case("mismatch", "dec", path="dec")).ok
+    update(path, case("error", "enc", cause="crash", path="enc"))
+    whole = (case("mismatch", "enc", path="../enc"), case("error", "v2/enc", cause="crash", path="enc"))
+    assert under(path, *whole).ok
+
+
+def test_a_namesake_beside_the_baseline_is_another_case(path, monkeypatch):
+    for folder in ("enc", "sub/enc"):
+        (path.parent / folder).mkdir(parents=True)
+    monkeypatch.chdir(path.parent)
+    update(path, case("mismatch", "enc", path="sub/enc"))
+    assert not under(path, case("mismatch", "enc", path="enc")).ok
+
+
+def test_records_that_go_by_name_alone_to_another_folder_are_pointed_out(path, monkeypatch):
+    for folder in ("a/enc", "b/enc"):
+        (path.parent / folder).mkdir(parents=True)
+    monkeypatch.chdir(path.parent)
+    update(path, case("mismatch", "enc", path="a/enc"))
+    assert under(path, case("mismatch", "enc", path="a/enc")).notes == ()
+    assert "b/enc is taken for a copy of a/enc" in under(path, case("mismatch", "enc", path="b/enc")).notes[0]
+
+
+def test_a_result_from_another_directory_leaves_the_recorded_path(path, monkeypatch):
+    (path.parent / "cases/enc").mkdir(parents=True)
+    (path.parent / "results").mkdir()
+    monkeypatch.chdir(path.parent)
+    update(path, case("mismatch", "enc", path="cases/enc"))
+    recorded = path.read_text()
+    monkeypatch.chdir("results")
+    assert update(path, case("mismatch", "enc", path="cases/enc")).ok
+    assert path.read_text() == recorded

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import threading
 import time
 
 import onnx
@@ -10,6 +11,7 @@ from support import build, run_cli, valid_json
 
 from parity import UsageError
 from parity.checker import engine_of
+from parity.records.jobs import Case
 from parity.report import scoreboard
 from parity.targets.cache import cache_folder
 from parity.workflows.conformance import Sweep, select_tests
@@ -103,6 +105,36 @@ def test_an_interrupted_sweep_keeps_what_it_finished_and_goes_on(checker, monkey
     assert started == ["test_abs", "test_neg", "test_neg_example", "test_neg_example"]
     assert [(each.name, each.verdict) for each in second.result.cases] == [(name, "match") for name in started[:3]]
     assert not Sweep(engine, tests, resume=True).result.cases
+
+
+def test_a_target_goes_ahead_of_a_slow_one_and_the_results_keep_their_order(checker, monkeypatch):
+    engine, cases = engine_of(checker), [test.case for test in select_tests(["Abs", "Neg"], expanded=False)]
+    cases.insert(1, Case("damaged", b"no model"))
+    options = engine.options.updated(targets=["native", "cpu"])
+    slow, quick = engine.start(options)
+    run_slow, run_quick, quick_runs, quick_is_done = slow.run, quick.run, [], threading.Event()
+
+    def count(job):
+        quick_runs.append(run_quick(job))
+        if len(quick_runs) == 3:
+            quick_is_done.set()
+        return quick_runs[-1]
+
+    def hold_back(job):
+        assert quick_is_done.wait(60)
+        return run_slow(job)
+
+    monkeypatch.setattr(quick, "run", count)
+    monkeypatch.setattr(slow, "run", hold_back)
+    told = []
+    results = engine.check_suite(cases, lambda case: options, ahead=3, finished=lambda case, own: told.append(case))
+    assert told == cases
+    assert [(each.name, each.verdict) for each in results] == [
+        ("test_abs", "match"),
+        ("damaged", "error"),
+        ("test_neg", "match"),
+        ("test_neg_example", "match"),
+    ]
 
 
 def test_a_sweep_that_is_killed_goes_on_from_the_command_line(tmp_path):

@@ -9,6 +9,8 @@ import sys
 import pytest
 from support import CASES, CPU_ONLY, RELU, save, valid_json
 
+from parity import Result
+
 OTHER_PLUGINS_OFF = ("-p", "no:playwright", "-p", "no:asyncio", "-p", "no:base_url", "-p", "no:hypothesispytest")
 
 SERVE_ONCE = """
@@ -149,6 +151,52 @@ def test_a_lost_browser_fails_unless_told_to_skip(project):
     outcome = run(project, *flags, "--parity-untestable", "skip")
     outcome.assert_outcomes(skipped=1)
     outcome.stdout.fnmatch_lines(["SKIPPED*no-browser*"])
+
+
+def test_the_report_is_not_green_where_checks_are_missing(project):
+    project.makepyprojecttoml("""
+        [tool.parity]
+        targets = ["native"]
+        runs = 1
+        models.right.targets = ["native", "web:jsep"]
+    """)
+    project.makepyfile("""
+        import os
+
+        def test_right(parity_check, parity_target):
+            parity_check("cases/right")
+
+        def test_typo(parity_check):
+            parity_check("cases/rihgt")
+
+        def test_dies(parity_check):
+            os._exit(1)
+
+        def test_unrelated():
+            assert False
+    """)
+    outcome = run(project, "-n", "1", "--parity-report=out")
+    outcome.assert_outcomes(passed=1, failed=3)
+    outcome.stdout.fnmatch_lines(["parity_target does not go through web:jsep*"])
+    outcome.stdout.re_match_lines([r"Incomplete: \S+::test_dies, \S+::test_typo failed outside a check"])
+    assert Result.load(project.path / "out/parity.json").exit_code == 3
+    run(project, "-k", "unrelated", "--parity-report=out")
+    emptied = Result.load(project.path / "out/parity.json")
+    assert (emptied.cases, emptied.notes) == ((), ("Incomplete: no check ran.",))
+
+
+def test_a_part_of_the_cases_finds_its_records(project):
+    (project.path / "cases/wrong").rename(project.mkdir("cases/quantised") / "wrong")
+    flags = ("--parity-baseline=known.json", "-k", "wrong")
+    run(project, "--parity-cases=cases", *flags, "--parity-update-baseline").assert_outcomes(passed=1)
+    run(project, "--parity-cases=cases/quantised", *flags).assert_outcomes(passed=1)
+
+
+@pytest.mark.parametrize("workers", ["0", "1"])
+def test_a_shard_with_no_test_passes_unless_no_shard_has_one(project, workers):
+    flags = ("-n", workers, "--parity-cases=cases", "--parity-shard=3/3")
+    assert run(project, *flags).ret == 0
+    assert run(project, *flags, "-k", "nothing").ret == pytest.ExitCode.NO_TESTS_COLLECTED
 
 
 def test_shards_divide_the_tests(project):

@@ -13,7 +13,7 @@ from support import CASES, CPU_ONLY, RELU, codes, run_cli, save, valid_json
 
 from parity import UsageError
 from parity.cli.results import take_reports
-from parity.report import junit, markdown
+from parity.report import html, junit, markdown, terminal
 from parity.workflows.shards import Shard, merge_results
 
 AWKWARD = "a|b<script>&`[x](y)\x00\n# c"
@@ -33,6 +33,7 @@ def test_shards_merge_into_one_result_which_a_baseline_turns_green(tmp_path):
         assert parity("check", "cases", "-t", "native", "--runs", "1", *flags).returncode == 0
     baseline = json.loads((tmp_path / "known.json").read_text())
     assert [entry["name"] for entry in baseline["known"]] == ["cut", "on_cpu", "wrong"]
+    assert [entry["case_path"] for entry in baseline["known"]] == ["cases/cut", "cases/on_cpu", "cases/wrong"]
 
     baseline["known"][2]["culprits"] = ["another"]
     (tmp_path / "known.json").write_text(json.dumps(baseline))
@@ -49,7 +50,7 @@ def test_shards_merge_into_one_result_which_a_baseline_turns_green(tmp_path):
     counts = ElementTree.parse(tmp_path / "r.xml").getroot().attrib
     assert [counts[name] for name in ("tests", "failures", "errors", "skipped")] == ["4", "1", "0", "2"]
     assert all("DequantizeLinear" in (tmp_path / name).read_text("utf-8") for name in ("r.xml", "r.md", "r.html"))
-    lacking = parity("report", "1.json", "1.json")
+    lacking = parity("report", "1.json")
     assert lacking.returncode == 3
     assert "no result was given for shard 2/2" in lacking.stdout
 
@@ -65,6 +66,21 @@ def test_a_case_that_hangs_neither_stops_nor_taints_the_rest(checker, tmp_path):
     save(tmp_path / "b_right/model.onnx", RELU)
     hung, right = (each.targets[0] for each in checker.check(tmp_path, targets="native", timeout=5, runs=1).cases)
     assert (hung.status, codes(hung)[0], right.status) == ("error", "timeout", "match")
+
+
+def test_a_broken_link_and_a_model_in_no_case_do_not_drop_out_unseen(checker, tmp_path):
+    save(tmp_path / "right/model.onnx", RELU)
+    save(tmp_path / "right/variant.onnx", RELU)
+    save(tmp_path / "misnamed/encoder.onnx", RELU)
+    (tmp_path / "linked").symlink_to(tmp_path / "gone")
+    (tmp_path / "README.md").symlink_to(tmp_path / "gone")
+    found = checker.check(tmp_path, targets="native", runs=1)
+    assert [(each.name, each.verdict) for each in found.cases] == [("linked", "error"), ("right", "match")]
+    assert found.notes == ("Not checked, since a case is a folder with model.onnx in it: misnamed/encoder.onnx.",)
+    assert ElementTree.fromstring(junit.render(found)).findtext(".//system-out") == found.notes[0]
+    save(tmp_path / "model.onnx", RELU)
+    one = checker.check(tmp_path, targets="native", runs=1)
+    assert one.notes == ("Not checked, since model.onnx makes their folder one case: right.",)
 
 
 def test_shards_hold_every_case_once():
@@ -83,6 +99,26 @@ def test_merging_joins_targets_and_never_lets_a_pass_hide_a_failure():
     assert merged.exit_code == 1
 
 
+def test_a_result_that_lacks_a_shard_is_green_nowhere_until_the_shard_is_merged_in():
+    first, second, third = (Shard(index, 3).noted_in(result(case(name=f"case_{index}"))) for index in (1, 2, 3))
+    assert first.ok
+    for partial in (merge_results([first]), merge_results([first, third])):
+        assert (partial.ok, partial.exit_code, partial.verdict) == (False, 3, "untestable")
+        assert ElementTree.fromstring(junit.render(partial)).get("errors") == "1"
+        assert markdown.render(partial).startswith("## parity: untestable (cases are missing)")
+        assert terminal.plain_text(partial).startswith("UNTESTABLE")
+        assert "Cases are missing from this result." in html.render(partial)
+    assert merge_results([partial, first]).notes == ("Incomplete: no result was given for shard 2/3.",)
+    whole = merge_results([partial, second])
+    assert (whole.ok, whole.notes, len(whole.cases)) == (True, (), 3)
+
+
+def test_shards_that_all_ran_nothing_are_no_pass():
+    empty = [Shard(index, 2).noted_in(result()) for index in (1, 2)]
+    assert merge_results(empty).exit_code == 3
+    assert merge_results([empty[0], Shard(2, 2).noted_in(result(case()))]).ok
+
+
 def test_junit_keeps_names_as_text_and_never_shows_untested_as_green():
     root = ElementTree.fromstring(junit.render(result(case("untestable", AWKWARD, cause="no-browser"))))
     (test,) = root.iter("testcase")
@@ -93,9 +129,9 @@ def test_junit_keeps_names_as_text_and_never_shows_untested_as_green():
 def test_markdown_keeps_names_as_text():
     from markdown_it import MarkdownIt
 
-    html = MarkdownIt("commonmark").enable("table").render(markdown.render(result(case("mismatch", AWKWARD))))
-    assert r"<td>a|b&lt;script&gt;&amp;`[x](y)\x00\n# c</td>" in html
-    assert not any(tag in html for tag in ("<script", "<a ", "<h1"))
+    page = MarkdownIt("commonmark").enable("table").render(markdown.render(result(case("mismatch", AWKWARD))))
+    assert r"<td>a|b&lt;script&gt;&amp;`[x](y)\x00\n# c</td>" in page
+    assert not any(tag in page for tag in ("<script", "<a ", "<h1"))
 
 
 def test_markdown_fits_a_job_summary_however_many_cases_fail():

@@ -1,8 +1,10 @@
 """Workers are warm and disposable, and the runtime is the one that the user's project has."""
 
+import gc
 import json
 import shutil
 import threading
+import weakref
 
 import numpy as np
 import psutil
@@ -12,12 +14,23 @@ from support import RELU, build, codes, normal, statuses
 import parity
 from parity.checker import engine_of
 from parity.model.cases import find_cases, write_data_set
+from parity.model.reading import read_model
+from parity.records.jobs import Case, Job, SessionOptions
 from parity.targets.cache import cached
+from parity.targets.web.channel import SOCKET_BYTES
 from parity.targets.web.runtime import resolve
+from parity.targets.web.server import Server
 
 COUNTING = """g (int64 trips, float[4] x) => (float[4] y) <bool go = {1}> {
     y = Loop(trips, go, x) <body = step (int64 i, bool c, float[4] v) => (bool d, float[4] w) {
         d = Identity(c) w = Neg(v) }> }"""
+# WebGPU's Resize returns an error for antialiasing, and its ReduceMax throws on an empty tensor.
+REFUSED = build(
+    'g (float[1,1,4,4] x) => (float[1,1,2,2] y) { a = Abs(x) y = Resize<antialias=1, mode="linear">(a, "", s) }',
+    19,
+    s=np.array([1, 1, 0.5, 0.5], "f4"),
+)
+ENFORCED = "g (float[2,0,4] x) => (float[2,1,4] y) <int64[1] axes = {1}> { y = ReduceMax(x, axes) }"
 
 
 def test_a_hang_or_a_killed_process_costs_that_job_alone(tmp_path):
@@ -44,6 +57,93 @@ def test_a_further_check_loads_nothing_again(checker, tmp_path):
         return [target.load(subject.model.files, subject.session) for target in engine.start(engine.options)]
 
     assert all(first is second for first, second in zip(loaded(), loaded(), strict=True))
+
+
+@pytest.mark.parametrize("spec", ["web", "web:jspi"])
+def test_a_page_outlives_a_kernels_refusal_and_nothing_worse(checker, spec):
+    engine = engine_of(checker)
+    options = engine.options.updated(targets=spec, timeout=30, runs=1)
+    (target,) = engine.start(options)
+
+    def kept_after(model):
+        subject = engine.subject(Case("throws", model.SerializeToString()), options)
+        job = Job(subject.model.files, subject.data_sets[0].feeds, subject.session)
+        first = target.run(job)
+        kept = target.runs > 0
+        assert first.loaded.ok and "OrtRun" in first.failure
+        assert target.run(job).failure == first.failure  # And not a frozen page.
+        return kept
+
+    assert kept_after(REFUSED)
+    # The JSPI build unwinds a C++ exception, and gives it back as the kernel's status.
+    assert kept_after(build(ENFORCED, 20)) == (spec == "web:jspi")
+    assert checker.check(build(RELU), runs=1, targets=spec).verdict == "match"
+
+
+def test_a_graph_whose_capture_failed_is_not_replayed(checker):
+    result = checker.check(REFUSED, ep_options={"enableGraphCapture": "1"}, replay="never")
+    assert [statuses(case) for case in result.cases] == [["error", "error"]] * 3
+
+
+@pytest.mark.parametrize("io", ["cpu", "gpu"])
+def test_a_run_that_fails_leaves_the_next_one_its_own_inputs(checker, tmp_path, io):
+    model = build("g (float[a] x, float[b] w) => (float[c] y) { y = Add(x, w) }")
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    write_data_set(tmp_path, 0, input={"x": normal(4), "w": normal(3)}, output={"y": normal(4)})
+    write_data_set(tmp_path, 1, input={"x": normal(4), "w": normal(4, seed=1)})
+    result = checker.check(tmp_path, io=io)
+    assert [statuses(case) for case in result.cases] == [["error", "error"], ["match", "match"]]
+
+
+def test_a_suite_lets_go_of_one_case_before_it_reads_the_next(checker, monkeypatch):
+    engine, subjects, alive = engine_of(checker), weakref.WeakSet(), []
+    read = engine.subject
+
+    def watched(*arguments, **options):
+        gc.collect()
+        alive.append(len(subjects))
+        subjects.add(subject := read(*arguments, **options))
+        return subject
+
+    monkeypatch.setattr(engine, "subject", watched)
+    cases = [Case(name, build(RELU).SerializeToString()) for name in "abc"]
+    assert engine.result(engine.check_suite(cases, lambda case: engine.options.updated(targets="cpu"))).ok
+    assert alive == [0, 0, 0]
+
+
+def test_a_page_that_lost_its_connection_is_replaced_at_once(checker):
+    engine = engine_of(checker)
+    (target,) = engine.start(engine.options.updated(targets="web"))
+    assert checker.check(build(RELU), runs=1, targets="web").ok
+    server = Server.of(engine.pool.shared)
+
+    async def hang_up():
+        target._worker._channel.hang_up()
+
+    server.loop.call(hang_up())
+    assert target.ask({"job": "release", "sessions": []}).failure == "The connection to the page was lost."
+    assert checker.check(build(RELU), runs=1, targets="web").verdict == "match"
+
+
+@pytest.mark.parametrize("bytes_more", [-1024, -64, 0, 2**22])
+def test_tensors_come_back_whole_on_either_way_to_the_page(checker, bytes_more):
+    x = normal((SOCKET_BYTES + bytes_more) // 16, 4)
+    result = checker.check(build(RELU), {"x": x}, targets="web")
+    assert (result.verdict, result.targets[0].outputs[0].max_abs) == ("match", 0)
+
+
+def test_small_models_make_room_together_and_a_pinned_one_stays(checker):
+    engine = engine_of(checker)
+    (target,) = engine.start(engine.options.updated(targets="cpu"))
+    target.restart()
+    text = "g (float[1] x) => (float[n] y) { y = Add(x, w) }"
+    sizes = [1, 2, 3, 20_000, 4, 5, 6, 7, 8]
+    models = [read_model(build(text, w=normal(size)).SerializeToString()).files for size in sizes]
+    target.pinned.add(models[0].key)
+    first = [target.load(model, SessionOptions()) for model in models]
+    kept = {at: target.load(models[at], SessionOptions()) is first[at] for at in (0, 3, 7, 8, 1, 6)}
+    target.pinned.clear()
+    assert kept == {0: True, 3: True, 7: True, 8: True, 1: False, 6: False}
 
 
 def test_each_variant_and_the_oldest_release_run(checker):

@@ -93,7 +93,6 @@ def finish(result: Result, reports: Reports, lines: Iterable[Text] | None = None
     """
     from parity.cli.console import show
     from parity.report import scoreboard, terminal
-    from parity.workflows.shards import exit_code_of
 
     result = with_command(result)
     if lines is None:
@@ -102,4 +101,4 @@ def finish(result: Result, reports: Reports, lines: Iterable[Text] | None = None
         show(result, lines, "-" if reports.json_to_stdout else None)
     finally:  # A reader that closed the pipe must not cost the files.
         reports.write(result)
-    raise typer.Exit(exit_code_of(result))
+    raise typer.Exit(result.exit_code)

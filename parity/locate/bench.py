@@ -29,7 +29,7 @@ class Bench:
         self.cpu, self.model, self.memory = cpu, model, memory
         self._known: dict[Any, Any] = {}
         self._lock = threading.RLock()
-        self._loaded: dict[tuple[Target, str], ModelFiles] = {}
+        self._loaded: dict[Target, dict[str, ModelFiles]] = {}
 
     def run(self, model: Model, feeds: Tensors) -> Tensors | None:
         return self.cpu.run(Job(self.hold(self.cpu, model), feeds, UNOPTIMISED)).outputs
@@ -37,13 +37,16 @@ class Bench:
     def hold(self, target: Target, model: Model) -> ModelFiles:
         """Notes that a derived model is about to be loaded in a worker. It serves later data sets until `close`."""
         if model is not self.model:
-            self._loaded[target, model.files.key] = model.files
+            self._loaded.setdefault(target, {})[model.files.key] = model.files
         return model.files
 
-    def close(self) -> None:
-        for (target, _), files in self._loaded.items():
+    def release(self, target: Target) -> None:
+        for files in self._loaded.pop(target, {}).values():
             target.release(files)
-        self._loaded.clear()
+
+    def close(self) -> None:
+        for target in list(self._loaded):
+            self.release(target)
 
     def _once(self, key: Any, make: Callable[[], T]) -> T:
         with self._lock:

@@ -18,8 +18,9 @@ from parity.model.fitting import fit_inputs
 from parity.model.model import Model
 from parity.model.tensor_files import Named, read_tensor_file
 from parity.records.errors import UsageError
-from parity.records.files import write_atomically
+from parity.records.files import relative_text, write_atomically
 from parity.records.jobs import Case, DataSet, Tensors, TensorSpec
+from parity.records.lists import first_few
 from parity.records.results import InputSource
 
 ModelLike = str | os.PathLike[str] | bytes | onnx.ModelProto
@@ -40,10 +41,10 @@ def find_cases(given: ModelLike) -> list[Case]:
     if not path.exists():
         raise UsageError(f"{path}: no such file or folder.")
     if not path.is_dir():
-        return [Case(_from_working_directory(path), path)]
+        return [Case(relative_text(path), path)]
     if model := _model_in(path):
         return [Case(Path(os.path.abspath(path)).name, model, folder=path)]  # noqa: PTH100 - links keep their name
-    cases = [Case(f.relative_to(path).as_posix(), model, folder=f) for f, model in _case_folders(path, set())]
+    cases = [Case(f.relative_to(path).as_posix(), model, folder=f) for f, model in _models_below(path, set()) if f]
     if not cases:
         raise UsageError(f"{path} holds no case. A case is a folder with model.onnx in it.")
     return cases
@@ -54,16 +55,24 @@ def find_all_cases(given: Sequence[ModelLike]) -> list[Case]:
     cases = {case.model: case for each in given for case in find_cases(each)}.values()
     names = Counter(case.name for case in cases)
     return [
-        replace(case, name=_from_working_directory(case.folder)) if case.folder and names[case.name] > 1 else case
+        replace(case, name=relative_text(case.folder)) if case.folder and names[case.name] > 1 else case
         for case in cases
     ]
 
 
-def _from_working_directory(path: Path) -> str:
-    try:
-        return Path(os.path.relpath(path)).as_posix()
-    except ValueError:  # On another drive.
-        return path.as_posix()
+def left_out(given: ModelLike) -> list[str]:
+    """A note on the models below a folder that a check of it passes over."""
+    if not isinstance(given, str | os.PathLike) or not (path := Path(given)).is_dir():
+        return []
+    if own := _model_in(path):
+        why = f"{own.name} makes their folder one case"
+        folders = (entry for entry in _entries(path) if entry.is_dir() and os.access(entry, os.R_OK | os.X_OK))
+        strays = [folder for folder in folders if _model_in(folder)]
+    else:
+        why = "a case is a folder with model.onnx in it"
+        strays = [model for folder, model in _models_below(path, set()) if not folder]
+    listed = first_few([stray.relative_to(path).as_posix() for stray in strays], 5)
+    return [f"Not checked, since {why}: {listed}."] * bool(strays)
 
 
 def _entries(folder: Path) -> list[Path]:
@@ -73,10 +82,13 @@ def _entries(folder: Path) -> list[Path]:
         raise UsageError(f"Cannot read {folder}: {error.strerror}.") from error
 
 
+def _is_model(path: Path) -> bool:
+    return path.suffix.lower() in (".onnx", ".ort") and not path.is_dir()
+
+
 def _model_in(folder: Path) -> Path | None:
     """A folder with data sets is a case even where its model is lost, so that the loss is reported."""
-    entries = _entries(folder)
-    models = [entry for entry in entries if entry.suffix.lower() in (".onnx", ".ort") and not entry.is_dir()]
+    models = list(filter(_is_model, _entries(folder)))
     named = [entry for entry in models if entry.stem.lower() == "model"]
     if named:
         return named[0]
@@ -85,13 +97,16 @@ def _model_in(folder: Path) -> Path | None:
     return None
 
 
-def _case_folders(folder: Path, seen: set[Path]) -> Iterator[tuple[Path, Path]]:
+def _models_below(folder: Path, seen: set[Path]) -> Iterator[tuple[Path | None, Path]]:
+    """Each with its case folder, if it has one."""
     seen = seen | {folder.resolve()}
     for entry in _entries(folder):
-        if entry.is_dir() and entry.resolve() not in seen:
-            # A folder that cannot be read may be a case, and is reported as one that is unreadable.
+        if _is_model(entry):
+            yield None, entry
+        elif not (entry.exists() or entry.suffix[1:].isalpha()) or (entry.is_dir() and entry.resolve() not in seen):
+            # A broken link that is not named like a file, or a closed folder, may be a case, and so is unreadable.
             model = _model_in(entry) if os.access(entry, os.R_OK | os.X_OK) else entry / "model.onnx"
-            yield from [(entry, model)] if model else _case_folders(entry, seen)
+            yield from [(entry, model)] if model else _models_below(entry, seen)
 
 
 def _numbered(folder: Path, pattern: str) -> list[tuple[int, Path]]:

@@ -42,13 +42,11 @@ def require_shape(spec: TensorSpec, shape: Sequence[int]) -> None:
         raise UsageError(f"Input '{spec.name}' has shape {list(shape)}, but the model takes [{wanted}].")
 
 
-def require_fit(model: Model, options: Options, named: Options | None) -> None:
+def require_fit(model: Model, options: Options, named: Options) -> None:
     """Refuses a shape that does not fit, and whatever `named` names that the model does not have."""
     inputs = {spec.name: spec for spec in model.inputs}
     for name in options.shapes.keys() & inputs.keys():
         require_shape(inputs[name], options.shapes[name])
-    if named is None:
-        return
     dims = [dim for spec in model.inputs for dim in spec.shape or () if isinstance(dim, str) and dim]
     for what, given, known in (
         ("input", [*named.shapes, *named.ranges], inputs),

@@ -92,8 +92,20 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
     if config.getoption("parity_shard"):
         # By id, since another plugin may shuffle each machine's tests differently.
         own = set(config.stash[PROJECT].shard.of(sorted(items, key=lambda item: item.nodeid)))
+        config.stash[PROJECT].others_have_all = bool(items) and not own
         config.hook.pytest_deselected(items=[item for item in items if item not in own])
         items[:] = [item for item in items if item in own]
+
+
+def pytest_collection_finish(session: pytest.Session) -> None:
+    if hasattr(session.config, "workeroutput"):
+        session.config.workeroutput["parity_others_have_all"] = session.config.stash[PROJECT].others_have_all
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_testnodedown(node: Any) -> None:
+    """pytest-xdist's hook. Only workers collect."""
+    node.config.stash[PROJECT].others_have_all |= getattr(node, "workeroutput", {}).get("parity_others_have_all", False)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -101,11 +113,14 @@ def pytest_runtest_makereport(
     item: pytest.Item, call: pytest.CallInfo[None]
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
+    if "parity_checker" in getattr(item, "fixturenames", ()):
+        vars(report)["parity_used"] = True
     if results := item.stash.get(UNREPORTED, None):
         vars(report)["parity_results"] = results  # pytest-xdist carries a report's attributes to the controller.
         del item.stash[UNREPORTED]
     if report.failed and call.excinfo and call.excinfo.errisinstance(ParityError):
         report.longrepr = _as_report(item, call.excinfo)
+        vars(report)["parity_check_failed"] = call.excinfo.errisinstance(ParityAssertionError)
     return report
 
 

@@ -25,14 +25,14 @@ class CaseFolder(pytest.Collector):
         return cls.from_parent(session, name=name, path=path, nodeid=name)
 
     def collect(self) -> Iterator[pytest.Item]:
-        from parity.model.cases import find_cases
+        from parity.model.cases import find_cases, left_out
 
         try:
-            cases = find_cases(self.path)
+            cases, notes = find_cases(self.path), left_out(self.path)
         except UsageError as error:
             raise self.CollectError(str(error)) from None
         for case in cases:
-            yield CaseTest.from_parent(self, name=case.name, callobj=_test_of(case))
+            yield CaseTest.from_parent(self, name=case.name, callobj=_test_of(case, notes))
 
 
 class CaseTest(pytest.Function):
@@ -42,10 +42,10 @@ class CaseTest(pytest.Function):
         return self.path, 0, self.name
 
 
-def _test_of(case: Case) -> Callable[..., None]:
+def _test_of(case: Case, notes: list[str]) -> Callable[..., None]:
     def test(request: pytest.FixtureRequest, parity_checker: Checker) -> None:
         from parity.plugin.checks import Checks
 
-        Checks(request.node, parity_checker).check_collected(case)
+        Checks(request.node, parity_checker).check_collected(case, notes)
 
     return test

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import tempfile
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,7 +19,7 @@ from parity.records.results import Result
 from parity.records.status import EXIT_CODES
 from parity.report.junit import gist
 from parity.workflows.settings import merge, read_layer
-from parity.workflows.suite import Suite
+from parity.workflows.suite import Suite, with_paths
 
 if TYPE_CHECKING:
     from parity.model.cases import Inputs, ModelLike
@@ -30,16 +30,25 @@ class Checks:
         """`target` is the test's `parity_target`."""
         self._item, self._engine, self._project = item, engine_of(checker), item.config.stash[PROJECT]
         self._typed = merge(self._project.typed, read_layer({"targets": target}))
+        self._target = target
         self._baseline = self._project.baseline
         self._seen: Counter[str] = Counter()
 
     def check(self, model: ModelLike, inputs: Inputs | None = None, **options: Any) -> Result:
         __tracebackhide__ = True
-        return self._conclude(self._suite(options).check([model], inputs, lambda cases: list(map(self._named, cases))))
+        named: list[Case] = []
 
-    def check_collected(self, case: Case) -> Result:
-        (results,) = self._engine.check_suite([case], self._suite({}).options_for)
-        return self._conclude(self._engine.result(results))
+        def choose(cases: list[Case]) -> list[Case]:
+            named.extend(map(self._named, cases))
+            return named
+
+        result = self._suite(options).check([model], inputs, choose)
+        notes = self._targets_left_out(named) if self._target and not options.get("targets") else []
+        return self._conclude(replace(result, notes=(*result.notes, *notes)))
+
+    def check_collected(self, case: Case, notes: Sequence[str]) -> Result:
+        results = self._engine.check_suite([case], self._suite({}).options_for)
+        return self._conclude(with_paths(self._engine.result(results, notes), [case], self._project.start))
 
     def check_pipeline(
         self,
@@ -57,6 +66,17 @@ class Checks:
 
     def _suite(self, options: dict[str, Any]) -> Suite:
         return Suite(self._engine, self._project.settings, merge(self._typed, read_layer(options)))
+
+    def _targets_left_out(self, cases: Sequence[Case]) -> list[str]:
+        """Tests are parametrised before their models or their Checker are known, and those may have other targets."""
+        unparametrised = Suite(self._engine, self._project.settings, self._project.typed)
+        wanted = dict.fromkeys(spec for case in cases for spec in unparametrised.options_for(case).targets)
+        return [
+            f"parity_target does not go through {spec}, which is set for a model or in parity_checker. "
+            f"Add it to the shared targets, or run with --parity-target={spec}."
+            for spec in wanted
+            if spec not in (*self._project.targets, self._target)
+        ]
 
     def _named(self, case: Case) -> Case:
         """A lone model keeps its name wherever pytest starts, and whichever temporary folder it was made in."""

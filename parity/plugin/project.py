@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-import os
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
+
+from parity.records.files import relative_text
 
 if TYPE_CHECKING:
     from parity.workflows.baseline import Baseline
@@ -22,6 +24,7 @@ class Project:
     def __init__(self, config: pytest.Config) -> None:
         self.config = config
         self.start = config.invocation_params.dir
+        self.others_have_all = False  # There are tests, and none falls to this shard.
         # Without an ini file, pytest's rootdir moves with the paths on the command line, and names must not.
         self.root = config.rootpath if config.inipath and self.start.is_relative_to(config.rootpath) else self.start
 
@@ -70,8 +73,9 @@ class Project:
 
         given, update = self.config.option.parity_baseline, self.config.option.parity_update_baseline
         if sent := getattr(self.config, "workerinput", {}).get("parity_baseline"):
-            return Baseline(Path(given), baseline_file.parse(sent, given), update)
-        return Baseline.open(self.start / given if given else self.settings.baseline, update=update, flag="--parity-")
+            return Baseline(Path(given), baseline_file.parse(sent, given), update, self.start)
+        found = Baseline.open(self.start / given if given else self.settings.baseline, update=update, flag="--parity-")
+        return found and replace(found, start=self.start)
 
     def for_worker(self) -> dict[str, Any]:
         if not (self.config.option.parity_baseline and self.baseline):
@@ -81,7 +85,4 @@ class Project:
         return {"parity_baseline": baseline_file.render(self.baseline.entries.values())}
 
     def relative(self, path: Path) -> str:
-        try:
-            return Path(os.path.relpath(path, self.root)).as_posix()
-        except ValueError:  # On another drive.
-            return path.as_posix()
+        return relative_text(path, self.root)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -14,28 +15,43 @@ import pytest
 
 from parity.plugin.project import Project
 from parity.records.errors import UsageError
+from parity.records.lists import first_few
 
 if TYPE_CHECKING:
     from parity.records.results import Result
+
+_RAN_TO_THE_END = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
 
 
 class Summary:
     def __init__(self, project: Project) -> None:
         self._project = project
         self._results: dict[tuple[str, str], list[str]] = {}  # A test that runs again replaces its first try.
+        self._users: set[str] = set()  # The tests that take a fixture of ours.
+        self._broken: set[str] = set()  # What failed, other than by a check, and so may have left checks out.
         self._lines: list[str] = []
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            self._broken.add(report.nodeid)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if results := getattr(report, "parity_results", None):
             worker = getattr(report, "worker_id", "")
             self._results[f"{report.nodeid} {report.when}", worker] = results
+        if getattr(report, "parity_used", False):
+            self._users.add(report.nodeid)
+        if report.failed and report.nodeid in self._users and not getattr(report, "parity_check_failed", False):
+            self._broken.add(report.nodeid)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         option = session.config.option
-        if not (self._results or (option.parity_report and option.parity_shard and not option.collectonly)):
+        if self._project.others_have_all and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
+            session.exitstatus = pytest.ExitCode.OK
+        if not (self._results or (option.parity_report and not option.collectonly)):
             return
         try:
-            self._conclude()
+            self._conclude(session)
         except UsageError as error:
             self._lines.append(str(error))
             session.exitstatus = pytest.ExitCode.USAGE_ERROR
@@ -48,11 +64,21 @@ class Summary:
             for line in self._lines:
                 terminalreporter.line(printable(line))
 
-    def _conclude(self) -> None:
+    def _gaps(self, session: pytest.Session) -> Iterator[str]:
+        if broken := sorted(self._broken):
+            yield f"{first_few(broken, 5)} failed outside a check, so checks may be missing."
+        elif session.shouldstop or session.shouldfail or session.exitstatus not in _RAN_TO_THE_END:
+            yield "pytest stopped early."
+        elif not (self._results or self._project.config.option.parity_shard):
+            yield "no check ran."
+
+    def _conclude(self, session: pytest.Session) -> None:
+        from parity.records.results import INCOMPLETE
         from parity.report.formats import SUFFIXES, write_reports
 
         project = self._project
         result = project.shard.noted_in(self._merged())
+        result = replace(result, notes=(*result.notes, *(INCOMPLETE + gap for gap in self._gaps(session))))
         result = project.baseline.settle(result) if project.baseline else result
         self._lines += [*_counts(result), *result.notes]
         if folder := project.config.option.parity_report:

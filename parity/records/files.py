@@ -34,3 +34,11 @@ def write_atomically(path: str | os.PathLike[str], content: str | bytes) -> None
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise UsageError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def relative_text(path: Path, start: Path | str = ".") -> str:
+    """As results and baselines hold a path: alike on every system."""
+    try:
+        return Path(os.path.relpath(path, start)).as_posix()
+    except ValueError:  # On another drive.
+        return path.as_posix()

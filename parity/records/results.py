@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
@@ -12,6 +13,7 @@ Severity = Literal["info", "warning", "error"]
 CpuReason = Literal["shape arithmetic", "no kernel", "unsupported type", "forced"]
 Defect = Literal["missing", "shape", "type", "nan", "infinity", "integers"]
 InputSource = Literal["file", "caller", "made-up"]
+INCOMPLETE = "Incomplete: "  # Begins the note of a result from which cases are missing.
 
 
 @dataclass(frozen=True)
@@ -217,13 +219,17 @@ class Result(Document):
 
     @property
     def verdict(self) -> Status:
-        return worst(case.verdict for case in self.cases)
+        return self._worst(case.verdict for case in self.cases)
 
     @property
     def exit_code(self) -> int:
         """Failures that a baseline knows do not count."""
         statuses = (target.status for case in self.cases for target in case.targets if not target.known)
-        return EXIT_CODES[worst(statuses)]
+        return EXIT_CODES[self._worst(statuses)]
+
+    def _worst(self, statuses: Iterable[Status]) -> Status:
+        """Cases that are missing were not tested, which is never a pass."""
+        return worst((*statuses, "untestable" if gaps(self) else "match"))
 
     @property
     def ok(self) -> bool:
@@ -247,3 +253,8 @@ class Result(Document):
 
     def __repr__(self) -> str:
         return f"<Result {self.verdict}, {len(self.cases)} case(s)>"
+
+
+def gaps(result: Result) -> list[str]:
+    """The notes that tell of missing cases."""
+    return [note for note in result.notes if note.startswith(INCOMPLETE)]

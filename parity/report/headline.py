@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from parity.records.pipeline import pipeline_of
-from parity.records.results import Result
+from parity.records.results import Result, gaps
 from parity.records.status import passes
 from parity.report import wording
 from parity.report.case_view import CaseView
@@ -24,6 +24,7 @@ class Step:
 @dataclass(frozen=True)
 class Headline:
     subject: str
+    meaning: str
     cause: str
     steps: tuple[Step, ...]
     worst: CaseView | None
@@ -33,7 +34,7 @@ def headline(result: Result, cases: Sequence[CaseView]) -> Headline:
     worst = min(cases, key=lambda case: case.badness, default=None)
     cause = worst.cause if worst else ""
     if len(cases) > 1:
-        cause = f"Worst is {worst.name}. {cause}" if worst and not result.ok else ""
+        cause = f"Worst is {worst.name}. {cause}" if worst and not passes(worst.verdict) and not result.ok else ""
     if result.ok and not passes(result.verdict):
         cause = f"Every failure is known to the baseline, so this run passes. {cause}"
     own = dict.fromkeys(_steps(worst)) if worst and (len(cases) == 1 or not result.ok) else {}
@@ -41,7 +42,9 @@ def headline(result: Result, cases: Sequence[CaseView]) -> Headline:
     subject = cases[0].name if len(cases) == 1 else wording.plural(len(cases), "case")
     if (pipeline := pipeline_of(result)) and not any("test" in case.details for case in result.cases):
         subject = pipeline.name
-    return Headline(subject, cause, tuple(steps), worst)
+    only_gaps = gaps(result) and all(passes(case.verdict) for case in result.cases)
+    meaning = "cases are missing from this result" if only_gaps else wording.MEANINGS[result.verdict]
+    return Headline(subject, meaning, cause, tuple(steps), worst)
 
 
 def _steps(case: CaseView) -> Iterator[Step]:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from xml.etree import ElementTree
 
-from parity.records.results import CaseResult, Result, TargetResult
+from parity.records.lists import first_few
+from parity.records.results import CaseResult, Result, TargetResult, gaps
 from parity.records.status import passes
 from parity.report import wording
 from parity.report.terminal import finding_lines
@@ -22,7 +23,13 @@ def render(result: Result) -> str:
             if target.spec not in suites:
                 suites[target.spec] = _suite(root, target, result)
             _test(suites[target.spec], case, target)
-    for element in (root, *suites.values()):
+    if missing := gaps(result):
+        suite = _add(root, "testsuite", name="parity")
+        test = _add(suite, "testcase", classname="parity", name="every case has a result", time="0")
+        _add(test, "error", type="untestable", message=" ".join(missing))
+    if result.notes and len(root):
+        _add(root[0], "system-out").text = "\n".join(map(printable, result.notes))
+    for element in (root, *root):
         tests = element.findall(".//testcase")
         element.set("tests", str(len(tests)))
         element.set("time", f"{sum(float(test.attrib['time']) for test in tests):.3f}")
@@ -62,7 +69,7 @@ def gist(case: CaseResult, target: TargetResult) -> str:
     """Why a target failed, in one line."""
     blamed = [f"{each.op} '{each.node}'" for each in case.culprits if each.target == target.id]
     if blamed:
-        return f"culprit {', '.join(blamed[:3])}" + f", and {len(blamed) - 3} more" * (len(blamed) > 3)
+        return f"culprit {first_few(blamed, 3, ', and')}"
     cause = wording.cause_of(target)
     return f"{cause.code}: {cause.message}" if cause else wording.MEANINGS[target.status]
 

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from parity.records.results import CaseResult, Result, TargetResult
+from parity.records.results import CaseResult, Result, TargetResult, gaps
 from parity.records.status import WORST_FIRST, passes, worst
 from parity.report import scoreboard, terminal, wording
 from parity.report.junit import gist
@@ -47,7 +47,8 @@ def _headline(result: Result, by_name: dict[str, list[CaseResult]]) -> str:
     verdicts = Counter(worst(run.verdict for run in runs) for runs in by_name.values())
     counts = ", ".join(f"{verdicts[status]} {status}" for status in WORST_FIRST if verdicts[status])
     known = " (every failure is known)" * (result.ok and not passes(result.verdict))
-    return f"## parity: {result.verdict}{known}\n\n{wording.plural(len(by_name), 'case')}: {counts or 'none ran'}."
+    proviso = " (cases are missing)" if gaps(result) else known
+    return f"## parity: {result.verdict}{proviso}\n\n{wording.plural(len(by_name), 'case')}: {counts or 'none ran'}."
 
 
 def _targets(result: Result) -> str:

@@ -150,9 +150,8 @@ def _lines(result: Result) -> Iterator[Text]:
     yield line((LEGEND, "dim"))
     yield line((", ".join(f"{name} {version}" for name, version in result.versions.items()), "dim"))
     yield from map(line, result.notes)
-    known = "; every failure is known" * (result.ok and not passes(result.verdict))
     count = wording.plural(len({case.name for case in result.cases}), "case")
-    yield line(terminal.marked(result.verdict, result.verdict.upper()), f"  {count}{known}")
+    yield line(terminal.marked(result.verdict, result.verdict.upper()), f"  {count}{wording.proviso(result)}")
 
 
 def _coloured(cell: str) -> tuple[str, str]:

@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from rich.cells import cell_len
 from rich.text import Text
 
-from parity.records.results import CaseResult, Culprit, Finding, Result, TargetResult
+from parity.records.lists import first_few
+from parity.records.results import CaseResult, Culprit, Finding, Result, TargetResult, gaps
 from parity.records.status import WORST_FIRST, Status, passes, worst
 from parity.report import wording
 from parity.report.wording import number, plural, printable
@@ -65,14 +66,14 @@ def lines(result: Result) -> list[Text]:
     from parity.report import pipeline  # It draws with this module.
 
     if not result.cases:
-        return [line("No case was run.")]
+        return [line("No case was run."), *map(line, gaps(result))]
     by_name: dict[str, list[CaseResult]] = {}
     for case in result.cases:
         by_name.setdefault(case.name, []).append(case)
     if pipeline.fits(result):
         body = list(pipeline.lines(result))
     else:
-        body = list(case_lines(result.cases) if len(by_name) == 1 else _suite(result, by_name))
+        body = list(case_lines(result.cases) if len(by_name) == 1 and not gaps(result) else _suite(result, by_name))
     for heading, items in (("Notes", result.notes), ("Next", wording.next_steps(result))):
         if items:
             body += [Text(), line((heading, "bold")), *(line("  ", item) for item in items)]
@@ -155,8 +156,7 @@ def _inputs(runs: Sequence[CaseResult]) -> Iterator[Text]:
         made.setdefault(each.name, {})["x".join(map(str, each.shape)) or "scalar"] = None
     if made:
         listed = [f"{name} ({', '.join(shapes)})" for name, shapes in made.items()]
-        more = f", and {len(listed) - 4} more" * (len(listed) > 4)
-        yield line((f"  made up: {', '.join(listed[:4])}{more}", "dim"))
+        yield line((f"  made up: {first_few(listed, 4, ', and')}", "dim"))
     for note in dict.fromkeys(note for run in runs for note in run.notes):
         yield line((f"  {note}", "dim"))
 
@@ -209,8 +209,8 @@ def _findings(runs: Sequence[CaseResult]) -> Iterator[Text]:
 def _suite(result: Result, by_name: dict[str, list[CaseResult]]) -> Iterator[Text]:
     verdicts = Counter(worst(run.verdict for run in runs) for runs in by_name.values())
     counts = ", ".join(f"{verdicts[status]} {status}" for status in WORST_FIRST if verdicts[status])
-    known = "; every failure is known" * (result.ok and not passes(result.verdict))
-    yield line(marked(result.verdict, result.verdict.upper()), f"  {plural(len(by_name), 'case')}: {counts}{known}")
+    summary = f"  {plural(len(by_name), 'case')}: {counts}{wording.proviso(result)}"
+    yield line(marked(result.verdict, result.verdict.upper()), summary)
     yield Text()
     targets = _by_target(result.cases)
     yield from table(

@@ -13,8 +13,9 @@ from parity.records.results import (
     Placement,
     Result,
     TargetResult,
+    gaps,
 )
-from parity.records.status import Status
+from parity.records.status import Status, passes
 
 MEANINGS: dict[Status, str] = {
     "error": "a target threw, hung or crashed",
@@ -88,6 +89,13 @@ def case_title(case: CaseResult, *, numbered: bool = True) -> str:
 
 def cause_of(target: TargetResult) -> Finding | None:
     return next((finding for finding in target.findings if finding.severity == "error"), None)
+
+
+def proviso(result: Result) -> str:
+    """What follows a count of cases, where their statuses alone do not give the exit code."""
+    if gaps(result):
+        return "; others are missing"
+    return "; every failure is known" * (result.ok and not passes(result.verdict))
 
 
 def next_steps(result: Result) -> list[str]:

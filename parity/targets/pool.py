@@ -1,21 +1,14 @@
-"""The warm targets of one Checker, and running them side by side."""
+"""The warm targets of one Checker."""
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Iterable
-from concurrent.futures import Future, wait
 from importlib import import_module
-from typing import TypeVar
 
 from parity.records.options import Machine, Options
 from parity.targets.base import Target
 from parity.targets.selection import require_consistent
 from parity.targets.shared import Shared
 from parity.targets.spec import Spec, parse_spec
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 class Pool:
@@ -61,21 +54,3 @@ class Pool:
     def close(self) -> None:
         self.abandon()
         self.shared.close()
-
-
-def side_by_side(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """Each on a daemon thread, so that Ctrl-C never waits for a worker."""
-
-    def attempt(item: T, future: Future[R]) -> None:
-        try:
-            future.set_result(work(item))
-        except BaseException as error:
-            future.set_exception(error)
-
-    futures: list[Future[R]] = []
-    for item in items:
-        futures.append(Future())
-        threading.Thread(target=attempt, args=(item, futures[-1]), daemon=True).start()
-    while wait(futures, timeout=0.5).not_done:  # On Windows a wait with no end cannot be interrupted.
-        pass
-    return [future.result() for future in futures]

@@ -25,8 +25,8 @@ from parity.records.results import Adapter, Finding
 from parity.targets import selection
 from parity.targets.base import CPU_PROVIDER, Target
 from parity.targets.ep_options import JSEP, WEBGPU
+from parity.targets.lanes import side_by_side
 from parity.targets.native.inventory import take_inventory
-from parity.targets.pool import side_by_side
 from parity.targets.spec import Spec, parse_spec
 from parity.verdict.subject import session_options
 from parity.workflows.one_model import one_case

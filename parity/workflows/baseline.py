@@ -9,15 +9,19 @@ from pathlib import Path
 
 from parity.records.errors import UsageError
 from parity.records.files import write_atomically
+from parity.records.lists import first_few
 from parity.records.results import CaseResult, Finding, Result, TargetResult
 from parity.records.status import passes, worst
 from parity.report.wording import cause_of, plural
 from parity.targets.cache import cache_folder
 from parity.workflows import baseline_file
 from parity.workflows.baseline_file import Entry, Key
+from parity.workflows.baseline_names import Names
 
 # Reasons for `untestable` that lie in the case. Any other, such as a lost browser, can never become known.
 _LASTING = {"shader-f16", "unsupported-type", "needs-inputs", "no-replay", "no-reference", "random-operator"}
+# A later parity may put a name to an `unknown` error. These it could always tell, so they are another failure.
+_NEVER_UNKNOWN = {"crash", "timeout", "unreadable-case"}
 _KNOWN, _NEW = "known-failure", "not-in-baseline"
 
 
@@ -26,6 +30,7 @@ class Baseline:
     path: Path
     entries: dict[Key, Entry] = field(default_factory=dict)
     updating: bool = False
+    start: Path = field(default_factory=Path.cwd)  # Of the paths in results.
 
     @classmethod
     def open(cls, path: str | Path | None, *, update: bool, flag: str = "--") -> Baseline | None:
@@ -36,24 +41,26 @@ class Baseline:
             return None
         if not update and not Path(path).exists():
             raise UsageError(f"The baseline {path} does not exist. Make it with {flag}update-baseline.")
-        return cls(Path(path), _read(Path(path)), update)
+        return cls(Path(path), _read(Path(path))[1], update)
 
     def settle(self, result: Result) -> Result:
         """The result under the baseline, which is first brought up to date if that was asked for."""
-        notes = [*self.announcements(result), *([self.save(result)] if self.updating else [])]
+        doubts = list(dict.fromkeys(filter(None, map(self._names(self.entries).doubt, result.cases))))
+        notes = [*doubts[:3], *self.announcements(result), *([self.save(result)] if self.updating else [])]
         return replace(self.judge(result), notes=tuple(dict.fromkeys((*result.notes, *notes))))
 
     def judge(self, result: Result) -> Result:
-        entries = _updated(self.entries, result) if self.updating else self.entries
+        names = self._names(self.entries)
+        entries = _updated(self.entries, result, names) if self.updating else self.entries
         cases = (
-            replace(case, targets=tuple(_judged(case, target, entries) for target in case.targets))
+            replace(case, targets=tuple(_judged(case, target, entries, names) for target in case.targets))
             for case in result.cases
         )
         return replace(result, cases=tuple(cases))
 
     def announcements(self, result: Result) -> list[str]:
         notes = []
-        for now in _observed(result).values():
+        for now in _observed(result, self.entries, self._names(self.entries)).values():
             if (known := self.entries.get(now.key)) and (gain := _gain(known, now)):
                 where = f"{now.test}: " * bool(now.test) + now.name + f", data set {now.data_set}" * bool(now.data_set)
                 notes.append(f"Fixed: {where} on {now.spec} {gain}." + f" {known.link}" * bool(known.link))
@@ -67,17 +74,20 @@ class Baseline:
 
         lock = cache_folder() / "locks" / hashlib.sha256(bytes(self.path.resolve())).hexdigest()[:16]
         with FileLock(lock):
-            before = _read(self.path)
-            after = _updated(before, result)
-            write_atomically(self.path, baseline_file.render(after.values()))
+            text, before = _read(self.path)
+            after = _updated(before, result, self._names(before))
+            write_atomically(self.path, baseline_file.render(after.values(), text))
         changed = sum(before[key] != after[key] for key in before.keys() & after.keys())
         counts = f"{len(after.keys() - before)} added, {changed} changed, {len(before.keys() - after)} removed"
         return f"The baseline {self.path} now holds {plural(len(after), 'record')}: {counts}."
 
+    def _names(self, entries: dict[Key, Entry]) -> Names:
+        return Names(entries.values(), self.path, self.start)
 
-def _read(path: Path) -> dict[Key, Entry]:
+
+def _read(path: Path) -> tuple[str, dict[Key, Entry]]:
     text = baseline_file.read_text(path) if path.exists() else ""
-    return baseline_file.parse(text, path) if text.strip() else {}
+    return text, baseline_file.parse(text, path) if text.strip() else {}
 
 
 def machine_failed(target: TargetResult) -> bool:
@@ -90,18 +100,19 @@ def _cause(target: TargetResult) -> str:
     return cause.code if cause else ""
 
 
-def _entry(case: CaseResult, target: TargetResult) -> Entry:
-    wrong = target.status == "mismatch"
+def _entry(case: CaseResult, target: TargetResult, names: Names) -> Entry:
+    wrong, (test, name) = target.status == "mismatch", names.of(case)
     return Entry(
-        name=case.name,
+        name=name,
         spec=target.spec,
         status=target.status,
         data_set=case.data_set,
-        test=str(case.details.get("test", "")),
+        test=test,
         cause=_cause(target) if target.status in ("error", "untestable") else "",
         outputs=_sorted(output.name for output in target.outputs if wrong and output.status == "mismatch"),
         culprits=_sorted(c.node for c in case.culprits if c.target == target.id and not passes(target.status)),
         cpu_nodes=_sorted(_unwanted_on_cpu(target)),
+        case_path=names.path_to_record(case),
     )
 
 
@@ -117,11 +128,17 @@ def _unwanted_on_cpu(target: TargetResult) -> Iterator[str]:
         yield from (node.node for node in nodes if node.reason != "forced" or severity == "error")
 
 
-def _observed(result: Result) -> dict[Key, Entry]:
+def _observed(result: Result, entries: dict[Key, Entry], names: Names) -> dict[Key, Entry]:
     """Where several machines ran the same thing, all that any of them saw."""
     seen: dict[Key, Entry] = {}
     ran = ((case, _as_it_ran(target)) for case in result.cases for target in case.targets)
-    for now in (_entry(case, target) for case, target in ran if not machine_failed(target)):
+    for case, target in (each for each in ran if not machine_failed(each[1])):
+        now = _entry(case, target, names)
+        known = entries.get(now.key, now)
+        if now.cause == "unreadable-case" and known.cause != now.cause:  # It says nothing of the recorded fault.
+            continue
+        if now.status == known.status and not (now.culprits or target.replay):  # No culprit was looked for.
+            now = replace(now, culprits=known.culprits)
         other = seen.get(now.key, now)
         seen[now.key] = replace(
             now if worst((now.status, other.status)) == now.status else other,
@@ -132,14 +149,15 @@ def _observed(result: Result) -> dict[Key, Entry]:
     return seen
 
 
-def _updated(entries: dict[Key, Entry], result: Result) -> dict[Key, Entry]:
+def _updated(entries: dict[Key, Entry], result: Result, names: Names) -> dict[Key, Entry]:
     updated = dict(entries)
-    for key, now in _observed(result).items():
+    for key, now in _observed(result, entries, names).items():
         known = updated.pop(key, now)
         if now.cpu_nodes or not passes(now.status):
             # Whether it matches or rounds varies with the adapter, and would only churn the file.
             status = "match" if passes(now.status) else now.status
-            updated[key] = replace(now, status=status, link=known.link, remarks=known.remarks)
+            path = now.case_path or known.case_path
+            updated[key] = replace(now, status=status, case_path=path, link=known.link, remarks=known.remarks)
     return updated
 
 
@@ -152,11 +170,11 @@ def _as_it_ran(target: TargetResult) -> TargetResult:
     return replace(target, known=False, findings=own)
 
 
-def _judged(case: CaseResult, target: TargetResult, entries: dict[Key, Entry]) -> TargetResult:
+def _judged(case: CaseResult, target: TargetResult, entries: dict[Key, Entry], names: Names) -> TargetResult:
     target = _as_it_ran(target)
     if machine_failed(target):
         return target
-    now = _entry(case, target)
+    now = _entry(case, target, names)
     known = entries.get(now.key, Entry(now.name, now.spec, "match"))
     if news := _news(known, now):
         fix = "If that is accepted for now, update the baseline."
@@ -172,9 +190,10 @@ def _judged(case: CaseResult, target: TargetResult, entries: dict[Key, Entry]) -
 def _news(known: Entry, now: Entry) -> list[str]:
     news = []
     only_placement_is_left = now.status == "fallback" and now.cpu_nodes and not passes(known.status)
+    only_named_now = known.cause == "unknown" and now.cause not in _NEVER_UNKNOWN
     if not passes(now.status) and now.status != known.status and not only_placement_is_left:
         news.append(f"{now.status}, where it {'passed' if passes(known.status) else f'had {known.status}'}")
-    elif now.cause != known.cause and now.cause and known.cause not in ("", "unknown"):
+    elif now.cause != known.cause and now.cause and known.cause and not only_named_now:
         news.append(f"the cause is {now.cause}, where it was {known.cause}")
     for what, ours, theirs in (
         ("the culprit", now.culprits, known.culprits),
@@ -201,4 +220,4 @@ def _gain(known: Entry, now: Entry) -> str:
 
 
 def _listed(names: list[str]) -> str:
-    return ", ".join(f"'{name}'" for name in names[:6]) + f" and {len(names) - 6} more" * (len(names) > 6)
+    return first_few([f"'{name}'" for name in names], 6)

@@ -13,6 +13,7 @@ from parity.records.serial import field_types, from_plain, to_plain
 from parity.records.status import Status
 
 FORMAT = 1  # Goes up only with a change that older releases would misread. `parse` must then go on reading 1.
+_OWN_KEYS = ("parity_baseline", "known")
 Key = tuple[str, str, int, str]
 
 
@@ -29,6 +30,7 @@ class Entry:
     outputs: tuple[str, ...] = ()
     culprits: tuple[str, ...] = ()
     cpu_nodes: tuple[str, ...] = ()
+    case_path: str = ""  # From the baseline's folder.
     link: str = ""
     remarks: dict[str, Any] = field(default_factory=dict)  # Any other keys, which people may add.
 
@@ -80,14 +82,17 @@ def _entry(item: Any) -> Entry:
     return from_plain(Entry, {**given, "remarks": {key: item[key] for key in item if key not in own}})
 
 
-def render(entries: Iterable[Entry]) -> str:
+def render(entries: Iterable[Entry], earlier: str = "") -> str:
+    """Keeps the keys that people added to the `earlier` text of the file."""
+    added = {key: value for key, value in json.loads(earlier.strip() or "{}").items() if key not in _OWN_KEYS}
+    remarks = "".join(f"\n  {json.dumps({key: value}, ensure_ascii=False)[1:-1]}," for key, value in added.items())
     lines = ",".join(f"\n    {_line(entry)}" for entry in sorted(entries, key=lambda entry: entry.key))
-    return f'{{\n  "parity_baseline": {FORMAT},\n  "known": [{lines}\n  ]\n}}\n'
+    return f'{{\n  "parity_baseline": {FORMAT},{remarks}\n  "known": [{lines}\n  ]\n}}\n'
 
 
 def _line(entry: Entry) -> str:
     plain = to_plain(entry)
     always = ("name", "data_set", "spec", "status", "link")
-    order = ("test", *always[:-1], "cause", "outputs", "culprits", "cpu_nodes", "link")
+    order = ("test", *always[:-1], "cause", "outputs", "culprits", "cpu_nodes", "case_path", "link")
     shown = {key: plain[key] for key in order if plain[key] or key in always}
     return json.dumps(shown | entry.remarks, ensure_ascii=False)

@@ -13,17 +13,18 @@ from typing import Any
 from parity.checker import Engine
 from parity.records.errors import UsageError, unknown_name
 from parity.records.files import write_atomically
+from parity.records.jobs import Case
 from parity.records.options import Options
-from parity.records.results import CaseResult, Result
+from parity.records.results import INCOMPLETE, CaseResult, Result
 from parity.report.wording import plural
 from parity.targets.cache import cache_folder
 from parity.workflows.baseline import machine_failed
 from parity.workflows.keywords import matcher
 from parity.workflows.onnx_cases import OperatorTest, operator_tests
-from parity.workflows.shards import INCOMPLETE
 
 # One run, so that a case whose inputs cannot be stored, such as sequences, still counts once.
 DEFAULTS: dict[str, Any] = {"allow_fallback": "shape", "timeout": 60, "runs": 1}
+_AHEAD = 32  # Cases. While one target compiles a shader or gets a fresh worker, the others go on.
 
 
 def select_tests(operators: Sequence[str] = (), keywords: str | None = None, *, expanded: bool) -> list[OperatorTest]:
@@ -47,50 +48,51 @@ class Sweep:
     """`result` holds what has finished, whenever it is asked for."""
 
     def __init__(self, engine: Engine, tests: Sequence[OperatorTest], *, resume: bool) -> None:
-        self._engine, self._tests = engine, tests
+        self._engine, self._tests = engine, {test.case.name: test for test in tests}
         self._journal = _journal_folder(engine, engine.options)
         self._done: dict[str, tuple[CaseResult, ...]] = {}
         self._versions = {"onnx": version("onnx")}
         if resume:
-            for test in tests:
-                self._recall(test)
+            for name in self._tests:
+                self._recall(name)
         else:
             self._forget()
         self._resumed = len(self._done)
 
     def run(self) -> None:
-        options = self._engine.options
-        left = [test for test in self._tests if test.case.name not in self._done]
-        outcomes = self._engine.check_suite([test.case for test in left], lambda case: options)
-        for test, results in zip(left, outcomes, strict=True):
-            cases = tuple(replace(each, details={**each.details, "operator": test.operator}) for each in results)
-            if not any(machine_failed(target) for case in cases for target in case.targets):
-                write_atomically(self._file(test), self._engine.result(cases).to_json())
-            self._done[test.case.name] = cases
+        left = [test.case for name, test in self._tests.items() if name not in self._done]
+        self._engine.check_suite(left, lambda case: self._engine.options, ahead=_AHEAD, finished=self._keep)
         self._forget()
+
+    def _keep(self, case: Case, results: Sequence[CaseResult]) -> None:
+        operator = self._tests[case.name].operator
+        cases = tuple(replace(each, details={**each.details, "operator": operator}) for each in results)
+        if not any(machine_failed(target) for each in cases for target in each.targets):
+            write_atomically(self._file(case.name), self._engine.result(cases).to_json())
+        self._done[case.name] = cases
 
     @property
     def result(self) -> Result:
         notes = [f"Resumed: {plural(self._resumed, 'case')} came from the interrupted run."] * bool(self._resumed)
         if len(self._done) < len(self._tests):
             notes += [f"{INCOMPLETE}stopped after {len(self._done):,} of {len(self._tests):,} cases. --resume goes on."]
-        cases = tuple(case for test in self._tests for case in self._done.get(test.case.name, ()))
+        cases = tuple(case for name in self._tests for case in self._done.get(name, ()))
         return Result(cases, self._versions | self._engine.versions, notes=tuple(notes))
 
-    def _file(self, test: OperatorTest) -> Path:
-        return self._journal / f"{test.case.name}.json"
+    def _file(self, name: str) -> Path:
+        return self._journal / f"{name}.json"
 
-    def _recall(self, test: OperatorTest) -> None:
+    def _recall(self, name: str) -> None:
         try:
-            earlier = Result.load(self._file(test))
+            earlier = Result.load(self._file(name))
         except UsageError:  # Not reached, or damaged: it runs again.
             return
-        self._done[test.case.name] = earlier.cases
+        self._done[name] = earlier.cases
         self._versions |= earlier.versions
 
     def _forget(self) -> None:
-        for test in self._tests:
-            self._file(test).unlink(missing_ok=True)
+        for name in self._tests:
+            self._file(name).unlink(missing_ok=True)
 
 
 def _journal_folder(engine: Engine, options: Options) -> Path:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from parity.checker import Engine
+from parity.checker import NOTHING_NAMED, Engine
 from parity.diagnose.findings import diagnose
 from parity.diagnose.profile import time_by_operator
 from parity.model.cases import Inputs, ModelLike
@@ -74,7 +74,7 @@ def perf(engine: Engine, given: ModelLike, inputs: Inputs | None, plan: Plan, ty
     for target in dict.fromkeys(targets):
         subject.progress(f"timing {target.id}")
         measured[target] = None if subject.unfed_by(target) else _measure(target, job, plan)
-    results = engine.check_case(case, options, inputs, among_others=True)
+    results = engine.check_case(case, options, inputs, must_fit=NOTHING_NAMED)
     timings = (
         _timing(measured[target], [result.targets[position] for result in results])
         for position, target in enumerate(targets)

@@ -22,7 +22,7 @@ _OWN_KEYS = ("baseline", "models")
 def with_settings(typed: Mapping[str, Any], model: str | Path | None = None) -> Layer:
     """The typed flags over the project's settings, as `Checker(**options)` takes them.
 
-    The settings may name inputs that this model lacks, so check it with `among_others=True`.
+    The settings may name inputs that this model lacks, so check it with `must_fit`.
     """
     settings = find_settings()
     return merge(settings.shared, *settings.for_model(model), read_layer(typed))

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from parity.records.errors import UsageError
-from parity.records.results import CaseResult, Result
-from parity.records.status import EXIT_CODES
+from parity.records.results import INCOMPLETE, CaseResult, Result
 
 T = TypeVar("T")
-INCOMPLETE = "Incomplete: "  # Begins the note of a result from which cases are missing.
+_LACKING = f"{INCOMPLETE}no result was given for shard "
 _NOTE = re.compile(r"This is shard (\d+)/(\d+)\.")
 
 
@@ -38,16 +37,10 @@ class Shard:
         return replace(result, notes=(*result.notes, f"This is shard {self.index}/{self.count}."))
 
 
-def exit_code_of(result: Result) -> int:
-    """Cases that are missing were not tested, which is never a pass."""
-    incomplete = any(note.startswith(INCOMPLETE) for note in result.notes)
-    return result.exit_code or EXIT_CODES["untestable"] * incomplete
-
-
 def merge_results(results: Sequence[Result]) -> Result:
     """As if one run had made them. A case that ran on other targets elsewhere becomes one case with all of them."""
     if len(results) == 1:
-        return results[0]
+        return replace(results[0], notes=_notes(results))
     groups: dict[tuple[str, tuple[str, ...], int], list[CaseResult]] = {}
     for case in (case for result in results for case in result.cases):
         key = (str(case.details.get("test", "")), tuple(case.name.split("/")), case.data_set)
@@ -58,7 +51,7 @@ def merge_results(results: Sequence[Result]) -> Result:
     return Result(
         cases=tuple(case for key in sorted(groups, key=_place) for case in groups[key]),
         versions={name: ", ".join(each) for name, each in versions.items()},
-        notes=_notes(note for result in results for note in result.notes),
+        notes=_notes(results),
     )
 
 
@@ -86,16 +79,22 @@ def _join(group: list[CaseResult], case: CaseResult) -> None:
     group.append(case)
 
 
-def _notes(notes: Iterable[str]) -> tuple[str, ...]:
+def _notes(results: Sequence[Result]) -> tuple[str, ...]:
     """Shards that are all there need no mention."""
     kept = []
     seen: dict[int, set[int]] = {}
-    for note in dict.fromkeys(notes):
+    for note in dict.fromkeys(note for result in results for note in result.notes):
         if match := _NOTE.fullmatch(note):
             seen.setdefault(int(match[2]), set()).add(int(match[1]))
+        elif note.startswith(_LACKING):  # An earlier merge, which holds every shard but those.
+            lacking = re.findall(r"(\d+)/(\d+)", note)
+            count = int(lacking[0][1])
+            seen.setdefault(count, set()).update(set(range(1, count + 1)) - {int(index) for index, _ in lacking})
         else:
             kept.append(note)
     for count, indices in seen.items():
         if missing := [f"{index}/{count}" for index in range(1, count + 1) if index not in indices]:
-            kept.append(f"{INCOMPLETE}no result was given for shard {', '.join(missing[:20])}.")
+            kept.append(f"{_LACKING}{', '.join(missing)}.")
+    if seen and not any(result.cases for result in results) and not any(note.startswith(INCOMPLETE) for note in kept):
+        kept.append(f"{INCOMPLETE}no shard ran a case.")
     return tuple(kept)

@@ -38,5 +38,5 @@ def command(
     shard = Shard.parse(options.pop("shard", None))
     with progress() as tell, Checker(progress=tell, **settings.shared) as checker:
         suite = Suite(engine_of(checker), settings, read_layer(options))
-        result = shard.noted_in(suite.check(paths, inputs or None, shard.of))
+        result = suite.check_shard(paths, inputs or None, shard)
     finish(baseline.settle(result) if baseline else result, reports)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from parity.checker import Engine
+from parity.checker import NOTHING_NAMED, Engine
 from parity.model.cases import Inputs, find_cases
 from parity.model.traits import node_facts
 from parity.records.errors import UnavailableError, UsageError
@@ -47,7 +47,7 @@ def export(suite: Suite, path: str, inputs: Inputs | None, out: Path, *, precomp
         _copy_scripts(site)
         builder = _Builder(engine, site, {spec: engine.pool.get(spec, options) for spec in web_specs})
         targets = builder.targets()
-        must_fit = replace(Options(), **suite.typed) if len(cases) == 1 else Options()
+        must_fit = replace(Options(), **suite.typed) if len(cases) == 1 else NOTHING_NAMED
         planned = tuple(
             builder.case(case.name, engine.subject(case, suite.options_for(case), inputs, must_fit=must_fit))
             for case in cases

@@ -10,9 +10,9 @@ from parity.model.gguf_file import GgufModel, read_gguf
 from parity.records.errors import UsageError
 from parity.records.options import Options
 from parity.records.results import Result
+from parity.targets.lanes import side_by_side
 from parity.targets.llama import LlamaTarget
 from parity.targets.native.llama import LlamaServerTarget
-from parity.targets.pool import side_by_side
 from parity.targets.spec import parse_spec
 from parity.targets.web.wllama import WllamaTarget
 from parity.workflows.gguf.cases import Verdicts

@@ -17,7 +17,7 @@ from parity.records.options import EVERY_OUTPUT, Options
 from parity.records.results import Finding, Result
 from parity.records.status import passes
 from parity.targets.base import Target
-from parity.targets.pool import side_by_side
+from parity.targets.lanes import side_by_side
 from parity.verdict.assemble import Entry
 from parity.verdict.examine import Outcome
 from parity.verdict.trial import against_used_worker, suspect
