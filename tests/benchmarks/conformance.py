@@ -7,14 +7,15 @@ import argparse
 import contextlib
 import json
 import shutil
+import sys
 import tempfile
-import time
 from pathlib import Path
 
 import psutil
-from bare import plain_seconds, show
+from bare import command_seconds, plain_seconds, show
 
 from parity.checker import Checker, engine_of
+from parity.records.results import Result
 from parity.report.scoreboard import outcome
 from parity.workflows.conformance import DEFAULTS, Sweep, select_tests
 
@@ -31,18 +32,18 @@ def memory_mib():
     return total / 2**20
 
 
-def sweep(tests):
-    started, memory = time.perf_counter(), {}
+def memory_in_a_sweep(tests):
+    """At the hundredth case and at the last. In a run of its own, since only this process hears of each case."""
+    memory = {}
 
     def watch(text):
         for number in (min(100, len(tests)), len(tests)):
-            if text.startswith(f"[{number}/") and number not in memory:
+            if text.startswith(f"[{number}/") and text.endswith(": running"):
                 memory[number] = memory_mib()
 
     with Checker(list(PLAIN_TARGETS), progress=watch, **DEFAULTS) as checker:
-        run = Sweep(engine_of(checker), tests, resume=False)
-        run.run()
-    return run.result, time.perf_counter() - started, list(memory.values())
+        Sweep(engine_of(checker), tests, resume=False).run()
+    return list(memory.values())
 
 
 def compare_wrong_cases(result, spec, plain):
@@ -58,8 +59,10 @@ def main(folder, every):
     for test in tests:
         shutil.copytree(test.case.folder, folder / "cases" / test.case.name, dirs_exist_ok=True)
     plain = [plain_seconds(name, folder / "cases", folder / f"{name}.json") for name in PLAIN_TARGETS.values()]
-    result, ours, memory = sweep(tests)
-    (folder / "parity.json").write_text(result.to_json())
+    flags = [*(f"--target={spec}" for spec in PLAIN_TARGETS), f"--shard=1/{every}", f"--json={folder / 'parity.json'}"]
+    ours = command_seconds(sys.executable, "-m", "parity", "conformance", *flags, exit_codes=(0, 1, 3))
+    result, memory = Result.load(folder / "parity.json"), memory_in_a_sweep(tests)
+    assert [case.name for case in result.cases] == [test.case.name for test in tests]
     show(f"{len(tests)} cases on web and native, against plain.py twice", ours, sum(plain), "<= 0.33")
     show("memory at the last case, against the hundredth", memory[-1], memory[0], "<= 1.5", "MiB")
     for spec, name in PLAIN_TARGETS.items():
