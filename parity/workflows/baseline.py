@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from parity.records.errors import UsageError
@@ -45,22 +46,21 @@ class Baseline:
 
     def settle(self, result: Result) -> Result:
         """The result under the baseline, which is first brought up to date if that was asked for."""
-        doubts = list(dict.fromkeys(filter(None, map(self._names(self.entries).doubt, result.cases))))
+        doubts = list(dict.fromkeys(filter(None, map(self._names.doubt, result.cases))))
         notes = [*doubts[:3], *self.announcements(result), *([self.save(result)] if self.updating else [])]
         return replace(self.judge(result), notes=tuple(dict.fromkeys((*result.notes, *notes))))
 
     def judge(self, result: Result) -> Result:
-        names = self._names(self.entries)
-        entries = _updated(self.entries, result, names) if self.updating else self.entries
+        entries = _updated(self.entries, result, self._names) if self.updating else self.entries
         cases = (
-            replace(case, targets=tuple(_judged(case, target, entries, names) for target in case.targets))
+            replace(case, targets=tuple(_judged(case, target, entries, self._names) for target in case.targets))
             for case in result.cases
         )
         return replace(result, cases=tuple(cases))
 
     def announcements(self, result: Result) -> list[str]:
         notes = []
-        for now in _observed(result, self.entries, self._names(self.entries)).values():
+        for now in _observed(result, self.entries, self._names).values():
             if (known := self.entries.get(now.key)) and (gain := _gain(known, now)):
                 where = f"{now.test}: " * bool(now.test) + now.name + f", data set {now.data_set}" * bool(now.data_set)
                 notes.append(f"Fixed: {where} on {now.spec} {gain}." + f" {known.link}" * bool(known.link))
@@ -75,14 +75,15 @@ class Baseline:
         lock = cache_folder() / "locks" / hashlib.sha256(bytes(self.path.resolve())).hexdigest()[:16]
         with FileLock(lock):
             text, before = _read(self.path)
-            after = _updated(before, result, self._names(before))
+            after = _updated(before, result, Names(before.values(), self.path, self.start))
             write_atomically(self.path, baseline_file.render(after.values(), text))
         changed = sum(before[key] != after[key] for key in before.keys() & after.keys())
         counts = f"{len(after.keys() - before)} added, {changed} changed, {len(before.keys() - after)} removed"
         return f"The baseline {self.path} now holds {plural(len(after), 'record')}: {counts}."
 
-    def _names(self, entries: dict[Key, Entry]) -> Names:
-        return Names(entries.values(), self.path, self.start)
+    @cached_property
+    def _names(self) -> Names:
+        return Names(self.entries.values(), self.path, self.start)
 
 
 def _read(path: Path) -> tuple[str, dict[Key, Entry]]:
