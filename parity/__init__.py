@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from parity.checker import Checker, assert_parity, check
     from parity.records.errors import ParityAssertionError, ParityError, UsageError
     from parity.records.results import Result
-    from parity.workflows.pipeline import check_pipeline
+    from parity.workflows.pipelines.function import check_pipeline
 
 __version__ = "0.1.0"
 __all__ = [
@@ -26,7 +26,7 @@ _HOMES = {
     "Checker": "checker",
     "assert_parity": "checker",
     "check": "checker",
-    "check_pipeline": "workflows.pipeline",
+    "check_pipeline": "workflows.pipelines.function",
     "ParityAssertionError": "records.errors",
     "ParityError": "records.errors",
     "UsageError": "records.errors",

@@ -4,7 +4,7 @@ import pytest
 from made_results import case, result
 
 from parity import UsageError
-from parity.workflows.baseline import Baseline
+from parity.workflows.suites.baseline import Baseline
 
 # As the first release wrote it. Every later one must open it, so this text never changes.
 FORMAT_1 = """{

@@ -12,7 +12,7 @@ from support import RELU, build, codes
 
 import parity
 from parity.checker import engine_of
-from parity.workflows.doctor import list_providers
+from parity.workflows.shipping.doctor import list_providers
 
 STAND_IN = Path(__file__).with_name("catalog_stand_in")
 WEBGPU, QNN, VITISAI = (f"{name}ExecutionProvider" for name in ("WebGpu", "QNN", "VitisAI"))

@@ -14,9 +14,9 @@ from parity.checker import engine_of
 from parity.records.jobs import Case
 from parity.report import scoreboard
 from parity.targets.cache import cache_folder
-from parity.workflows.conformance import Sweep, select_tests
-from parity.workflows.keywords import matcher
-from parity.workflows.onnx_cases import lowest_ir_version
+from parity.workflows.suites.conformance import Sweep, select_tests
+from parity.workflows.suites.keywords import matcher
+from parity.workflows.suites.onnx_cases import lowest_ir_version
 
 CPU_WRONG_TOO = "test_attention_4d_with_past_and_present_qk_matmul_bias_3d_mask_causal"
 

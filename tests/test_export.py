@@ -19,7 +19,7 @@ from parity.model.cases import write_data_set
 from parity.records.errors import UsageError
 from parity.records.files import data_folder
 from parity.targets.web import pyodide
-from parity.workflows.export.folder import MANIFEST, site_folder
+from parity.workflows.sites.export.folder import MANIFEST, site_folder
 
 SUB_PATH = "some user/checks"
 

@@ -13,7 +13,7 @@ from parity.records.generation import generation_of
 from parity.records.pipeline import pipeline_of
 from parity.report.terminal import plain_text
 from parity.targets.base import Target
-from parity.workflows.generate import generate
+from parity.workflows.pipelines.generate import generate
 
 PROMPT = "the cat sat"
 TEMPLATE = (

@@ -16,7 +16,7 @@ import parity
 from parity.checker import engine_of
 from parity.records.errors import UsageError
 from parity.records.generation import generation_of
-from parity.workflows.gguf import generate
+from parity.workflows.pipelines.gguf import generate
 
 PROMPT = "once the 日本の首都は🗼</s>"
 

@@ -14,7 +14,7 @@ from onnx import numpy_helper
 from support import RELU, build, normal, save
 
 from parity import UsageError
-from parity.model import derive
+from parity.graph import derive
 from parity.model.cases import find_all_cases, find_cases, given_data_sets
 from parity.model.reading import read_model
 from parity.model.tensor_files import read_tensor_file

@@ -11,9 +11,9 @@ import parity
 from parity.checker import engine_of
 from parity.records.results import Adapter
 from parity.report import analysis, machine, timing
-from parity.workflows import doctor
-from parity.workflows.analyze import analyze
-from parity.workflows.perf import Plan, perf
+from parity.workflows.shipping import doctor
+from parity.workflows.shipping.analyze import analyze
+from parity.workflows.shipping.perf import Plan, perf
 
 WEBGPU, CPU = "WebGpuExecutionProvider", "CPUExecutionProvider"
 # Conv and Relu are fused, which the native placement API does not show.

@@ -16,7 +16,7 @@ from parity.model.reading import read_model
 from parity.records.pipeline import Transfer, pipeline_of
 from parity.report.terminal import plain_text
 from parity.targets.base import Target
-from parity.workflows.pipeline import run_pipeline
+from parity.workflows.pipelines.function import run_pipeline
 
 X = normal(1, 64)
 

@@ -11,8 +11,8 @@ from support import codes, run_cli, valid_json
 import parity
 from parity.checker import engine_of
 from parity.records.pipeline import pipeline_of
-from parity.workflows.pipeline import run_pipeline
-from parity.workflows.pipeline.loading import load_function
+from parity.workflows.pipelines.function import run_pipeline
+from parity.workflows.pipelines.function.loading import load_function
 
 EXAMPLES = Path(__file__).parent.parent / "docs" / "examples"
 

@@ -8,7 +8,7 @@ import onnx
 from browsing import HOSTILE, chromium, downloaded, opened, verdict_of
 from support import CASES, RELU, run_cli, save, valid_json
 
-from parity.workflows.serve.files import Watcher
+from parity.workflows.sites.serve.files import Watcher
 
 
 @contextlib.contextmanager

@@ -4,7 +4,7 @@ import pytest
 from support import RELU, run_cli, save
 
 from parity import UsageError
-from parity.workflows.settings import find_settings, with_settings
+from parity.workflows.suites.settings import find_settings, with_settings
 
 SETTINGS = """
 [tool.parity]

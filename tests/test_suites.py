@@ -14,7 +14,7 @@ from support import CASES, CPU_ONLY, RELU, codes, run_cli, save, valid_json
 from parity import UsageError
 from parity.cli.results import take_reports
 from parity.report import html, junit, markdown, terminal
-from parity.workflows.shards import Shard, merge_results
+from parity.workflows.suites.shards import Shard, merge_results
 
 AWKWARD = "a|b<script>&`[x](y)\x00\n# c"
 

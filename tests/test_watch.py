@@ -23,7 +23,7 @@ from parity.targets.cache import cached
 from parity.targets.web.loop import Loop
 from parity.targets.web.site import Site
 from parity.targets.web.visit import Plan
-from parity.workflows.watch import watch
+from parity.workflows.apps.watch import watch
 
 ON_GPU = {"executionProviders": ["webgpu"], "preferredOutputLocation": "gpu-buffer"}
 OWN_BUILD = {"index.html": APPS / "own_build" / "index.html", "app.wasm": module()}

@@ -13,7 +13,7 @@ from parity.checker import engine_of
 from parity.records.options import Machine
 from parity.targets.web.runtime import PINNED_VERSION, resolve
 from parity.targets.web.visit import Plan
-from parity.workflows.watch import watch
+from parity.workflows.apps.watch import watch
 
 APPS = Path(__file__).parent / "apps"
 WASM, GLUE = "ort/ort-wasm-simd-threaded.asyncify.wasm", "ort/ort-wasm-simd-threaded.asyncify.mjs"

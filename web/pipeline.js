@@ -1,4 +1,4 @@
-// Runs a user's Python function under Pyodide. Frames pass through unread: workflows/pipeline/guest.py speaks them.
+// Runs a user's Python function under Pyodide. Frames pass through unread: workflows/pipelines/function/guest.py speaks them.
 
 import { loadPython } from "./python.js";
 

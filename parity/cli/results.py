@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from rich.text import Text
 
     from parity.records.results import Result
-    from parity.workflows.baseline import Baseline
+    from parity.workflows.suites.baseline import Baseline
 
 REPORTS: Group = {
     "json": flag(str, "--json", metavar="FILE", help="Write the result as JSON. With -, to standard output."),
@@ -64,7 +64,7 @@ def take_reports(options: dict[str, Any]) -> Reports:
 
 def take_baseline(options: dict[str, Any], default: Path | None = None) -> Baseline | None:
     """Pops the BASELINE flags, and reads the file before the work."""
-    from parity.workflows.baseline import Baseline
+    from parity.workflows.suites.baseline import Baseline
 
     baseline = Baseline.open(options.pop("baseline", default), update=options.pop("update_baseline", False))
     if baseline and baseline.updating:

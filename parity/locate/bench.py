@@ -9,10 +9,11 @@ from typing import Any, TypeVar, cast
 
 import onnx
 
+from parity.graph import derive
+from parity.graph.nudging import nudged_model
 from parity.judge.compare import distance
-from parity.model import derive, dtypes, walk
+from parity.model import dtypes, walk
 from parity.model.model import Model
-from parity.model.nudging import nudged_model
 from parity.records.jobs import Array, Job, ModelFiles, SessionOptions, Tensors
 from parity.targets.base import Target
 

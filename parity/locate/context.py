@@ -8,13 +8,14 @@ from dataclasses import dataclass, replace
 
 import onnx
 
+from parity.graph import derive
+from parity.graph.nudging import nudged_model
 from parity.judge.compare import distance
 from parity.judge.limits import CLOSER_WHEN_EXPOSED, MATCH, MODEL_MOVEMENTS
 from parity.locate.bench import UNOPTIMISED, Bench
 from parity.locate.replay import Replayed, for_replay, judge_nodes
-from parity.model import derive, walk
+from parity.model import walk
 from parity.model.model import Model
-from parity.model.nudging import nudged_model
 from parity.records.jobs import Job, SessionOptions, Tensors
 from parity.targets.base import Target
 

@@ -10,12 +10,13 @@ import ml_dtypes
 import numpy as np
 import onnx
 
+from parity.graph import nudging
 from parity.judge import nodes as rule
 from parity.judge.blocks import is_float
 from parity.judge.nodes import Allowance, Fault
 from parity.locate import operators
 from parity.locate.bench import Bench
-from parity.model import nudging, walk
+from parity.model import walk
 from parity.model.model import attributes
 from parity.model.traits import is_unordered, quantises, traits_of
 from parity.records.jobs import Array, Tensors

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import onnx
 
+from parity.graph import derive
 from parity.judge.blocks import identical, is_float
 from parity.judge.compare import distance
 from parity.judge.decide import NodeRef
@@ -17,7 +18,7 @@ from parity.judge.nodes import Allowance, Fault, find_fault
 from parity.locate import operators
 from parity.locate.bench import Bench
 from parity.locate.node_judge import NodeJudge
-from parity.model import derive, dtypes, walk
+from parity.model import dtypes, walk
 from parity.model.model import Model, attributes
 from parity.model.traits import RANDOM_OPS, is_random, traits_of
 from parity.records.jobs import Array, Job, SessionOptions, Tensors

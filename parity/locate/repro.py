@@ -9,11 +9,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from parity.graph import derive
 from parity.judge.compare import distance
 from parity.judge.limits import MATCH
 from parity.locate.bench import UNOPTIMISED, Bench
 from parity.locate.context import cut, fails_alone
-from parity.model import derive, dtypes, walk
+from parity.model import dtypes, walk
 from parity.model.cases import write_data_set
 from parity.model.model import Model
 from parity.records.files import write_atomically

@@ -8,10 +8,11 @@ from bisect import bisect_left
 import onnx
 
 from parity.diagnose.placement import own_name
+from parity.graph import derive
 from parity.judge.nodes import Fault
 from parity.locate.bench import Bench
 from parity.locate.replay import Replayed, describe, for_replay, replay_part
-from parity.model import derive, walk
+from parity.model import walk
 from parity.records.jobs import Job, Run, SessionOptions, Tensors
 from parity.targets.base import Target
 

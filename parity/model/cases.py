@@ -202,3 +202,11 @@ def write_data_set(folder: Path, number: int, **tensors_by_kind: Tensors) -> Non
         for index, (name, array) in enumerate(tensors.items()):
             path = folder / f"test_data_set_{number}" / f"{kind}_{index}.pb"
             write_atomically(path, numpy_helper.from_array(array, name).SerializeToString())
+
+
+def one_case(model: ModelLike) -> Case:
+    """For the commands that take exactly one model."""
+    first, *others = find_cases(model)
+    if others:
+        raise UsageError(f"{model!s} holds {len(others) + 1} cases. Give one model or one case folder.")
+    return first

@@ -18,8 +18,8 @@ from parity.records.jobs import Case
 from parity.records.results import Result
 from parity.records.status import EXIT_CODES
 from parity.report.junit import gist
-from parity.workflows.settings import merge, read_layer
-from parity.workflows.suite import Suite, with_paths
+from parity.workflows.suites.settings import merge, read_layer
+from parity.workflows.suites.suite import Suite, with_paths
 
 if TYPE_CHECKING:
     from parity.model.cases import Inputs, ModelLike
@@ -59,7 +59,7 @@ class Checks:
         **options: Any,
     ) -> Result:
         __tracebackhide__ = True
-        from parity.workflows.pipeline import run_pipeline
+        from parity.workflows.pipelines.function import run_pipeline
 
         laid = self._suite(options).options_at(None)
         return self._conclude(run_pipeline(self._engine, function, laid, save=save, pyodide=pyodide, typed=options))

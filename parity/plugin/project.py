@@ -12,9 +12,9 @@ import pytest
 from parity.records.files import relative_text
 
 if TYPE_CHECKING:
-    from parity.workflows.baseline import Baseline
-    from parity.workflows.settings import Layer, Settings
-    from parity.workflows.shards import Shard
+    from parity.workflows.suites.baseline import Baseline
+    from parity.workflows.suites.settings import Layer, Settings
+    from parity.workflows.suites.shards import Shard
 
 PROJECT = pytest.StashKey["Project"]()
 UNREPORTED = pytest.StashKey[list[str]]()  # A test's results as JSON, until its next report takes them along.
@@ -43,14 +43,14 @@ class Project:
 
     @cached_property
     def settings(self) -> Settings:
-        from parity.workflows.settings import Settings, find_settings
+        from parity.workflows.suites.settings import Settings, find_settings
 
         found = find_settings(self.start)
         return found if found != Settings(self.start) else find_settings(self.config.rootpath)
 
     @cached_property
     def typed(self) -> Layer:
-        from parity.workflows.settings import read_layer
+        from parity.workflows.suites.settings import read_layer
 
         return read_layer({"targets": self.config.option.parity_target})
 
@@ -62,14 +62,14 @@ class Project:
 
     @cached_property
     def shard(self) -> Shard:
-        from parity.workflows.shards import Shard
+        from parity.workflows.suites.shards import Shard
 
         return Shard.parse(self.config.option.parity_shard)
 
     @cached_property
     def baseline(self) -> Baseline | None:
-        from parity.workflows import baseline_file
-        from parity.workflows.baseline import Baseline
+        from parity.workflows.suites import baseline_file
+        from parity.workflows.suites.baseline import Baseline
 
         given, update = self.config.option.parity_baseline, self.config.option.parity_update_baseline
         if sent := getattr(self.config, "workerinput", {}).get("parity_baseline"):
@@ -80,7 +80,7 @@ class Project:
     def for_worker(self) -> dict[str, Any]:
         if not (self.config.option.parity_baseline and self.baseline):
             return {}
-        from parity.workflows import baseline_file
+        from parity.workflows.suites import baseline_file
 
         return {"parity_baseline": baseline_file.render(self.baseline.entries.values())}
 

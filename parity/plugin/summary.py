@@ -89,7 +89,7 @@ class Summary:
     def _merged(self) -> Result:
         from parity.records.results import Result
         from parity.records.serial import from_plain
-        from parity.workflows.shards import merge_results
+        from parity.workflows.suites.shards import merge_results
 
         texts = (text for key in sorted(self._results) for text in self._results[key])
         return merge_results([from_plain(Result, json.loads(text)) for text in texts])

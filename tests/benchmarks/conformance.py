@@ -17,7 +17,7 @@ from bare import command_seconds, plain_seconds, show
 from parity.checker import Checker, engine_of
 from parity.records.results import Result
 from parity.report.scoreboard import outcome
-from parity.workflows.conformance import DEFAULTS, Sweep, select_tests
+from parity.workflows.suites.conformance import DEFAULTS, Sweep, select_tests
 
 PLAIN_TARGETS = {"web": "webgpu", "native": "native"}
 

@@ -20,9 +20,9 @@ import parity
 from parity.checker import engine_of
 from parity.judge import logprobs
 from parity.model.gguf_file import read_gguf
-from parity.workflows.gguf import make_target
-from parity.workflows.gguf.reference import Reference
-from parity.workflows.gguf.steps import score
+from parity.workflows.pipelines.gguf import make_target
+from parity.workflows.pipelines.gguf.reference import Reference
+from parity.workflows.pipelines.gguf.steps import score
 
 PROMPTS = ("Once upon a time", "日本の首都はどこですか🗼")
 DAMAGES = ("blk.1.attn_q", "blk.1.attn_v", "blk.1.ffn_down")

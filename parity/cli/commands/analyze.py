@@ -21,8 +21,8 @@ def command(
     from parity.cli.console import progress, show
     from parity.records.options import Options
     from parity.report.analysis import lines
-    from parity.workflows.analyze import analyze
-    from parity.workflows.settings import with_settings
+    from parity.workflows.shipping.analyze import analyze
+    from parity.workflows.suites.settings import with_settings
 
     with progress() as tell, Checker(progress=tell, **with_settings(options, model)) as checker:
         analysis = analyze(engine_of(checker), model, Options().updated(**options))

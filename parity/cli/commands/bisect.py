@@ -18,7 +18,7 @@ def command(
     from parity.checker import Checker, engine_of
     from parity.cli.console import progress, show
     from parity.report.bisection import lines
-    from parity.workflows.bisect import bisect
+    from parity.workflows.faults.bisect import bisect
 
     with progress() as tell, Checker(progress=tell, **{"targets": ["web"], **options}) as checker:
         engine = engine_of(checker)

@@ -29,9 +29,9 @@ def command(
     """Run a model in the browser and natively, and compare both with the CPU."""
     from parity.checker import Checker, engine_of
     from parity.cli.console import progress
-    from parity.workflows.settings import find_settings, read_layer
-    from parity.workflows.shards import Shard
-    from parity.workflows.suite import Suite
+    from parity.workflows.suites.settings import find_settings, read_layer
+    from parity.workflows.suites.shards import Shard
+    from parity.workflows.suites.suite import Suite
 
     settings = find_settings()
     reports, baseline = take_reports(options), take_baseline(options, settings.baseline)

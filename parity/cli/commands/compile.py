@@ -23,8 +23,8 @@ def command(
     from parity.cli.console import progress, show
     from parity.records.options import Options
     from parity.report.compilation import lines
-    from parity.workflows.compilation import compile_model
-    from parity.workflows.settings import with_settings
+    from parity.workflows.shipping.compilation import compile_model
+    from parity.workflows.suites.settings import with_settings
 
     with (
         progress() as tell,

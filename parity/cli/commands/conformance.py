@@ -31,9 +31,9 @@ def command(
     """Run ONNX's own operator tests on each target, and print a scoreboard."""
     from parity.checker import Checker, engine_of
     from parity.cli.console import progress
-    from parity.workflows.conformance import DEFAULTS, Sweep, select_tests
-    from parity.workflows.settings import find_settings
-    from parity.workflows.shards import Shard
+    from parity.workflows.suites.conformance import DEFAULTS, Sweep, select_tests
+    from parity.workflows.suites.settings import find_settings
+    from parity.workflows.suites.shards import Shard
 
     reports, baseline, shard = take_reports(options), take_baseline(options), Shard.parse(options.pop("shard", None))
     shared = {name: value for name, value in find_settings().shared.items() if name in _FROM_SETTINGS}

@@ -13,7 +13,7 @@ def command(**options: Any) -> None:
     from parity.checker import Checker, engine_of
     from parity.cli.console import progress, show
     from parity.report.terminal import case_lines, line, marked
-    from parity.workflows.demo import as_expected, run_demo
+    from parity.workflows.faults.demo import as_expected, run_demo
 
     reports = take_reports(options)
     with progress() as tell, Checker(progress=tell, **options) as checker:

@@ -17,8 +17,8 @@ def command(
     from parity.cli.console import progress, show
     from parity.report import machine
     from parity.report.sections import findings_section
-    from parity.workflows import doctor
-    from parity.workflows.settings import with_settings
+    from parity.workflows.shipping import doctor
+    from parity.workflows.suites.settings import with_settings
 
     only_lists = list_ep or list_device
     with progress() as tell, Checker(progress=tell, **with_settings(options)) as checker:

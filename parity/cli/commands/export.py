@@ -29,9 +29,9 @@ def command(
     from parity.records.limits import size_text
     from parity.report.terminal import line
     from parity.report.wording import plural
-    from parity.workflows.export import export
-    from parity.workflows.settings import find_settings, read_layer
-    from parity.workflows.suite import Suite
+    from parity.workflows.sites.export import export
+    from parity.workflows.suites.settings import find_settings, read_layer
+    from parity.workflows.suites.suite import Suite
 
     settings = find_settings()
     with progress() as tell, Checker(progress=tell, **settings.shared) as checker:

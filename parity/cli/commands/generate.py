@@ -31,7 +31,7 @@ def command(
     """Generate text greedily in the browser and natively, and judge every step."""
     from parity.checker import Checker, engine_of
     from parity.cli.console import progress
-    from parity.workflows.settings import with_settings
+    from parity.workflows.suites.settings import with_settings
 
     reports, is_gguf = take_reports(options), _is_gguf(Path(model))
     if llama_server and not is_gguf:
@@ -39,12 +39,12 @@ def command(
     with progress() as tell, Checker(progress=tell, **with_settings(options, model)) as checker:
         if is_gguf:
             from parity.model import hub
-            from parity.workflows import gguf
+            from parity.workflows.pipelines import gguf
 
             path = hub.download(model) if model.startswith(hub.PREFIX) else model
             result = gguf.generate(engine_of(checker), path, prompt, tokens, llama_server)
         else:
-            from parity.workflows.generate import generate
+            from parity.workflows.pipelines.generate import generate
 
             result = generate(engine_of(checker), model, prompt, tokens, chat=not no_chat, typed=options)
     finish(result, reports)

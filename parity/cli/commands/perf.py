@@ -24,8 +24,8 @@ def command(
     from parity.cli.console import progress, show
     from parity.records.options import Options
     from parity.report.timing import lines
-    from parity.workflows.perf import Plan, perf
-    from parity.workflows.settings import with_settings
+    from parity.workflows.shipping.perf import Plan, perf
+    from parity.workflows.suites.settings import with_settings
 
     with progress() as tell, Checker(progress=tell, **with_settings(options, model)) as checker:
         timing = perf(

@@ -23,14 +23,14 @@ def command(
     """Check a function that runs several models, or one many times."""
     from parity.checker import Checker, engine_of
     from parity.cli.console import progress
-    from parity.workflows.settings import with_settings
+    from parity.workflows.suites.settings import with_settings
 
     reports = take_reports(options)
     with progress() as tell, Checker(progress=tell, **with_settings(options)) as checker:
         engine = engine_of(checker)
         engine.start(engine.options)
-        from parity.workflows.pipeline.loading import load_function
-        from parity.workflows.pipeline.passes import run_passes
+        from parity.workflows.pipelines.function.loading import load_function
+        from parity.workflows.pipelines.function.passes import run_passes
 
         with redirect_stdout(sys.stderr):  # What the function prints must not end up in `--json -`.
             function = load_function(named)

@@ -13,7 +13,7 @@ def command(
 ) -> None:
     """Show saved results again, merged into one. It exits as that one run would have."""
     from parity.records.results import Result
-    from parity.workflows.shards import merge_results
+    from parity.workflows.suites.shards import merge_results
 
     reports, baseline = take_reports(options), take_baseline(options)
     result = merge_results([Result.load(file) for file in files])

@@ -30,9 +30,9 @@ def command(
     from parity.checker import Checker, engine_of
     from parity.records.results import Result
     from parity.report.wording import printable
-    from parity.workflows.serve import Live
-    from parity.workflows.settings import find_settings, read_layer
-    from parity.workflows.suite import Suite
+    from parity.workflows.sites.serve import Live
+    from parity.workflows.suites.settings import find_settings, read_layer
+    from parity.workflows.suites.suite import Suite
 
     settings, reports = find_settings(), take_reports(options)
 

@@ -35,7 +35,7 @@ def command(
     from parity.records.options import Options
     from parity.report.watching import lines
     from parity.targets.shared import Shared
-    from parity.workflows.watch import plan_for, watch
+    from parity.workflows.apps.watch import plan_for, watch
 
     given = Options().updated(**options)
     plan = plan_for(clicks or (), wait, given.timeout if "timeout" in options else None, headed=given.headed)

@@ -1,0 +1,1 @@
+"""Models made from a model: cut, exposed, inlined and rewritten."""

@@ -1,0 +1,65 @@
+"""Moving float values by a few ulps, which is what rounding does to them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+import ml_dtypes
+import numpy as np
+import onnx
+
+from parity.graph import derive
+from parity.model import walk
+from parity.model.model import Model
+from parity.records.jobs import Array, Tensors
+
+ULPS = 4
+_NUDGED_TYPES = ("float16", "bfloat16", "float32", "float64")
+_LARGEST_NUDGED = 2.0**24
+_SMALL_WEIGHT = 2**16
+# Inputs that decide a shape or a branch, and that no kernel rounds.
+_SETTINGS = {"Resize": (1, 2), "Upsample": (1,), "Range": (0, 1, 2), "OneHot": (0, 1), "Dropout": (1,)}
+
+
+def can_nudge(array: Array) -> bool:
+    return array.dtype.name in _NUDGED_TYPES
+
+
+def nudge(array: Array, random: np.random.Generator, direction: int | None = None) -> Array:
+    """Each element by up to 4 ulps, or all by the full amount in one `direction`. Zero stays zero."""
+    # Float64 is nudged as float32 is, since the limits are the same for both.
+    epsilon = max(float(ml_dtypes.finfo(array.dtype).eps), 2.0**-23)
+    steps = direction * ULPS if direction else random.uniform(-ULPS, ULPS, array.shape)
+    with np.errstate(all="ignore"):
+        wide = array.astype("f8")
+        moved = np.asarray(wide * (1 + steps * epsilon * 0.75)).astype(array.dtype)
+        return np.where((np.abs(wide) < _LARGEST_NUDGED) & np.isfinite(moved), moved, array)
+
+
+def settings_of(nodes: Iterable[onnx.NodeProto]) -> set[str]:
+    return {node.input[slot] for node in nodes for slot in _SETTINGS.get(node.op_type, ()) if slot < len(node.input)}
+
+
+def is_whole(array: Array) -> bool:
+    with np.errstate(all="ignore"):
+        return not (np.nan_to_num(array.astype("f8"), posinf=0, neginf=0) % 1).any()
+
+
+def nudged_model(model: Model, feeds: Tensors, seed: int) -> tuple[Model, Tensors]:
+    """With its float inputs nudged. A model that takes only integers has its small weights nudged instead."""
+    random, fixed = np.random.default_rng(seed), settings_of(walk.nested(model.nodes))
+
+    def nudged(tensors: Iterable[tuple[str, Array]]) -> dict[str, Array]:
+        # Whole numbers are counts or indices in disguise.
+        return {
+            name: nudge(array, random)
+            for name, array in tensors
+            if can_nudge(array) and name not in fixed and not is_whole(array)
+        }
+
+    if moved := nudged(feeds.items()):
+        return model, {**feeds, **moved}
+    small = (name for name, tensor in model.weights.items() if math.prod(tensor.dims) <= _SMALL_WEIGHT)
+    weights = nudged((name, model.value(name)) for name in small)
+    return (derive.with_weights(model, weights) if weights else model), feeds

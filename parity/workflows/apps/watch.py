@@ -1,0 +1,164 @@
+"""Opens the user's own page with the probe in it, and explains what it did."""
+
+from __future__ import annotations
+
+import math
+import re
+import tempfile
+from collections.abc import Mapping, Sequence
+from concurrent.futures import wait
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import quote, urlsplit
+from urllib.request import url2pathname
+
+import parity
+from parity.diagnose.catalogue import CATALOGUE
+from parity.diagnose.story import Story
+from parity.diagnose.watched import RUNTIME_ERRORS, judge_page
+from parity.records.errors import UsageError
+from parity.records.graph import NodeFacts
+from parity.records.jobs import Event
+from parity.records.options import Machine
+from parity.records.watching import Watched
+from parity.targets.shared import Shared
+from parity.targets.web.chromium import Chromium
+from parity.targets.web.faults import require_fault
+from parity.targets.web.loop import Loop
+from parity.targets.web.observer import Observer
+from parity.targets.web.page import browser_for
+from parity.targets.web.site import Site
+from parity.targets.web.visit import Plan, Visit
+
+CAPTURED_RUNS = 32  # Of each session. A decoder runs once for every token.
+_TIMEOUT_SECONDS = 60.0
+
+
+def plan_for(clicks: Sequence[str], seconds: float | None, timeout: float | None, *, headed: bool) -> Plan:
+    """With a window, the user says when it is over."""
+    if seconds is not None and not 0 <= seconds <= 1e6:
+        raise UsageError(f"Bad value for wait, {seconds:g}: expected seconds, from 0 up to a million.")
+    if headed and seconds is None:
+        return Plan(tuple(clicks), None, timeout or math.inf, quiet=math.inf)
+    return Plan(tuple(clicks), seconds, timeout or _TIMEOUT_SECONDS + (seconds or 0))
+
+
+def watch(shared: Shared, where: str, machine: Machine, plan: Plan, capture: Path | None = None) -> Watched:
+    """`shared` keeps the browser, which may serve many calls, one at a time."""
+    require_fault(machine.fault)
+    page = _locate(where)
+    shared.true_speed = True
+    chromium = browser_for(machine, shared)
+    if not isinstance(chromium, Chromium):
+        raise UsageError("watch needs Chromium, Chrome or Edge, as only those let it into a page's workers.")
+    if capture:
+        from parity.workflows.apps.capture import require_writable
+
+        require_writable(capture)
+    settings = {"fault": machine.fault, "capture": CAPTURED_RUNS if capture else 0, "raised": RUNTIME_ERRORS}
+    with tempfile.TemporaryDirectory(prefix="parity-") as scratch:
+        blobs = Path(scratch)
+        observer = Observer(blobs, settings)
+        visit = Visit(observer, plan)
+        origin = _visit(shared.get(Loop, Loop), visit, chromium, page, headed=machine.headed)
+        story = Story([_without(origin, event) for event in observer.events], blobs)
+        watched = judge_page(where, story, _read_graph)
+        watched = replace(
+            watched,
+            notes=(*watched.notes, *visit.notes),
+            versions={"parity": parity.__version__, "browser": chromium.version},
+        )
+        if capture:
+            watched = _with_cases(watched, story, blobs, capture)
+    if machine.adapter == "hardware" and watched.adapter and watched.adapter.software:
+        evidence = f"A hardware adapter was asked for, but the one at hand is {watched.adapter.description}."
+        watched = replace(watched, findings=(CATALOGUE["no-adapter"].finding(evidence), *watched.findings))
+    return _with_fault_checked(watched, machine.fault)
+
+
+def _locate(where: str) -> str | Path:
+    """A URL, or the file of a page."""
+    path = Path(url2pathname(urlsplit(where).path) if where.startswith("file://") else where).expanduser()
+    if re.match(r"https?://", where, re.IGNORECASE):
+        return _valid(where)
+    if path.is_dir():
+        pages = [path / "index.html"] if (path / "index.html").is_file() else sorted(path.glob("*.htm*"))
+        if len(pages) == 1:
+            return pages[0]
+        built = next((each for name in ("dist", "build") if (each := path / name / "index.html").is_file()), None)
+        hint = f"Name one, such as {pages[0]}." if pages else f"Did you mean {built.parent}?" if built else ""
+        raise UsageError(f"{where} has no page to open: there is no index.html in it. {hint}".strip())
+    if path.is_file():
+        if path.suffix.lower() in (".html", ".htm"):
+            return path
+        raise UsageError(f"{where} is not a page. Give a URL, a folder with index.html in it, or an .html file.")
+    if re.match(r"(localhost|[\w.-]+:\d+)(/|$)", where):
+        return _valid(f"http://{where}")
+    raise UsageError(f"{where}: no such folder, and not a URL that starts with http:// or https://.")
+
+
+def _valid(url: str) -> str:
+    try:
+        if urlsplit(url).hostname and urlsplit(url).port != 0:
+            return url
+    except ValueError as error:
+        raise UsageError(f"{url} is not a valid URL: {error}.") from error
+    raise UsageError(f"{url} is not a valid URL.")
+
+
+def _visit(loop: Loop, visit: Visit, chromium: Chromium, page: str | Path, *, headed: bool) -> str:
+    """Returns the origin that a folder was served at."""
+    site = Site(page.parent.absolute()) if isinstance(page, Path) else None
+    origin = loop.call(site.start()) if site else ""
+    url = page if isinstance(page, str) else f"{origin}/{quote(page.name) * (page.name != 'index.html')}"
+    running = loop.submit(visit.run(chromium, url, headed=headed))
+    try:
+        while wait([running], timeout=0.5).not_done:  # On Windows a wait with no end cannot be interrupted.
+            pass
+        running.result()
+    except KeyboardInterrupt:
+        if not headed:  # With a window, it is one way to say that the visit is over.
+            raise
+    finally:
+        visit.over = True
+        wait([running], timeout=5)
+        if site:
+            loop.call(site.stop())
+    return origin
+
+
+def _without(origin: str, event: Event) -> Event:
+    """Our own origin holds a token, and says nothing to the user."""
+    return replace(event, text=event.text.replace(origin, "")) if origin else event
+
+
+def _read_graph(path: Path) -> Mapping[str, NodeFacts]:
+    from google.protobuf.message import DecodeError
+
+    from parity.model.model import Model, name_nodes
+    from parity.model.skeleton import OWN_FILE, read_skeleton
+    from parity.model.traits import node_facts
+
+    try:
+        proto = read_skeleton(path)
+        name_nodes(proto)
+        return node_facts(Model(proto, {OWN_FILE: path}))
+    except (DecodeError, KeyError, UsageError):  # An .ort file, or constants that lie in an external file.
+        return {}
+
+
+def _with_cases(watched: Watched, story: Story, blobs: Path, folder: Path) -> Watched:
+    from parity.workflows.apps.capture import save_cases
+
+    cases = tuple(save_cases(story.sessions, blobs, folder))
+    why = "no run was seen" if story.of("runtime") or not story.builds else "only onnxruntime-web's runs can be read"
+    notes = () if cases else (f"Nothing was captured: {why}.",)
+    return replace(watched, captured=cases, notes=(*watched.notes, *notes))
+
+
+def _with_fault_checked(watched: Watched, fault: str | None) -> Watched:
+    """Only now is the fault looked at: the diagnosis was made without it."""
+    if fault is None or not watched.ok or fault in (finding.code for finding in watched.findings):
+        return watched
+    finding = CATALOGUE["fault-not-provoked"].finding(f"--fault {fault}")
+    return replace(watched, findings=(finding, *watched.findings))

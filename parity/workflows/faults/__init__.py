@@ -1,0 +1,1 @@
+"""Finding faults in a runtime, and mending a model around them."""

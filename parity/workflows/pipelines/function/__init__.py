@@ -1,0 +1,43 @@
+"""Check a function that calls models: each call from recorded inputs, and the whole on each target's own outputs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from parity.checker import Checker, Engine, engine_of
+from parity.records.options import Options
+from parity.records.results import Result
+
+
+def check_pipeline(
+    function: Callable[..., Any],
+    *,
+    save: str | os.PathLike[str] | None = None,
+    pyodide: bool = False,
+    **options: Any,
+) -> Result:
+    """Checks `function(run)`, which calls `run(model, feeds)` as often as it likes and returns its result.
+
+    `save` writes the recorded calls as cases, and `pyodide` also runs the function in the browser. The other
+    options are those of `check`.
+    """
+    with Checker(**options) as checker:
+        engine = engine_of(checker)
+        return run_pipeline(engine, function, engine.options, save=save, pyodide=pyodide, typed=options)
+
+
+def run_pipeline(
+    engine: Engine,
+    function: Callable[..., Any],
+    options: Options,
+    *,
+    save: str | os.PathLike[str] | None = None,
+    pyodide: bool = False,
+    typed: Mapping[str, Any] | None = None,
+) -> Result:
+    engine.start(options)  # Workers start while what reads models is imported.
+    from parity.workflows.pipelines.function.passes import run_passes
+
+    return run_passes(engine, function, options, save=save, pyodide=pyodide, typed=typed).result

@@ -1,0 +1,79 @@
+"""`parity generate` for a .gguf: llama.cpp in the browser and on a GPU, against llama.cpp on the CPU."""
+
+from __future__ import annotations
+
+from functools import partial
+from pathlib import Path
+
+from parity.checker import Engine
+from parity.model.gguf_file import GgufModel, read_gguf
+from parity.records.errors import UsageError
+from parity.records.options import Options
+from parity.records.results import Result
+from parity.targets.lanes import side_by_side
+from parity.targets.llama import LlamaTarget
+from parity.targets.native.llama import LlamaServerTarget
+from parity.targets.spec import parse_spec
+from parity.targets.web.wllama import WllamaTarget
+from parity.workflows.pipelines.gguf.cases import Verdicts
+from parity.workflows.pipelines.gguf.reference import Reference
+from parity.workflows.pipelines.gguf.trial import Trial
+
+__all__ = ["generate", "make_target"]
+
+
+def generate(
+    engine: Engine, path: str | Path, prompt: str, tokens: int, llama_server: str | Path | None = None
+) -> Result:
+    """A case for the prompt's tokens, one for each step, and one with the texts that each side writes by itself."""
+    options = engine.options
+    _require_sound_call(prompt, tokens, options)
+    model = read_gguf(Path(path))
+    make = partial(make_target, engine, llama_server)
+    targets = {spec: make(spec) for spec in options.targets}
+    reference = Reference(make(options.reference or "cpu"), model, prompt)
+    try:
+        trials = _conduct(engine, model, reference, targets, tokens)
+        cases = Verdicts(reference, trials, options).cases()
+    finally:
+        for target in (reference.target, *targets.values()):
+            target.close()
+            engine.versions |= target.versions
+    return engine.result(cases)
+
+
+def _conduct(
+    engine: Engine, model: GgufModel, reference: Reference, targets: dict[str, LlamaTarget], tokens: int
+) -> list[Trial]:
+    trials = [Trial(spec, target, model, engine.progress) for spec, target in targets.items()]
+    able = [trial for trial in trials if trial.failure is None]
+    if able and reference.target.refusal(model) is None:
+        for trial in able:
+            trial.target.warm_up()
+    if able or not model.known_architecture:
+        reference.generate(tokens, engine.progress)
+    if reference.steps:
+        side_by_side(lambda trial: trial.follow(reference), able)
+    return trials
+
+
+def _require_sound_call(prompt: str, tokens: int, options: Options) -> None:
+    if tokens < 1:
+        raise UsageError(f"Cannot generate {tokens} tokens: ask for 1 or more.")
+    if prompt != prompt.encode(errors="replace").decode():
+        raise UsageError("The prompt is not valid UTF-8.")
+    if options.reference and parse_spec(options.reference).kind not in ("cpu", "native"):
+        raise UsageError("The reference for a .gguf is llama-server: cpu, or native.")
+
+
+def make_target(engine: Engine, llama_server: str | Path | None, text: str) -> LlamaTarget:
+    spec, machine, shared = parse_spec(text), engine.options.machine, engine.pool.shared
+    target: LlamaTarget
+    if spec.kind == "web":
+        target = WllamaTarget(spec, machine, shared)
+    elif spec.kind in ("native", "cpu"):
+        target = LlamaServerTarget(spec, machine, shared, llama_server)
+    else:
+        raise UsageError(f"The target {spec.kind} does not run a .gguf. Those that do: web, web:wasm, native, cpu.")
+    target.timeout = engine.options.timeout
+    return target

@@ -1,0 +1,170 @@
+"""What the reference and the targets did, judged and laid out as the cases of a Result."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from parity.diagnose.findings import diagnose
+from parity.diagnose.layers import layer_placement
+from parity.judge import logprobs
+from parity.judge.compare import compare
+from parity.judge.decide import exceeds_allowance
+from parity.records.options import Options
+from parity.records.results import CaseResult, InputInfo, OutputDiff, Pair, Placement, TargetResult
+from parity.records.serial import to_plain
+from parity.records.status import passes, worst
+from parity.workflows.pipelines.gguf import findings, texts
+from parity.workflows.pipelines.gguf.reference import Reference
+from parity.workflows.pipelines.gguf.trial import Trial
+
+STAGE = "model"
+_ONNX_ONLY = ("ep", "device", "device_luid", "policy", "ep_options", "session_config", "opt_level", "io", "repro")
+
+
+class Verdicts:
+    def __init__(self, reference: Reference, trials: Sequence[Trial], options: Options) -> None:
+        self._reference, self._trials, self._options = reference, trials, options
+        self._model = reference.model
+        self._expected = [step.scores for step in reference.steps]
+        self._tolerance = options.tolerance(logprobs.OUTPUT)
+
+    def cases(self) -> list[CaseResult]:
+        if not (self._expected and all(scores.sound for scores in self._expected)):
+            return [CaseResult(self._model.path.name, 0, "none", (), tuple(map(self._untried, self._trials)))]
+        return [self._prompt_case(), *self._step_cases(), self._free_run()]
+
+    def _limits(self, trial: Trial) -> logprobs.Limits:
+        on_gpu = trial.target.on_gpu or self._reference.target.on_gpu
+        return logprobs.limits_for(self._model.weight_types, self._expected, on_gpu=on_gpu)
+
+    def _prompt_case(self) -> CaseResult:
+        def result(trial: Trial) -> TargetResult:
+            if trial.tokenised is None:
+                return self._failed(trial)
+            literal, count = trial.tokenised["literal"], trial.tokenised["count"]
+            diffs = (
+                compare("prompt tokens", np.array(literal, np.int32), np.array(self._reference.literal_ids, np.int32)),
+                compare("prompt length", np.array([count]), np.array([len(self._reference.prompt_ids)])),
+            )
+            judged = self._judged(trial, *diffs)
+            if all(diff.status == "match" for diff in diffs):
+                return judged
+            return replace(
+                judged, findings=(findings.of_tokeniser(self._token_difference(literal, count)), *judged.findings)
+            )
+
+        return CaseResult("prompt tokens", 0, self._reference.target.id, (), tuple(map(result, self._trials)))
+
+    def _token_difference(self, literal: list[int], count: int) -> str:
+        expected = self._reference.literal_ids
+        if literal == expected:
+            return f"with special tokens there are {count}, and {len(self._reference.prompt_ids)} on the reference"
+        at = next(n for n, (ours, theirs) in enumerate(itertools.zip_longest(literal, expected)) if ours != theirs)
+        return f"from token {at + 1} there are {literal[at : at + 4]}, and {expected[at : at + 4]} on the reference"
+
+    def _step_cases(self) -> Iterator[CaseResult]:
+        columns = [self._step_results(trial) for trial in self._trials]
+        pairs = [self._pairs(a, b) for a, b in itertools.combinations(zip(self._trials, columns, strict=True), 2)]
+        for position, results in enumerate(zip(*columns, strict=True)):
+            fed = np.array(self._reference.prompt_ids + self._reference.tokens[:position], np.int32)
+            yield CaseResult(
+                name=f"{STAGE} step {position + 1}",
+                data_set=position,
+                reference=self._reference.target.id,
+                inputs=(InputInfo("tokens", "int32", fed.shape, "caller", hashlib.sha256(fed.data).hexdigest()),),
+                targets=results,
+                pairs=tuple(each[position] for each in pairs if position < len(each)),
+                details={"stage": STAGE, "step": position + 1},
+            )
+
+    def _step_results(self, trial: Trial) -> list[TargetResult]:
+        diffs = self._diffs(trial, self._expected)
+        loose = logprobs.is_quantised(self._model.weight_types) and not self._tolerance
+        notes = (findings.of_loose_limits(self._model.weight_types[0], self._limits(trial)),) if loose else ()
+        results = []
+        for diff, step in zip(diffs, trial.steps, strict=True):
+            judged = self._judged(trial, diff)
+            reasons = (findings.of_steps(diffs),) if diff.status == "mismatch" else ()
+            results.append(replace(judged, findings=(*reasons, *notes, *judged.findings), run_ms=step.ms))
+        missing = len(self._expected) - len(results)
+        return results + ([self._failed(trial)] * missing if missing else [])
+
+    def _diffs(self, trial: Trial, against: Sequence[logprobs.Scores]) -> list[OutputDiff]:
+        return logprobs.judge_steps(
+            [step.scores for step in trial.steps], against, self._limits(trial), self._tolerance
+        )
+
+    def _pairs(self, a: tuple[Trial, list[TargetResult]], b: tuple[Trial, list[TargetResult]]) -> list[Pair]:
+        """Where each passed against the reference, what parts them is rounding."""
+        pairs = []
+        for position, diff in enumerate(self._diffs(a[0], [step.scores for step in b[0].steps])):
+            both_pass = all(passes(results[position].outputs[0].status) for _, results in (a, b))
+            shown = replace(diff, status="rounding", note="") if both_pass and diff.status == "mismatch" else diff
+            pairs.append(Pair(a[0].target.id, b[0].target.id, shown.status, (shown,)))
+        return pairs
+
+    def _free_run(self) -> CaseResult:
+        def result(trial: Trial) -> TargetResult:
+            if trial.own_tokens is None:
+                return self._failed(trial)
+            judged = self._judged(trial)
+            if trial.parted_at is None:
+                return judged
+            # Another choice is as good or as bad as the scores that led to it.
+            cause = self._diffs(trial, self._expected)[trial.parted_at]
+            return replace(judged, status=worst((judged.status, "rounding", cause.status)))
+
+        return CaseResult(
+            name="free run",
+            data_set=0,
+            reference=self._reference.target.id,
+            inputs=(),
+            targets=tuple(map(result, self._trials)),
+            notes=tuple(self._notes()),
+            details={"generation": to_plain(texts.generation(self._reference, self._trials))},
+        )
+
+    def _notes(self) -> Iterator[str]:
+        if self._reference.length < self._reference.wanted:
+            yield f"The context has room for {self._reference.length} of the {self._reference.wanted} tokens asked for."
+        if ignored := [name for name in _ONNX_ONLY if getattr(self._options, name) != getattr(Options(), name)]:
+            yield f"Ignored for a .gguf: {', '.join('--' + name.replace('_', '-') for name in ignored)}."
+
+    def _row(self, trial: Trial) -> TargetResult:
+        target = trial.target
+        return TargetResult(trial.spec, target.id, "match", adapter=trial.loaded.adapter, runtime=target.runtime)
+
+    def _judged(self, trial: Trial, *outputs: OutputDiff) -> TargetResult:
+        placement, allowed = self._placement(trial), self._options.allow_fallback
+        exceeds = exceeds_allowance(placement, allowed)
+        return replace(
+            self._row(trial),
+            status=worst(("fallback" if exceeds else "match", *(output.status for output in outputs))),
+            placement=placement,
+            outputs=outputs,
+            findings=(
+                *findings.of_layers(placement, exceeds=exceeds, allowed=allowed),
+                *diagnose((), trial.loaded.adapter),
+            ),
+        )
+
+    def _placement(self, trial: Trial) -> Placement:
+        if not trial.target.on_gpu:
+            return Placement(self._model.layers, 0, (), trial.target.provider)
+        return layer_placement(trial.loaded.events, self._model.layers, trial.target.provider)
+
+    def _failed(self, trial: Trial) -> TargetResult:
+        assert trial.failure is not None
+        status, found = findings.of_failure(trial.failure, in_browser=trial.target.language == "javascript")
+        return replace(self._row(trial), status=status, findings=tuple(found))
+
+    def _untried(self, trial: Trial) -> TargetResult:
+        if trial.failure:
+            return self._failed(trial)
+        found = findings.of_no_reference(self._reference.failure)
+        return replace(self._row(trial), status="untestable", findings=tuple(found))

@@ -1,0 +1,1 @@
+"""Before a release: the machine, placement, speed, and the choice of an export."""

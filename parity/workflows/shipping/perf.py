@@ -1,0 +1,146 @@
+"""How fast a model is on each target, and whether it is right there."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from parity.checker import NOTHING_NAMED, Engine
+from parity.diagnose.findings import diagnose
+from parity.diagnose.profile import time_by_operator
+from parity.model.cases import Inputs, ModelLike, one_case
+from parity.records.jobs import Job, Run
+from parity.records.options import Options
+from parity.records.results import Finding, TargetResult
+from parity.records.status import WORST_FIRST
+from parity.records.timing import OperatorTime, TargetTiming, Timing
+from parity.targets.base import Target
+
+_BATCH_SECONDS = 5.0
+_PROFILED_RUNS = 3
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A count that is not given is the usual one, or fewer where the model is slow."""
+
+    warmup: int | None = None
+    iterations: int | None = None
+    profile: bool = False
+
+
+@dataclass(frozen=True)
+class _Budget:
+    """So many runs, but after `seconds` only as far as `fewest`."""
+
+    runs: int
+    fewest: int
+    seconds: float
+
+    def unless(self, asked: int | None) -> _Budget:
+        return self if asked is None else _Budget(asked, asked, _BATCH_SECONDS)
+
+    def allows_more(self, times: list[float]) -> bool:
+        return len(times) < self.fewest or (len(times) < self.runs and sum(times) < self.seconds * 1e3)
+
+
+_WARMUP, _TIMED = _Budget(10, 1, 2.0), _Budget(100, 5, 9.0)
+
+
+@dataclass
+class _Measured:
+    last: Run
+    create_ms: float | None = None
+    first_run_ms: float | None = None
+    times: list[float] = field(default_factory=list)
+    profile: tuple[OperatorTime, ...] = ()
+
+
+def perf(engine: Engine, given: ModelLike, inputs: Inputs | None, plan: Plan, typed: Options | None = None) -> Timing:
+    """Timing comes first, while the workers are new: only then is the first run a first run."""
+    options, engine.pool.shared.true_speed = engine.options, True
+    targets = [engine.pool.get(spec, options) for spec in options.targets]
+    case = one_case(given)
+    subject = engine.subject(case, options, inputs, must_fit=typed)
+    # The runtime's threads spin by default, which parity switches off where workers share the cores.
+    config = {"session.intra_op.allow_spinning": "1", **subject.session.session_config}
+    quiet = replace(subject.session, placement=False, session_config=config, extra={"probe": False})
+    job = Job(subject.model.files, subject.data_sets[0].feeds, quiet)
+    measured = {}
+    for target in dict.fromkeys(targets):
+        subject.progress(f"timing {target.id}")
+        measured[target] = None if subject.unfed_by(target) else _measure(target, job, plan)
+    results = engine.check_case(case, options, inputs, must_fit=NOTHING_NAMED)
+    timings = (
+        _timing(measured[target], [result.targets[position] for result in results])
+        for position, target in enumerate(targets)
+    )
+    return Timing(case.name, tuple(timings), results[0].inputs, dict(engine.versions))
+
+
+def _measure(target: Target, job: Job, plan: Plan) -> _Measured:
+    target.refresh()
+    first = target.run(job)
+    measured = _Measured(first, first.loaded.ms if first.loaded.ok else None)
+    if not first.failure:
+        measured.first_run_ms = first.ms
+        _repeat(target, job, measured, _WARMUP.unless(plan.warmup))
+        measured.times = _repeat(target, job, measured, _TIMED.unless(plan.iterations))
+    if plan.profile and measured.times:
+        measured.profile = _profile(target, job, _PROFILED_RUNS if np.median(measured.times) < 1e3 else 1)
+    target.release(job.model)
+    return measured
+
+
+def _repeat(target: Target, job: Job, measured: _Measured, budget: _Budget) -> list[float]:
+    """The loop is inside the worker, in batches short enough for the time limit of a job."""
+    times: list[float] = []
+    seconds = min(_BATCH_SECONDS, target.timeout / 4, budget.seconds)
+    while budget.allows_more(times) and not measured.last.failure:
+        repeat = {"count": budget.runs - len(times), "seconds": seconds}
+        measured.last = target.run(replace(job, extra={"repeat": repeat}))
+        times += () if measured.last.failure else measured.last.extra["times"]
+    return [] if measured.last.failure else times
+
+
+def _profile(target: Target, job: Job, runs: int) -> tuple[OperatorTime, ...]:
+    """In a session of its own, since profiling slows it. Its first run compiles shaders, and is left out."""
+    with tempfile.TemporaryDirectory() as folder:
+        options = replace(job.options, extra={**job.options.extra, "profile": folder})
+        extra = {"repeat": {"count": runs + 1, "seconds": target.timeout}, "end_profile": True}
+        run = target.run(replace(job, options=options, extra=extra))
+        target.restart()  # JSEP goes on profiling every later session.
+    return time_by_operator(run, skipped=1)
+
+
+def _timing(measured: _Measured | None, results: Sequence[TargetResult]) -> TargetTiming:
+    result = min(results, key=lambda each: WORST_FIRST.index(each.status))
+    times = measured.times if measured else []
+    findings = [finding for finding in result.findings if finding.code != "software-adapter"]
+    if measured and measured.last.failure:
+        known = {finding.code for finding in findings}
+        findings += [finding for finding in diagnose(measured.last.evidence, None) if finding.code not in known]
+    software = bool(result.adapter and result.adapter.software)
+    if software:
+        message = "The shaders ran on the CPU, on a software adapter: these times say nothing about a GPU."
+        findings.append(Finding("software-adapter", "warning", message, "Time it on the hardware that users have."))
+    return TargetTiming(
+        spec=result.spec,
+        id=result.id,
+        status=result.status if times or result.status == "untestable" else "error",
+        create_ms=measured.create_ms if measured else None,
+        first_run_ms=measured.first_run_ms if measured else None,
+        median_ms=float(np.median(times)) if times else None,
+        p95_ms=float(np.percentile(times, 95)) if times else None,
+        iterations=len(times),
+        software=software,
+        adapter=result.adapter,
+        placement=result.placement,
+        profile=measured.profile if measured else (),
+        findings=tuple(findings),
+        runtime=result.runtime,
+        options=result.options,
+    )

@@ -1,0 +1,1 @@
+"""Checks in a visitor's browser: served live, or exported as a static site."""

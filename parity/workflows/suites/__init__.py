@@ -1,0 +1,1 @@
+"""Many cases at once: settings, baselines, shards and the conformance sweep."""

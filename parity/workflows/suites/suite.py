@@ -1,0 +1,68 @@
+"""Checks under a project's settings, as the command and the pytest plugin both run them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from parity.checker import Engine
+from parity.records.files import relative_text
+from parity.records.jobs import Case
+from parity.records.options import Options
+from parity.records.results import Result
+from parity.workflows.suites.settings import Layer, Settings, merge
+from parity.workflows.suites.shards import Shard
+
+if TYPE_CHECKING:
+    from parity.model.cases import Inputs, ModelLike
+
+_NAMING = ("shapes", "dims", "ranges", "rtol", "atol")
+
+
+@dataclass(frozen=True)
+class Suite:
+    """From weakest to strongest: the engine's own options, the settings for a model, and what was typed."""
+
+    engine: Engine
+    settings: Settings
+    typed: Layer
+
+    def options_for(self, case: Case) -> Options:
+        return self.options_at(case.model if isinstance(case.model, Path) else None, case.name)
+
+    def options_at(self, path: Path | None, name: str = "") -> Options:
+        base = self.engine.options
+        return replace(base, **merge(vars(base), *self.settings.for_model(path, name), self.typed))
+
+    def check(
+        self,
+        models: Sequence[ModelLike],
+        inputs: Inputs | None = None,
+        choose: Callable[[list[Case]], Sequence[Case]] = list,
+    ) -> Result:
+        """A name that was typed must be the model's, while the settings speak of many models."""
+        first = self.options_at(Path(models[0]) if isinstance(models[0], str | Path) else None)
+        typed = replace(first, **{name: self.typed.get(name, {}) for name in _NAMING})
+        return self.engine.check(models, inputs, typed, choose=choose, options_for=self.options_for)
+
+    def check_shard(self, models: Sequence[str], inputs: Inputs | None, shard: Shard) -> Result:
+        own: list[Case] = []
+
+        def choose(cases: list[Case]) -> list[Case]:
+            own.extend(shard.of(cases))
+            return own
+
+        return shard.noted_in(with_paths(self.check(models, inputs, choose), own, Path.cwd()))
+
+
+def with_paths(result: Result, cases: Sequence[Case], start: Path) -> Result:
+    """Says where each case lies, by which a baseline knows it under another name."""
+    paths = {
+        case.name: {"path": relative_text(case.folder or case.model, start)}
+        for case in cases
+        if isinstance(case.model, Path) and not case.name.startswith("hf:")
+    }
+    located = (replace(each, details={**each.details, **paths.get(each.name, {})}) for each in result.cases)
+    return replace(result, cases=tuple(located))
