@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from parity.checker import Checker, assert_parity, check
-    from parity.records.errors import ParityAssertionError, ParityError, UsageError
-    from parity.records.results import Result
+    from parity.records.errors import ParityError, UsageError
+    from parity.records.results import ParityAssertionError, Result
     from parity.workflows.pipelines.function import check_pipeline
 
 __version__ = "0.1.0"
@@ -27,7 +27,7 @@ _HOMES = {
     "assert_parity": "checker",
     "check": "checker",
     "check_pipeline": "workflows.pipelines.function",
-    "ParityAssertionError": "records.errors",
+    "ParityAssertionError": "records.results",
     "ParityError": "records.errors",
     "UsageError": "records.errors",
     "Result": "records.results",

@@ -7,16 +7,17 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from itertools import groupby, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import parity
-from parity.records.errors import ParityAssertionError, UsageError
+from parity.records.errors import UsageError
 from parity.records.jobs import Case
 from parity.records.options import Options
-from parity.records.results import CaseResult, Result
+from parity.records.results import INCOMPLETE, CaseResult, Interrupted, ParityAssertionError, Result
 from parity.targets.base import Target
 from parity.targets.lanes import Lanes
 from parity.targets.pool import Pool
@@ -172,19 +173,26 @@ class Engine:
         """
         results: list[CaseResult] = []
         labelled = [(f"[{number}/{len(cases)}] {case.name}", case) for number, case in enumerate(cases, 1)]
-        for options, alike in groupby(labelled, lambda pair: options_for(pair[1])):
-            with self.working(options) as targets, Lanes() as lanes:
-                begun = ((label, case, self._begin(label, case, options, targets, lanes)) for label, case in alike)
-                for label, case, await_results in _drawn_ahead(begun, ahead):
-                    self.progress(f"{label}: running")
-                    try:
-                        own = await_results()
-                    except UsageError as error:
-                        own = _unreadable(case, options, targets, error)
-                    del await_results  # It holds the case's tensors, and the next case is read now.
-                    self._note_versions(options, targets)
-                    finished(case, own)
-                    results += own
+        done = 0
+        try:
+            for options, alike in groupby(labelled, lambda pair: options_for(pair[1])):
+                with self.working(options) as targets, Lanes() as lanes:
+                    begun = ((label, case, self._begin(label, case, options, targets, lanes)) for label, case in alike)
+                    for label, case, await_results in _drawn_ahead(begun, ahead):
+                        self.progress(f"{label}: running")
+                        try:
+                            own = await_results()
+                        except UsageError as error:
+                            own = _unreadable(case, options, targets, error)
+                        del await_results  # It holds the case's tensors, and the next case is read now.
+                        self._note_versions(options, targets)
+                        finished(case, own)
+                        results += own
+                        done += 1
+        except (KeyboardInterrupt, SystemExit) as stop:
+            gap = f"{INCOMPLETE}the run was interrupted, and {len(cases) - done} of {len(cases)} cases did not finish."
+            code = stop.code if isinstance(stop, SystemExit) and isinstance(stop.code, int) else 130
+            raise Interrupted(replace(self.result(results, [gap]), missing=(gap,)), code) from stop
         return results
 
     def _begin(

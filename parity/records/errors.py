@@ -4,10 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from difflib import get_close_matches
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from parity.records.results import Result
 
 
 class ParityError(Exception):
@@ -24,14 +20,6 @@ class UnavailableError(ParityError):
     def __init__(self, code: str, message: str, fix: str) -> None:
         super().__init__(message)
         self.code, self.message, self.fix = code, message, fix
-
-
-class ParityAssertionError(ParityError, AssertionError):
-    """A check did not pass. The message is the report."""
-
-    def __init__(self, report: str, result: Result | None = None) -> None:
-        super().__init__(report)
-        self.result = result
 
 
 def unknown_name(what: str, name: str, known: Iterable[str]) -> UsageError:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
+from parity.records.errors import ParityError
 from parity.records.serial import Document
 from parity.records.status import EXIT_CODES, WORST_FIRST, Status, worst
 
@@ -131,6 +133,7 @@ class Culprit:
     worst: Element | None = None
     share_off: float | None = None
     repro: str | None = None
+    within: tuple[str, ...] = ()  # The If, Loop, Scan or function calls around it, outermost first.
 
 
 @dataclass(frozen=True)
@@ -159,6 +162,15 @@ class Replay:
 
 
 @dataclass(frozen=True)
+class WayOut:
+    """The mildest change of a session's options that was run and passed; or another target that passed."""
+
+    cpu_nodes: tuple[str, ...] = ()
+    opt_level: str | None = None
+    target: str | None = None
+
+
+@dataclass(frozen=True)
 class TargetResult:
     spec: str
     id: str
@@ -172,6 +184,7 @@ class TargetResult:
     runtime: str = ""  # The import or package that the target stands for, and where it came from.
     options: dict[str, Any] = field(default_factory=dict)
     run_ms: float | None = None
+    way_out: WayOut | None = None
 
     @property
     def worst_error(self) -> float | None:
@@ -199,6 +212,7 @@ class CaseResult:
     culprits: tuple[Culprit, ...] = ()
     notes: tuple[str, ...] = ()
     details: dict[str, Any] = field(default_factory=dict)  # What a workflow adds, such as a pipeline's step.
+    versions: dict[str, str] = field(default_factory=dict)  # Its own, where results of several runs were merged.
 
     @property
     def verdict(self) -> Status:
@@ -216,6 +230,23 @@ class Result(Document):
     versions: dict[str, str] = field(default_factory=dict)
     command: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    missing: tuple[str, ...] = ()  # Which cases were not run, in sentences. With any, the result is no pass.
+    shards: tuple[str, ...] = ()  # The parts of a suite that it holds, as "1/4". Empty where it is whole.
+
+    @classmethod
+    def _upgraded(cls, data: dict[str, Any]) -> dict[str, Any]:
+        """Release 0.1 told of shards and missing cases in notes alone."""
+        if "missing" in data:
+            return data
+        notes = [note for note in data.get("notes", ()) if isinstance(note, str)]
+        missing = [note for note in notes if note.startswith(INCOMPLETE)]
+        shards = [found[1] for note in notes if (found := re.fullmatch(r"This is shard (\d+/\d+)\.", note))]
+        for note in missing:
+            lacking = re.findall(r"\d+/(\d+)", note) if "no result was given for shard" in note else []
+            for count in map(int, lacking[:1]):
+                whole = (f"{index}/{count}" for index in range(1, count + 1))
+                shards += [shard for shard in whole if shard not in re.findall(r"\d+/\d+", note)]
+        return {**data, "missing": missing, "shards": shards}
 
     @property
     def verdict(self) -> Status:
@@ -257,4 +288,20 @@ class Result(Document):
 
 def gaps(result: Result) -> list[str]:
     """The notes that tell of missing cases."""
-    return [note for note in result.notes if note.startswith(INCOMPLETE)]
+    return list(dict.fromkeys([*result.missing, *(note for note in result.notes if note.startswith(INCOMPLETE))]))
+
+
+class ParityAssertionError(ParityError, AssertionError):
+    """A check did not pass. The message is the report."""
+
+    def __init__(self, report: str, result: Result | None = None) -> None:
+        super().__init__(report)
+        self.result = result
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C or SIGTERM ended a suite. `result` has the cases that had finished, and says which are missing."""
+
+    def __init__(self, result: Result, exit_code: int) -> None:
+        super().__init__()
+        self.result, self.exit_code = result, exit_code

@@ -42,9 +42,14 @@ class Document:
         if data.get("schema") != SCHEMA_VERSION:
             raise UsageError(f"{path} has schema {data.get('schema')}, which needs a newer parity.")
         try:
-            return from_plain(cls, data)
+            return from_plain(cls, cls._upgraded(data))
         except (TypeError, ValueError) as error:
             raise UsageError(f"{path} is damaged: {error}.") from error
+
+    @classmethod
+    def _upgraded(cls, data: dict[str, Any]) -> dict[str, Any]:
+        """What an earlier release wrote, with the fields that it lacked filled in."""
+        return data
 
 
 def derived_fields(record_type: type) -> tuple[str, ...]:
