@@ -45,9 +45,18 @@ SESSION: Group = {
     "opt_level": flag(str, "--opt-level", metavar="disabled|basic|extended|all", help="Graph optimisation."),
     "io": flag(str, "--io", metavar="cpu|gpu|preallocated", help="Where inputs and outputs live. Default: cpu."),
 }
+REAL_INPUTS: Group = {
+    "text": flag(list[str], "--text", metavar="TEXT|FILE", help="Feed this through the model's tokenizer. Repeatable."),
+    "image": flag(list[str], "--image", metavar="FILE", help="Feed a picture through its preprocessor. Repeatable."),
+    "audio": flag(list[str], "--audio", metavar="FILE", help="Feed a sound through its preprocessor. Repeatable."),
+    "processor": flag(
+        str, "--processor", metavar="DIR|hf:OWNER/REPO", help="Where those are. Default: beside the model, or above."
+    ),
+}
 MADE_UP: Group = {
+    **REAL_INPUTS,
     "shapes": flag(list[str], "--shape", metavar="NAME=1x128", help="The shape of a made-up input."),
-    "dims": flag(list[str], "--dim", metavar="NAME=SIZE", help="The size of a free dimension."),
+    "dims": flag(list[str], "--dim", metavar="NAME=SIZE", help="A free dimension's size, or LOW:HIGH for --explore."),
     "ranges": flag(list[str], "--range", metavar="NAME=LOW:HIGH", help="The values of a made-up input."),
     "seed": flag(str, "--seed", metavar="N", help="Seeds made-up inputs. Default: 0."),
     "runs": flag(str, "--runs", metavar="N", help="How many sets of inputs to make up. Default: 3."),
@@ -64,6 +73,18 @@ VERDICT: Group = {
     "atol": flag(list[str], "--atol", metavar="[OUTPUT=]LIMIT", help="Your own absolute limit, which then decides."),
     "replay": flag(str, "--replay", metavar="auto|always|never", help="When to judge each node. Default: auto."),
     "replay_memory": flag(str, "--replay-memory", metavar="SIZE", help="Inner tensors held at once. Default: 1GB."),
+}
+EXPLORE: Group = {
+    "explore": flag(str, "--explore", metavar="SECONDS", help="Vary the free dimensions and the values for this long.")
+}
+FIDELITY: Group = {
+    "reference": flag(
+        str, "--reference", metavar="FILE|SPEC", help="The original of this export, or a target in the CPU's place."
+    ),
+    "min_cosine": flag(list[str], "--min-cosine", metavar="[OUTPUT=]X", help="The least cosine to the original."),
+    "min_top1": flag(
+        list[str], "--min-top1", metavar="[OUTPUT=]SHARE", help="The least share of rows with the original's top class."
+    ),
 }
 REPRO: Group = {"repro": flag(str, "--repro", metavar="DIR", help="Save each culprit as a case, with a bug report.")}
 FAULT: Group = {"fault": flag(str, "--fault", metavar="CODE", help="Provoke a real failure, such as device-lost.")}

@@ -48,10 +48,11 @@ def require_fit(model: Model, options: Options, named: Options) -> None:
     for name in options.shapes.keys() & inputs.keys():
         require_shape(inputs[name], options.shapes[name])
     dims = [dim for spec in model.inputs for dim in spec.shape or () if isinstance(dim, str) and dim]
+    limited = {*named.rtol, *named.atol, *named.min_cosine, *named.min_top1}
     for what, given, known in (
         ("input", [*named.shapes, *named.ranges], inputs),
-        ("dimension", [*named.dims], dict.fromkeys(dims)),
-        ("output", [*{*named.rtol, *named.atol} - {EVERY_OUTPUT}], dict.fromkeys(each.name for each in model.outputs)),
+        ("dimension", [*named.dims, *named.dim_ranges], dict.fromkeys(dims)),
+        ("output", [*limited - {EVERY_OUTPUT}], dict.fromkeys(each.name for each in model.outputs)),
     ):
         if unknown := [name for name in given if name not in known]:
             raise unknown_name(what, unknown[0], known)

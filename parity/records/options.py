@@ -59,11 +59,18 @@ class Options(Machine):
     session_config: Mapping[str, str] = field(default_factory=dict)
     opt_level: str = "all"
     io: str = "cpu"
+    text: tuple[str, ...] = ()
+    image: tuple[str, ...] = ()
+    audio: tuple[str, ...] = ()
+    processor: str | None = None
+    min_cosine: Mapping[str, float] = field(default_factory=dict)
+    min_top1: Mapping[str, float] = field(default_factory=dict)
+    explore: float | None = None
+    dim_ranges: Mapping[str, tuple[int, int]] = field(default_factory=dict)  # Given among `dims`, as LOW:HIGH.
 
     def updated(self, **changes: Any) -> Options:
         """These options with others laid over them, each checked. None leaves an option as it is."""
-        read = {name: read_option(name, value) for name, value in changes.items() if value is not None}
-        return dataclasses.replace(self, **read)
+        return dataclasses.replace(self, **read_options(changes))
 
     @property
     def machine(self) -> Machine:
@@ -76,6 +83,15 @@ class Options(Machine):
 
 
 OPTION_NAMES = tuple(item.name for item in dataclasses.fields(Options))
+
+
+def read_options(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields that these options set. None sets nothing."""
+    read = {name: read_option(name, value) for name, value in given.items() if value is not None}
+    if ranges := {name: size for name, size in read.get("dims", {}).items() if isinstance(size, tuple)}:
+        read["dims"] = {name: size for name, size in read["dims"].items() if name not in ranges}
+        read["dim_ranges"] = {**read.get("dim_ranges", {}), **ranges}
+    return read
 
 
 def read_option(name: str, value: Any) -> Any:
@@ -107,6 +123,12 @@ def _limit(value: Any) -> float:
     return float(value)
 
 
+def _share(value: Any) -> float:
+    if not 0 <= float(value) <= 1:
+        raise ValueError("expected a number from 0 to 1")
+    return float(value)
+
+
 def _seconds(value: Any) -> float:
     if not 0 < float(value) <= 1e6:
         raise ValueError("expected seconds, above 0 and up to a million")
@@ -135,6 +157,21 @@ def _range(value: Any) -> tuple[float, float]:
     if len(ends) != 2 or not -math.inf < float(ends[0]) <= float(ends[1]) < math.inf:
         raise ValueError("expected LOW:HIGH, such as 0:1")
     return float(ends[0]), float(ends[1])
+
+
+def _size_range(value: Any) -> tuple[int, int]:
+    sizes = [_whole(0)(end) for end in (value.split(":") if isinstance(value, str) else value)]
+    if len(sizes) != 2 or sizes[0] > sizes[1]:
+        raise ValueError("expected LOW:HIGH, such as 1:512")
+    return sizes[0], sizes[1]
+
+
+def _size_or_range(value: Any) -> int | tuple[int, int]:
+    return _size_range(value) if isinstance(value, list | tuple) or ":" in str(value) else _whole(0)(value)
+
+
+def _one_or_more(value: Any) -> tuple[str, ...]:
+    return tuple(map(os.fspath, value if isinstance(value, list | tuple) else [value]))
 
 
 def _bytes(value: Any) -> int:
@@ -186,7 +223,14 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "install_ep": _switch,
     "device_luid": str,
     "shapes": _named(_shape),
-    "dims": _named(_whole(0)),
+    "dims": _named(_size_or_range),
+    "dim_ranges": _named(_size_range),
+    "explore": _seconds,
+    "text": _one_or_more,
+    "image": _one_or_more,
+    "audio": _one_or_more,
+    "min_cosine": _named(_share, bare=True),
+    "min_top1": _named(_share, bare=True),
     "ranges": _named(_range),
     "seed": _whole(0),
     "runs": _whole(1),

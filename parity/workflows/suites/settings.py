@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from parity.records.errors import UsageError, unknown_name
-from parity.records.options import EVERY_OUTPUT, OPTION_NAMES, read_option
+from parity.records.options import EVERY_OUTPUT, OPTION_NAMES, read_options
 from parity.targets.spec import parse_spec
 
 Layer = dict[str, Any]  # Options by name, each already read and checked.
@@ -55,7 +55,7 @@ def _plain(pattern: str) -> str:
 
 
 def read_layer(options: Mapping[str, Any]) -> Layer:
-    return {name: read_option(name, value) for name, value in options.items() if value is not None}
+    return read_options(options)
 
 
 def merge(*layers: Layer) -> Layer:
@@ -107,16 +107,17 @@ def _settings(table: Any, root: Path) -> Settings:
 def _layer(table: Any, where: str, root: Path, own: tuple[str, ...] = ()) -> Layer:
     if not isinstance(table, dict):
         raise UsageError(f"{where} must be a table.")
-    layer: Layer = {}
+    given: Layer = {}
     for key, value in table.items():
         name = key.replace("-", "_")
         if name not in (*OPTION_NAMES, *own):
             known = [each if "_" in key else each.replace("_", "-") for each in (*OPTION_NAMES, *own)]
             raise unknown_name(f"{where} key", key, sorted(known))
-        if name in layer:
+        if name in given:
             raise UsageError(f"{where} sets {key} twice, once with - and once with _.")
         if name not in own:
-            layer[name] = _anchored(name, read_option(name, _flat(value)), root)
+            given[name] = _flat(value)
+    layer = {name: _anchored(name, value, root) for name, value in read_options(given).items()}
     for spec in layer.get("targets", ()):
         parse_spec(spec)
     return layer

@@ -18,7 +18,7 @@ from parity.workflows.suites.shards import Shard
 if TYPE_CHECKING:
     from parity.model.cases import Inputs, ModelLike
 
-_NAMING = ("shapes", "dims", "ranges", "rtol", "atol")
+_NAMING = ("shapes", "dims", "dim_ranges", "ranges", "rtol", "atol", "min_cosine", "min_top1")
 
 
 @dataclass(frozen=True)
