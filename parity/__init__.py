@@ -5,39 +5,85 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from parity.checker import Checker, assert_parity, check
-    from parity.records.errors import ParityError, UsageError
-    from parity.records.results import ParityAssertionError, Result
+    from parity.records.errors import ParityError, UnavailableError, UsageError
+    from parity.records.keywords import CheckOptions
+    from parity.records.results import (
+        Adapter,
+        CaseResult,
+        CpuNode,
+        Culprit,
+        DriftPoint,
+        Element,
+        Finding,
+        Heatmap,
+        Histogram,
+        InputInfo,
+        OutputDiff,
+        Pair,
+        ParityAssertionError,
+        Placement,
+        Replay,
+        Result,
+        SkippedNode,
+        TargetResult,
+        TensorInfo,
+        WayOut,
+    )
+    from parity.records.status import Status
     from parity.workflows.pipelines.function import check_pipeline
 
 __version__ = "0.1.0"
 __all__ = [
+    "Adapter",
+    "CaseResult",
+    "CheckOptions",
     "Checker",
+    "CpuNode",
+    "Culprit",
+    "DriftPoint",
+    "Element",
+    "Finding",
+    "Heatmap",
+    "Histogram",
+    "InputInfo",
+    "OutputDiff",
+    "Pair",
     "ParityAssertionError",
     "ParityError",
+    "Placement",
+    "Replay",
     "Result",
+    "SkippedNode",
+    "Status",
+    "TargetResult",
+    "TensorInfo",
+    "UnavailableError",
     "UsageError",
+    "WayOut",
     "assert_parity",
     "check",
     "check_pipeline",
 ]
 
-# Loaded on first use: pytest imports this package in every run, through the plugin.
+# Loaded on first use: pytest imports this package in every run, through the plugin. The rest are in records.results.
 _HOMES = {
     "Checker": "checker",
     "assert_parity": "checker",
     "check": "checker",
     "check_pipeline": "workflows.pipelines.function",
-    "ParityAssertionError": "records.results",
+    "CheckOptions": "records.keywords",
     "ParityError": "records.errors",
+    "UnavailableError": "records.errors",
     "UsageError": "records.errors",
-    "Result": "records.results",
+    "Status": "records.status",
 }
 
+if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.
 
-def __getattr__(name: str) -> object:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'parity' has no attribute {name!r}")
-    return getattr(import_module(f"parity.{_HOMES[name]}"), name)
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'parity' has no attribute {name!r}")
+        return getattr(import_module(f"parity.{_HOMES.get(name, 'records.results')}"), name)
 
 
 def __dir__() -> list[str]:
