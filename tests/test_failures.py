@@ -159,6 +159,7 @@ CAPTURING = {"executionProviders": [{"name": "webgpu"}], "enableGraphCapture": T
         ("external-data", lambda: app_files(with_weights_elsewhere())),
         ("graph-capture", lambda: app_files(options=CAPTURING)),
         ("concurrent-run", lambda: app_files(bundle=JSEP, together=True)),
+        ("load-error", lambda: app_files() | {"model.onnx": build(RELU).SerializeToString()[:-9]}),
         ("kernel-error", lambda: app_files(MISSHAPEN)),
         ("validation-error", lambda: app_files(gpuInput="unbindable")),
         ("wasm-memory", lambda: app_files(tiled(2**27 - 2**10), bundle="ort.wasm.min.mjs", options={})),
@@ -242,3 +243,16 @@ def test_an_unknown_error_before_a_known_one_is_not_folded_under_it():
     known, unknown = diagnose([Event("uncaught", text) for text in said], None)
     assert (known.code, known.echoes) == ("concurrent-run", (said[2],))
     assert (unknown.code, unknown.evidence) == ("unknown", (said[0],))
+
+
+@pytest.mark.parametrize(
+    ("code", "said"),
+    [
+        ("kernel-error", "Error: failed to call OrtRun(). ERROR_CODE: 1, ERROR_MESSAGE: tensor_shape.cc:67 Invalid"),
+        ("kernel-error", "[ONNXRuntimeError] : 1 : FAIL : a reason that no release has given yet"),
+        ("load-error", "Error: Can't create a session. ERROR_CODE: 1, ERROR_MESSAGE: 'bits' must be 4 or 8."),
+        ("load-error", "[ONNXRuntimeError] : 1 : FAIL : Load model from m.onnx failed:Type Error: Type parameter (T)"),
+    ],
+)
+def test_an_error_that_is_plainly_the_runtimes_is_never_unknown(code, said):
+    assert [(each.code, each.evidence) for each in diagnose([Event("thrown", said)], None)] == [(code, (said,))]

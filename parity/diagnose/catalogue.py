@@ -185,6 +185,16 @@ _LOADING = (
         severity="warning",
         seen_as="`Some nodes were not assigned to the preferred execution providers`; nothing if all are on the CPU",
     ),
+    KnownFailure(
+        "load-error",
+        "The runtime refused to load the model: its parser, its optimiser or a kernel's set-up threw.",
+        "Read the evidence. If the CPU loads the same model, try another release, and report it to ONNX Runtime.",
+        last_resort=(
+            r"Can't create a session|Load model from .* failed|Failed to load model|Exception during initialization",
+            r": (INVALID_GRAPH|INVALID_PROTOBUF|NO_SUCHFILE) :|[/\\]core[/\\](optimizer|graph)[/\\]|qdq_\w+\.cc",
+        ),
+        seen_as="`Can't create a session`, `Load model from ... failed`, `Exception during initialization`",
+    ),
 )
 
 _RUNNING = (
@@ -260,6 +270,10 @@ _RUNNING = (
             r"Non-zero status code returned while running|Kernel \"\[.*failed",
             r"not yet implemented in the WebGPU \w+ kernel|is not yet supported for \w+Pool",
             r"failed to call OrtRun\(\)\..*(/providers/(?!webgpu/webgpu_context)|Shape mismatch attempting to re-use)",
+        ),
+        last_resort=(
+            r"failed to call OrtRun|\[ONNXRuntimeError\]|\bonnxruntime::|Name:'.*' Status Message",
+            r"onnxruntime[/\\](core|contrib_ops)[/\\]|Failed to run JSEP kernel",
         ),
         vague=True,
         seen_as='`Non-zero status code returned while running`, `[WebGPU] Kernel "..." failed`',

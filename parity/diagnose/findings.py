@@ -148,7 +148,10 @@ def _unrecognised(faults: Sequence[Event]) -> list[Finding]:
     texts = _texts(event for event in faults if event is not ended)
     if ended:
         return [replace(CATALOGUE[ended.kind].finding(*texts[:_MAX_EVIDENCE]), message=ended.text)]
-    return [replace(CATALOGUE["unknown"].finding(*texts[:2]), echoes=tuple(texts[2:]))] if faults else []
+    claiming = (known for text in texts for known in CATALOGUE.values() if known.shows("last resort", text))
+    return (
+        [replace(next(claiming, CATALOGUE["unknown"]).finding(*texts[:2]), echoes=tuple(texts[2:]))] if faults else []
+    )
 
 
 def _warnings(evidence: Sequence[Event]) -> list[Finding]:

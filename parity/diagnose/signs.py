@@ -19,6 +19,7 @@ class KnownFailure:
     signs: tuple[str, ...] = ()  # Each proves the failure.
     hints: tuple[str, ...] = ()  # Each makes it the likely cause of a failure that nothing else explains.
     warnings: tuple[str, ...] = ()  # Each shows it in a form that the page survives.
+    last_resort: tuple[str, ...] = ()  # Each claims an error that would otherwise be `unknown`.
     explains: tuple[str, ...] = ()  # Codes that are its echoes when seen beside it.
     vague: bool = False  # An echo of any entry above it.
     consequence: bool = False  # Reported after whatever caused it, and never folded away.
@@ -27,7 +28,7 @@ class KnownFailure:
 
     @cached_property
     def _patterns(self) -> dict[str, re.Pattern[str]]:
-        groups = {"sign": self.signs, "hint": self.hints, "warning": self.warnings}
+        groups = {"sign": self.signs, "hint": self.hints, "warning": self.warnings, "last resort": self.last_resort}
         return {name: re.compile("|".join(patterns) or "(?!)") for name, patterns in groups.items()}
 
     def shows(self, weight: str, text: str) -> bool:
