@@ -7,29 +7,60 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import IO
 
 from rich.console import Console
 from rich.text import Text
 
-from parity.records.files import write_atomically
+from parity.records.errors import UsageError
+from parity.records.files import each_on_its_own, write_atomically
 from parity.records.serial import Document
 from parity.report.terminal import line
 
 _QUIET_SECONDS = 10  # A log gets a line of progress this often, so that short work adds none.
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """A reader that has closed the pipe has what it wanted, and the command goes on."""
+        _discard(self.file)
+
+
 def _console(*, stderr: bool = False) -> Console:
     plain = bool(os.environ.get("NO_COLOR"))
-    return Console(stderr=stderr, soft_wrap=True, highlight=False, force_terminal=False if plain else None)
+    return _Console(stderr=stderr, soft_wrap=True, highlight=False, force_terminal=False if plain else None)
+
+
+def _discard(stream: IO[str]) -> None:
+    """Or Python would try again to write what is left when it exits."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def show(document: Document, report: Iterable[Text], json_file: str | None) -> None:
     """Prints the report and writes the JSON. With `--json -` the report goes to standard error."""
-    _console(stderr=json_file == "-").print(Text("\n").join(report))
-    if json_file == "-":
-        sys.stdout.write(document.to_json())
-    elif json_file:
-        write_atomically(json_file, document.to_json())
+    console = _console(stderr=json_file == "-")
+
+    def print_report() -> None:
+        with _printing(console.file):
+            console.print(Text("\n").join(report))
+
+    def write_json() -> None:
+        if json_file == "-":
+            with _printing(sys.stdout):
+                print(document.to_json(), end="", flush=True)
+        elif json_file:
+            write_atomically(json_file, document.to_json())
+
+    each_on_its_own([print_report, write_json])
+
+
+@contextmanager
+def _printing(stream: IO[str]) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        _discard(stream)
+        raise UsageError(f"Cannot print the result: {error.strerror}.") from error
 
 
 @contextmanager

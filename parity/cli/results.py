@@ -1,11 +1,14 @@
-"""How every command that judges outputs ends: the report on the terminal, the files, and the exit code."""
+"""How a command ends, so that no work is lost: outputs are checked first, and then printed and written one by one."""
 
 from __future__ import annotations
 
-import os
+import signal
 import sys
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -13,11 +16,13 @@ import typer
 
 from parity.cli.options import Group, flag
 from parity.records.errors import UsageError
+from parity.records.files import each_on_its_own, require_writable, same_file
 
 if TYPE_CHECKING:
     from rich.text import Text
 
     from parity.records.results import Result
+    from parity.records.serial import Document
     from parity.workflows.suites.baseline import Baseline
 
 REPORTS: Group = {
@@ -31,74 +36,141 @@ BASELINE: Group = {
     "update_baseline": flag(bool, "--update-baseline", help="Record this run's failures in the baseline."),
 }
 SHARD: Group = {"shard": flag(str, "--shard", metavar="I/N", help="Run the I-th of N equal parts, from 1.")}
+_WINDING_UP_SECONDS = 15
 
 
 @dataclass(frozen=True)
 class Reports:
-    """The files that were asked for, by the name of their flag."""
+    """The files that were asked for, by the name of their flag, and the baseline that a result is held against."""
 
     files: dict[str, str] = field(default_factory=dict)
+    baseline: Baseline | None = None
 
     @property
     def json_to_stdout(self) -> bool:
         return self.files.get("json") == "-"
 
-    def write(self, result: Result) -> None:
+    def write(self, document: Document, render: Mapping[str, Callable[[Any], str]] | None = None) -> None:
         from parity.report.formats import write_reports
 
-        write_reports(result, {kind: path for kind, path in self.files.items() if path != "-"})
+        write_reports(document, {kind: path for kind, path in self.files.items() if path != "-"}, render)
 
 
-def take_reports(options: dict[str, Any]) -> Reports:
-    """Pops the REPORTS flags. A file that cannot be written is refused now, and not after the work."""
+def take_reports(
+    options: dict[str, Any], *, baseline: Path | None = None, spare: Iterable[str | Path | None] = ()
+) -> Reports:
+    """Pops the REPORTS and BASELINE flags. An output that cannot be written is refused now, and not after the work.
+
+    `baseline` is the project's own. `spare` names the command's other files, which no report may overwrite.
+    """
     files = {kind: options.pop(kind) for kind in REPORTS if kind in options}
+    known = take_baseline(options, baseline)
+    taken = {str(path): "a file that this command uses" for path in spare if path}
+    taken |= {str(known.path): "the baseline"} if known else {}
+    if repro := options.get("repro"):
+        require_writable(repro, folder=True)
+        taken[repro] = "the folder of --repro"
     for kind, path in files.items():
-        if path != "-":
-            _require_writable(Path(path))
-        elif kind != "json":
-            raise UsageError(f"--{kind} needs a file. Only --json can go to standard output.")
-    if len({Path(path).absolute() for path in files.values()}) < len(files):
-        raise UsageError("Two reports were given the same file.")
-    return Reports(files)
+        if path == "-":
+            if kind != "json":
+                raise UsageError(f"--{kind} needs a file. Only --json can go to standard output.")
+            continue
+        require_writable(path)
+        if clash := next((what for other, what in taken.items() if same_file(path, other)), None):
+            raise UsageError(f"--{kind} {path} would overwrite {clash}. Give it a file of its own.")
+        taken[path] = f"the report of --{kind}"
+    return Reports(files, known)
 
 
 def take_baseline(options: dict[str, Any], default: Path | None = None) -> Baseline | None:
-    """Pops the BASELINE flags, and reads the file before the work."""
     from parity.workflows.suites.baseline import Baseline
 
     baseline = Baseline.open(options.pop("baseline", default), update=options.pop("update_baseline", False))
     if baseline and baseline.updating:
-        _require_writable(baseline.path)
+        require_writable(baseline.path)
     return baseline
-
-
-def _require_writable(path: Path) -> None:
-    if path.is_dir():
-        raise UsageError(f"Cannot write {path}: it is a folder.")
-    nearest = next(each for each in (path, *path.absolute().parents) if each.exists())
-    if nearest != path and not nearest.is_dir():
-        raise UsageError(f"Cannot write {path}: {nearest} is not a folder.")
-    if not os.access(nearest, os.W_OK):
-        raise UsageError(f"Cannot write {path}: permission denied.")
 
 
 def with_command(result: Result) -> Result:
     return replace(result, command=result.command or ("parity", *sys.argv[1:]))
 
 
-def finish(result: Result, reports: Reports, lines: Iterable[Text] | None = None) -> NoReturn:
-    """Prints, writes the files, and exits with the result's code.
+def deliver(
+    document: Document,
+    reports: Reports,
+    lines: Iterable[Text],
+    exit_code: int,
+    render: Mapping[str, Callable[[Any], str]] | None = None,
+) -> NoReturn:
+    """Prints, writes each file whatever became of the others, and exits: with 2 if an output was lost.
 
-    `lines` replace the usual terminal report. To add to it, pass `[*terminal.lines(result), *more]`.
+    `render` makes the text of "html", "markdown" or "junit" from a document that is no Result.
     """
     from parity.cli.console import show
+
+    printing = partial(show, document, lines, "-" if reports.json_to_stdout else None)
+    each_on_its_own([printing, partial(reports.write, document, render)])
+    raise typer.Exit(exit_code)
+
+
+def finish(result: Result, reports: Reports, *, stopped_with: int = 0) -> NoReturn:
+    """Holds a result against the baseline, and delivers it. It claims only an update that was saved."""
+    result, baseline = with_command(result), reports.baseline
+    if baseline and baseline.updating and result.missing:
+        result = replace(result, notes=(*result.notes, "The baseline was not updated, since cases are missing."))
+        baseline = replace(baseline, updating=False)
+    if baseline:
+        try:
+            result = baseline.settle(result)
+        except UsageError as error:
+            print(f"parity: {error}", file=sys.stderr)
+            result = replace(result, notes=(*result.notes, f"The baseline was not updated. {error}"))
+            result, stopped_with = replace(baseline, updating=False).settle(result), 2
+    deliver(result, reports, _lines(result), stopped_with or result.exit_code)
+
+
+def _lines(result: Result) -> Iterator[Text]:
     from parity.report import scoreboard, terminal
 
-    result = with_command(result)
-    if lines is None:
-        lines = (scoreboard if scoreboard.is_conformance(result) else terminal).lines(result)
+    yield from (scoreboard if scoreboard.is_conformance(result) else terminal).lines(result)
+
+
+@contextmanager
+def finishing(reports: Reports) -> Iterator[Callable[[Result], None]]:
+    """Goes around the work, which hands its result to what this gives. It is finished once the workers are closed.
+
+    Ctrl-C or SIGTERM finishes with the cases that were done. A further signal cannot cut that short for a while.
+    """
+    from parity.records.results import Interrupted
+
+    kept: list[Result] = []
+    deaf_until = 0.0
+
+    def wind_up() -> None:
+        nonlocal deaf_until
+        deaf_until = time.monotonic() + _WINDING_UP_SECONDS
+
+    def keep(result: Result) -> None:
+        wind_up()
+        kept.append(result)
+
+    def on_signal(number: int, frame: object) -> None:
+        if time.monotonic() >= deaf_until:
+            wind_up()
+            raise SystemExit(128 + number)
+
+    earlier = {number: signal.signal(number, on_signal) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
-        show(result, lines, "-" if reports.json_to_stdout else None)
-    finally:  # A reader that closed the pipe must not cost the files.
-        reports.write(result)
-    raise typer.Exit(result.exit_code)
+        try:
+            yield keep
+        except Interrupted as stop:
+            finish(stop.result, reports, stopped_with=stop.exit_code)
+        except Exception:
+            if kept:  # It was the workers that did not close.
+                with suppress(typer.Exit):
+                    finish(kept[-1], reports)
+            raise
+        finish(kept[-1], reports)
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import secrets
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Literal
 
@@ -34,6 +35,49 @@ def write_atomically(path: str | os.PathLike[str], content: str | bytes) -> None
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise UsageError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def require_writable(given: str | os.PathLike[str], *, folder: bool = False) -> None:
+    """Refuses a file that `write_atomically` could not write, or a `folder` in which it could write none."""
+    path = Path(given)
+    try:
+        if path.exists() and path.is_dir() != folder:
+            raise UsageError(f"Cannot write {path}: it is {'not ' * folder}a folder.")
+        if path.exists() and not (folder or path.is_file()):  # A device or pipe is written in place.
+            needed = [path]
+        else:
+            real = Path(os.path.realpath(path))
+            nearest = next(each for each in (real, *real.parents) if each.is_dir() or (each != real and each.exists()))
+            if not nearest.is_dir():
+                raise UsageError(f"Cannot write {path}: {nearest} is not a folder.")
+            needed = [nearest, *[real] * real.exists()]
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}.") from error
+    if not all(os.access(each, os.W_OK) for each in needed):
+        raise UsageError(f"Cannot write {path}: permission denied.")
+
+
+def same_file(one: str | os.PathLike[str], other: str | os.PathLike[str]) -> bool:
+    """Whether writing one would replace the other, by whatever links. A device, such as /dev/null, keeps nothing."""
+    try:
+        return Path(one).samefile(other) and Path(one).is_file()
+    except OSError:
+        return os.path.normcase(os.path.realpath(one)) == os.path.normcase(os.path.realpath(other))
+
+
+def each_on_its_own(outputs: Iterable[Callable[[], object]]) -> None:
+    """Tries every output. Then raises a fault of our own if one met it, else one error that names all that failed."""
+    failures: list[Exception] = []
+    for output in outputs:
+        try:
+            output()
+        except Exception as error:
+            failures.append(error)
+    for failure in failures:
+        if not isinstance(failure, UsageError):
+            raise failure
+    if failures:
+        raise UsageError("\n".join(map(str, failures)))
 
 
 def relative_text(path: Path, start: Path | str = ".") -> str:

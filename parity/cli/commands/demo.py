@@ -2,16 +2,14 @@ from dataclasses import replace
 from typing import Any
 
 from parity.cli import options as flags
-from parity.cli.results import REPORTS, take_reports, with_command
+from parity.cli.results import REPORTS, deliver, take_reports, with_command
 
 
 @flags.with_options(flags.TARGETS, flags.BROWSER, flags.TIMEOUT, flags.REPRO, REPORTS)
 def command(**options: Any) -> None:
     """Check two small models, one of which meets a real kernel bug. Exits 0 when both come out as they should."""
-    import typer
-
     from parity.checker import Checker, engine_of
-    from parity.cli.console import progress, show
+    from parity.cli.console import progress
     from parity.report.terminal import case_lines, line, marked
     from parity.workflows.faults.demo import as_expected, run_demo
 
@@ -32,6 +30,4 @@ def command(**options: Any) -> None:
             line(marked("error", "The demo did not come out as it should."), " `parity doctor` says what is missing.")
         ]
     report = [*case_lines(healthy.cases), line(), *case_lines(broken.cases), line(), *closing]
-    show(result, report, "-" if reports.json_to_stdout else None)
-    reports.write(result)
-    raise typer.Exit(0 if good else 3 if healthy.verdict == "untestable" else 1)
+    deliver(result, reports, report, 0 if good else 3 if healthy.verdict == "untestable" else 1)

@@ -3,7 +3,7 @@ from typing import Annotated, Any
 import typer
 
 from parity.cli import options as flags
-from parity.cli.results import BASELINE, REPORTS, finish, take_baseline, take_reports
+from parity.cli.results import BASELINE, REPORTS, finish, take_reports
 
 
 @flags.with_options(REPORTS, BASELINE)
@@ -15,6 +15,6 @@ def command(
     from parity.records.results import Result
     from parity.workflows.suites.shards import merge_results
 
-    reports, baseline = take_reports(options), take_baseline(options)
-    result = merge_results([Result.load(file) for file in files])
-    finish(baseline.settle(result) if baseline else result, reports)
+    # The JSON may replace a file that it was merged from, as it holds all that the file did.
+    reports = take_reports(options, spare=[file for file in files if file != options.get("json")])
+    finish(merge_results([Result.load(file) for file in files], files), reports)
