@@ -8,11 +8,19 @@ from typing import Annotated, Any, get_type_hints
 
 import typer
 
+from parity.records.files import require_writable
+
 Group = dict[str, Any]
 
 
 def flag(kind: Any, *names: str, metavar: str | None = None, help: str) -> Any:
     return Annotated[kind | None, typer.Option(*names, metavar=metavar, help=help, show_default=False)]
+
+
+def _writable(path: str | None) -> str | None:
+    if path and path != "-":
+        require_writable(path)
+    return path
 
 
 TARGETS: Group = {
@@ -102,7 +110,9 @@ InputFiles = Annotated[
 ]
 JsonFile = Annotated[
     str | None,
-    typer.Option("--json", metavar="FILE", help="Write the result as JSON. With -, to standard output."),
+    typer.Option(
+        "--json", metavar="FILE", callback=_writable, help="Write the result as JSON. With -, to standard output."
+    ),
 ]
 
 

@@ -68,6 +68,7 @@ def _converted(spec: TensorSpec, array: Array) -> Array:
     numeric = array.dtype.kind in "iufb" or any(kind in array.dtype.name for kind in ("float", "int"))
     if not (numeric or array.dtype.kind == wanted.kind == "c"):
         raise UsageError(f"{refusal}.")
+    require_tensor_fits(f"Input '{spec.name}', converted to {wanted.name},", array.shape, wanted.itemsize)
     with np.errstate(all="ignore"):
         converted = array.astype(wanted, order="C")
         if (

@@ -73,18 +73,26 @@ class Summary:
             yield "no check ran."
 
     def _conclude(self, session: pytest.Session) -> None:
-        from parity.records.results import INCOMPLETE
+        from parity.records.files import each_on_its_own
         from parity.report.formats import SUFFIXES, write_reports
+        from parity.workflows.suites.shards import incomplete
 
         project = self._project
-        result = project.shard.noted_in(self._merged())
-        result = replace(result, notes=(*result.notes, *(INCOMPLETE + gap for gap in self._gaps(session))))
-        result = project.baseline.settle(result) if project.baseline else result
-        self._lines += [*_counts(result), *result.notes]
-        if folder := project.config.option.parity_report:
-            files = {kind: project.start / folder / f"parity{suffix}" for kind, suffix in SUFFIXES.items()}
-            write_reports(replace(result, command=("pytest", *map(str, project.config.invocation_params.args))), files)
-            self._lines.append(f"Report: {files['html']}")
+        result = incomplete(project.shard.noted_in(self._merged()), self._gaps(session))
+
+        def settle() -> None:
+            nonlocal result
+            result = project.baseline.settle(result) if project.baseline else result
+
+        def report() -> None:
+            self._lines += [*_counts(result), *result.notes]
+            if folder := project.config.option.parity_report:
+                files = {kind: project.start / folder / f"parity{suffix}" for kind, suffix in SUFFIXES.items()}
+                command = ("pytest", *map(str, project.config.invocation_params.args))
+                write_reports(replace(result, command=command), files)
+                self._lines.append(f"Report: {files['html']}")
+
+        each_on_its_own([settle, report])
 
     def _merged(self) -> Result:
         from parity.records.results import Result

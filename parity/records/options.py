@@ -63,6 +63,7 @@ class Options(Machine):
     image: tuple[str, ...] = ()
     audio: tuple[str, ...] = ()
     processor: str | None = None
+    original: str | None = None  # The model that this one was exported from. Given as `reference`, where it is a file.
     min_cosine: Mapping[str, float] = field(default_factory=dict)
     min_top1: Mapping[str, float] = field(default_factory=dict)
     explore: float | None = None
@@ -91,7 +92,13 @@ def read_options(given: Mapping[str, Any]) -> dict[str, Any]:
     if ranges := {name: size for name, size in read.get("dims", {}).items() if isinstance(size, tuple)}:
         read["dims"] = {name: size for name, size in read["dims"].items() if name not in ranges}
         read["dim_ranges"] = {**read.get("dim_ranges", {}), **ranges}
+    if _names_a_model(read.get("reference", "")):
+        read["original"] = read.pop("reference")
     return read
+
+
+def _names_a_model(reference: str) -> bool:
+    return bool(re.search(r"\.(onnx|ort)$|^(hf|https?):", reference.strip(), re.IGNORECASE))
 
 
 def read_option(name: str, value: Any) -> Any:

@@ -3,7 +3,7 @@ from typing import Annotated, Any
 import typer
 
 from parity.cli import options as flags
-from parity.cli.results import BASELINE, REPORTS, SHARD, finish, take_baseline, take_reports
+from parity.cli.results import BASELINE, REPORTS, SHARD, finishing, take_reports
 
 
 @flags.with_options(
@@ -36,9 +36,8 @@ def command(
     from parity.workflows.suites.suite import Suite
 
     settings = find_settings()
-    reports, baseline = take_reports(options), take_baseline(options, settings.baseline)
+    reports = take_reports(options, baseline=settings.baseline, spare=[*paths, *(inputs or ())])
     shard = Shard.parse(options.pop("shard", None))
-    with progress() as tell, Checker(progress=tell, **settings.shared) as checker:
+    with finishing(reports) as finished, progress() as tell, Checker(progress=tell, **settings.shared) as checker:
         suite = Suite(engine_of(checker), settings, read_layer(options))
-        result = suite.check_shard(paths, inputs or None, shard)
-    finish(baseline.settle(result) if baseline else result, reports)
+        finished(suite.check_shard(paths, inputs or None, shard))

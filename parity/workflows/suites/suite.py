@@ -11,7 +11,7 @@ from parity.checker import Engine
 from parity.records.files import relative_text
 from parity.records.jobs import Case
 from parity.records.options import Options
-from parity.records.results import Result
+from parity.records.results import Interrupted, Result
 from parity.workflows.suites.settings import Layer, Settings, merge
 from parity.workflows.suites.shards import Shard
 
@@ -54,7 +54,14 @@ class Suite:
             own.extend(shard.of(cases))
             return own
 
-        return shard.noted_in(with_paths(self.check(models, inputs, choose), own, Path.cwd()))
+        def placed(result: Result) -> Result:
+            return shard.noted_in(with_paths(result, own, Path.cwd()))
+
+        try:
+            return placed(self.check(models, inputs, choose))
+        except Interrupted as stop:
+            stop.result = placed(stop.result)
+            raise
 
 
 def with_paths(result: Result, cases: Sequence[Case], start: Path) -> Result:
