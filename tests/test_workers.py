@@ -159,7 +159,7 @@ def test_the_runtime_is_the_one_that_the_project_resolves(tmp_path, monkeypatch)
     old, new = (resolve("jsep", version).bundle.parent.parent for version in ("1.21.0", "1.31.1"))
     (tmp_path / "src").mkdir()
     monkeypatch.chdir(tmp_path / "src")
-    assert resolve("jsep", None).origin == "pinned"
+    assert resolve("jsep", None).origin == "parity's default"
     wrapper = tmp_path / "node_modules" / "@huggingface" / "transformers"
     (wrapper / "node_modules").mkdir(parents=True)
     (tmp_path / "node_modules" / "onnxruntime-web").symlink_to(new)

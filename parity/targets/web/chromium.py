@@ -9,9 +9,10 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from parity.records.errors import UnavailableError
+from parity.records.errors import UnavailableError, UsageError
 from parity.records.options import Machine
-from parity.targets.installed import INSTALL_COMMAND
+from parity.targets.installed import INSTALL_COMMAND, find_browser, is_firefox
+from parity.targets.shared import Shared
 from parity.targets.web.loop import Loop
 
 if TYPE_CHECKING:
@@ -78,6 +79,14 @@ class Chromium:
         self._launching = asyncio.Lock()
         self._spare: list[Page] = []
         self.version = ""
+
+    @staticmethod
+    def of(machine: Machine, shared: Shared) -> Chromium:
+        executable, loop = find_browser(machine.browser), shared.get(Loop, Loop)
+        if is_firefox(executable):
+            raise UsageError("watch needs Chromium, Chrome or Edge, as only those let it into a page's workers.")
+        key = (Chromium, executable, machine.headed, machine.adapter)
+        return shared.get(key, lambda: Chromium(loop, executable, machine, true_speed=True))
 
     async def browser(self) -> Browser:
         async with self._launching:

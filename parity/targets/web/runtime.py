@@ -76,7 +76,7 @@ def _package(source: str | None) -> tuple[Path, str]:
         for name in (*_WRAPPERS, PACKAGE):
             if found := _through(name):
                 return found
-        return npm.package(PACKAGE, PINNED_VERSION, _NEEDED_FILES), "pinned"
+        return npm.package(PACKAGE, PINNED_VERSION, _NEEDED_FILES), "parity's default"
     if not npm.EXACT_VERSION.fullmatch(source):
         if Path(source).expanduser().is_dir():
             return Path(source).expanduser().absolute(), "own build"

@@ -116,7 +116,7 @@ def _package(source: str | None) -> tuple[Path, str]:
         return installed, "node_modules"
     if source and not npm.EXACT_VERSION.fullmatch(source) and Path(source).expanduser().is_dir():
         return Path(source).expanduser().absolute(), "own build"
-    return npm.package(PACKAGE, source or PINNED_VERSION, _NEEDED_FILES), "npm" if source else "pinned"
+    return npm.package(PACKAGE, source or PINNED_VERSION, _NEEDED_FILES), "npm" if source else "parity's default"
 
 
 def _version(folder: Path) -> str:
