@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,12 +19,16 @@ from parity.model.model import Model
 from parity.model.tensor_files import Named, read_tensor_file
 from parity.records.errors import UsageError
 from parity.records.files import relative_text, write_atomically
-from parity.records.jobs import Case, DataSet, Tensors, TensorSpec
+from parity.records.jobs import Array, Case, DataSet, Tensors, TensorSpec
 from parity.records.lists import first_few
 from parity.records.results import InputSource
 
 ModelLike = str | os.PathLike[str] | bytes | onnx.ModelProto
 Inputs = Mapping[str, Any] | str | os.PathLike[str] | Sequence[Mapping[str, Any] | str | os.PathLike[str]]
+_DATA_SET, _TENSOR = r"test_data_set_(\d+)", r"(input|output|observed)_(\d+)\.pb"
+# What those still are after a download or a copy has renamed them.
+_LIKE_DATA_SET = r"test.?data.?set"
+_LIKE_TENSOR = r"\.pb\b|(input|output|observed)_\d+($|.*\.(npy|npz|safetensors|json)$)"
 
 
 def find_cases(given: ModelLike) -> list[Case]:
@@ -66,20 +70,39 @@ def left_out(given: ModelLike) -> list[str]:
         return []
     if own := _model_in(path):
         why = f"{own.name} makes their folder one case"
-        folders = (entry for entry in _entries(path) if entry.is_dir() and os.access(entry, os.R_OK | os.X_OK))
-        strays = [folder for folder in folders if _model_in(folder)]
+        folders = (entry for entry in _entries(path) if entry.is_dir() and _is_open(entry))
+        strays = [folder for folder in folders if _model_in(folder) or any(map(_is_model, _entries(folder)))]
+        used = [own]
     else:
         why = "a case is a folder with model.onnx in it"
-        strays = [model for folder, model in _models_below(path, set()) if not folder]
-    listed = first_few([stray.relative_to(path).as_posix() for stray in strays], 5)
-    return [f"Not checked, since {why}: {listed}."] * bool(strays)
+        found = list(_models_below(path, set()))
+        strays, used = [model for folder, model in found if not folder], [model for folder, model in found if folder]
+    beside = [
+        other
+        for model in used
+        if _is_open(model.parent)
+        for other in filter(_is_model, _entries(model.parent))
+        if other != model
+    ]
+    return [
+        f"Not checked, since {reason}: {first_few([each.relative_to(path).as_posix() for each in files], 5)}.{advice}"
+        for reason, files, advice in (
+            (why, strays, ""),
+            ("a case has one model", beside, " To check such a file, give its path."),
+        )
+        if files
+    ]
 
 
 def _entries(folder: Path) -> list[Path]:
     try:
-        return sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
+        return sorted(entry for entry in folder.iterdir() if not entry.name.startswith((".", "__MACOSX")))
     except OSError as error:
         raise UsageError(f"Cannot read {folder}: {error.strerror}.") from error
+
+
+def _is_open(folder: Path) -> bool:
+    return os.access(folder, os.R_OK | os.X_OK)
 
 
 def _is_model(path: Path) -> bool:
@@ -92,9 +115,18 @@ def _model_in(folder: Path) -> Path | None:
     named = [entry for entry in models if entry.stem.lower() == "model"]
     if named:
         return named[0]
-    if _numbered(folder, r"test_data_set_(\d+)"):
+    if any(_is_data_set(entry) for entry in _entries(folder)):
         return models[0] if len(models) == 1 else folder / "model.onnx"
     return None
+
+
+def _is_data_set(entry: Path) -> bool:
+    """By its name; or by the look of its name and the tensors in it, as a folder of cases may have such a name too."""
+    if re.fullmatch(_DATA_SET, entry.name, re.IGNORECASE):
+        return True
+    if not (re.search(_LIKE_DATA_SET, entry.name, re.IGNORECASE) and entry.is_dir()):
+        return False
+    return any(re.search(_LIKE_TENSOR, each.name, re.IGNORECASE) for each in _entries(entry))
 
 
 def _models_below(folder: Path, seen: set[Path]) -> Iterator[tuple[Path | None, Path]]:
@@ -105,7 +137,7 @@ def _models_below(folder: Path, seen: set[Path]) -> Iterator[tuple[Path | None, 
             yield None, entry
         elif not (entry.exists() or entry.suffix[1:].isalpha()) or (entry.is_dir() and entry.resolve() not in seen):
             # A broken link that is not named like a file, or a closed folder, may be a case, and so is unreadable.
-            model = _model_in(entry) if os.access(entry, os.R_OK | os.X_OK) else entry / "model.onnx"
+            model = _model_in(entry) if _is_open(entry) else entry / "model.onnx"
             yield from [(entry, model)] if model else _models_below(entry, seen)
 
 
@@ -115,14 +147,38 @@ def _numbered(folder: Path, pattern: str) -> list[tuple[int, Path]]:
 
 
 def read_data_sets(folder: Path, model: Model) -> list[DataSet]:
+    numbered = _numbered(folder, _DATA_SET)
+    _refuse_misnamed(set(filter(_is_data_set, _entries(folder))) - {path for _, path in numbered}, "test_data_set_N")
+    if not numbered:
+        loose = (entry for entry in _entries(folder) if re.fullmatch(_TENSOR, entry.name, re.IGNORECASE))
+        _refuse_misnamed(loose, "test_data_set_N/input_N.pb or test_data_set_N/output_N.pb")
     return [
         replace(
-            _fitted(number, _stored(path, "input", _feedable(model)), "file", model),
+            _fitted(number, _stored_inputs(path, model), "file", model),
             expected=_stored(path, "output", model.outputs) or None,
             observed=_stored(path, "observed", model.outputs) or None,
         )
-        for number, path in _numbered(folder, r"test_data_set_(\d+)")
+        for number, path in numbered
     ]
+
+
+def _refuse_misnamed(paths: Iterable[Path], pattern: str) -> None:
+    """To pass them over would check the model on other inputs, or against other outputs, than were meant."""
+    if names := sorted(map(str, paths)):
+        raise UsageError(f"{first_few(names, 3)} would not be read, as the name is not {pattern}. Rename or remove it.")
+
+
+def _stored_inputs(folder: Path, model: Model) -> Named:
+    """Beside input_0.pb, an input_0.npy or input_0.pb.bak is the user's own affair."""
+    names = {entry.name.lower(): entry for entry in _entries(folder)}
+    misnamed = (
+        entry
+        for name, entry in names.items()
+        if re.search(_LIKE_TENSOR, name) and not re.fullmatch(_TENSOR, name)
+        if name.endswith(".pb") or f"{name.partition('.')[0]}.pb" not in names
+    )
+    _refuse_misnamed(misnamed, "input_N.pb or output_N.pb")
+    return _stored(folder, "input", _feedable(model))
 
 
 def _feedable(model: Model) -> tuple[TensorSpec, ...]:
@@ -132,8 +188,13 @@ def _feedable(model: Model) -> tuple[TensorSpec, ...]:
 def _stored(folder: Path, kind: str, specs: Sequence[TensorSpec]) -> Named:
     """By their own names where the model knows them all, else by their numbers."""
     names = [spec.name for spec in specs]
+
+    def read(number: int, path: Path) -> tuple[str, Array]:
+        by_number = specs[number].dtype if number < len(specs) else None
+        return read_tensor_file(path, lambda own: _type_of(own, specs) or by_number)[0].popitem()
+
     files = [
-        (number, path, *read_tensor_file(path)[0].popitem())
+        (number, path, *read(number, path))
         for number, path in _numbered(folder, rf"{kind}_(\d+)\.pb")
         if number >= len(specs) or specs[number].dtype is not None
     ]
@@ -144,6 +205,10 @@ def _stored(folder: Path, kind: str, specs: Sequence[TensorSpec]) -> Named:
         if number >= len(names):
             raise UsageError(f"{path} is one too many: the model has {len(names)} of that kind.")
     return {names[number]: array for number, _, _, array in files}
+
+
+def _type_of(name: str, specs: Sequence[TensorSpec]) -> str | None:
+    return next((spec.dtype for spec in specs if spec.name == name), None)
 
 
 def given_data_sets(inputs: Inputs, model: Model) -> list[DataSet]:
@@ -171,7 +236,12 @@ def _read_entry(entry: str, model: Model) -> list[Named]:
     if "=" in entry and not path.exists():
         name = max((n for n in names if entry.startswith(f"{n}=")), key=len, default=entry.partition("=")[0])
         path = Path(entry[len(name) + 1 :]).expanduser()
-    sets = [_stored(path, "input", _feedable(model))] if path.is_dir() else read_tensor_file(path)
+
+    def fed_as(own: str) -> str | None:
+        meant = name or (names[0] if len(model.inputs) == 1 else "")
+        return _type_of(own if own in names else meant, _feedable(model))
+
+    sets = [_stored_inputs(path, model)] if path.is_dir() else read_tensor_file(path, fed_as)
     if not all(sets):
         raise UsageError(f"{path} holds no input.")
     return [_assigned(named, name, path, model) for named in sets]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
 import onnx
@@ -67,11 +68,18 @@ def _from_file(given: Path) -> Model:
         limit = size_text(MAX_MODEL_FILE_BYTES)
         raise UsageError(f"{given} is past the limit of {limit} for a model file. Use external weights.")
     if head[4:8] == b"ORTM":
-        return Model(onnx.ModelProto(), {}, _as_files(path, {}))
+        files = _as_files(path, {})
+        return Model(onnx.ModelProto(), {}, files if _is_text(path) else replace(files, source=path.read_bytes()))
     proto = _parse(path, given)
     weights = {location: _weight_file(given, location, extent) for location, extent in _extents(proto, given).items()}
     unnamed = name_nodes(proto)
-    return Model(proto, {**weights, OWN_FILE: path}, None if unnamed else _as_files(path, weights), unnamed)
+    as_it_is = _is_text(path) and not unnamed
+    return Model(proto, {**weights, OWN_FILE: path}, _as_files(path, weights) if as_it_is else None, unnamed)
+
+
+def _is_text(path: Path) -> bool:
+    """The native runtime opens no path that is not UTF-8, so such a model reaches it as a derived one does."""
+    return not any("\ud800" <= character <= "\udfff" for character in str(path))
 
 
 def _as_files(path: Path, weights: dict[str, Path]) -> ModelFiles:

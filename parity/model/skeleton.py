@@ -34,6 +34,15 @@ def read_skeleton(path: Path) -> onnx.ModelProto:
     return model
 
 
+def read_tensor_header(path: Path) -> onnx.TensorProto:
+    """A tensor's file without its values."""
+    wanted = ("dims", "data_type", "name", "data_location")
+    numbers = {onnx.TensorProto.DESCRIPTOR.fields_by_name[name].number for name in wanted}
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        kept = (data[head:end] for number, head, _, end in _fields(data, 0, len(data)) if number in numbers)
+        return onnx.TensorProto.FromString(b"".join(kept))
+
+
 def _merge_graph(graph: onnx.GraphProto, data: mmap.mmap, start: int, stop: int) -> None:
     for number, head, body, end in _fields(data, start, stop):
         if number == onnx.GraphProto.INITIALIZER_FIELD_NUMBER and end - body > _LARGE_WEIGHT:

@@ -7,7 +7,7 @@ import io
 import json
 import math
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -17,11 +17,14 @@ from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 
 from parity.model import dtypes
+from parity.model.skeleton import read_tensor_header
 from parity.records.errors import UsageError
 from parity.records.jobs import Array
 from parity.records.limits import require_tensor_fits
 
 Named = dict[str, Array]
+Admit = Callable[[str, Sequence[int], int], None]  # Takes a name, shape and item size, and refuses what is too large.
+_LONGEST_HEADER = 10**8  # Of a .safetensors file, by that format's own rule.
 _SAFETENSORS_TYPES = {
     "BOOL": "bool",
     "BF16": "bfloat16",
@@ -33,8 +36,18 @@ _SAFETENSORS_TYPES = {
 }
 
 
-def read_tensor_file(path: Path) -> list[Named]:
-    """The data sets in a file: one, but for JSON, which can hold several."""
+def read_tensor_file(path: Path, fed_as: Callable[[str], str | None] = lambda name: None) -> list[Named]:
+    """The data sets in a file: one, but for JSON, which can hold several.
+
+    A tensor that is too large, as it is or in the type that it will be `fed_as`, is refused before it is read.
+    """
+
+    def admit(name: str, shape: Sequence[int], item_size: int) -> None:
+        label = f"'{name}' in {path}" if name else str(path)
+        require_tensor_fits(label, shape, item_size)
+        if (dtype := fed_as(name)) not in (None, "string"):
+            require_tensor_fits(f"{label}, converted to {dtype},", shape, dtypes.dtype_of(dtype).itemsize)
+
     reader = _READERS.get(path.suffix.lower())
     try:
         with path.open("rb") as file:
@@ -43,7 +56,7 @@ def read_tensor_file(path: Path) -> list[Named]:
             raise ValueError(f"its extension is none of {', '.join(_READERS)}")
         if not head or head.startswith(b"version https://git-lfs"):
             raise ValueError("it is a Git LFS pointer; run `git lfs pull`" if head else "it is empty")
-        return reader(path)
+        return reader(path, admit)
     except UsageError:
         raise
     except OSError as error:
@@ -52,59 +65,71 @@ def read_tensor_file(path: Path) -> list[Named]:
         raise UsageError(f"Cannot read {path}: {str(error).rstrip('.') or type(error).__name__}.") from error
 
 
-def _array_from(file: IO[bytes], label: str) -> Array:
+def _array_from(file: IO[bytes], name: str, admit: Admit) -> Array:
     version = np.lib.format.read_magic(file)
     read_header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
     shape, _, dtype = read_header(file)
     if dtype.hasobject:
         raise ValueError("it holds pickled objects, which are never loaded; save plain numeric arrays")
-    require_tensor_fits(label, shape, dtype.itemsize)
+    admit(name, shape, dtype.itemsize)
     file.seek(0)
     return np.lib.format.read_array(file, allow_pickle=False)
 
 
-def _npy(path: Path) -> list[Named]:
+def _npy(path: Path, admit: Admit) -> list[Named]:
     with path.open("rb") as file:
-        return [{"": _array_from(file, str(path))}]
+        return [{"": _array_from(file, "", admit)}]
 
 
-def _npz(path: Path) -> list[Named]:
+def _npz(path: Path, admit: Admit) -> list[Named]:
     arrays = {}
     with zipfile.ZipFile(path) as archive:
         for member in archive.namelist():
+            name = member.removesuffix(".npy")
             with archive.open(member) as file:
-                arrays[member.removesuffix(".npy")] = _array_from(file, f"{member} in {path}")
+                arrays[name] = _array_from(file, name, admit)
     return [arrays]
 
 
-def _pb(path: Path) -> list[Named]:
+def _pb(path: Path, admit: Admit) -> list[Named]:
+    require_tensor_fits(str(path), [path.stat().st_size], 1)
     try:
-        tensor = onnx.TensorProto.FromString(path.read_bytes())
+        header = read_tensor_header(path)
+        dtype = dtypes.name_of(header.data_type)
+        if dtype is None or header.data_location == onnx.TensorProto.EXTERNAL:
+            raise ValueError("it is no ONNX tensor with its data inside")
+        admit(header.name, header.dims, 1 if dtype == "string" else dtypes.dtype_of(dtype).itemsize)
+        return [{header.name: numpy_helper.to_array(onnx.TensorProto.FromString(path.read_bytes()))}]
     except DecodeError:
         raise ValueError("it is no ONNX tensor, or is truncated") from None
-    if dtypes.name_of(tensor.data_type) is None or tensor.data_location == onnx.TensorProto.EXTERNAL:
-        raise ValueError("it is no ONNX tensor with its data inside")
-    require_tensor_fits(str(path), tensor.dims, 1)
-    return [{tensor.name: numpy_helper.to_array(tensor)}]
 
 
-def _safetensors(path: Path) -> list[Named]:
+def _safetensors(path: Path, admit: Admit) -> list[Named]:
     from safetensors import deserialize
 
+    with path.open("rb") as file:
+        length = int.from_bytes(file.read(8), "little")
+        if length > min(_LONGEST_HEADER, path.stat().st_size):
+            raise ValueError("it has no safetensors header, or is truncated")
+        header = {name: entry for name, entry in json.loads(file.read(length)).items() if name != "__metadata__"}
+    for name, entry in header.items():
+        admit(name, entry["shape"], dtypes.dtype_of(_SAFETENSORS_TYPES[entry["dtype"]]).itemsize)
+    if 8 + length + max((entry["data_offsets"][1] for entry in header.values()), default=0) != path.stat().st_size:
+        raise ValueError("it is not as long as its header says")
     entries: Any = deserialize(path.read_bytes())
     return [{name: dtypes.from_raw(_SAFETENSORS_TYPES[e["dtype"]], e["shape"], e["data"]) for name, e in entries}]
 
 
-def _json(path: Path) -> list[Named]:
+def _json(path: Path, admit: Admit) -> list[Named]:
     try:
         data = json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:
         raise ValueError(f"it is not valid JSON ({error})") from None
     sets = data if isinstance(data, list) and data and all(isinstance(x, dict) for x in data) else [data]
     return [
-        {name: _json_tensor(name, value) for name, value in each.items()}
+        {name: _json_tensor(name, value, admit) for name, value in each.items()}
         if isinstance(each, dict) and not _is_tensor(each)
-        else {"": _json_tensor("the tensor", each)}
+        else {"": _json_tensor("the tensor", each, admit)}
         for each in sets
     ]
 
@@ -120,13 +145,13 @@ def _is_tensor(value: dict[str, Any]) -> bool:
     return "polygraphy_class" in value or "ort_tensor" in value or ("dims" in value and "type" in value)
 
 
-def _json_tensor(name: str, value: Any) -> Array:
+def _json_tensor(name: str, value: Any, admit: Admit) -> Array:
     if not isinstance(value, dict):
         return _numbers(name, value)
     if "polygraphy_class" in value:
-        return _array_from(io.BytesIO(base64.b64decode(value["array"])), name)
+        return _array_from(io.BytesIO(base64.b64decode(value["array"])), name, admit)
     if "ort_tensor" in value:  # transformers.js wraps onnxruntime-web's tensor.
-        return _json_tensor(name, value["ort_tensor"])
+        return _json_tensor(name, value["ort_tensor"], admit)
     if not _is_tensor(value):
         return _numbers(name, _listed(name, value))
     data = value.get("data", value.get("cpuData"))
@@ -168,7 +193,7 @@ def _numbers(name: str, nested: Any) -> Array:
     return array
 
 
-_READERS: dict[str, Callable[[Path], list[Named]]] = {
+_READERS: dict[str, Callable[[Path, Admit], list[Named]]] = {
     ".npy": _npy,
     ".npz": _npz,
     ".pb": _pb,
