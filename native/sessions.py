@@ -24,6 +24,7 @@ _LEVELS = {
     "all": ort.GraphOptimizationLevel.ORT_ENABLE_ALL,
 }
 _VERBOSE = 0
+_RELEASE = tuple(int(part) for part in ort.__version__.split(".")[:2])
 
 
 class Sessions:
@@ -52,7 +53,9 @@ class Sessions:
             options.add_session_config_entry("session.load_model_format", "ORT")
         # The placement API came with onnxruntime 1.24, and says nothing of an .ort model. Then the log must tell.
         told = hasattr(ort.InferenceSession, "get_provider_graph_assignment_info") and not _is_ort_format(model)
-        if asked["placement"] and (asked["extra"].get("log") or not told):
+        # Up to 1.30 it leaves out the nodes of a plugin provider.
+        whole = told and (provider.name == CPU or _RELEASE >= (1, 31))
+        if asked["placement"] and (asked["extra"].get("log") or not whole):
             options.log_severity_level = _VERBOSE
         started = time.perf_counter()
         names = [CPU] if provider.name == CPU and not provider.policy else None
@@ -60,13 +63,16 @@ class Sessions:
         elapsed = _ms_since(started)
         captures = asked["ep_options"].get("enableGraphCapture") == "1"
         self._open[job.header["session"]] = Binding(session, asked["io"], captures=captures)
+        nodes, extra = _placed(session) if asked["placement"] and told else None, provider.described()
+        if nodes is not None and not whole:
+            nodes, extra["cpu_nodes"] = None, [node for node in nodes if node[2] == CPU]
         return Frame(
             {
                 "ms": elapsed,
                 "inputs": values.signature(session.get_inputs()),
                 "outputs": values.signature(session.get_outputs()),
-                "nodes": _placed(session) if asked["placement"] and told else None,
-                "extra": provider.described(),
+                "nodes": nodes,
+                "extra": extra,
             }
         )
 

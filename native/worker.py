@@ -9,10 +9,12 @@ from serving import require_runtime, serve
 
 
 def start() -> object:
+    settings = json.loads(sys.argv[1])
+    sys.path[1:1] = settings.get("import_path", ())
     require_runtime()
     from sessions import Sessions
 
-    return Sessions(json.loads(sys.argv[1]))
+    return Sessions(settings)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from parity.targets.spec import Spec, parse_spec
 
 EVERY_PROVIDER = "all"
 _SUFFIX = "ExecutionProvider"
+_RELEASE = re.compile(r"v?\d+(\.\d+){1,2}|latest", re.IGNORECASE)
 _ANY_DEVICE = ("npu", "gpu", "cpu")
 # Each of ONNX Runtime's policies, and the kind of device that it looks for.
 POLICIES = {
@@ -58,6 +59,7 @@ class Selection:
     device: str | None = None
     luid: str | None = None
     policy: str | None = None
+    release: str | None = None  # Of onnxruntime, as typed, where it is not to be the installed one.
 
     @property
     def library(self) -> Path | None:
@@ -99,7 +101,8 @@ def select(spec: Spec, machine: Machine) -> Selection:
         provider = WEBGPU
     elif provider is None and machine.device == "cpu" and not policy:
         provider = CPU
-    selection = Selection(provider, source, machine.device, luid, policy or None)
+    release = source if source and _RELEASE.fullmatch(source) and not Path(source).is_file() else None
+    selection = Selection(provider, "pypi" if release else source, machine.device, luid, policy or None, release)
     _require_possible(selection, machine.adapter)
     return selection
 
@@ -141,7 +144,8 @@ def _require_possible(selection: Selection, adapter: str) -> None:
     if provider == CPU and selection.source not in (None, "pypi"):
         raise UsageError(f"The CPU provider is part of the runtime, and cannot come from @{selection.source}.")
     if selection.library and not selection.library.is_file():
-        raise UsageError(f"The provider library {selection.source} does not exist. A source is pypi, winml or a file.")
+        sources = "pypi, winml, a release such as 1.30.0, or a file"
+        raise UsageError(f"The provider library {selection.source} does not exist. A source is {sources}.")
 
 
 def _asked_for(ep: str | None) -> tuple[KnownProvider | None, str | None]:

@@ -14,7 +14,7 @@ def command(
     json_file: flags.JsonFile = None,
     **options: Any,
 ) -> None:
-    """Find the onnxruntime-web release at which the verdict changes."""
+    """Find the release of onnxruntime-web or onnxruntime at which the verdict changes."""
     from parity.checker import Checker, engine_of
     from parity.cli.console import progress, show
     from parity.report.bisection import lines

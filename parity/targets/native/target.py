@@ -5,7 +5,8 @@ import sys
 from dataclasses import replace
 from typing import Any
 
-from parity.records.jobs import Loaded, Run, SessionOptions
+from parity.records.errors import UnavailableError
+from parity.records.jobs import Loaded, PlacedNode, Run, SessionOptions
 from parity.records.options import Machine
 from parity.records.results import Adapter, Finding
 from parity.records.serial import from_plain
@@ -13,6 +14,7 @@ from parity.targets import ep_options, selection
 from parity.targets.base import CPU_PROVIDER, Target, Worker
 from parity.targets.frames import wire
 from parity.targets.installed import find_swiftshader
+from parity.targets.native import releases
 from parity.targets.process import ProcessWorker
 from parity.targets.shared import Shared
 from parity.targets.spec import Spec
@@ -31,6 +33,24 @@ def start_native(script: str, machine: Machine, **settings: Any) -> ProcessWorke
     return ProcessWorker(machine.native_python or sys.executable, script, {**shared, **settings})
 
 
+def _packages_text(found: dict[str, Any]) -> str:
+    """As "onnxruntime-ep-webgpu 0.4.0 in onnxruntime 1.30.0"."""
+    package, versions = found["package"], found["versions"]
+    if found["source"] != "pypi":
+        return str(package)
+    own = f"{package} {versions[package]}".strip()
+    return own if versions[package] == versions["onnxruntime"] else f"{own} in onnxruntime {versions['onnxruntime']}"
+
+
+def _with_cpu_nodes_as_told(loaded: Loaded) -> Loaded:
+    """Where only the log has the provider's nodes, those on the CPU are still the API's, as in every other release."""
+    told = loaded.extra.get("cpu_nodes")
+    if told is None or loaded.nodes is None:
+        return loaded
+    on_provider = (node for node in loaded.nodes if node.provider != CPU_PROVIDER)
+    return replace(loaded, nodes=(*on_provider, *(PlacedNode(*node) for node in told)))
+
+
 class NativeTarget(Target):
     """Where a policy or a device picks the provider, `id`, `runtime` and `provider` are known after the first load."""
 
@@ -38,9 +58,17 @@ class NativeTarget(Target):
         super().__init__(spec, machine, shared)
         self.selection = chosen = selection.select(spec, machine)
         self.found: dict[str, Any] = {}  # What the worker says of its provider and device.
+        self._release_name, self._import_path = chosen.release, list[str]()
+        if chosen.release:
+            try:
+                self._release_name = releases.exact(chosen.release)
+                folders = releases.import_path(self._release_name, webgpu=chosen.provider == selection.WEBGPU)
+                self._import_path = [str(folder) for folder in folders]
+            except UnavailableError as error:
+                self._unavailable = error
         if chosen.provider:
             self.provider = chosen.provider.name
-            self.id = selection.spec_of(self.provider, chosen.source or "pypi")
+            self.id = selection.spec_of(self.provider, self._release_name or chosen.source or "pypi")
             self.runtime = chosen.source if chosen.source not in (None, "pypi") else chosen.provider.package
             self.runtime = self.runtime or self.provider
         else:
@@ -54,7 +82,9 @@ class NativeTarget(Target):
         adapter = {"cpu": "software", "gpu": "hardware"}.get(chosen.device or "", self.machine.adapter)
         return start_native(
             "worker.py",
-            self.machine,
+            # A release is fetched for parity's own Python.
+            replace(self.machine, native_python=None) if chosen.release else self.machine,
+            import_path=self._import_path,
             provider=known and known.name,
             alias=known and known.alias,
             package=known and known.package,
@@ -83,6 +113,7 @@ class NativeTarget(Target):
         if not loaded.ok or options.on_cpu:
             return loaded
         self._settle(dict(loaded.extra))
+        loaded = _with_cpu_nodes_as_told(loaded)
         if not self._policy_fell_to_cpu:
             return loaded
         # Another provider on the CPU, as OpenVINO can be, is still not what the policy was to find.
@@ -91,10 +122,10 @@ class NativeTarget(Target):
 
     def _settle(self, found: dict[str, Any]) -> None:
         self.found, name = found, found["provider"]
-        self.id = selection.spec_of(name, found["source"])
+        self.id = selection.spec_of(name, self._release_name or found["source"])
         self.provider = _UNDECIDED if self._policy_fell_to_cpu else name
         self.can_force_cpu = name == ep_options.WEBGPU
-        self.runtime = found["package"]
+        self.runtime = _packages_text(found)
         if self.selection.provider != selection.WEBGPU:
             self.runtime += f", {name} on the {found['device']['type'].upper()}"
         if self.selection.policy:

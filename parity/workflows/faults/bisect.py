@@ -1,7 +1,8 @@
-"""The two adjacent onnxruntime-web releases between which a verdict changes."""
+"""The two adjacent releases of onnxruntime-web or onnxruntime between which a verdict changes."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from parity.checker import Engine
@@ -12,27 +13,33 @@ from parity.records.options import Options
 from parity.records.status import passes
 from parity.report.wording import cause_of
 from parity.targets import npm
+from parity.targets.native import releases
 from parity.targets.spec import parse_spec
 from parity.targets.web.runtime import PACKAGE, MissingVariantError
 
 # The release cannot load the model, which says nothing about its kernels.
 _CANNOT_LOAD = ("model-version", "unsupported-type")
+# For each kind of target: the registry, the package, and what lists its releases.
+_RELEASES: dict[str, tuple[str, str, Callable[[], list[str]]]] = {
+    "web": ("npm", PACKAGE, lambda: npm.versions(PACKAGE)),
+    "native": ("PyPI", releases.PACKAGE, releases.published),
+}
 
 
 def bisect(engine: Engine, path: str, inputs: Inputs | None, options: Options, ends: tuple[str, str]) -> Bisection:
     spec = parse_spec(options.targets[0])
-    if len(options.targets) > 1 or spec.kind != "web" or spec.source:
-        raise UsageError("bisect takes one web target with no version, such as -t web:jsep.")
+    if len(options.targets) > 1 or spec.kind not in _RELEASES or spec.source:
+        raise UsageError("bisect takes one web or native target with no version, such as -t web:jsep or -t native.")
     if len(cases := find_cases(path)) > 1:
         raise UsageError(f"bisect takes one model or case, and {path} holds {len(cases)}.")
-    target, candidates = f"web:{spec.variant or 'webgpu'}", _releases_between(*ends)
+    target, candidates = f"{spec.kind}:{spec.variant or 'webgpu'}", _releases_between(spec.kind, *ends)
     tried: dict[str, Tried] = {}
 
     def attempt(version: str) -> Tried:
         own = replace(options, targets=(f"{target}@{version}",))
         try:
             result = engine.result(engine.check_case(cases[0], own, inputs, label=version))
-        except MissingVariantError as error:
+        except (MissingVariantError, releases.NoProviderError) as error:
             return tried.setdefault(version, Tried(version, None, str(error)))
         engine.pool.discard(engine.pool.get(own.targets[0], own))
         outcome, cause = result.targets[0], cause_of(result.targets[0])
@@ -69,14 +76,15 @@ def _side(tried: Tried) -> str | None:
     return "passes" if tried.verdict and passes(tried.verdict) else tried.verdict
 
 
-def _releases_between(one: str, other: str) -> list[str]:
+def _releases_between(kind: str, one: str, other: str) -> list[str]:
     """Oldest first: both ends, which may be dev builds, and the stable releases between them."""
-    published = npm.versions(PACKAGE)
+    registry, package, listing = _RELEASES[kind]
+    published = listing()
     stable = [version for version in published if "-" not in version]
     ends = [stable[-1] if end == "latest" else end.removeprefix("v") for end in (one, other)]
     for end in ends:
         if end not in published:
-            raise UsageError(f"npm has no {PACKAGE} {end}. Its latest releases are {', '.join(stable[-8:])}.")
+            raise UsageError(f"{registry} has no {package} {end}. Its latest releases are {', '.join(stable[-8:])}.")
     if ends[0] == ends[1]:
         raise UsageError("--from and --to are the same release.")
     low, high = sorted(ends, key=npm.version_order)
