@@ -1,33 +1,132 @@
-"""Models named as hf:OWNER/NAME/PATH.onnx."""
+"""Models on Hugging Face, named as hf:OWNER/REPO[@REVISION][/PATH] or as people paste them."""
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
+from urllib.parse import quote, unquote
 
+from parity.model.export_names import is_model, originals
 from parity.model.reading import weight_locations
 from parity.records.errors import UsageError
+from parity.records.lists import first_few
 
 PREFIX = "hf:"
+_REPOSITORY = r"(?P<repository>\w[\w.-]*/\w[\w.-]*)"
+_REVISION = r"(?P<revision>refs/(?:pr|convert)/[^/]+|[^/]+)"
+_PATH = r"(?:/(?P<path>.*))?"
+_OWN_FORM = re.compile(rf"hf:/*(?:models/)?{_REPOSITORY}(?:@{_REVISION})?{_PATH}")
+_SITE = re.compile(r"(?:https?://)?(?:www\.)?(?:huggingface|hf)\.co/", re.IGNORECASE)
+_PAGE = re.compile(rf"{_REPOSITORY}(?:/(?:tree|blob|resolve|raw|commit)/{_REVISION}{_PATH})?")
+_DESCRIPTIONS = ("tokenizer*", "*config.json", "*tokens*.json", "chat_template.*")
 
 
-def download(name: str) -> Path:
-    """The model's path in the Hugging Face cache, with its external weights beside it."""
+@dataclass(frozen=True)
+class HubName:
+    repository: str
+    revision: str | None = None
+    path: str = ""  # A file, a folder, or nothing for the whole repository.
+
+    def __str__(self) -> str:
+        revision = f"@{quote(self.revision, safe='')}" if self.revision else ""
+        return f"{PREFIX}{self.repository}{revision}/{self.path}".rstrip("/")
+
+    @property
+    def names_a_model(self) -> bool:
+        return is_model(self.path) or self.path.lower().endswith(".gguf")
+
+
+def parse(given: object) -> HubName | None:
+    """None for what lies on this machine. A bare OWNER/REPO counts only where there is no folder OWNER."""
+    if not isinstance(given, str):
+        return None
+    text = given.strip().rstrip("/")
+    if text.startswith(PREFIX):
+        found = _OWN_FORM.fullmatch(text)
+    elif (site := _SITE.match(text)) and not Path(text).exists():
+        found = _PAGE.fullmatch(unquote(re.split("[?#]", text[site.end() :])[0]).rstrip("/"))
+    elif re.match("https?://", text):
+        raise UsageError(f"{text} is not on Hugging Face. Download the model, and give its path.")
+    else:
+        bare = re.fullmatch(_REPOSITORY, text) and not HubName("", path=text).names_a_model
+        return HubName(text) if bare and not Path(text).parent.exists() else None
+    if not found:
+        raise UsageError(f"'{text}' names no model. Write hf:OWNER/REPO, or hf:OWNER/REPO[@REVISION]/PATH.onnx.")
+    revision = unquote(found["revision"] or "main")
+    return HubName(found["repository"], None if revision == "main" else revision, found["path"] or "")
+
+
+def download(given: str | HubName) -> Path:
+    """The file's path in the Hugging Face cache, with its external weights beside it."""
+    name = given if isinstance(given, HubName) else parse(given)
+    if not (name and name.path):
+        raise UsageError(f"'{given}' names no file. Write hf:OWNER/REPO/PATH.onnx.")
+    model = fetch(name)
+    if name.path.lower().endswith(".onnx"):
+        for location in weight_locations(model):
+            fetch(replace(name, path=str(PurePosixPath(name.path).parent / location)))
+    return model
+
+
+def fetch(name: HubName) -> Path:
     from huggingface_hub import hf_hub_download
 
-    parts = name.removeprefix(PREFIX).lstrip("/").split("/", 2)
-    if len(parts) < 3 or not all(parts):
-        raise UsageError(f"'{name}' names no file. Write hf:OWNER/NAME/PATH.onnx.")
-    repository, file = "/".join(parts[:2]), PurePosixPath(parts[2])
+    with _asking(f"Cannot fetch {name.path} from {name.repository} on Hugging Face"):
+        return Path(hf_hub_download(name.repository, name.path, revision=name.revision))
 
-    def fetch(path: PurePosixPath) -> Path:
-        try:
-            return Path(hf_hub_download(repository, str(path)))
-        except Exception as error:  # The client raises its HTTP library's errors as well as its own.
-            reason = " ".join(str(error).split())[:300]
-            raise UsageError(f"Cannot fetch {path} from {repository} on Hugging Face: {reason}") from error
 
-    model = fetch(file)
-    if file.suffix.lower() == ".onnx":
-        for location in weight_locations(model):
-            fetch(file.parent / location)
-    return model
+def descriptions(name: HubName) -> Path:
+    """Fetches the tokenizer and configurations, from the repository's top down to the path. Gives the path's place."""
+    from huggingface_hub import snapshot_download
+
+    path = PurePosixPath(name.path)
+    patterns = [str(folder / pattern) for folder in (path, *path.parents) for pattern in _DESCRIPTIONS]
+    with _asking(f"Cannot fetch the tokenizer or preprocessor of {name.repository} from Hugging Face"):
+        return Path(snapshot_download(name.repository, revision=name.revision, allow_patterns=patterns), path)
+
+
+def sizes(name: HubName) -> dict[str, int]:
+    """Of every file in the repository, by its path. In offline mode, of those that the cache holds."""
+    from huggingface_hub import HfApi, constants, scan_cache_dir
+
+    with _asking(f"{name.repository}: no such file or folder here, and Hugging Face does not list it"):
+        if not constants.HF_HUB_OFFLINE:
+            entries = HfApi().list_repo_tree(name.repository, recursive=True, revision=name.revision)
+            return {entry.path: entry.size for entry in entries if hasattr(entry, "size")}
+        return {
+            file.file_path.relative_to(held.snapshot_path).as_posix(): file.size_on_disk
+            for repository in scan_cache_dir().repos
+            if (repository.repo_type, repository.repo_id) == ("model", name.repository)
+            for held in repository.revisions
+            if (name.revision or "main") in (*held.refs, held.commit_hash)
+            for file in held.files
+        }
+
+
+def models_below(name: HubName, paths: dict[str, int]) -> list[str]:
+    found = sorted(path for path in paths if is_model(path) and PurePosixPath(path).is_relative_to(name.path))
+    if not found:
+        raise UsageError(f"{name} holds no ONNX model. Name a repository that has one, or export it with Optimum.")
+    return found
+
+
+def models_to_check(name: HubName) -> tuple[list[HubName], list[str]]:
+    """The file that was named, or else the float32 export of each part; and a note on those left out."""
+    if name.names_a_model:
+        return [name], []
+    found = models_below(name, sizes(name))
+    chosen = originals(found) or found
+    others = [path for path in found if path not in chosen]
+    note = f"Not checked: {first_few(others, 5)}. `parity compare {name}` checks every export."
+    return [replace(name, path=path) for path in chosen], [note] * bool(others)
+
+
+@contextmanager
+def _asking(failure: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # The client raises its HTTP library's errors as well as its own.
+        raise UsageError(f"{failure}: {' '.join(str(error).split())[:300]}") from error

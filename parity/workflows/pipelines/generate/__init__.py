@@ -25,11 +25,11 @@ def generate(
     from parity.workflows.pipelines.function.passes import run_passes
     from parity.workflows.pipelines.generate.decoder import Decoder
     from parity.workflows.pipelines.generate.folder import fetch, read_folder
-    from parity.workflows.pipelines.generate.prompt import encode_prompt, read_tokenizer
+    from parity.workflows.pipelines.generate.prompt import encode_prompt
     from parity.workflows.pipelines.generate.texts import with_texts
 
-    folder = read_folder(fetch(path) if isinstance(path, str) and path.startswith(hub.PREFIX) else Path(path))
-    tokenizer = read_tokenizer(folder)
+    folder = read_folder(fetch(name) if (name := hub.parse(path)) else Path(path))
+    tokenizer = folder.tokenizer()
     decoder = Decoder(folder, engine.read(folder.model, engine.options))
     prompt_ids, notes = encode_prompt(folder, tokenizer, prompt, chat=chat)
     allowed = decoder.room_after(prompt_ids, tokens)

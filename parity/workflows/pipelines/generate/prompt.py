@@ -9,38 +9,19 @@ from typing import Any, NoReturn
 
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from parity.model.descriptions import encode, read_text
 from parity.records.errors import UsageError
-from parity.workflows.pipelines.generate.folder import ModelFolder, read_text
-
-
-def read_tokenizer(folder: ModelFolder) -> Any:
-    try:
-        from tokenizers import Tokenizer
-    except ImportError as error:
-        raise UsageError("Generating needs the extra [generate], which is: pip install tokenizers") from error
-    path = folder.root / "tokenizer.json"
-    text = read_text(path)
-    try:
-        # A file may ask for a fixed length, which would cut or pad the prompt in silence.
-        tokenizer = Tokenizer.from_str(json.dumps({**json.loads(text), "truncation": None, "padding": None}))
-        return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # Before 1.0 it encodes itself.
-    except Exception as error:  # The library raises plain Exceptions.
-        raise UsageError(f"{path} is no tokenizer that the `tokenizers` package reads: {error}.") from error
+from parity.workflows.pipelines.generate.folder import ModelFolder
 
 
 def encode_prompt(folder: ModelFolder, tokenizer: Any, prompt: str, *, chat: bool) -> tuple[list[int], list[str]]:
     """The tokens, and notes for the report."""
-    if re.search("[\ud800-\udfff]", prompt):
-        raise UsageError("The prompt is not valid Unicode. Check the terminal's encoding.")
     settings = folder.optional("tokenizer_config.json")
     template = _chat_template(folder, settings) if chat else None
     text = (
         _as_chat(template, prompt, {**folder.optional("special_tokens_map.json"), **settings}) if template else prompt
     )
-    try:
-        ids = list(tokenizer.encode(text, add_special_tokens=not template).ids)  # A template writes its own.
-    except Exception as error:
-        raise UsageError(f"The tokenizer cannot encode the prompt: {error}.") from error
+    ids = encode(tokenizer, text, special=not template)  # A template writes its own.
     ids = ids or folder.special_tokens("bos_token_id")[:1]
     if not ids:
         raise UsageError("The prompt has no tokens, and the model names none to begin with.")

@@ -1,0 +1,52 @@
+"""What a language model is fed for some tokens: their mask and positions, and a cache with nothing in it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from parity.model import dtypes
+from parity.model.descriptions import Descriptions
+from parity.records.errors import UsageError
+from parity.records.jobs import Array, TensorSpec
+
+# From the new tokens, and how many came before them.
+TOKEN_INPUTS: dict[str, Callable[[Sequence[int], int], Any]] = {
+    "input_ids": lambda new, past: [new],
+    "attention_mask": lambda new, past: np.ones((1, past + len(new))),
+    "position_ids": lambda new, past: [range(past, past + len(new))],
+    "cache_position": lambda new, past: range(past, past + len(new)),
+    "token_type_ids": lambda new, past: np.zeros((1, len(new))),
+    "use_cache_branch": lambda new, past: past > 0,
+    "num_logits_to_keep": lambda new, past: 1,
+}
+_HEADS = ("num_attention_heads", "n_head", "num_heads", "n_heads")
+
+
+def typed(spec: TensorSpec, values: Any) -> Array:
+    array = np.array(values).astype(dtypes.dtype_of(spec.dtype or "int64"))
+    return array.reshape((1,) * len(spec.shape)) if array.ndim == 0 and spec.shape else array
+
+
+def empty_cache(spec: TensorSpec, described: Descriptions) -> Array:
+    declared = spec.shape or ("",) * 4
+    sizes = [size if isinstance(size, int) else _free_size(size, axis, described) for axis, size in enumerate(declared)]
+    if None in sizes:
+        raise UsageError(f"Neither the model nor config.json tells the shape of '{spec.name}'.")
+    return np.zeros([size or 0 for size in sizes], dtypes.dtype_of(spec.dtype or "float32"))
+
+
+def _free_size(name: str, axis: int, described: Descriptions) -> int | None:
+    """By its name, else by its place in [batch, heads, past, width of a head]."""
+    size, name = described.size, name.lower()
+    heads = size("num_key_value_heads", "num_kv_heads", *_HEADS)
+    if re.search("past|seq", name):
+        return 0
+    if axis == 0:
+        return heads if "head" in name else 1  # Bloom folds its heads into the batch.
+    hidden, all_heads = size("hidden_size", "n_embd", "d_model"), size(*_HEADS)
+    width = size("head_dim") or (hidden // all_heads if hidden and all_heads else None)
+    return {1: heads, 2: 0, 3: width}.get(axis)
