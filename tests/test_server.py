@@ -8,6 +8,7 @@ import pytest
 
 from parity.records.errors import UsageError
 from parity.targets.shared import Shared
+from parity.targets.web.channel import Channel
 from parity.targets.web.server import Server
 
 
@@ -27,11 +28,11 @@ def folder(server, tmp_path_factory):
     return root, server.add_folder(root / "public")
 
 
-def get(server, path, host=None, method="GET"):
+def get(server, path, host=None, method="GET", **headers):
     """The path goes out as written, which most clients would tidy."""
     connection = http.client.HTTPConnection(urlsplit(server.origin).netloc)
     try:
-        connection.request(method, path, headers={} if host is None else {"Host": host})
+        connection.request(method, path, headers=headers if host is None else {"Host": host, **headers})
         response = connection.getresponse()
         return response.status, response.read().decode(), response.headers
     finally:
@@ -57,6 +58,23 @@ def test_a_request_without_the_token_is_refused(server, folder, method):
 @pytest.mark.parametrize("host", ["site.example", "localhost.site.example", "127.0.0.1.site.example:80", ""])
 def test_a_foreign_host_is_refused_even_with_the_token(server, folder, host):
     assert get(server, f"{folder[1]}/a.wasm", host)[0] == 403
+
+
+@pytest.mark.parametrize(
+    ("origin", "status"),
+    [("http://localhost:9000", 101), ("http://localhost:9001", 403), ("https://site.example", 403), ("null", 403)],
+)
+def test_only_its_own_pages_may_open_a_socket(server, origin, status):
+    upgrade = {"Upgrade": "websocket", "Connection": "Upgrade", "Sec-WebSocket-Version": "13"}
+    headers = {**upgrade, "Sec-WebSocket-Key": "A" * 22 + "==", "Origin": origin}
+    assert get(server, f"{server.add_handler(Channel().handle)}/socket", "localhost:9000", **headers)[0] == status
+
+
+def test_a_ticket_leads_to_its_page_once(server):
+    page = server.add_html("hello")
+    ticket = server.add_ticket(page)
+    assert page.split("/")[1] not in ticket
+    assert (get(server, ticket)[2]["Location"], get(server, ticket)[0]) == (page, 403)
 
 
 def test_no_path_leads_outside_the_registered_files(server, folder):

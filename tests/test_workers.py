@@ -1,5 +1,6 @@
 """Workers are warm and disposable, and the runtime is the one that the user's project has."""
 
+import contextlib
 import gc
 import json
 import shutil
@@ -41,7 +42,7 @@ def test_a_hang_or_a_killed_process_costs_that_job_alone(tmp_path):
         assert [(target.status, codes(target)[0]) for target in hung.targets] == [("error", "timeout")] * 2
         assert checker.check(build(RELU), runs=1).ok
         for process in set(psutil.Process().children(recursive=True)) - earlier:
-            if any(part in " ".join(process.cmdline()) for part in ("worker.py", "--remote-debugging-pipe")):
+            with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
         assert statuses(checker.check(build(RELU), runs=1)) == ["match", "match"]
 

@@ -4,4 +4,15 @@ import { work } from "./worker.js";
 const { debug, error } = console;
 console.error = (...parts) => (/\[[VIW]:onnxruntime/.test(String(parts[0])) ? debug : error)(...parts);
 
+// In a browser that parity launched, the page around this one may have the runtime compiled: see host.js.
+const { compileOnce } = /** @type {any} */ (parent);
+const { instantiate } = WebAssembly;
+if (compileOnce) {
+  WebAssembly.instantiateStreaming = async (source, imports) => {
+    /** @type {WebAssembly.Module} */
+    const module = await compileOnce(await source);
+    return { module, instance: await instantiate(module, imports) };
+  };
+}
+
 work(JSON.parse(document.getElementById("settings")?.textContent ?? "{}"));

@@ -16,6 +16,16 @@ export function encode({ header, blobs = [] }) {
   return [new Uint8Array(Uint32Array.of(text.length + spaces.length).buffer), text, spaces, ...data];
 }
 
+/** @param {Uint8Array[]} pieces */
+export const sizeOf = (pieces) => pieces.reduce((sum, piece) => sum + piece.length, 0);
+
+/** @param {Uint8Array[]} pieces */
+export function joined(pieces) {
+  const whole = new Uint8Array(sizeOf(pieces));
+  pieces.reduce((offset, piece) => (whole.set(piece, offset), offset + piece.length), 0);
+  return whole;
+}
+
 /**
  * @param {ArrayBuffer} buffer
  * @returns {Required<Frame>}

@@ -1,7 +1,7 @@
 // The page's side of the job protocol: take a job, answer it, and wait for the next.
 
 import { describeThrown, installCallProbe, installProbe } from "./probe.js";
-import { decode, encode } from "./wire.js";
+import { decode, encode, joined, sizeOf } from "./wire.js";
 
 /** @typedef {import("./wire.js").Frame} Frame */
 /** @typedef {import("./probe.js").Evidence} Evidence */
@@ -90,13 +90,6 @@ export function answerer({ handler, runtime, quiet }, send) {
   };
 }
 
-/** @param {Uint8Array[]} pieces @param {number} size */
-function joined(pieces, size) {
-  const whole = new Uint8Array(size);
-  pieces.reduce((offset, piece) => (whole.set(piece, offset), offset + piece.length), 0);
-  return whole;
-}
-
 /**
  * Works until the server hangs up. parity/targets/web/channel.py says why frames travel in two ways.
  * @param {Settings & {channel: string, socketBytes: number}} settings
@@ -111,8 +104,7 @@ export function work({ channel, socketBytes, ...settings }) {
   async function take(message) {
     const job = typeof message === "string" ? await (await fetch(`${channel}/job`)).arrayBuffer() : message;
     const pieces = encode(await answer(decode(job)));
-    const size = pieces.reduce((sum, piece) => sum + piece.length, 0);
-    if (size <= socketBytes) socket.send(joined(pieces, size));
+    if (sizeOf(pieces) <= socketBytes) socket.send(joined(pieces));
     else await post("answer", new Blob(pieces));
   }
 

@@ -33,6 +33,12 @@ class Shared:
                 self._made[key] = make()
             return cast(T, self._made[key])
 
+    def discard(self, key: Hashable) -> None:
+        with self._lock:
+            made = self._made.pop(key, None)
+        if made:
+            made.close()
+
     def close(self) -> None:
         with self._lock:
             self._closed = True

@@ -1,11 +1,12 @@
-"""Chromium, Chrome or Edge, launched and watched by Playwright."""
+"""Chromium, Chrome or Edge: the flags that give it WebGPU, and one driven by Playwright, for the user's own pages."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
+import os
+import shutil
 import sys
-from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,7 +17,8 @@ from parity.targets.shared import Shared
 from parity.targets.web.loop import Loop
 
 if TYPE_CHECKING:
-    from playwright.async_api import Browser, BrowserContext, Page, Playwright
+    import psutil
+    from playwright.async_api import Browser, Playwright
 
 _DISABLED_FEATURES = (
     # Chromium starts renderers for its own toolbar in every context, which doubles the cost of a fresh page.
@@ -24,7 +26,7 @@ _DISABLED_FEATURES = (
     # The flag replaces Playwright's own, so what matters of that is repeated: no calls home, and no surprises.
     "AimEnabled,LensOverlay,MediaRouter,NetworkTimeServiceQuerying,OptimizationHints,PreconnectToSearch,Translate",
     "AvoidUnnecessaryBeforeUnloadCheckSync,DestroyProfileOnBrowserClose,HttpsUpgrades,PaintHolding",
-    "HttpsFirstBalancedModeAutoEnable,TcpPortRandomizationWin,msForceBrowserSignIn",
+    "HttpsFirstBalancedModeAutoEnable,TcpPortRandomizationWin,msForceBrowserSignIn,SpareRendererForSitePerProcess",
 )
 _FLAGS = (
     f"--disable-features={','.join(_DISABLED_FEATURES)}",
@@ -36,16 +38,39 @@ _FLAGS = (
     "--disable-quic",
     "--disable-sync",
     "--no-first-run",
+    # On NVIDIA, Linux hides float16 by default. With a cache of shaders, a fresh page would not compile its own.
+    "--enable-dawn-features=vulkan_enable_f16_on_nvidia,disable_blob_cache",
 )
-# By default V8 spends many seconds optimising the runtime's set-up code. Hot kernels still get there.
-_QUICK_START = "--js-flags=--wasm-tiering-budget=1000000000"
-# Without these, Chromium on Linux silently takes SwiftShader, or hides float16 on NVIDIA.
-_LINUX_GPU_FLAGS = (
-    "--enable-features=Vulkan",
-    "--use-angle=vulkan",
-    "--enable-dawn-features=vulkan_enable_f16_on_nvidia",
+_UNATTENDED = (
+    # It shows parity's own pages and can reach no others. The sandbox does not start as root, or in most containers.
+    "--no-sandbox",
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    # No prompts, no experiments, and nothing that starts beside the page.
+    "--no-default-browser-check",
+    "--password-store=basic",
+    "--use-mock-keychain",
+    "--disable-search-engine-choice-screen",
+    "--disable-hang-monitor",
+    "--disable-field-trial-config",
+    "--disable-breakpad",
+    "--disable-default-apps",
+    "--disable-extensions",
+    "--disable-component-extensions-with-background-pages",
+    "--edge-skip-compat-layer-relaunch",
+    # Full speed in a window that nobody sees, and in a container's small /dev/shm.
+    "--disable-background-timer-throttling",
+    "--disable-backgrounding-occluded-windows",
+    "--disable-renderer-backgrounding",
+    "--disable-dev-shm-usage",
+    "--enable-unsafe-swiftshader",
 )
-_CLOSE_SECONDS, _SPARE_SECONDS = 10, 2
+# By default V8 spends many seconds optimising the runtime's set-up code, and slows its first run to learn what to
+# inline. Hot kernels are still optimised.
+_QUICK_START = "--js-flags=--wasm-tiering-budget=1000000000 --no-wasm-inlining"
+# Without these, Chromium on Linux silently takes SwiftShader.
+_LINUX_GPU_FLAGS = ("--enable-features=Vulkan", "--use-angle=vulkan")
+_ANSWER_SECONDS = 5
 
 
 def launch_flags(machine: Machine) -> list[str]:
@@ -61,23 +86,27 @@ def _has_gpu_device() -> bool:
     return any(any(Path("/dev").glob(pattern)) for pattern in ("nvidia[0-9]*", "dri/renderD*", "dxg"))
 
 
-async def _discard(page: Page) -> None:
-    from playwright.async_api import Error
+def own_flags(profile: Path, machine: Machine, *, true_speed: bool) -> list[str]:
+    """For a browser that is launched without Playwright."""
+    flags = [*launch_flags(machine), *_UNATTENDED, f"--user-data-dir={profile}"]
+    return [*flags, *["--headless"] * (not machine.headed), *[_QUICK_START] * (not true_speed)]
 
-    with contextlib.suppress(Error, TimeoutError):
-        await asyncio.wait_for(page.context.close(), _CLOSE_SECONDS)
+
+def remove_socket(profile: Path) -> None:
+    """One that was killed leaves a folder with a socket among the temporary files."""
+    with contextlib.suppress(OSError):
+        shutil.rmtree((profile / "SingletonSocket").readlink().parent)
 
 
 class Chromium:
-    """One browser process for many pages. It is launched again if it went away."""
+    """It is launched again, and Playwright's driver with it, if either has gone or does not answer."""
 
-    def __init__(self, loop: Loop, executable: Path, machine: Machine, *, true_speed: bool) -> None:
-        self._flags = [*launch_flags(machine), *([] if true_speed else [_QUICK_START])]
+    def __init__(self, loop: Loop, executable: Path, machine: Machine) -> None:
         self._loop, self._executable, self._machine = loop, executable, machine
         self._playwright: Playwright | None = None
         self._browser: Browser | None = None
+        self._processes: list[psutil.Process] = []
         self._launching = asyncio.Lock()
-        self._spare: list[Page] = []
         self.version = ""
 
     @staticmethod
@@ -86,74 +115,26 @@ class Chromium:
         if is_firefox(executable):
             raise UsageError("watch needs Chromium, Chrome or Edge, as only those let it into a page's workers.")
         key = (Chromium, executable, machine.headed, machine.adapter)
-        return shared.get(key, lambda: Chromium(loop, executable, machine, true_speed=True))
+        return shared.get(key, lambda: Chromium(loop, executable, machine))
 
     async def browser(self) -> Browser:
         async with self._launching:
-            if self._browser is None or not self._browser.is_connected():
+            if self._browser is None or not await _browser_process(self._browser):
+                await self._end()
                 self._browser = await self._launch()
                 self.version = self._browser.version
+                self._processes = _up_to_ours(await _browser_process(self._browser))
             return self._browser
-
-    async def new_context(self) -> BrowserContext:
-        return await (await self.browser()).new_context()
-
-    async def open(self, url: str, on_gone: Callable[[str], None]) -> Callable[[], Awaitable[None]]:
-        """Opens a page that shares no state with the others, and returns what closes it."""
-        from playwright.async_api import Error
-
-        page = None
-
-        def crashed(_: Page) -> None:
-            on_gone("The page crashed.")
-
-        def closed(_: Page) -> None:
-            on_gone("The page was closed, or the browser was killed.")
-
-        async def close() -> None:
-            if page:
-                page.remove_listener("crash", crashed)
-                page.remove_listener("close", closed)
-                self._spare.append(page)
-                await asyncio.sleep(_SPARE_SECONDS)
-                if page in self._spare:
-                    self._spare.remove(page)
-                    await _discard(page)
-
-        try:
-            page = await self._tab()
-            page.on("crash", crashed)
-            page.on("close", closed)
-            await page.goto(url, wait_until="commit", timeout=0)
-        except Error as error:
-            on_gone(f"The browser did not open the page: {error.message.splitlines()[0]}")
-        return close
-
-    async def _tab(self) -> Page:
-        """One that was just given up, if it still answers: its process has the runtime's wasm compiled.
-
-        Loading a page there makes a new realm, heap and device.
-        """
-        from playwright.async_api import Error
-
-        await asyncio.sleep(0.02)  # The page that this one replaces is on its way out.
-        while self._spare:
-            page = self._spare.pop()
-            with contextlib.suppress(Error, TimeoutError):
-                await asyncio.wait_for(page.title(), _SPARE_SECONDS)
-                return page
-            await _discard(page)
-        return await (await self.new_context()).new_page()
 
     async def _launch(self) -> Browser:
         from playwright.async_api import Error, async_playwright
 
-        self._playwright = self._playwright or await async_playwright().start()
+        self._playwright = await async_playwright().start()
         try:
             return await self._playwright.chromium.launch(
                 executable_path=self._executable,
                 headless=not self._machine.headed,
-                args=self._flags,
+                args=launch_flags(self._machine),
                 handle_sigint=False,
             )
         except Error as error:
@@ -167,5 +148,48 @@ class Chromium:
 
     async def _close(self) -> None:
         async with self._launching:
-            if self._playwright:  # Its driver closes the browser, and kills one that hangs.
-                await self._playwright.stop()
+            await self._end()
+
+    async def _end(self) -> None:
+        """The driver gets a moment before it is killed too, in which it removes the browser's profile."""
+        playwright, self._playwright, self._browser = self._playwright, None, None
+        if playwright:
+            stopping = asyncio.create_task(playwright.stop())
+            _kill(self._processes[:-1])
+            await asyncio.wait([stopping], timeout=_ANSWER_SECONDS)
+            _kill(self._processes[-1:])
+            await asyncio.gather(stopping, return_exceptions=True)
+
+
+async def _browser_process(browser: Browser) -> int | None:
+    """None if no answer comes."""
+
+    async def ask() -> int:
+        session = await browser.new_browser_cdp_session()
+        told = await session.send("SystemInfo.getProcessInfo")
+        await session.detach()
+        return next(int(each["id"]) for each in told["processInfo"] if each["type"] == "browser")
+
+    try:
+        return await asyncio.wait_for(ask(), _ANSWER_SECONDS)
+    except Exception:  # Playwright raises a plain one when its driver has died.
+        return None
+
+
+def _up_to_ours(pid: int | None) -> list[psutil.Process]:
+    """The browser and those that started it, of which the driver is the last."""
+    import psutil
+
+    line = [psutil.Process(pid), *psutil.Process(pid).parents()] if pid and psutil.pid_exists(pid) else []
+    pids = [each.pid for each in line]
+    return line[: pids.index(os.getpid())] if os.getpid() in pids else []
+
+
+def _kill(processes: list[psutil.Process]) -> None:
+    import psutil
+
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            for each in (*process.children(recursive=True), process):
+                with contextlib.suppress(psutil.Error):
+                    each.kill()

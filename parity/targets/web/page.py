@@ -4,23 +4,18 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Hashable, Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
 from parity.records.errors import ParityError
 from parity.records.options import Machine
-from parity.targets.base import failed
 from parity.targets.frames import wire
-from parity.targets.installed import find_browser, is_firefox
+from parity.targets.installed import find_browser
 from parity.targets.shared import Shared
+from parity.targets.web.browser import Browser
 from parity.targets.web.channel import SOCKET_BYTES, Channel
-from parity.targets.web.chromium import Chromium
-from parity.targets.web.firefox import Firefox
 from parity.targets.web.server import Server
-
-_LAUNCH_SECONDS = 60
 
 
 class Opener(Protocol):
@@ -32,12 +27,15 @@ class Opener(Protocol):
         """Returns what closes the page again."""
 
 
-def browser_for(machine: Machine, shared: Shared) -> Opener:
-    executable, loop = find_browser(machine.browser), Server.of(shared).loop
-    key = (executable, machine.headed, machine.adapter, shared.true_speed)
-    if is_firefox(executable):
-        return shared.get(key, lambda: Firefox(executable, machine))
-    return shared.get(key, lambda: Chromium(loop, executable, machine, true_speed=shared.true_speed))
+def browser_for(machine: Machine, shared: Shared, owner: Hashable = None) -> Browser:
+    """Each owner has its own, so that a page which freezes, or takes the GPU process down, disturbs no other."""
+    executable, server = find_browser(machine.browser), Server.of(shared)
+    key = (Browser, machine, owner)
+    return shared.get(key, lambda: Browser(server, executable, machine, true_speed=shared.true_speed))
+
+
+def close_browser(machine: Machine, shared: Shared, owner: Hashable) -> None:
+    shared.discard((Browser, machine, owner))
 
 
 class PageWorker:
@@ -73,12 +71,7 @@ class PageWorker:
         return self._server.loop.call(self._exchange(job, timeout))
 
     async def _exchange(self, job: wire.Frame, timeout: float) -> wire.Frame:
-        started, patience = time.monotonic(), max(timeout, _LAUNCH_SECONDS)
-        if not self._opened.done():
-            await asyncio.wait([asyncio.wrap_future(self._opened)], timeout=patience)
-        if not self._opened.done():
-            return failed("timeout", f"The browser did not open the page in {time.monotonic() - started:.0f} s.")
-        self._opened.result()
+        await asyncio.wrap_future(self._opened)
         return await self._channel.exchange(job, timeout)
 
     def stop(self) -> None:

@@ -41,6 +41,7 @@ class Server:
         self.loop = loop
         self._token = secrets.token_urlsafe(24)
         self._handlers: dict[str, Handler] = {}
+        self._tickets: dict[str, str] = {}
         self._paths: dict[Path, str] = {}
         self._numbers = itertools.count()
         self._runner = loop.call(self._start(port))
@@ -56,6 +57,12 @@ class Server:
         name = str(next(self._numbers))
         self._handlers[name] = handler
         return f"/{self._token}/{name}"
+
+    def add_ticket(self, path: str) -> str:
+        """Leads to `path` once. For a command line, which other users of the machine can read."""
+        ticket = secrets.token_urlsafe(24)
+        self._tickets[ticket] = path
+        return f"/{ticket}"
 
     def remove(self, path: str) -> None:
         self._handlers.pop(path.rpartition("/")[2], None)
@@ -113,9 +120,15 @@ class Server:
 
     async def _dispatch(self, request: web.Request) -> web.StreamResponse:
         token, name, rest = [*request.match_info["path"].split("/", 2), "", ""][:3]
+        host = request.headers.get("Host", "")
         # Any port passes, since a tunnel may come in on another.
-        if request.headers.get("Host", "").rsplit(":", 1)[0] not in ("127.0.0.1", "localhost"):
+        if host.rsplit(":", 1)[0] not in ("127.0.0.1", "localhost"):
             raise web.HTTPForbidden(text="Foreign Host.")
+        # Browsers let any site open a WebSocket, and only say which it is.
+        if "Upgrade" in request.headers and request.headers.get("Origin", f"//{host}").partition("//")[2] != host:
+            raise web.HTTPForbidden(text="Foreign Origin.")
+        if path := self._tickets.pop(token, None):
+            raise web.HTTPFound(path)
         if not secrets.compare_digest(token.encode(errors="replace"), self._token.encode()):
             raise web.HTTPForbidden(text="Open the whole URL that parity printed.")
         if name not in self._handlers:

@@ -12,7 +12,7 @@ from parity.targets.base import Target, Worker
 from parity.targets.shared import Shared
 from parity.targets.spec import Spec
 from parity.targets.web.faults import FAULTS, require_fault
-from parity.targets.web.page import Opener, PageWorker, browser_for
+from parity.targets.web.page import Opener, PageWorker, browser_for, close_browser
 from parity.targets.web.runtime import PACKAGE, PINNED_VERSION, VARIANTS, WebRuntime, resolve
 from parity.targets.web.server import Server
 
@@ -53,7 +53,7 @@ class WebTarget(Target):
 
     def start_worker(self) -> Worker:
         assert self.build is not None
-        self._opener = self._opener or browser_for(self.machine, self.shared)
+        self._opener = self._opener or browser_for(self.machine, self.shared, self)
         server = Server.of(self.shared)
         runtime = {
             "bundle": f"{server.add_folder(self.build.bundle.parent)}/{self.build.bundle.name}",
@@ -61,6 +61,10 @@ class WebTarget(Target):
             "fault": self.machine.fault,
         }
         return PageWorker(server, self._opener, self.id, "sessions.js", runtime, quiet=not self.machine.headed)
+
+    def close(self) -> None:
+        super().close()
+        close_browser(self.machine, self.shared, self)
 
     def advice(self, options: SessionOptions) -> list[Finding]:
         findings = [*super().advice(options), *(each for each in self._build_findings if each.severity != "error")]

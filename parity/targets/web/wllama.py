@@ -18,7 +18,7 @@ from parity.targets.base import CPU_PROVIDER, Worker
 from parity.targets.llama import Llama, LlamaTarget, unavailable
 from parity.targets.shared import Shared
 from parity.targets.spec import Spec
-from parity.targets.web.page import PageWorker, browser_for
+from parity.targets.web.page import PageWorker, browser_for, close_browser
 from parity.targets.web.runtime import node_module
 from parity.targets.web.server import Server
 
@@ -56,10 +56,14 @@ class WllamaTarget(LlamaTarget):
             self.id = f"web:{variant}@{version}"
 
     def start_worker(self) -> Worker:
-        opener, server = browser_for(self.machine, self.shared), Server.of(self.shared)
+        opener, server = browser_for(self.machine, self.shared, self), Server.of(self.shared)
         folder = server.add_folder(self._folder / "esm")
         runtime = {"bundle": f"{folder}/{_BUNDLE}", "wasm": f"{folder}/{_WASM}"}
         return PageWorker(server, opener, self.id, "wllama.js", runtime, quiet=not self.machine.headed)
+
+    def close(self) -> None:
+        super().close()
+        close_browser(self.machine, self.shared, self)
 
     def survives(self, job: str, failure: Run) -> bool:
         return False

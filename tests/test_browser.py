@@ -1,0 +1,98 @@
+"""The browsers that parity launches: one fault spoils no later case, and nothing is left behind."""
+
+import contextlib
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import psutil
+import pytest
+from support import RELU, build, codes
+
+import parity
+from parity.checker import engine_of
+from parity.records.options import Machine
+from parity.targets.shared import Shared
+from parity.targets.web import browser, chromium
+from parity.targets.web.loop import Loop
+
+
+def children():
+    return set(psutil.Process().children(recursive=True))
+
+
+def named(processes, word):
+    found = []
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            found += [process] * (word in " ".join(process.cmdline()))
+    assert found, word
+    return found
+
+
+def alive(processes):
+    left = psutil.wait_procs(processes, timeout=0.1)[1]
+    for _ in range(50):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if not (left := [each for each in left if each.is_running() and each.status() != psutil.STATUS_ZOMBIE]):
+                break
+        psutil.wait_procs(left, timeout=0.1)
+    return left
+
+
+@pytest.mark.parametrize("part", ["--user-data-dir", pytest.param("--type=gpu-process", marks=pytest.mark.slow)])
+def test_a_frozen_browser_is_replaced_and_leaves_nothing(part, monkeypatch):
+    earlier = children()
+    monkeypatch.setattr(browser, "_ANSWER_SECONDS", 1)
+    with tempfile.TemporaryDirectory() as scratch:  # A short path, as Chromium puts a socket there.
+        monkeypatch.setenv("TMPDIR", scratch)
+        monkeypatch.setattr(tempfile, "tempdir", scratch)
+        with parity.Checker("web", runs=1) as checker:
+            (target,) = engine_of(checker).start(engine_of(checker).options)
+            assert not target.ask({"job": "release", "sessions": []}).failure
+            frozen = named(children() - earlier, part)
+            for process in frozen:
+                process.suspend()
+            assert codes(checker.check(build(RELU), timeout=1).targets[0])[0] == "timeout"
+            assert checker.check(build(RELU)).verdict == "match"
+            assert alive(frozen) == []
+            started = children() - earlier
+        assert (alive(started), list(Path(scratch).iterdir())) == ([], [])
+
+
+def test_a_browser_that_does_not_start_is_untestable_with_its_last_words(checker):
+    (target,) = checker.check(build(RELU), targets="web", browser=sys.executable, runs=1).targets
+    assert (target.status, codes(target)) == ("untestable", ["no-browser"])
+    assert "did not start: Try `python -h'" in target.findings[0].message
+
+
+def test_the_browser_ends_with_a_parity_that_is_killed():
+    script = "import parity.checker as c; e = c.Checker('web:wasm')._engine; e.start(e.options)[0].ask({'job': ''})"
+    command = [sys.executable, "-c", f"{script}; print(flush=True); input()"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        started = psutil.Process(process.pid).children(recursive=True)
+        named(started, "--type=renderer")
+        process.kill()
+    assert alive(started) == []
+
+
+@pytest.mark.parametrize("mishap", ["kill", pytest.param("suspend", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("part", ["run-driver", pytest.param("--remote-debugging-pipe", marks=pytest.mark.slow)])
+def test_the_driven_browser_is_replaced_with_its_driver(part, mishap):
+    async def visit():
+        page = await (await driven.browser()).new_page()
+        return await page.evaluate("6 * 7")
+
+    earlier = children()
+    with contextlib.closing(Shared()) as shared:
+        driven, loop = chromium.Chromium.of(Machine(), shared), shared.get(Loop, Loop)
+        loop.call(driven.browser())
+        first = children() - earlier
+        for process in named(first, part):
+            getattr(process, mishap)()
+        assert loop.call(visit()) == 42
+        assert alive(first) == []
+        second = children() - earlier
+    assert alive(second) == []
