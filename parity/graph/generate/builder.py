@@ -1,0 +1,271 @@
+"""What a rule builds its operator's node with: inputs of a fitting type, shape and range, and the node in any opset."""
+
+from __future__ import annotations
+
+import math
+import zlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from random import Random
+from typing import Any, Literal
+
+import ml_dtypes
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from parity.graph.generate.choices import Choice, Choices, UnfitError
+from parity.model import dtypes
+from parity.records.jobs import Array
+
+CONTRIB = "com.microsoft"
+# Repeated by how often each is drawn. Those that the providers lack put a node on the CPU.
+FLOATS = (*["float32"] * 5, "float16")
+TYPES = (*FLOATS, *FLOATS, "int32", "int32", "uint32", "int64", "uint8", "int8", "bool")
+ANY_RANK = (1, 0, 1, 2, 2, 2, 3, 3, 3, 4, 4, 4, 5, 6)
+SOME_AXES = tuple(filter(None, ANY_RANK))
+_MOST_ELEMENTS = 2**18
+# Outside these ranges a result is left open, by ONNX or by WGSL. `any` alone may be computed by another node.
+Values = Literal["any", "small", "positive", "unit", "above one", "not zero", "every"]
+
+
+@dataclass(frozen=True)
+class Value:
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def is_float(self) -> bool:
+        return "float" in self.dtype
+
+
+@dataclass(frozen=True)
+class Template:
+    """A node of the user's model: its attributes, and the type and rank of its first input where they are known."""
+
+    attributes: Mapping[str, Any]
+    dtype: str | None = None
+    rank: int | None = None
+
+
+@dataclass
+class Graph:
+    opset: int
+    seed: int
+    nodes: list[onnx.NodeProto] = field(default_factory=list)
+    feeds: dict[str, Array] = field(default_factory=dict)
+    weights: dict[str, Array] = field(default_factory=dict)
+    computed: list[Value] = field(default_factory=list)
+    operands: list[Value] = field(default_factory=list)  # What a later node may read, the newest first.
+
+
+Rule = Callable[["Builder"], object]
+RULES: dict[str, Rule] = {}  # By operator, a contrib one as com.microsoft.NAME.
+
+
+def rule(operators: str = "", *, contrib: str = "") -> Callable[[Rule], Rule]:
+    def register(function: Rule) -> Rule:
+        RULES.update(dict.fromkeys([*operators.split(), *(f"{CONTRIB}.{name}" for name in contrib.split())], function))
+        return function
+
+    return register
+
+
+class Builder(Choices):
+    """Adds one operator to a graph. `joined` says whether it read what an earlier one computed."""
+
+    def __init__(
+        self, graph: Graph, operator: str, given: Mapping[str, Any], random: Random | None, like: Template | None
+    ) -> None:
+        self.graph, self.opset, self.like = graph, graph.opset, like
+        self.domain, _, self.op = operator.rpartition(".")
+        self.dtype, self.joined = "float32", not graph.nodes
+        self._position = len(graph.nodes)
+        imposed = {"type": like.dtype, "rank": like.rank, **like.attributes} if like else {}
+        super().__init__(given, random, {name: value for name, value in imposed.items() if value is not None})
+
+    def operand(
+        self,
+        ranks: Sequence[int] = ANY_RANK,
+        types: Sequence[str] = TYPES,
+        values: Values = "any",
+        *,
+        empty: bool = True,
+    ) -> Value:
+        """The first input, in any shape: what an earlier node computed, or else a new input."""
+        types = self._allowed(types)
+        if not self.graph.nodes:
+            self.dtype, rank = self.pick("type", *types), self.pick("rank", *ranks)
+            if rank not in ranks:
+                raise UnfitError
+            shape = [self.size(f"size.{axis}") for axis in range(rank)]
+            if empty and rank and self.chance("empty", 0.08):
+                shape[self.whole("empty axis", 0, rank - 1)] = 0
+            return self._first(shape, values)
+        x = self.earlier(lambda x: values == "any" and x.rank in ranks and x.dtype in types and (empty or all(x.shape)))
+        if x is None or (self.like and (self.like.dtype or x.dtype) != x.dtype):
+            raise UnfitError
+        # Noted as if chosen, so that the node keeps its shapes when those before it are dropped.
+        noted = {"type": x.dtype, "rank": x.rank, **{f"size.{axis}": size for axis, size in enumerate(x.shape)}}
+        noted |= {"empty": True, "empty axis": x.shape.index(0)} if 0 in x.shape else {}
+        self.made |= {name: Choice(value, value) for name, value in noted.items()}
+        self.dtype = x.dtype
+        return x
+
+    def shaped(self, shape: Sequence[int], types: Sequence[str] = FLOATS, values: Values = "small") -> Value:
+        """The first input, where the rule decides its shape."""
+        if x := self.earlier(lambda x: x.shape == tuple(shape) and x.dtype in types):
+            self.dtype = x.dtype
+            return x
+        self.dtype = self.pick("type", *self._allowed(types))
+        return self._first(shape, values)
+
+    def earlier(self, fits: Callable[[Value], bool], name: str = "source") -> Value | None:
+        if not (fitting := list(filter(fits, self.graph.operands))) or not self.graph.nodes:
+            return None
+        self.joined = True
+        return fitting[self.pick(name, 0, 0, 0, *range(len(fitting)))]
+
+    def tensor(self, name: str, shape: Sequence[int], values: Values = "small", dtype: str | None = None) -> Value:
+        """A further input, of the first one's type unless another is given."""
+        array = self.array(name, shape, dtype or self.dtype, values)
+        return self.hold(name, array, fed=not self.chance(f"constant {name}"))
+
+    def optional(self, name: str, shape: Sequence[int], values: Values = "small", share: float = 0.5) -> Value | None:
+        return self.tensor(name, shape, values) if self.chance(f"with {name}", share) else None
+
+    def setting(self, name: str, value: Any, dtype: str = "int64") -> Value:
+        """An input that says what to do. Exports mostly hold it as a constant."""
+        return self.hold(name, np.asarray(value).astype(dtypes.dtype_of(dtype)), fed=self.chance(f"fed {name}", 0.15))
+
+    def hold(self, name: str, array: Array, *, fed: bool = False) -> Value:
+        name = f"{name}_{self._position}"
+        fed = fed and "int4" not in array.dtype.name  # Python's onnxruntime cannot be fed these.
+        (self.graph.feeds if fed else self.graph.weights)[name] = array
+        return Value(name, array.dtype.name, array.shape)
+
+    def numbers(self, name: str) -> np.random.Generator:
+        return np.random.default_rng([self.graph.seed, self._position, zlib.crc32(name.encode())])
+
+    def array(self, name: str, shape: Sequence[int], dtype: str, values: Values) -> Array:
+        if math.prod(shape) > _MOST_ELEMENTS or min(shape, default=0) < 0:
+            raise UnfitError
+        numbers, kind = self.numbers(name), dtypes.dtype_of(dtype)
+        if dtype == "bool":
+            return np.asarray(numbers.random(shape) < 0.5)
+        if "float" in dtype:
+            return np.asarray(_floats(numbers, shape, values)).astype(kind)
+        limits = ml_dtypes.iinfo(kind)
+        low, high = {"positive": (1, 4), "unit": (-1, 1), "every": (-(2**26), 2**26)}.get(values, (-9, 9))
+        whole = numbers.integers(max(low, int(limits.min)), min(high, int(limits.max)), shape, endpoint=True)
+        return np.asarray(np.where(whole == 0, 1, whole) if values == "not zero" else whole).astype(kind)
+
+    def add(
+        self,
+        *inputs: Value | None,
+        op: str | None = None,
+        outputs: int = 1,
+        shapes: Sequence[Sequence[int] | None] | None = None,
+        dtype: str | None = None,
+        **named: Any,
+    ) -> Value:
+        """Adds the node, and gives its first output.
+
+        What is `named` becomes an input or an attribute, whichever it is in this opset, or is left out if neither.
+        ONNX does not know contrib operators, so theirs have the `shapes` and `dtype` given, or the first input's.
+        """
+        domain, _, op = op.rpartition(".") if op else (self.domain, "", self.op)
+        schema = None if domain else _schema(op, self.opset)
+        slots, attributes = list(inputs), {name: value for name, value in named.items() if value is not None}
+        for position, formal in enumerate(schema.inputs if schema else ()):
+            if (value := attributes.pop(formal.name, None)) is not None:
+                slots += [None] * (position + 1 - len(slots))
+                slots[position] = value if isinstance(value, Value) else self.setting(formal.name, value)
+        while slots and slots[-1] is None:
+            slots.pop()
+        if self.like and op == self.op:
+            attributes = dict(self.like.attributes)
+        name = f"{op}_{len(self.graph.nodes)}"
+        names = [
+            f"y_{len(self.graph.nodes)}" + f"_{index}" * bool(index) for index in range(len(shapes or ()) or outputs)
+        ]
+        node = helper.make_node(op, [x.name if x else "" for x in slots], names, name, domain=domain or None)
+        for key, value in sorted(attributes.items()):
+            if not schema or key in schema.attributes:
+                kind = onnx.AttributeProto.INTS if value == [] else None
+                node.attribute.append(helper.make_attribute(key, value, attr_type=kind))
+        if schema and not shapes:
+            made = self._inferred(schema, node, filter(None, slots))
+        else:
+            told = list(zip(names, shapes or [x.shape for x in slots[:1] if x], strict=True))
+            node.output[:] = ["" if shape is None else name for name, shape in told]
+            made = [Value(name, dtype or self.dtype, tuple(shape)) for name, shape in told if shape is not None]
+        if any(math.prod(x.shape) > _MOST_ELEMENTS for x in made):
+            raise UnfitError
+        self.graph.nodes.append(node)
+        self.graph.computed += made
+        self.graph.operands[:0] = made
+        return made[0]
+
+    def take_back(self) -> None:
+        """Removes the last node, which has one output."""
+        del self.graph.nodes[-1], self.graph.computed[-1], self.graph.operands[0]
+
+    def _first(self, shape: Sequence[int], values: Values) -> Value:
+        array = self.array("x", shape, self.dtype, values)
+        if values == "any" and "float" in self.dtype:
+            style = self.pick("values", *["ordinary"] * 5, "ties", "zeros", "large")
+            changed = {"ties": np.round(array), "zeros": np.maximum(array, 0), "large": array * 30}
+            array = np.asarray(changed.get(style, array))
+        x = self.hold("x", array, fed=True)
+        self.graph.operands.append(x)
+        return x
+
+    def _allowed(self, types: Sequence[str]) -> Sequence[str]:
+        if self.domain or self.op in ("If", "Where") or not onnx.defs.has(self.op):
+            return types
+        known = _schema(self.op, self.opset).inputs[0].types
+        names = {name.lower(): dtypes.name_of(number) for name, number in onnx.TensorProto.DataType.items()}
+        taken = {names.get(text.removeprefix("tensor(").removesuffix(")")) for text in known}
+        if not (allowed := [dtype for dtype in types if dtype in taken]):
+            raise UnfitError
+        return allowed
+
+    def _inferred(self, schema: onnx.defs.OpSchema, node: onnx.NodeProto, inputs: Iterable[Value]) -> list[Value]:
+        types = {x.name: helper.make_tensor_type_proto(dtypes.onnx_type_of(x.dtype), x.shape) for x in inputs}
+        arrays = {**self.graph.feeds, **self.graph.weights}
+        data = {name: numpy_helper.from_array(arrays[name]) for name in types.keys() & arrays if arrays[name].size < 16}
+        opsets = [helper.make_opsetid("", self.opset)]
+        try:
+            inferred = onnx.shape_inference.infer_node_outputs(schema, node, types, data, opset_imports=opsets)
+        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
+            raise UnfitError from error
+        made = []
+        for name in node.output:
+            tensor = inferred.get(name, onnx.TypeProto()).tensor_type
+            shape = [dim.dim_value if dim.HasField("dim_value") else -1 for dim in tensor.shape.dim]
+            if not tensor.HasField("shape") or min(shape, default=0) < 0:
+                raise UnfitError
+            made.append(Value(name, dtypes.name_of(tensor.elem_type) or "", tuple(shape)))
+        return made
+
+
+@cache
+def _schema(op: str, opset: int) -> onnx.defs.OpSchema:
+    if not onnx.defs.has(op, opset):
+        raise UnfitError
+    return onnx.defs.get_schema(op, opset)
+
+
+def _floats(numbers: np.random.Generator, shape: Sequence[int], values: Values) -> Array:
+    ranges = {"positive": (0.1, 3.0), "unit": (-0.95, 0.95), "above one": (1.05, 4.0)}
+    if values in ranges:
+        return numbers.uniform(*ranges[values], shape)
+    normal = numbers.standard_normal(shape)
+    return np.asarray(normal + np.copysign(0.25, normal)) if values == "not zero" else normal

@@ -1,0 +1,81 @@
+"""The named decisions that make one operator's node, so that it can be made again, or made simpler."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from random import Random
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+# Kernels work on vectors of 4 and tiles of 8 to 64. Float16 counts to 2,048, and a dispatch to 65,535.
+_SIZES = (
+    (86, (1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 9)),
+    (11, (12, 13, 15, 16, 17, 31, 32, 33)),
+    (2, (63, 64, 65, 127, 128, 129, 257)),
+    (1, (1025, 2048, 2049, 65537)),
+)
+_SIZE_WEIGHTS = [weight for weight, _ in _SIZES]
+
+
+class UnfitError(Exception):
+    """These choices make no valid graph."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    value: Any
+    simplest: Any
+    is_size: bool = False
+
+
+class Choices:
+    """What was `given` is kept where it still fits. The rest is drawn, or with no `random` is the simplest."""
+
+    def __init__(self, given: Mapping[str, Any], random: Random | None, imposed: Mapping[str, Any]) -> None:
+        self._given, self._random, self._imposed = given, random, imposed
+        self.made: dict[str, Choice] = {}
+
+    def pick(self, name: str, *options: T) -> T:
+        """The first option is the simplest, and one that is repeated is likelier."""
+        return self._choose(name, options, self._random.choice(options) if self._random else options[0])
+
+    def chance(self, name: str, share: float = 0.5) -> bool:
+        return self._choose(name, (False, True), bool(self._random and self._random.random() < share))
+
+    def whole(self, name: str, least: int, most: int) -> int:
+        if most < least:
+            raise UnfitError
+        return self._choose(name, range(least, most + 1), self._random.randint(least, most) if self._random else least)
+
+    def size(self, name: str, most: int = 2**17) -> int:
+        drawn = 1
+        if self._random:
+            drawn = self._random.choice(self._random.choices(_SIZES, _SIZE_WEIGHTS)[0][1])
+        return self._choose(name, range(1, most + 1), drawn if drawn <= most else 1 + drawn % most, is_size=True)
+
+    def axis(self, rank: int, name: str = "axis", least: int = 0) -> int:
+        """Counted from either end."""
+        if name in self._imposed:
+            return self.whole(name, -rank, rank - 1)
+        axis = self.whole(name, least, rank - 1)
+        return axis - rank if self.chance(f"negative {name}", 0.3) else axis
+
+    def axes(self, rank: int) -> list[int]:
+        """Some axes, in any order."""
+        axes = [axis for axis in range(rank) if self.chance(f"on axis.{axis}", 0.4)] or [
+            self.whole("axis", 0, rank - 1)
+        ]
+        axes = [axis - rank for axis in axes] if self.chance("negative axes", 0.3) else axes
+        return axes[::-1] if len(axes) > 1 and self.chance("unsorted axes", 0.3) else axes
+
+    def _choose(self, name: str, options: Sequence[T], drawn: T, *, is_size: bool = False) -> T:
+        if name in self._imposed:
+            imposed: T = self._imposed[name]
+            if isinstance(options, range) and name.endswith("axis") and imposed not in options:
+                raise UnfitError
+            return imposed
+        value = self._given[name] if name in self._given and self._given[name] in options else drawn
+        self.made[name] = Choice(value, options[0], is_size)
+        return value

@@ -1,0 +1,218 @@
+"""Rules for operators that work element by element, and for those that reduce or normalise along axes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from onnx import helper
+
+from parity.graph.generate.builder import FLOATS, SOME_AXES, TYPES, Builder, Value, Values, rule
+from parity.graph.generate.choices import UnfitError
+from parity.model import dtypes
+
+_DOMAINS: dict[str, Values] = {
+    **dict.fromkeys(("Log", "Sqrt", "ReduceLogSum"), "positive"),
+    **dict.fromkeys(("Acos", "Asin", "Atanh", "Tan", "ReduceProd"), "unit"),
+    **dict.fromkeys(("Sin", "Cos", "Exp", "Sinh", "Cosh"), "small"),
+    "Acosh": "above one",
+    "Reciprocal": "not zero",
+}
+# ONNX does not say how these round an integer, nor what they give for no elements.
+_FRACTIONAL = {"ReduceMean", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp"}
+
+
+def broadcastable(b: Builder, name: str, shape: Sequence[int], *, widening: bool = False) -> list[int]:
+    """A shape that broadcasts to this one or, with `widening`, with it."""
+    form = b.pick(f"{name} shape", "same", "same", "scalar", "one", "last axes", "some axes", "some axes")
+    if form in ("scalar", "one"):
+        return [1] * (form == "one" and bool(widening or shape))
+    kept = list(shape[b.whole(f"{name} skips", 0, max(len(shape) - 1, 0)) :] if form != "same" else shape)
+    if form != "some axes":
+        return kept
+    other = [b.size(f"{name} size.{axis}", 5) if widening and size == 1 else 1 for axis, size in enumerate(kept)]
+    kept = [other[axis] if b.chance(f"{name} differs.{axis}") else size for axis, size in enumerate(kept)]
+    return [2, *[1] * (len(shape) - len(kept)), *kept] if widening and b.chance(f"{name} outranks", 0.2) else kept
+
+
+def _partner(b: Builder, name: str, x: Value, values: Values = "small") -> Value:
+    """A second operand. One that an earlier node computed makes the graph branch and join."""
+    if values == "small" and b.graph.nodes and b.chance(f"joins {name}", 0.3):
+        return b.earlier(lambda other: (other.dtype, other.shape) == (x.dtype, x.shape), f"source of {name}") or x
+    return b.tensor(name, broadcastable(b, name, x.shape, widening=True), values)
+
+
+@rule("Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Exp Floor HardSwish Identity Log Neg Not Reciprocal")
+@rule("Relu Sin Sinh Sqrt Tan")
+def unary(b: Builder) -> None:
+    b.add(b.operand(values=_DOMAINS.get(b.op, "any")))
+
+
+@rule("Elu Erf Gelu HardSigmoid LeakyRelu Sigmoid Softplus Tanh ThresholdedRelu", contrib="Gelu QuickGelu")
+def activation(b: Builder) -> None:
+    x = b.operand(types=FLOATS)
+    if b.op in ("Elu", "HardSigmoid", "LeakyRelu", "QuickGelu", "ThresholdedRelu"):
+        beta = b.pick("beta", None, 0.0, 0.6) if b.op == "HardSigmoid" else None
+        b.add(x, alpha=b.pick("alpha", None, 0.0, 0.3, 2.0, -0.5), beta=beta)
+    else:
+        b.add(x, approximate=b.pick("approximate", None, "tanh") if (b.domain, b.op) == ("", "Gelu") else None)
+
+
+@rule(contrib="BiasGelu FastGelu")
+def biased_gelu(b: Builder) -> None:
+    x = b.operand(SOME_AXES, FLOATS)
+    b.add(x, b.optional("bias", x.shape[-1:], share=0.7) if b.op == "FastGelu" else b.tensor("bias", x.shape[-1:]))
+
+
+@rule("Add And Div Equal Greater GreaterOrEqual Less LessOrEqual Mul Sub")
+def binary(b: Builder) -> None:
+    x = b.operand()
+    other = _partner(b, "b", x, "not zero" if b.op == "Div" else "small")
+    b.add(*((other, x) if b.op != "Div" and b.chance("swapped", 0.3) else (x, other)))
+
+
+@rule("Max Min")
+def variadic(b: Builder) -> None:
+    x = b.operand()
+    b.add(x, *(_partner(b, name, x) for name in "bc"[: b.pick("others", 1, 1, 0, 2)]))
+
+
+@rule("Pow")
+def power(b: Builder) -> None:
+    exponent = b.pick("exponent", 2, 3, 1, 0, 0.5, -1, "many")
+    x = b.operand(values="any" if exponent in (0, 1, 2, 3) and b.graph.nodes else _base_for(exponent))
+    dtype = b.pick("exponent type", x.dtype, x.dtype, "float32", "int32", "int64")
+    if exponent == "many":
+        b.add(
+            x, b.tensor("b", broadcastable(b, "b", x.shape, widening=True), "positive", dtype if x.is_float else None)
+        )
+    elif exponent in (1, 2, 3) or (x.is_float and (exponent or not b.graph.nodes)):
+        b.add(x, b.setting("b", exponent, x.dtype if exponent == 0.5 else dtype))
+    else:
+        raise UnfitError
+
+
+def _base_for(exponent: object) -> Values:
+    return "positive" if exponent in (0.5, "many") else "not zero"
+
+
+@rule("PRelu")
+def parametric_relu(b: Builder) -> None:
+    x = b.operand(types=FLOATS)
+    b.add(x, b.tensor("slope", broadcastable(b, "slope", x.shape)))
+
+
+@rule("Where")
+def where(b: Builder) -> None:
+    x = b.operand()
+    condition = b.earlier(lambda other: (other.dtype, other.shape) == ("bool", x.shape), "source of condition")
+    condition = condition or b.tensor("condition", broadcastable(b, "condition", x.shape, widening=True), dtype="bool")
+    other = _partner(b, "b", x)
+    b.add(condition, *((other, x) if b.chance("swapped") else (x, other)))
+
+
+@rule("Clip")
+def clip(b: Builder) -> None:
+    x = b.operand()
+    limits = {"min": b.pick("min", None, 0.0, -1.0, 1.0), "max": b.pick("max", None, 6.0, 1.0)}
+    if "uint" in x.dtype and limits["min"] == -1:
+        raise UnfitError
+    given = {name: value for name, value in limits.items() if value is not None}
+    b.add(x, **(given if b.opset < 11 else {name: b.setting(name, value, x.dtype) for name, value in given.items()}))
+
+
+@rule("Cast")
+def cast(b: Builder) -> None:
+    to = dtypes.name_of(b.like.attributes["to"]) if b.like else b.pick("to type", *dict.fromkeys(TYPES))
+    x = b.operand(values="positive" if "uint" in str(to) else "small" if to == "int8" else "any")
+    b.add(x, to=dtypes.onnx_type_of(str(to)))
+
+
+@rule("ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum")
+@rule("ReduceSumSquare")
+def reduction(b: Builder) -> None:
+    x = b.operand(types=FLOATS if b.op in _FRACTIONAL else TYPES, values=_DOMAINS.get(b.op, "any"))
+    form = b.pick("axes given", "none", *["some"] * 4, "empty") if x.rank else "none"
+    axes = b.axes(x.rank) if form == "some" else [] if form == "empty" and b.opset >= 18 else None
+    if b.op in {*_FRACTIONAL, "ReduceMax", "ReduceMin"} and not all(x.shape[axis] for axis in axes or range(x.rank)):
+        raise UnfitError
+    noop = None if axes else b.pick("noop_with_empty_axes", None, 1)
+    b.add(x, axes=axes, keepdims=b.pick("keepdims", None, 0), noop_with_empty_axes=noop)
+
+
+@rule("ArgMax ArgMin")
+def index_of_extreme(b: Builder) -> None:
+    x = b.operand(SOME_AXES)
+    last = b.pick("select_last_index", None, 1)
+    b.add(x, axis=b.axis(x.rank), keepdims=b.pick("keepdims", None, 0), select_last_index=last)
+
+
+@rule("TopK")
+def top_k(b: Builder) -> None:
+    x = b.operand(SOME_AXES, empty=False)
+    axis = b.axis(x.rank)
+    count = b.whole("count", 1, x.shape[axis])
+    b.add(x, outputs=2, K=[count], k=count, axis=axis, largest=b.pick("largest", None, 0))
+
+
+@rule("CumSum")
+def cumulative_sum(b: Builder) -> None:
+    x = b.operand(SOME_AXES)
+    if max(x.shape) > 4096:  # The kernels take quadratic time.
+        raise UnfitError
+    axis = b.setting("axis", b.axis(x.rank), b.pick("axis type", "int64", "int32"))
+    b.add(x, axis, exclusive=b.pick("exclusive", None, 1), reverse=b.pick("reverse", None, 1))
+
+
+@rule("Softmax LpNormalization Hardmax LogSoftmax")
+def along_one_axis(b: Builder) -> None:
+    norm = b.op == "LpNormalization"
+    x = b.operand(SOME_AXES, FLOATS, "not zero" if norm else "any")
+    b.add(x, axis=b.axis(x.rank), p=b.pick("p", None, 1) if norm else None)
+
+
+@rule("LayerNormalization RMSNormalization")
+def layer_norm(b: Builder) -> None:
+    x = b.operand(SOME_AXES, FLOATS)
+    axis = b.axis(x.rank) if b.like or b.chance("inner axes", 0.4) else -1
+    shape = broadcastable(b, "scale", x.shape[axis:]) if b.chance("broadcast scale", 0.15) else x.shape[axis:]
+    full = b.op == "LayerNormalization"
+    bias, outputs = (b.optional("bias", shape), b.pick("outputs", 1, 1, 1, 2, 3)) if full else (None, 1)
+    b.add(x, b.tensor("scale", shape), bias, outputs=outputs, axis=axis, epsilon=b.pick("epsilon", None, 0.1))
+
+
+@rule(contrib="SkipLayerNormalization SkipSimplifiedLayerNormalization")
+def skip_layer_norm(b: Builder) -> None:
+    x = b.operand((3, 3, 2), FLOATS, empty=False)
+    width, shared = x.shape[-1:], b.pick("skip", "own", "own", "one batch", "no batch") if x.rank == 3 else "own"
+    skip = b.tensor("skip", {"own": x.shape, "one batch": (1, *x.shape[1:]), "no batch": x.shape[1:]}[shared])
+    beta = [] if "Simplified" in b.op else [b.optional("beta", width)]
+    shapes = [x.shape, None, None, x.shape] if b.chance("gives the sum") else None
+    b.add(x, skip, b.tensor("gamma", width), *beta, b.optional("bias", width), shapes=shapes, epsilon=1e-5)
+
+
+@rule("BatchNormalization InstanceNormalization")
+def channel_norm(b: Builder) -> None:
+    batch = b.op == "BatchNormalization"
+    x = b.operand((3, 4, 4, 5, *[2] * batch), FLOATS)
+    inputs = [b.tensor("scale", x.shape[1:2]), b.tensor("bias", x.shape[1:2])]
+    inputs += [b.tensor("mean", x.shape[1:2]), b.tensor("variance", x.shape[1:2], "positive")] if batch else []
+    b.add(x, *inputs, epsilon=b.pick("epsilon", None, 0.1))
+
+
+@rule("If")
+def branch(b: Builder) -> None:
+    x = b.operand(types=FLOATS)
+    branches = {}
+    for side, op in (("then", "Neg"), ("else", b.pick("else", "Relu", "Identity"))):
+        name = f"{side}_{len(b.graph.nodes)}"
+        output = helper.make_tensor_value_info(name, dtypes.onnx_type_of(x.dtype), [None] * x.rank)
+        branches[f"{side}_branch"] = helper.make_graph(
+            [helper.make_node(op, [x.name], [name], name)], side, [], [output]
+        )
+    b.add(b.tensor("condition", (), dtype="bool"), shapes=[x.shape], **branches)
+
+
+# No WebGPU provider has these, so they put the CPU between two nodes on the GPU.
+@rule("Selu Softsign Sign")
+def on_the_cpu(b: Builder) -> None:
+    b.add(b.operand(types=FLOATS))

@@ -1,0 +1,183 @@
+"""A graph as the choices that made it. Changing a choice gives another valid graph, or none."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from random import Random
+from typing import Any
+
+import onnx
+from onnx import helper, numpy_helper
+
+from parity.graph.generate.builder import CONTRIB, RULES, Builder, Graph, Template
+from parity.graph.generate.choices import Choice, UnfitError
+from parity.model import dtypes, walk
+from parity.records.jobs import Tensors
+
+MOST_NODES = 5
+USUAL_OPSET = 21
+Feature = tuple[str, str, Any]  # An operator, the name of a choice, and the kind of value that it had.
+
+
+@dataclass(frozen=True)
+class Step:
+    operator: str
+    given: Mapping[str, Any]
+    like: Template | None = None
+
+
+@dataclass(frozen=True)
+class Recipe:
+    steps: tuple[Step, ...]
+    opset: int
+    seed: int  # Of the tensors' values.
+    earlier_sizes: tuple[Mapping[str, int], ...] = ()  # Of the first step, in the runs before the last.
+    exposes: bool = False  # Whether the first node's result is an output too.
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A graph, and the inputs of each of its runs."""
+
+    recipe: Recipe
+    choices: tuple[Mapping[str, Choice], ...]
+    graph: Graph
+    runs: tuple[Tensors, ...]
+
+    @cached_property
+    def output_shapes(self) -> dict[str, tuple[int, ...]]:
+        """In the last run, as the operators' definitions have them."""
+        read = {name for node in self.graph.nodes for name in walk.reads(node)}
+        read -= {self.graph.computed[0].name} if self.recipe.exposes else set()
+        return {x.name: x.shape for x in self.graph.computed if x.name not in read}
+
+    @cached_property
+    def model(self) -> onnx.ModelProto:
+        graph, inputs = self.graph, []
+        for name, array in graph.feeds.items():
+            sizes = zip(*(run[name].shape for run in self.runs), strict=True)
+            shape = [each[0] if len(set(each)) == 1 else "n" + "_".join(map(str, each)) for each in sizes]
+            inputs.append(helper.make_tensor_value_info(name, dtypes.onnx_type_of(array.dtype.name), shape))
+        outputs = [
+            helper.make_tensor_value_info(x.name, dtypes.onnx_type_of(x.dtype), [None] * x.rank)
+            for x in graph.computed
+            if x.name in self.output_shapes
+        ]
+        weights = [numpy_helper.from_array(array, name) for name, array in graph.weights.items()]
+        opsets = [helper.make_opsetid("", graph.opset)]
+        opsets += [helper.make_opsetid(CONTRIB, 1)] * any(node.domain for node in graph.nodes)
+        body = helper.make_graph(graph.nodes, "generated", inputs, outputs, weights)
+        return helper.make_model(body, opset_imports=opsets, ir_version=10)
+
+    @property
+    def valid(self) -> bool:
+        """Whether ONNX's checker accepts it. The CPU provider may still lack a kernel for it."""
+        try:
+            onnx.checker.check_model(self.model, full_check=True)
+        except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+            return False
+        return True
+
+    @cached_property
+    def features(self) -> tuple[frozenset[Feature], ...]:
+        """For each step, what a kernel may treat in another way than the simplest case."""
+        whole = {"opset": self.recipe.opset, "runs": len(self.runs) > 1}
+        return tuple(
+            frozenset(
+                [
+                    *((step.operator, name, value) for name, value in whole.items()),
+                    *((step.operator, name.partition(".")[0], _kind(choice)) for name, choice in choices.items()),
+                ]
+            )
+            for step, choices in zip(self.recipe.steps, self.choices, strict=True)
+        )
+
+
+def _kind(choice: Choice) -> Any:
+    value = choice.value
+    if not isinstance(value, int) or value <= (1 if choice.is_size else 5):
+        return value
+    return "large" if value > 16 else "odd" if value % 2 else "even" if value % 4 else "fours"
+
+
+def build(recipe: Recipe, random: Random | None = None) -> Sample | None:
+    """With `random`, the choices that the recipe lacks are drawn. The sample's own recipe has them all."""
+    try:
+        graph, choices = _graph(recipe, random)
+        steps = [replace(step, given=_values(made)) for step, made in zip(recipe.steps, choices, strict=True)]
+        recipe = replace(recipe, steps=tuple(steps))
+        earlier = [_graph(_changed(recipe, 0, sizes), None)[0] for sizes in recipe.earlier_sizes]
+    except UnfitError:
+        return None
+    if not all(_same_model(graph, other) for other in earlier):
+        return None
+    return Sample(recipe, choices, graph, tuple(each.feeds for each in (*earlier, graph)))
+
+
+def _graph(recipe: Recipe, random: Random | None) -> tuple[Graph, tuple[Mapping[str, Choice], ...]]:
+    graph, choices = Graph(recipe.opset, recipe.seed), []
+    for step in recipe.steps:
+        builder = Builder(graph, step.operator, step.given, random, step.like)
+        RULES[step.operator](builder)
+        if not builder.joined or len(list(walk.nested(graph.nodes))) > MOST_NODES:
+            raise UnfitError
+        choices.append(builder.made)
+    return graph, tuple(choices)
+
+
+def _values(choices: Mapping[str, Choice]) -> dict[str, Any]:
+    return {name: choice.value for name, choice in choices.items()}
+
+
+def _same_model(one: Graph, other: Graph) -> bool:
+    def outline(graph: Graph) -> object:
+        weights = {name: (array.shape, array.tobytes()) for name, array in graph.weights.items()}
+        ranks = [x.rank for x in graph.computed]
+        return graph.nodes, weights, ranks, {name: (array.dtype, array.ndim) for name, array in graph.feeds.items()}
+
+    return outline(one) == outline(other)
+
+
+def _changed(recipe: Recipe, position: int, changes: Mapping[str, Any]) -> Recipe:
+    steps = list(recipe.steps)
+    steps[position] = replace(steps[position], given={**steps[position].given, **changes})
+    return replace(recipe, steps=tuple(steps))
+
+
+def with_other_sizes(sample: Sample, random: Random) -> Sample:
+    """The same graph with free dimensions, run first at other sizes, if its weights allow any."""
+    sizes = [name for name, choice in sample.choices[0].items() if choice.is_size]
+    for name in random.sample(sizes, len(sizes)):
+        others = [size for size in (1, 1, 2, 3, 4, 8, 9) if size != sample.choices[0][name].value]
+        earlier = tuple({name: size} for size in random.sample(others, random.randint(1, 2)))
+        if varied := build(replace(sample.recipe, earlier_sizes=earlier)):
+            return varied
+    return sample
+
+
+def with_fewer_nodes(sample: Sample) -> Iterator[Recipe]:
+    """One run for several, each step alone, and then all but one."""
+    recipe, steps = sample.recipe, sample.recipe.steps
+    if recipe.earlier_sizes:
+        yield replace(recipe, earlier_sizes=())
+        yield from (replace(_changed(recipe, 0, sizes), earlier_sizes=()) for sizes in recipe.earlier_sizes)
+    parts: list[Sequence[Step]] = [[step] for step in steps] if len(steps) > 1 else []
+    parts += [steps[:gone] + steps[gone + 1 :] for gone in range(len(steps))] if len(steps) > 2 else []
+    yield from (replace(recipe, steps=tuple(part)) for part in parts)
+    if recipe.exposes:
+        yield replace(recipe, exposes=False)
+
+
+def simplifications(sample: Sample) -> list[tuple[int, str]]:
+    """The choices that could be simpler, each by its step and name."""
+    steps = enumerate(sample.choices)
+    return [(at, name) for at, choices in steps for name, choice in choices.items() if choice.value != choice.simplest]
+
+
+def simplified(sample: Sample, chosen: Sequence[tuple[int, str]]) -> Recipe:
+    recipe = sample.recipe
+    for position, name in chosen:
+        recipe = _changed(recipe, position, {name: sample.choices[position][name].simplest})
+    return recipe
