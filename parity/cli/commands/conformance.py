@@ -3,7 +3,7 @@ from typing import Annotated, Any
 import typer
 
 from parity.cli import options as flags
-from parity.cli.results import BASELINE, REPORTS, SHARD, finish, take_baseline, take_reports, with_command
+from parity.cli.results import BASELINE, REPORTS, SHARD, finishing, take_reports
 
 _VERDICT = {
     "allow_fallback": flags.flag(
@@ -31,24 +31,22 @@ def command(
     """Run ONNX's own operator tests on each target, and print a scoreboard."""
     from parity.checker import Checker, engine_of
     from parity.cli.console import progress
+    from parity.records.results import Interrupted
     from parity.workflows.suites.conformance import DEFAULTS, Sweep, select_tests
     from parity.workflows.suites.settings import find_settings
     from parity.workflows.suites.shards import Shard
 
-    reports, baseline, shard = take_reports(options), take_baseline(options), Shard.parse(options.pop("shard", None))
+    reports, shard = take_reports(options), Shard.parse(options.pop("shard", None))
     shared = {name: value for name, value in find_settings().shared.items() if name in _FROM_SETTINGS}
-    with progress() as tell, Checker(progress=tell, **{**DEFAULTS, **shared, **options}) as checker:
+    settings = {**DEFAULTS, **shared, **options}
+    with finishing(reports) as finished, progress() as tell, Checker(progress=tell, **settings) as checker:
         engine = engine_of(checker)
         engine.start(engine.options)
         tell("reading ONNX's operator tests")
         sweep = Sweep(engine, shard.of(select_tests(operators or (), keywords, expanded=expanded)), resume=resume)
         try:
             sweep.run()
-        except (KeyboardInterrupt, SystemExit):
-            if sweep.result.cases:
-                part = shard.noted_in(sweep.result)
-                reports.write(with_command(baseline.judge(part) if baseline else part))
-            typer.echo("\n".join(sweep.result.notes), err=True)
+        except Interrupted as stop:
+            stop.result = shard.noted_in(sweep.result)
             raise
-    result = shard.noted_in(sweep.result)
-    finish(baseline.settle(result) if baseline else result, reports)
+        finished(shard.noted_in(sweep.result))

@@ -15,12 +15,13 @@ from parity.records.errors import UsageError, unknown_name
 from parity.records.files import write_atomically
 from parity.records.jobs import Case
 from parity.records.options import Options
-from parity.records.results import INCOMPLETE, CaseResult, Result
+from parity.records.results import CaseResult, Result
 from parity.report.wording import plural
 from parity.targets.cache import cache_folder
 from parity.workflows.suites.baseline import machine_failed
 from parity.workflows.suites.keywords import matcher
 from parity.workflows.suites.onnx_cases import OperatorTest, operator_tests
+from parity.workflows.suites.shards import incomplete
 
 # One run, so that a case whose inputs cannot be stored, such as sequences, still counts once.
 DEFAULTS: dict[str, Any] = {"allow_fallback": "shape", "timeout": 60, "runs": 1}
@@ -74,10 +75,10 @@ class Sweep:
     @property
     def result(self) -> Result:
         notes = [f"Resumed: {plural(self._resumed, 'case')} came from the interrupted run."] * bool(self._resumed)
-        if len(self._done) < len(self._tests):
-            notes += [f"{INCOMPLETE}stopped after {len(self._done):,} of {len(self._tests):,} cases. --resume goes on."]
         cases = tuple(case for name in self._tests for case in self._done.get(name, ()))
-        return Result(cases, self._versions | self._engine.versions, notes=tuple(notes))
+        result = Result(cases, self._versions | self._engine.versions, notes=tuple(notes))
+        stopped = f"stopped after {len(self._done):,} of {len(self._tests):,} cases. --resume goes on."
+        return incomplete(result, [stopped] * (len(self._done) < len(self._tests)))
 
     def _file(self, name: str) -> Path:
         return self._journal / f"{name}.json"
