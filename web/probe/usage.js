@@ -4,7 +4,7 @@ import { describeAdapter } from "./gpu.js";
 import { intercept, observe, scope } from "./hooks.js";
 import { awaited, tell } from "./outlet.js";
 
-export const usage = { dispatches: 0, workgroups: 0, bytes: 0 };
+export const usage = { dispatches: 0, workgroups: 0, bytes: 0, peak: 0 };
 
 // Taken before any hook, so that the probe's own copies are neither counted nor diagnosed.
 const createUncounted = scope.GPUDevice?.prototype.createBuffer;
@@ -27,7 +27,7 @@ export async function readBuffer(buffer, length) {
   return bytes;
 }
 
-function countBuffers() {
+export function countBuffers() {
   /** @typedef {{size: number}} Held */
   /** @type {WeakMap<object, Held>} */
   const held = new WeakMap();
@@ -42,6 +42,7 @@ function countBuffers() {
     const buffer = call(...args);
     const entry = { size: buffer.size };
     usage.bytes += entry.size;
+    usage.peak = Math.max(usage.peak, usage.bytes);
     held.set(buffer, entry);
     deviceOfBuffer.set(buffer, device);
     ofDevice.set(device, (ofDevice.get(device) ?? new Set()).add(entry));

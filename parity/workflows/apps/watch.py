@@ -26,7 +26,6 @@ from parity.targets.web.chromium import Chromium
 from parity.targets.web.faults import require_fault
 from parity.targets.web.loop import Loop
 from parity.targets.web.observer import Observer
-from parity.targets.web.page import browser_for
 from parity.targets.web.site import Site
 from parity.targets.web.visit import Plan, Visit
 
@@ -47,10 +46,7 @@ def watch(shared: Shared, where: str, machine: Machine, plan: Plan, capture: Pat
     """`shared` keeps the browser, which may serve many calls, one at a time."""
     require_fault(machine.fault)
     page = _locate(where)
-    shared.true_speed = True
-    chromium = browser_for(machine, shared)
-    if not isinstance(chromium, Chromium):
-        raise UsageError("watch needs Chromium, Chrome or Edge, as only those let it into a page's workers.")
+    chromium = Chromium.of(machine, shared)
     if capture:
         from parity.workflows.apps.capture import require_writable
 
