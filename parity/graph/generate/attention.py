@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from parity.graph.generate.builder import FLOATS, SOME_AXES, Builder, Value, rule
+from parity.graph.generate.builder import FLOATS, SOME_AXES, Builder, Named, Value, rule
 
 
 def _sizes(b: Builder) -> tuple[int, int, int, int]:
@@ -111,7 +111,7 @@ def rotary_embedding(b: Builder) -> None:
     turned = b.pick("rotary_embedding_dim", None, None, 2)
     half, streams = (turned or head) // 2, [3] * (b.op == "MRotaryEmbedding")
     places = b.numbers("positions").integers(0, length + 4, (*streams, batch, length))
-    named = {"interleaved": b.pick("interleaved", None, 1), "num_heads": heads, "rotary_embedding_dim": turned}
+    named: Named = {"interleaved": b.pick("interleaved", None, 1), "num_heads": heads, "rotary_embedding_dim": turned}
     if streams:
         sections = [half - 2 * (half // 3), half // 3, half // 3]
         named |= {"mrope_section": sections, "mrope_layout": b.pick("mrope_layout", None, 1)}
@@ -188,5 +188,5 @@ def ngram_hashes(b: Builder) -> None:
     longest, heads = b.whole("max_ngram_size", 2, 4), b.size("n_head_per_ngram", 3)
     count, kept = (longest - 1) * heads, (ids.shape[0], longest - 1)
     tables = b.tensor("multipliers", [longest], "positive"), b.setting("sizes", 5 + 2 * np.arange(count), "int32")
-    named = {"max_ngram_size": longest, "n_head_per_ngram": heads, "pad_id": b.pick("pad_id", 0, 2)}
+    named: Named = {"max_ngram_size": longest, "n_head_per_ngram": heads, "pad_id": b.pick("pad_id", 0, 2)}
     b.add(ids, *tables, b.optional("past", kept, "positive"), shapes=[(*ids.shape, count), kept], **named)

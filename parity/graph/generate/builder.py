@@ -65,6 +65,7 @@ class Graph:
     operands: list[Value] = field(default_factory=list)  # What a later node may read, the newest first.
 
 
+Named = dict[str, Any]  # Attributes and inputs of a node, by name.
 Rule = Callable[["Builder"], object]
 RULES: dict[str, Rule] = {}  # By operator, a contrib one as com.microsoft.NAME.
 
@@ -88,6 +89,8 @@ class Builder(Choices):
         self.dtype, self.joined = "float32", not graph.nodes
         self._position = len(graph.nodes)
         imposed = {"type": like.dtype, "rank": like.rank, **like.attributes} if like else {}
+        if self.opset < 11:
+            imposed |= dict.fromkeys(("negative axis", "negative axes", "negative indices"), False)
         super().__init__(given, random, {name: value for name, value in imposed.items() if value is not None})
 
     def operand(

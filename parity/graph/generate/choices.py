@@ -76,6 +76,7 @@ class Choices:
             if isinstance(options, range) and name.endswith("axis") and imposed not in options:
                 raise UnfitError
             return imposed
-        value = self._given[name] if name in self._given and self._given[name] in options else drawn
+        value = self.made[name].value if name in self.made else self._given.get(name, drawn)
+        value = value if value in options else drawn
         self.made[name] = Choice(value, options[0], is_size)
         return value

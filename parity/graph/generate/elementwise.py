@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from onnx import helper
 
-from parity.graph.generate.builder import FLOATS, SOME_AXES, TYPES, Builder, Value, Values, rule
+from parity.graph.generate.builder import FLOATS, SOME_AXES, TYPES, Builder, Named, Value, Values, rule
 from parity.graph.generate.choices import UnfitError
 from parity.model import dtypes
 
@@ -202,7 +202,7 @@ def channel_norm(b: Builder) -> None:
 @rule("If")
 def branch(b: Builder) -> None:
     x = b.operand(types=FLOATS)
-    branches = {}
+    branches: Named = {}
     for side, op in (("then", "Neg"), ("else", b.pick("else", "Relu", "Identity"))):
         name = f"{side}_{len(b.graph.nodes)}"
         output = helper.make_tensor_value_info(name, dtypes.onnx_type_of(x.dtype), [None] * x.rank)

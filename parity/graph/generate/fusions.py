@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ _STATISTICS = {f"constant {name}": True for name in ("scale", "bias", "mean", "v
 _ACTIVATIONS = ("Relu", "Clip", "Sigmoid", "Tanh", "LeakyRelu", "HardSigmoid", "HardSwish")
 _ZEROS = {"rank": 4, "mode": None, "with value": False, "with axes": False, "crops": False, "fed pads": False}
 _ZEROS |= {f"{side}.{axis}": 0 for side in ("before", "after") for axis in (0, 1)}
-FUSIONS: list[dict[str, Mapping[str, Any]]] = [
+FUSIONS: list[dict[str, Any]] = [
     *({"Conv": _WEIGHTS, activation: {}} for activation in _ACTIVATIONS),
     {"Conv": _WEIGHTS, "BatchNormalization": _STATISTICS, "Relu": {}},
     {"Conv": _WEIGHTS, "Mul": _SCALAR, "Add": {"b shape": "same"}, "Relu": {}},

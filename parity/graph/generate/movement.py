@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from parity.graph.generate.builder import SOME_AXES, TYPES, Builder, Value, rule
+from parity.graph.generate.builder import SOME_AXES, TYPES, Builder, Named, Value, rule
 from parity.graph.generate.choices import UnfitError
 
 _FAR = 2**63 - 1  # What exporters write for "to the end".
@@ -113,12 +113,11 @@ def slice_(b: Builder) -> None:
         far, negative = _FAR if step > 0 else -_FAR, end - size if 0 <= end < size else end
         ends.append({"inside": end, "negative": negative, "far": far, "at the start": start}[form])
         steps.append(step)
-    named = {"starts": starts, "ends": ends, "axes": axes, "steps": steps if set(steps) != {1} else None}
+    named: Named = {"starts": starts, "ends": ends, "axes": axes, "steps": steps if set(steps) != {1} else None}
     if b.opset >= 10 and b.chance("int32 indices", 0.2):
         narrow = {name: np.clip(each, -(2**31), 2**31 - 1) for name, each in named.items() if each}
-        b.add(x, **{name: b.setting(name, each, "int32") for name, each in narrow.items()})
-    else:
-        b.add(x, **named)
+        named = {name: b.setting(name, each, "int32") for name, each in narrow.items()}
+    b.add(x, **named)
 
 
 @rule("Pad")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from parity.graph.generate.builder import FLOATS, SOME_AXES, Builder, Value, rule
+from parity.graph.generate.builder import FLOATS, SOME_AXES, Builder, Named, Value, rule
 from parity.graph.generate.elementwise import broadcastable
 from parity.graph.generate.movement import indices_of
 
@@ -32,7 +32,7 @@ def gemm(b: Builder) -> None:
     (rows, inner), columns = x.shape[:: -1 if trans_a else 1], b.size("columns", 129)
     weight = b.tensor("w", (columns, inner) if trans_b else (inner, columns))
     bias = b.tensor("c", broadcastable(b, "c", (rows, columns))) if b.opset < 11 or b.chance("with c", 0.7) else None
-    factors = {"alpha": b.pick("alpha", None, None, 0.5, 0.0), "beta": b.pick("beta", None, None, 2.0, 0.0)}
+    factors: Named = {"alpha": b.pick("alpha", None, None, 0.5, 0.0), "beta": b.pick("beta", None, None, 2.0, 0.0)}
     b.add(x, weight, bias, transA=trans_a, transB=trans_b, **factors)
 
 
@@ -109,7 +109,7 @@ def matmul_in_bits(b: Builder) -> None:
     weight = quantised(b, "w", (columns, blocks, block * bits // 8))
     scales = b.hold("scales", b.array("scales", (columns, blocks), x.dtype, "positive") / 2**bits)
     zero = quantised(b, "zero", (columns, math.ceil(blocks * bits / 8))) if b.chance("with zero") else None
-    sizes = {"K": inner, "N": columns, "bits": bits, "block_size": block}
+    sizes: Named = {"K": inner, "N": columns, "bits": bits, "block_size": block}
     b.add(
         x,
         weight,
@@ -128,7 +128,7 @@ def matmul_bnb4(b: Builder) -> None:
     x = b.shaped([b.size("rows", 33), inner])
     weight = quantised(b, "w", [(columns * inner + 1) // 2])
     largest = b.hold("absmax", b.array("absmax", [math.ceil(columns * inner / block)], x.dtype, "positive"))
-    sizes = {"K": inner, "N": columns, "block_size": block, "quant_type": b.pick("quant_type", 0, 1)}
+    sizes: Named = {"K": inner, "N": columns, "block_size": block, "quant_type": b.pick("quant_type", 0, 1)}
     b.add(x, weight, largest, shapes=[(x.shape[0], columns)], **sizes)
 
 
@@ -145,7 +145,7 @@ def gather_quantised(b: Builder) -> None:
     b.dtype = b.pick("scale type", *FLOATS)
     scales = b.hold("scales", b.array("scales", (*rows, blocks), b.dtype, "positive"), fed=True)
     zero = quantised(b, "zero", (*rows, math.ceil(blocks / packed)), kind) if b.chance("with zero") else None
-    sizes = {"bits": bits, "block_size": block, "gather_axis": 0, "quantize_axis": len(rows)}
+    sizes: Named = {"bits": bits, "block_size": block, "gather_axis": 0, "quantize_axis": len(rows)}
     b.add(
         table,
         indices_of(b, places, rows[0]),
@@ -168,5 +168,5 @@ def mixture_of_experts(b: Builder) -> None:
         )
         weight = quantised(b, name, (experts, rows, columns * bits // 8))
         inputs += [weight, scales, b.optional(f"{name}_bias", (experts, rows))]
-    named = {"activation_type": "swiglu", "swiglu_fusion": 1, "normalize_routing_weights": 1}
+    named: Named = {"activation_type": "swiglu", "swiglu_fusion": 1, "normalize_routing_weights": 1}
     b.add(*inputs, k=b.whole("k", 1, 2), expert_weight_bits=bits, **named)

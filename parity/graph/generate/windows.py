@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from parity.graph.generate.builder import FLOATS, Builder, Value, rule
+from parity.graph.generate.builder import FLOATS, Builder, Named, Value, rule
 from parity.graph.generate.choices import UnfitError
 
 _IMAGES = (4, 4, 4, 4, 3, 3, 5)
 _ACTIVATIONS = {"Relu": None, "Sigmoid": None, "Tanh": None, "LeakyRelu": [0.1], "Clip": [0.0, 6.0]}
 
 
-def _window(b: Builder, x: Value, *, dilates: bool = True) -> dict[str, Any]:
+def _window(b: Builder, x: Value, *, dilates: bool = True) -> Named:
     """The attributes of a window that fits the padded input."""
     axes = range(x.rank - 2)
     kernel = b.like and b.like.attributes.get("kernel_shape")
@@ -70,7 +68,7 @@ def convolution(b: Builder) -> None:
     if b.domain:  # Its shape is that of the Conv, which ONNX can infer.
         b.take_back()
         activation = b.pick("activation", *_ACTIVATIONS)
-        fused = {"activation": activation, "activation_params": _ACTIVATIONS.get(activation)}
+        fused: Named = {"activation": activation, "activation_params": _ACTIVATIONS.get(activation)}
         b.add(*inputs, b.optional("z", y.shape, share=0.2), shapes=[y.shape], group=groups, **window, **fused)
 
 
@@ -101,7 +99,7 @@ def resize(b: Builder) -> None:
     axes = [1, 2] if x.rank == 4 and b.chance("channels last", 0.15) else axes
     places = ("asymmetric", "align_corners", "pytorch_half_pixel", "half_pixel_symmetric", "tf_crop_and_resize")
     place = b.pick("coordinate_transformation_mode", None, *places)
-    named: dict[str, Any] = {"mode": mode, "coordinate_transformation_mode": place}
+    named: Named = {"mode": mode, "coordinate_transformation_mode": place}
     if nearest:
         named["nearest_mode"] = b.pick("nearest_mode", None, "floor", "ceil", "round_prefer_ceil")
     else:
