@@ -1,6 +1,7 @@
 // The jobs `load`, `run` and `release` on onnxruntime-web. It reports what happened and judges nothing.
 
 import { Binding } from "./binding.js";
+import { countBuffers, usage } from "./probe/usage.js";
 import { BUFFER_TYPES } from "./tensors.js";
 
 /** @typedef {import("./wire.js").Frame} Frame */
@@ -146,6 +147,7 @@ export async function start({ bundle, provider }) {
     /** @param {Required<Frame>} job @returns {Promise<Frame>} */
     async load(job) {
       const { io, extra } = job.header.options;
+      if (extra.memory && !usage.peak) countBuffers();
       const started = performance.now();
       let session = await create(job, io === "gpu" ? "all" : (extra.keep ?? []));
       const ms = performance.now() - started;
@@ -160,7 +162,8 @@ export async function start({ bundle, provider }) {
       const run = await binding.prepare(blobs, keep, feedKept);
       if (repeat) {
         const times = await timed(run, repeat);
-        return { header: { extra: { times, kernels: endProfile ? await profiled(binding.session) : undefined } } };
+        const kernels = endProfile ? await profiled(binding.session) : undefined;
+        return { header: { extra: { times, kernels, peak_bytes: usage.peak } } };
       }
       const started = performance.now();
       const outputs = await run();
