@@ -11,24 +11,26 @@ from typing import Any
 from serving import require_runtime, serve
 from wire import Frame
 
+_NAMING = ("description", "vendor", "id")
+
 
 class Inventory:
     def __init__(self) -> None:
         require_runtime()
         import onnxruntime as ort
         import providers
+        from adapters import Adapters
         from sources import WEBGPU, Sources
 
         settings, sources = json.loads(sys.argv[1]), Sources()
         providers.add_all(settings, sources)
-        adapters = providers.webgpu_adapters(settings, sources)
+        adapters = Adapters(settings, sources.offers)
         offers = []
         for offer in (providers.as_really_run(each, adapters) for each in sources.offers):
             device = offer.described()
-            if offer.provider == WEBGPU and adapters:
-                device |= {key: adapters[0][key] for key in ("description", "vendor", "id")}
-            elif offer.provider == WEBGPU and sys.platform == "linux":
-                device = {}
+            if offer.provider == WEBGPU and adapters.on_vulkan({}):
+                found = adapters.found({})
+                device = {"type": offer.kind} | {key: found[0][key] for key in _NAMING} if found else {}
             names = {"name": offer.provider, "source": offer.source, "package": offer.package}
             offers.append({**names, "version": offer.version, "device": device})
         self._listing: dict[str, Any] = {

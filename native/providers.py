@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import sys
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import onnxruntime as ort
-import vulkan
+from adapters import HARDWARE_FIX, Adapters
 from serving import UnavailableError
 from sources import CPU, PYPI, WEBGPU, WINML, Offer, Sources
 
 _KINDS = ("npu", "gpu", "cpu")
-_HARDWARE_FIX = "Run on a machine that has a GPU, with its driver installed, or leave out --adapter and --device."
 # ONNX's encoding of a model that is one Identity node, for asking the runtime what a policy picks.
 _IDENTITY = bytes.fromhex(
     "08083a370a100a017812017922084964656e746974791201675a0f0a0178120a0a08080112040a020801"
@@ -23,7 +22,7 @@ _IDENTITY = bytes.fromhex(
 @dataclass(frozen=True)
 class Provider:
     offer: Offer
-    adapters: list[dict[str, Any]] = field(default_factory=list)  # WebGPU's, the best guess first.
+    adapters: Adapters | None = None  # WebGPU's.
     policy: str | None = None
 
     @property
@@ -31,6 +30,8 @@ class Provider:
         return self.offer.provider
 
     def attach(self, options: Any, provider_options: dict[str, str]) -> None:
+        if self.adapters:
+            provider_options = self.adapters.options(provider_options)
         if self.policy:
             options.set_provider_selection_policy(_policy(self.policy))
             for key, value in provider_options.items():
@@ -40,7 +41,8 @@ class Provider:
         elif self.name != CPU:
             options.add_provider_for_devices([self.offer.device], provider_options)
 
-    def described(self) -> dict[str, Any]:
+    def described(self, provider_options: dict[str, str]) -> dict[str, Any]:
+        """Raises UnavailableError where these options leave no adapter of the kind that was chosen."""
         offer = self.offer
         own = {offer.package: offer.version} if offer.source == PYPI else {f"{self.name}@{offer.source}": offer.version}
         return {
@@ -48,7 +50,7 @@ class Provider:
             "source": offer.source,
             "package": offer.package,
             "device": offer.described(),
-            "adapters": self.adapters,
+            "adapters": self.adapters.require(provider_options) if self.adapters else [],
             "versions": {"onnxruntime": ort.__version__, **own},
         }
 
@@ -64,16 +66,11 @@ def choose(settings: dict[str, Any], sources: Sources) -> Provider:
         _add_one(settings, sources)
     else:
         add_all(settings, sources)
-    adapters = webgpu_adapters(settings, sources)
-    if settings["policy"]:
-        offer = _picked_by_policy(settings["policy"], sources.offers)
-    else:
-        offer = _picked(settings, [as_really_run(each, adapters) for each in sources.offers], sources)
-    if offer.provider != WEBGPU:
-        return Provider(offer, policy=settings["policy"])
-    if sys.platform == "linux" and not adapters:
-        raise no_adapter(settings["adapter"])
-    return Provider(offer, adapters or [_as_adapter(offer)], settings["policy"])
+    adapters = Adapters(settings, sources.offers)
+    offers = [as_really_run(each, adapters) for each in sources.offers]  # This also settles Vulkan's driver.
+    policy = settings["policy"]
+    offer = _picked_by_policy(policy, sources.offers) if policy else _picked(settings, offers, sources)
+    return Provider(offer, adapters if offer.provider == WEBGPU else None, policy)
 
 
 def add_all(settings: dict[str, Any], sources: Sources) -> None:
@@ -94,28 +91,11 @@ def _add_one(settings: dict[str, Any], sources: Sources) -> None:
         sources.add_catalog(name.lower(), install=settings["install"])
 
 
-def webgpu_adapters(settings: dict[str, Any], sources: Sources) -> list[dict[str, Any]]:
-    """On Linux, where Vulkan tells more than the runtime does, and a software driver can be put in."""
-    if sys.platform != "linux" or not any(offer.provider == WEBGPU for offer in sources.offers):
-        return []
-    return sorted(vulkan.prepare(settings["swiftshader"], settings["adapter"]), key=lambda each: each["software"])
-
-
-def as_really_run(offer: Offer, adapters: list[dict[str, Any]]) -> Offer:
+def as_really_run(offer: Offer, adapters: Adapters) -> Offer:
     """WebGPU runs on the adapter that Dawn finds, whichever device the runtime lists it under."""
-    if offer.provider != WEBGPU or sys.platform != "linux":
+    if offer.provider != WEBGPU:
         return offer
-    return replace(offer, kind="gpu" if adapters and not adapters[0]["software"] else "cpu")
-
-
-def no_adapter(wanted: str) -> UnavailableError:
-    if chosen := vulkan.chosen_drivers():
-        fix = "Point it at the driver's .json manifest, or unset it."
-        return UnavailableError("no-adapter", f"Vulkan finds no adapter with {chosen}.", fix)
-    if wanted == "hardware":
-        return UnavailableError("no-adapter", "A hardware adapter was asked for, and Vulkan finds none.", _HARDWARE_FIX)
-    fix = "Install the GPU's Vulkan driver, or Chromium for its SwiftShader: playwright install chromium"
-    return UnavailableError("no-adapter", "Vulkan finds no GPU, and no software adapter is in use.", fix)
+    return replace(offer, kind="cpu" if all(each["software"] for each in adapters.found({})) else "gpu")
 
 
 def _picked(settings: dict[str, Any], offers: list[Offer], sources: Sources) -> Offer:
@@ -134,7 +114,7 @@ def _picked(settings: dict[str, Any], offers: list[Offer], sources: Sources) -> 
         first = {"npu": "", "gpu": WEBGPU, "cpu": CPU}
         return min(fitting, key=lambda offer: (_KINDS.index(offer.kind), offer.provider != first[offer.kind]))
     if name == WEBGPU and not luid:
-        raise UnavailableError("no-adapter", f"WebGPU has no {kind.upper()} adapter on this machine.", _HARDWARE_FIX)
+        raise UnavailableError("no-adapter", f"WebGPU has no {kind.upper()} adapter on this machine.", HARDWARE_FIX)
     wanted = f"the device with the LUID {luid}" if luid else f"any {kind.upper()}"
     message = f"{name} does not offer {wanted} here." if name else f"No provider offers {wanted} here."
     raise UnavailableError("no-provider", message, "See what this machine has: parity doctor --list-device")
@@ -173,9 +153,3 @@ def _picked_by_policy(policy: str, offers: list[Offer]) -> Offer:
     # The runtime names the provider alone. Its device is the first of the kinds that the policy looks for.
     kinds = {"prefer_gpu": ("gpu",), "max_performance": ("gpu",), "prefer_cpu": (), "default": ()}.get(policy, ("npu",))
     return next((offer for kind in (*kinds, "cpu") for offer in own if offer.kind == kind), own[0])
-
-
-def _as_adapter(offer: Offer) -> dict[str, Any]:
-    device, software = offer.described(), offer.kind == "cpu"
-    name = "software adapter" if software else device["description"] or f"{device['vendor']} GPU"
-    return {"description": name, "software": software, "vendor": device["vendor"].lower()}

@@ -36,11 +36,12 @@ class Sessions:
         self._open: dict[int, Binding] = {}
 
     def describe(self, job: Frame) -> Frame:
-        return Frame({"extra": self._provider.described()})
+        return Frame({"extra": self._provider.described({})})
 
     def load(self, job: Frame) -> Frame:
         asked = job.header["options"]
         provider = providers.CPU_PROVIDER if asked["on_cpu"] else self._provider
+        extra = provider.described(asked["ep_options"])
         options = self._session_options(asked, provider)
         model = job.header["model"] or bytes(job.blobs[0].data)
         if job.header["weights"] and not job.header["model"]:
@@ -63,7 +64,7 @@ class Sessions:
         elapsed = _ms_since(started)
         captures = asked["ep_options"].get("enableGraphCapture") == "1"
         self._open[job.header["session"]] = Binding(session, asked["io"], captures=captures)
-        nodes, extra = _placed(session) if asked["placement"] and told else None, provider.described()
+        nodes = _placed(session) if asked["placement"] and told else None
         if nodes is not None and not whole:
             nodes, extra["cpu_nodes"] = None, [node for node in nodes if node[2] == CPU]
         return Frame(

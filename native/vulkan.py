@@ -1,4 +1,4 @@
-"""Vulkan on Linux: which devices there are, and a software one where there is no GPU."""
+"""Vulkan: which devices there are, and a software one where there is no GPU."""
 
 from __future__ import annotations
 
@@ -8,26 +8,29 @@ import struct
 from pathlib import Path
 from typing import Any
 
-_LOADER = "libvulkan.so.1"
+_LOADER, WINDOWS_LOADER = "libvulkan.so.1", "vulkan-1.dll"
 _DRIVER_VARIABLES = ("VK_DRIVER_FILES", "VK_ICD_FILENAMES")
 _VERSION_1_1 = 1 << 22 | 1 << 12
 _CPU_DEVICE = 4
 _FEATURES_2, _FLOAT16_FEATURES = 1000059000, 1000082000
 _PROPERTIES_2, _MAINTENANCE_3_PROPERTIES = 1000059001, 1000168000
-_VENDORS = {
+VENDORS = {
     0x10005: "mesa",
     0x1002: "amd",
     0x10DE: "nvidia",
     0x8086: "intel",
     0x13B5: "arm",
     0x5143: "qualcomm",
+    0x4D4F4351: "qualcomm",  # As Windows has it.
     0x1AE0: "google",
 }
 
 
-def prepare(swiftshader: str | None, wanted: str) -> list[dict[str, Any]]:
+def prepare(swiftshader: str | None, wanted: str, loader_file: Path | None = None) -> list[dict[str, Any]]:
     """Sets this process's drivers for the `wanted` kind of adapter, and returns the adapters that Dawn will see."""
-    loader = _open_loader(swiftshader)
+    # Once the browser's copy is loaded, Dawn on Linux finds it by name as if the system had one.
+    usual = [_LOADER, *([str(Path(swiftshader).with_name(_LOADER))] if swiftshader else [])]
+    loader = _first_that_loads([str(loader_file)] if loader_file else usual)
     if loader is None:
         return []
     adapters = _adapters(loader)
@@ -46,9 +49,8 @@ def chosen_drivers() -> str:
     return next((f"{name}={os.environ[name]}" for name in _DRIVER_VARIABLES if os.environ.get(name)), "")
 
 
-def _open_loader(swiftshader: str | None) -> ctypes.CDLL | None:
-    """Once the browser's copy is loaded, Dawn finds it by name as if the system had one."""
-    for path in [_LOADER, *([str(Path(swiftshader).with_name(_LOADER))] if swiftshader else [])]:
+def _first_that_loads(libraries: list[str]) -> ctypes.CDLL | None:
+    for path in libraries:
         try:
             return ctypes.CDLL(path)
         except OSError:
@@ -84,7 +86,7 @@ def _describe(loader: ctypes.CDLL, device: ctypes.c_void_p) -> dict[str, Any]:
     return {
         "description": name.split(b"\0")[0].decode(errors="replace"),
         "software": kind == _CPU_DEVICE,
-        "vendor": _VENDORS.get(vendor, ""),
+        "vendor": VENDORS.get(vendor, ""),
         "id": f"{vendor:04x}:{number:04x}",
         "limits": {
             "maxBufferSize": struct.unpack_from("IPIQ", memory.raw)[3],

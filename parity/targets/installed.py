@@ -51,7 +51,7 @@ def find_browser(wanted: str | None) -> Path:
     """By name, by path, or the first of Chromium's family that is installed."""
     name = wanted and _ALIASES.get(wanted.lower(), wanted.lower())
     if wanted and name not in _COMMANDS:
-        if path := shutil.which(Path(wanted).expanduser()):
+        if path := shutil.which(str(Path(wanted).expanduser())):
             return Path(path).absolute()
         if not re.search(r"[/\\.]", wanted):
             raise unknown_name("browser", wanted, _COMMANDS)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import re
 import subprocess
 import tempfile
 import threading
@@ -15,6 +16,9 @@ from parity.records.errors import UsageError
 from parity.records.files import data_folder
 from parity.targets.base import failed
 from parity.targets.frames import wire
+
+# On Windows the runtime logs in UTF-16, between the plain lines of Dawn and Python.
+_WIDE_LINE = re.compile(rb"((?=[^\0]\0)(?:..)*?\n\0)", re.DOTALL)
 
 
 class ProcessWorker:
@@ -65,8 +69,8 @@ class ProcessWorker:
         data = self._log.read()
         self._log.seek(0)
         self._log.truncate()
-        # On Windows the runtime logs in UTF-16.
-        lines = data.replace(b"\0", b"").decode(errors="replace").splitlines()
+        parts = enumerate(_WIDE_LINE.split(data))
+        lines = "".join(part.decode("utf-16-le" if n % 2 else "utf-8", "replace") for n, part in parts).splitlines()
         return [{"kind": "log", "text": line} for line in lines if line.strip()]
 
     def stop(self) -> None:

@@ -37,7 +37,8 @@ class LlamaServerTarget(LlamaTarget):
         self.id = f"{spec.kind}:llama.cpp"
         self.runtime = f"llama-server, {'GPU' if self.on_gpu else 'CPU'}"
         wanted = executable and Path(executable).expanduser()
-        self._executable = shutil.which(wanted.absolute() if wanted and wanted.exists() else wanted or "llama-server")
+        command = wanted.absolute() if wanted and wanted.exists() else wanted or "llama-server"
+        self._executable = shutil.which(str(command))
         if self._executable is None:
             message = f"There is no program at {executable}." if executable else "There is no llama-server on PATH."
             self._unavailable = UnavailableError("no-provider", message, _INSTALL)

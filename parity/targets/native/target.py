@@ -144,11 +144,15 @@ class NativeTarget(Target):
         return not re.search(r"device.{0,20}lost|OUT_OF_\w+_MEMORY|Invalid \w+", failure.failure, re.IGNORECASE)
 
     def read_adapter(self, loaded: Loaded) -> Adapter | None:
-        """The one that the Vulkan loader's log names, which it does when the device is made."""
+        """Of several, the one that the Vulkan loader's log names, which it does when the device is made."""
         offered = [from_plain(Adapter, adapter) for adapter in loaded.extra.get("adapters", ())]
         log = "\n".join(event.text for event in loaded.events)
         named = [adapter for adapter in offered if f'Using "{adapter.description}"' in log]
-        return next(iter(named or ([] if self.adapter else offered)), None)
+        if named or not offered or self.adapter in offered:
+            return next(iter(named), None)
+        first, *others = (adapter for adapter in offered if adapter.software == offered[0].software)
+        names = " or ".join(adapter.description for adapter in (first, *others))
+        return Adapter(f"not known: {names}", first.software) if others else first
 
     def close(self) -> None:
         """Windows ML wants its providers' sessions released, and then their libraries unregistered."""

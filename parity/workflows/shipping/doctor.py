@@ -120,18 +120,21 @@ def _about(finding: Finding, side: str) -> Finding:
 def compare_adapters(web: Adapter | None, native: Adapter | None) -> Iterator[Finding]:
     if web is None or native is None:
         return
-    names = [adapter.description.lower() for adapter in (web, native)]
-    # A browser may give no more than the vendor and the architecture.
-    vague = names[0].startswith(web.vendor or "unnamed") and len(names[0].split()) <= 2
-    alike = names[0] in names[1] or names[1] in names[0] or (vague and web.vendor in native.vendor)
-    if web.software != native.software or not alike:
+    if web.software != native.software or not (_may_be(web, native) or _may_be(native, web)):
         message = f"The browser runs on {web.description}, and the native provider on {native.description}."
-        fix = "A difference between the two may be the adapters'. Choose with --adapter, or natively --device-luid."
+        fix = "A difference between the two may be the adapters'. Choose with --adapter, or the option powerPreference."
         yield Finding("adapters-differ", "warning", message, fix)
     if (_F16 in web.features) != (_F16 in native.features):
         has, lacks = ("browser", "native")[:: 1 if _F16 in web.features else -1]
         message = f"The {has} side has {_F16} and the {lacks} side lacks it, so float16 models run on one only."
         yield Finding("features-differ", "warning", message, "Ship a float32 model too.")
+
+
+def _may_be(one: Adapter, other: Adapter) -> bool:
+    """A browser may give no more than the vendor and the architecture, and macOS no more than the vendor."""
+    name, other_name = one.description.lower(), other.description.lower()
+    vague = name.startswith(one.vendor or "unnamed") and len(name.split()) <= 2
+    return name in other_name or (vague and one.vendor in f"{other.vendor} {other_name}")
 
 
 def _without_float16(web: Adapter | None, native: Adapter | None) -> Iterator[Finding]:
