@@ -10,7 +10,7 @@ import pytest
 from parity.plugin.cases import CaseFolder
 from parity.plugin.project import PROJECT, UNREPORTED, Project
 from parity.plugin.summary import Summary
-from parity.records.errors import ParityAssertionError, ParityError, UsageError
+from parity.records.errors import ParityError, UsageError
 
 if TYPE_CHECKING:
     from parity.checker import Checker
@@ -120,14 +120,14 @@ def pytest_runtest_makereport(
         del item.stash[UNREPORTED]
     if report.failed and call.excinfo and call.excinfo.errisinstance(ParityError):
         report.longrepr = _as_report(item, call.excinfo)
-        vars(report)["parity_check_failed"] = call.excinfo.errisinstance(ParityAssertionError)
+        vars(report)["parity_check_failed"] = call.excinfo.errisinstance(AssertionError)
     return report
 
 
 def _as_report(item: pytest.Item, caught: pytest.ExceptionInfo[BaseException]) -> Any:
     """The message and the line of the test, with no traceback."""
     shown: Any = caught.getrepr(style="value", chain=False)
-    failed_check = caught.errisinstance(ParityAssertionError)
+    failed_check = caught.errisinstance(AssertionError)
     shown.reprcrash.message = str(caught.value) if failed_check else f"parity: {caught.value}"
     for entry in reversed(caught.traceback):
         if entry.path == item.path:

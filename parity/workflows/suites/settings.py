@@ -141,6 +141,10 @@ def _anchored(name: str, value: Any, root: Path) -> Any:
         return tuple(_anchored("reference", spec, root) for spec in value)
     if name in ("reference", "ep"):
         return re.sub(r"(?<=@)\.\.?[/\\].*", lambda found: Path(os.path.relpath(root / found[0])).as_posix(), value)
+    if name in ("image", "audio", "text"):
+        return tuple(str(root / each) if name != "text" or os.path.isfile(root / each) else each for each in value)  # noqa: PTH113
+    if name in ("original", "processor"):
+        return str(root / value) if (root / value).exists() else value
     if name == "repro" or (name in ("browser", "native_python") and len(Path(value).parts) > 1):
         return str(root / Path(value).expanduser())
     return value

@@ -18,7 +18,8 @@ from parity.workflows.suites.shards import Shard
 if TYPE_CHECKING:
     from parity.model.cases import Inputs, ModelLike
 
-_NAMING = ("shapes", "dims", "dim_ranges", "ranges", "rtol", "atol", "min_cosine", "min_top1")
+# What a lone model must fit where it was typed, and need not where it comes from the settings.
+_NAMING = "shapes dims dim_ranges ranges rtol atol min_cosine min_top1 text image audio".split()
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Suite:
     ) -> Result:
         """A name that was typed must be the model's, while the settings speak of many models."""
         first = self.options_at(Path(models[0]) if isinstance(models[0], str | Path) else None)
-        typed = replace(first, **{name: self.typed.get(name, {}) for name in _NAMING})
+        typed = replace(first, **{name: self.typed.get(name, getattr(Options(), name)) for name in _NAMING})
         return self.engine.check(models, inputs, typed, choose=choose, options_for=self.options_for)
 
     def check_shard(self, models: Sequence[str], inputs: Inputs | None, shard: Shard) -> Result:
