@@ -4,11 +4,11 @@ from typing import Annotated, Any
 import typer
 
 from parity.cli import options as flags
-from parity.cli.results import REPORTS, finish, take_reports
+from parity.cli.results import BASELINE, REPORTS, finish, take_baseline, take_reports
 from parity.records.errors import UsageError
 
 
-@flags.with_options(flags.TARGETS, flags.VERDICT, flags.REPRO, flags.WORKERS, flags.SESSION, REPORTS)
+@flags.with_options(flags.TARGETS, flags.VERDICT, flags.REPRO, flags.WORKERS, flags.SESSION, REPORTS, BASELINE)
 def command(
     model: Annotated[
         str,
@@ -31,9 +31,10 @@ def command(
     """Generate text greedily in the browser and natively, and judge every step."""
     from parity.checker import Checker, engine_of
     from parity.cli.console import progress
+    from parity.workflows.suites.baseline_names import as_run_of
     from parity.workflows.suites.settings import with_settings
 
-    reports, is_gguf = take_reports(options), _is_gguf(Path(model))
+    reports, baseline, is_gguf = take_reports(options), take_baseline(options), _is_gguf(Path(model))
     if llama_server and not is_gguf:
         raise UsageError(f"--llama-server is for .gguf files, and {model} is none.")
     with progress() as tell, Checker(progress=tell, **with_settings(options, model)) as checker:
@@ -47,7 +48,14 @@ def command(
             from parity.workflows.pipelines.generate import generate
 
             result = generate(engine_of(checker), model, prompt, tokens, chat=not no_chat, typed=options)
-    finish(result, reports)
+    result = as_run_of(result, f"{_short_name(model)}: {prompt}")
+    finish(baseline.settle(result) if baseline else result, reports)
+
+
+def _short_name(model: str) -> str:
+    """The same from any directory. An export's own name says little, so it has its folders too."""
+    path = Path(model).absolute()
+    return "/".join(path.parts[-3:]) if path.suffix.lower() == ".onnx" else path.name
 
 
 def _is_gguf(path: Path) -> bool:

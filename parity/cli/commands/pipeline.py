@@ -1,14 +1,17 @@
 import sys
 from contextlib import redirect_stdout
+from pathlib import PurePath
 from typing import Annotated, Any
 
 import typer
 
 from parity.cli import options as flags
-from parity.cli.results import REPORTS, finish, take_reports
+from parity.cli.results import BASELINE, REPORTS, finish, take_baseline, take_reports
 
 
-@flags.with_options(flags.TARGETS, flags.VERDICT, flags.REPRO, flags.WORKERS, flags.SESSION, flags.FAULT, REPORTS)
+@flags.with_options(
+    flags.TARGETS, flags.VERDICT, flags.REPRO, flags.WORKERS, flags.SESSION, flags.FAULT, REPORTS, BASELINE
+)
 def command(
     named: Annotated[
         str,
@@ -23,9 +26,10 @@ def command(
     """Check a function that runs several models, or one many times."""
     from parity.checker import Checker, engine_of
     from parity.cli.console import progress
+    from parity.workflows.suites.baseline_names import as_run_of
     from parity.workflows.suites.settings import with_settings
 
-    reports = take_reports(options)
+    reports, baseline = take_reports(options), take_baseline(options)
     with progress() as tell, Checker(progress=tell, **with_settings(options)) as checker:
         engine = engine_of(checker)
         engine.start(engine.options)
@@ -35,4 +39,5 @@ def command(
         with redirect_stdout(sys.stderr):  # What the function prints must not end up in `--json -`.
             function = load_function(named)
             passes = run_passes(engine, function, engine.options, name=named, save=save, pyodide=pyodide, typed=options)
-    finish(passes.result, reports)
+    result = as_run_of(passes.result, PurePath(named).name)
+    finish(baseline.settle(result) if baseline else result, reports)

@@ -29,6 +29,7 @@ class Entry:
     cause: str = ""  # The code of the finding behind an `error` or `untestable`.
     outputs: tuple[str, ...] = ()
     culprits: tuple[str, ...] = ()
+    throws: tuple[str, ...] = ()  # Those of the culprits that throw.
     cpu_nodes: tuple[str, ...] = ()
     case_path: str = ""  # From the baseline's folder.
     link: str = ""
@@ -93,6 +94,6 @@ def render(entries: Iterable[Entry], earlier: str = "") -> str:
 def _line(entry: Entry) -> str:
     plain = to_plain(entry)
     always = ("name", "data_set", "spec", "status", "link")
-    order = ("test", *always[:-1], "cause", "outputs", "culprits", "cpu_nodes", "case_path", "link")
+    order = ("test", *always[:-1], "cause", "outputs", "culprits", "throws", "cpu_nodes", "case_path", "link")
     shown = {key: plain[key] for key in order if plain[key] or key in always}
     return json.dumps(shown | entry.remarks, ensure_ascii=False)

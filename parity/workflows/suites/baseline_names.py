@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from parity.records.files import relative_text
-from parity.records.results import CaseResult
+from parity.records.results import CaseResult, Result
 from parity.workflows.suites.baseline_file import Entry
 
 
@@ -15,6 +16,8 @@ class Names:
     def __init__(self, entries: Iterable[Entry], baseline: Path, start: Path) -> None:
         """A record's path starts at the baseline's folder, and a result's at `start`."""
         self._start, self._folder = start, _plain(start / baseline).parent
+        entries = list(entries)
+        self._recorded = {(each.test, each.name) for each in entries}
         # A line that someone copied and renamed still has the path of the case that it was copied from.
         located = (each for each in entries if Path(each.case_path).name == Path(each.name).name != "")
         self._paths = {(each.test, each.name): _plain(self._folder / each.case_path) for each in located}
@@ -23,6 +26,8 @@ class Names:
     def of(self, case: CaseResult) -> tuple[str, str]:
         """The test and the name that it is recorded under."""
         test = str(case.details.get("test", ""))
+        if not test and ("", case.name) not in self._recorded:  # Release 0.1 recorded a pipeline by its steps alone.
+            test = str(case.details.get("run", ""))
         path, namesake = self._path(case), self._paths.get((test, case.name))
         if path is None or path == namesake:
             return test, case.name
@@ -52,6 +57,11 @@ class Names:
 
     def _path(self, case: CaseResult) -> Path | None:
         return _plain(self._start / str(case.details["path"])) if "path" in case.details else None
+
+
+def as_run_of(result: Result, name: str) -> Result:
+    """Tells a pipeline's cases from another's, as all have a `free run` and most a `model step 1`."""
+    return replace(result, cases=tuple(replace(each, details={**each.details, "run": name}) for each in result.cases))
 
 
 def _plain(path: Path) -> Path:

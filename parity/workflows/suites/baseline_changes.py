@@ -1,0 +1,131 @@
+"""A target's result on a data set as a row, and what is new or better in a row since its record."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from parity.records.lists import first_few
+from parity.records.results import CaseResult, Culprit, TargetResult
+from parity.records.status import passes, worst
+from parity.report.wording import cause_of
+from parity.workflows.suites.baseline_file import Entry
+from parity.workflows.suites.baseline_names import Names
+
+KNOWN, NEW = "known-failure", "not-in-baseline"
+# Reasons for `untestable` that lie in the case. Any other, such as a lost browser, can never become known.
+_LASTING = {"shader-f16", "unsupported-type", "needs-inputs", "no-replay", "no-reference", "random-operator"}
+# A later parity may put a name to an `unknown` error. These it could always tell, so they are another failure.
+_NEVER_UNKNOWN = {"crash", "timeout", "unreadable-case"}
+
+
+def row_of(case: CaseResult, target: TargetResult, names: Names) -> Entry:
+    wrong, (test, name), culprits = target.status == "mismatch", names.of(case), culprits_of(case, target)
+    return Entry(
+        name=name,
+        spec=target.spec,
+        status=target.status,
+        data_set=case.data_set,
+        test=test,
+        cause=_cause(target) if target.status in ("error", "untestable") else "",
+        outputs=in_order(output.name for output in target.outputs if wrong and output.status == "mismatch"),
+        culprits=in_order(culprit.node for culprit in culprits),
+        throws=in_order(culprit.node for culprit in culprits if culprit.throws),
+        cpu_nodes=in_order(_unwanted_on_cpu(target)),
+        case_path=names.path_to_record(case),
+    )
+
+
+def culprits_of(case: CaseResult, target: TargetResult) -> list[Culprit]:
+    return [culprit for culprit in case.culprits if culprit.target == target.id and not passes(target.status)]
+
+
+def as_it_ran(target: TargetResult) -> TargetResult:
+    """Without what a baseline did to it, since a saved result may be held against another."""
+    own = tuple(finding for finding in target.findings if finding.code not in (KNOWN, NEW))
+    only_warned = any((each.code, each.severity) == ("cpu-fallback", "warning") for each in own)
+    if target.status == "fallback" and only_warned:
+        target = replace(target, status=worst(output.status for output in target.outputs))
+    return replace(target, known=False, findings=own)
+
+
+def machine_failed(target: TargetResult) -> bool:
+    """Whether the result says something of this machine today, and nothing of the case."""
+    return target.status == "untestable" and (cut_short(target) or _cause(target) not in _LASTING)
+
+
+def cut_short(target: TargetResult) -> bool:
+    """Whether a step of the check could not run, so that its status or its culprits may not be all there is."""
+    return any(finding.code == "incomplete" for finding in target.findings)
+
+
+def restated(known: Entry, culprits: Sequence[Culprit]) -> Entry:
+    """The record, with the culprits that it covers though it does not name them. They come in the graph's order.
+
+    A node stands for those inside it. The record of an error that does not say which nodes throw was made by a
+    search that ended at its last culprit or found none, so it covers what lies from the next throw on.
+    """
+    covered = [each for each in culprits if {each.node, *each.within} & {*known.culprits}]
+    if known.status == "error" and not known.throws:
+        if not known.culprits:
+            covered = list(culprits)
+        elif covered:
+            rest = culprits[culprits.index(covered[-1]) :]
+            covered += next((rest[place:] for place, each in enumerate(rest) if each.throws), [])
+    around = {name for each in covered for name in each.within}
+    return replace(known, culprits=in_order([*({*known.culprits} - around), *(each.node for each in covered)]))
+
+
+def news(known: Entry, now: Entry) -> list[str]:
+    """What is amiss that the record does not have."""
+    found = []
+    only_placement_is_left = now.status == "fallback" and now.cpu_nodes and not passes(known.status)
+    only_named_now = known.cause == "unknown" and now.cause not in _NEVER_UNKNOWN
+    if not passes(now.status) and now.status != known.status and not only_placement_is_left:
+        found.append(f"{now.status}, where it {'passed' if passes(known.status) else f'had {known.status}'}")
+    elif now.cause != known.cause and now.cause and known.cause and not only_named_now:
+        found.append(f"the cause is {now.cause}, where it was {known.cause}")
+    for what, ours, theirs in (
+        ("the culprit", now.culprits, known.culprits),
+        ("the wrong output", () if found else now.outputs, known.outputs),
+        ("on the CPU, the node", now.cpu_nodes, known.cpu_nodes),
+    ):
+        if added := [name for name in ours if name not in theirs]:
+            found.append(f"{what}{'s' * (len(added) > 1)} {_listed(added)}")
+    return found
+
+
+def gain(known: Entry, now: Entry) -> str:
+    """What is better than the record has it. A run that threw or could not be made shows nothing of the kind."""
+    if now.status in ("error", "untestable"):
+        return ""
+    if passes(now.status) and not passes(known.status):
+        return f"now passes (was {known.status})"
+    if now.status == "fallback" and known.status in ("error", "mismatch"):
+        return f"now gives the right outputs (was {known.status})"
+    # Outputs that stay wrong with no node to blame are no better.
+    if now.culprits and (cleared := [name for name in known.culprits if name not in now.culprits]):
+        return f"no longer has the culprit {_listed(cleared)}"
+    moved = [name for name in known.cpu_nodes if name not in now.cpu_nodes]
+    return f"no longer falls to the CPU for {_listed(moved)}" if moved else ""
+
+
+def in_order(names: Iterable[str]) -> tuple[str, ...]:
+    return tuple(sorted(set(names)))
+
+
+def _cause(target: TargetResult) -> str:
+    cause = cause_of(target) or next((each for each in target.findings if each.code in _LASTING), None)
+    return cause.code if cause else ""
+
+
+def _unwanted_on_cpu(target: TargetResult) -> Iterator[str]:
+    """Those that the report warns of or fails for: not shape arithmetic, nor any under --allow-fallback all."""
+    severity = next((each.severity for each in target.findings if each.code == "cpu-fallback"), "info")
+    if target.placement and severity != "info":
+        nodes = target.placement.cpu_nodes if severity == "error" else target.placement.beyond_shapes
+        yield from (node.node for node in nodes if node.reason != "forced" or severity == "error")
+
+
+def _listed(names: list[str]) -> str:
+    return first_few([f"'{name}'" for name in names], 6)
