@@ -1,0 +1,126 @@
+"""Exports architectures of transformers and timm with random weights: export_architectures.py FOLDER [NAME...]
+
+Each becomes FOLDER/NAME/model.onnx, with its inputs in inputs.npz. Needs torch, transformers and timm.
+"""
+
+import multiprocessing
+import sys
+import traceback
+from pathlib import Path
+
+import numpy as np
+import timm
+import torch
+import transformers
+
+LAYERS = {"hidden_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 512}
+TEXT = {**LAYERS, "vocab_size": 2000, "use_cache": False, "pad_token_id": 0}
+DECODER = {**TEXT, "num_key_value_heads": 2, "head_dim": 32}
+PAIR = {"d_model": 128, "vocab_size": 2000, "use_cache": False, "pad_token_id": 0} | {
+    f"{side}_{name}": value
+    for side in ("encoder", "decoder")
+    for name, value in (("layers", 2), ("attention_heads", 4), ("ffn_dim", 512))
+}
+SPEECH = {**LAYERS, "conv_dim": [64] * 7, "num_conv_pos_embeddings": 16, "num_conv_pos_embedding_groups": 4}
+
+
+def tokens():
+    mask = torch.ones(2, 40, dtype=torch.int64)
+    mask[1, 30:] = 0
+    return {"input_ids": torch.randint(3, 2000, (2, 40)), "attention_mask": mask}
+
+
+def token_pairs():
+    return {**tokens(), "decoder_input_ids": torch.randint(3, 2000, (2, 8))}
+
+
+def floats(name, *shape):
+    return lambda: {name: torch.randn(*shape)}
+
+
+def image(size=224):
+    return floats("pixel_values", 1, 3, size, size)
+
+
+def speech_and_tokens():
+    return {"input_features": torch.randn(1, 80, 400), "decoder_input_ids": torch.randint(3, 2000, (1, 8))}
+
+
+# The class, its inputs, and how its configuration differs from the default.
+TRANSFORMERS = {
+    "bert": ("BertModel", tokens, TEXT),
+    "roberta": ("RobertaModel", tokens, TEXT),
+    "distilbert": ("DistilBertModel", tokens, {"dim": 128, "n_layers": 2, "n_heads": 4, "hidden_dim": 512, "vocab_size": 2000}),
+    "albert": ("AlbertModel", tokens, TEXT),
+    "mpnet": ("MPNetModel", tokens, TEXT),
+    "deberta-v2": ("DebertaV2Model", tokens, {**TEXT, "relative_attention": True, "pos_att_type": ["p2c", "c2p"]}),
+    "modernbert": ("ModernBertModel", tokens, TEXT),
+    "gpt2": ("GPT2LMHeadModel", tokens, {"n_embd": 128, "n_layer": 2, "n_head": 4, "vocab_size": 2000, "use_cache": False}),
+    "gpt-neox": ("GPTNeoXForCausalLM", tokens, TEXT),
+    "llama": ("LlamaForCausalLM", tokens, DECODER),
+    "qwen3": ("Qwen3ForCausalLM", tokens, DECODER),
+    "gemma2": ("Gemma2ForCausalLM", tokens, DECODER),
+    "t5": ("T5Model", token_pairs, {"d_model": 128, "d_kv": 32, "d_ff": 512, "num_layers": 2, "num_heads": 4, "vocab_size": 2000, "use_cache": False}),
+    "bart": ("BartModel", token_pairs, PAIR),
+    "whisper": ("WhisperModel", speech_and_tokens, {**PAIR, "max_source_positions": 200}),
+    "wav2vec2": ("Wav2Vec2Model", floats("input_values", 1, 16000), SPEECH),
+    "hifigan": ("SpeechT5HifiGan", floats("spectrogram", 1, 48, 80), {"upsample_initial_channel": 128, "initializer_range": 0.05}),
+    "vit": ("ViTModel", image(), LAYERS),
+    "clip-vision": ("CLIPVisionModel", image(), LAYERS),
+    "dinov2": ("Dinov2Model", image(), LAYERS),
+    "yolos": ("YolosForObjectDetection", image(), {**LAYERS, "image_size": [256, 320]}),
+    "swin": ("SwinModel", image(), {"embed_dim": 48, "depths": [2, 2], "num_heads": [3, 6]}),
+    "segformer": ("SegformerForSemanticSegmentation", image(), {"depths": [1, 1, 1, 1]}),
+    "mobilevit": ("MobileViTModel", image(256), {"hidden_sizes": [64, 80, 96], "neck_hidden_sizes": [16, 16, 24, 48, 64, 80, 320], "expand_ratio": 2.0}),
+}  # fmt: skip
+TIMM = {
+    "convnext": "convnext_atto",
+    "edgenext": "edgenext_xx_small",
+    "levit": "levit_128s",
+    "resnet": "resnet10t",
+    "mobilenet-v3": "mobilenetv3_small_100",
+    "efficientnet": "efficientnet_lite0",
+    "regnet": "regnety_002",
+    "ghostnet": "ghostnet_050",
+    "poolformer": "poolformer_s12",
+    "repvit": "repvit_m0_9",
+}
+
+
+class Outputs(torch.nn.Module):
+    """Takes the inputs by position, and gives the first two tensors that the model returns."""
+
+    def __init__(self, model, names):
+        super().__init__()
+        self.model, self.names = model, names
+
+    def forward(self, *inputs):
+        given = self.model(**dict(zip(self.names, inputs, strict=True)))
+        return given if torch.is_tensor(given) else tuple(each for each in given.values() if torch.is_tensor(each))[:2]
+
+
+def built(name):
+    if name in TIMM:
+        return timm.create_model(TIMM[name]), floats("x", 1, 3, 224, 224)()
+    class_name, inputs, changes = TRANSFORMERS[name]
+    kind = getattr(transformers, class_name)
+    return kind(kind.config_class(**changes)), inputs()
+
+
+def export(folder):
+    torch.manual_seed(0)
+    torch.set_num_threads(1)
+    try:
+        model, inputs = built(folder.name)
+        folder.mkdir(parents=True, exist_ok=True)
+        wrapped = Outputs(model, list(inputs)).eval()
+        torch.onnx.export(wrapped, (*inputs.values(),), folder / "model.onnx", input_names=list(inputs), opset_version=18, dynamo=False)  # fmt: skip
+        np.savez(folder / "inputs.npz", **{name: each.numpy() for name, each in inputs.items()})
+    except Exception:  # The exporter lags behind the libraries. The benchmark counts what it was given.
+        print(f"{folder.name} was not exported:", traceback.format_exc()[-600:], flush=True)
+
+
+if __name__ == "__main__":
+    folders = [Path(sys.argv[1], name) for name in sys.argv[2:] or [*TIMM, *TRANSFORMERS]]
+    with multiprocessing.Pool() as pool:
+        pool.map(export, [folder for folder in folders if not (folder / "inputs.npz").exists()], chunksize=1)
