@@ -66,7 +66,7 @@ def converted(path, precision):
     return cached(f"test-models/{path.parent.parent.name[:16]}-{path.stem}-{precision}", convert) / "model.onnx"
 
 
-def _convert(precision, source, target):
+def write_converted(precision, source, target):
     import logging
 
     import onnx
@@ -124,7 +124,7 @@ def planted_minilm(path):
 
 if __name__ == "__main__":
     if sys.argv[1] == "--convert":
-        _convert(*sys.argv[2:])
+        write_converted(*sys.argv[2:])
     else:
         for each in sys.argv[1:]:
             print(exported(each))

@@ -21,7 +21,6 @@ class CheckerOptions(TypedDict, total=False):
 
     shapes: Mapping[str, Sequence[int] | str] | Text | None
     dims: Mapping[str, int | Sequence[int] | str] | Text | None
-    dim_ranges: Mapping[str, Sequence[int] | str] | Text | None
     ranges: Mapping[str, Sequence[float] | str] | Text | None
     seed: int | str | None
     runs: int | str | None

@@ -37,9 +37,9 @@ def native_environment():
     return environment
 
 
-def plain_seconds(target, cases, out):
+def plain_seconds(target, cases, out, *flags):
     """plain.py on a folder of cases. `target` is native, webgpu or jsep."""
-    command = [sys.executable, Path(__file__).with_name("plain.py"), target, cases, out]
+    command = [sys.executable, Path(__file__).with_name("plain.py"), target, cases, out, *flags]
     if target == "native":
         return command_seconds(*command, env=native_environment())
     command += ["--dist", resolve(target, None).bundle.parent, "--browser", find_browser(None)]

@@ -22,6 +22,8 @@ PAIR = {"d_model": 128, "vocab_size": 2000, "use_cache": False, "pad_token_id": 
     for name, value in (("layers", 2), ("attention_heads", 4), ("ffn_dim", 512))
 }
 SPEECH = {**LAYERS, "conv_dim": [64] * 7, "num_conv_pos_embeddings": 16, "num_conv_pos_embedding_groups": 4}
+VOCODER = {"upsample_initial_channel": 128, "initializer_range": 0.05}
+MOBILE = {"hidden_sizes": [64, 80, 96], "neck_hidden_sizes": [16, 16, 24, 48, 64, 80, 320], "expand_ratio": 2.0}
 
 
 def tokens():
@@ -43,36 +45,36 @@ def image(size=224):
 
 
 def speech_and_tokens():
-    return {"input_features": torch.randn(1, 80, 400), "decoder_input_ids": torch.randint(3, 2000, (1, 8))}
+    return {"input_features": torch.randn(2, 80, 400), **{f"decoder_{name}": each for name, each in tokens().items()}}
 
 
 # The class, its inputs, and how its configuration differs from the default.
 TRANSFORMERS = {
     "bert": ("BertModel", tokens, TEXT),
     "roberta": ("RobertaModel", tokens, TEXT),
-    "distilbert": ("DistilBertModel", tokens, {"dim": 128, "n_layers": 2, "n_heads": 4, "hidden_dim": 512, "vocab_size": 2000}),
+    "distilbert": ("DistilBertModel", tokens, {**TEXT, "hidden_dim": 512}),
     "albert": ("AlbertModel", tokens, TEXT),
     "mpnet": ("MPNetModel", tokens, TEXT),
     "deberta-v2": ("DebertaV2Model", tokens, {**TEXT, "relative_attention": True, "pos_att_type": ["p2c", "c2p"]}),
     "modernbert": ("ModernBertModel", tokens, TEXT),
-    "gpt2": ("GPT2LMHeadModel", tokens, {"n_embd": 128, "n_layer": 2, "n_head": 4, "vocab_size": 2000, "use_cache": False}),
+    "gpt2": ("GPT2LMHeadModel", tokens, TEXT),
     "gpt-neox": ("GPTNeoXForCausalLM", tokens, TEXT),
     "llama": ("LlamaForCausalLM", tokens, DECODER),
     "qwen3": ("Qwen3ForCausalLM", tokens, DECODER),
     "gemma2": ("Gemma2ForCausalLM", tokens, DECODER),
-    "t5": ("T5Model", token_pairs, {"d_model": 128, "d_kv": 32, "d_ff": 512, "num_layers": 2, "num_heads": 4, "vocab_size": 2000, "use_cache": False}),
+    "t5": ("T5Model", token_pairs, {**TEXT, "d_kv": 32, "d_ff": 512, "num_decoder_layers": 2}),
     "bart": ("BartModel", token_pairs, PAIR),
     "whisper": ("WhisperModel", speech_and_tokens, {**PAIR, "max_source_positions": 200}),
     "wav2vec2": ("Wav2Vec2Model", floats("input_values", 1, 16000), SPEECH),
-    "hifigan": ("SpeechT5HifiGan", floats("spectrogram", 1, 48, 80), {"upsample_initial_channel": 128, "initializer_range": 0.05}),
+    "hifigan": ("SpeechT5HifiGan", floats("spectrogram", 1, 48, 80), VOCODER),
     "vit": ("ViTModel", image(), LAYERS),
     "clip-vision": ("CLIPVisionModel", image(), LAYERS),
     "dinov2": ("Dinov2Model", image(), LAYERS),
     "yolos": ("YolosForObjectDetection", image(), {**LAYERS, "image_size": [256, 320]}),
     "swin": ("SwinModel", image(), {"embed_dim": 48, "depths": [2, 2], "num_heads": [3, 6]}),
     "segformer": ("SegformerForSemanticSegmentation", image(), {"depths": [1, 1, 1, 1]}),
-    "mobilevit": ("MobileViTModel", image(256), {"hidden_sizes": [64, 80, 96], "neck_hidden_sizes": [16, 16, 24, 48, 64, 80, 320], "expand_ratio": 2.0}),
-}  # fmt: skip
+    "mobilevit": ("MobileViTModel", image(256), MOBILE),
+}
 TIMM = {
     "convnext": "convnext_atto",
     "edgenext": "edgenext_xx_small",
@@ -114,7 +116,14 @@ def export(folder):
         model, inputs = built(folder.name)
         folder.mkdir(parents=True, exist_ok=True)
         wrapped = Outputs(model, list(inputs)).eval()
-        torch.onnx.export(wrapped, (*inputs.values(),), folder / "model.onnx", input_names=list(inputs), opset_version=18, dynamo=False)  # fmt: skip
+        torch.onnx.export(
+            wrapped,
+            (*inputs.values(),),
+            folder / "model.onnx",
+            input_names=list(inputs),
+            opset_version=18,
+            dynamo=False,
+        )
         np.savez(folder / "inputs.npz", **{name: each.numpy() for name, each in inputs.items()})
     except Exception:  # The exporter lags behind the libraries. The benchmark counts what it was given.
         print(f"{folder.name} was not exported:", traceback.format_exc()[-600:], flush=True)

@@ -117,6 +117,18 @@ def judge(got, want, on_host):
     return {"status": "fallback" if on_host else "pass", "max_abs": worst}
 
 
+def relative_l2(got, want):
+    """Of the worst output. A wrong shape or a stray NaN is infinitely far."""
+    errors = [0.0]
+    for g, w in zip(got, want, strict=False):
+        finite = np.isfinite(w)
+        if g.shape != w.shape or not np.array_equal(np.isfinite(g), finite):
+            return float("inf")
+        a, b = g[finite].astype("f8"), w[finite].astype("f8")
+        errors.append(float(np.linalg.norm(a - b) / (np.linalg.norm(b) or 1)))
+    return max(errors)
+
+
 def native_worker(pipe, target):
     import onnxruntime as ort
 
@@ -279,6 +291,8 @@ def main():
             {"status": "error", "note": reply[:400]} if isinstance(reply, str) else judge(reply[0], want, reply[1])
         )
         results[name]["s"] = round(time.time() - t, 3)
+        if not isinstance(reply, str):
+            results[name]["l2"] = relative_l2(reply[0], want)
     json.dump(results, open(args.out, "w"), indent=0)
     counts = {
         s: sum(r["status"] == s for r in results.values()) for s in ("pass", "fallback", "wrong", "error", "skip")

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 import typer
 
 from parity.cli import options as flags
-from parity.cli.results import BASELINE, REPORTS, finish, take_baseline, take_reports
+from parity.cli.results import BASELINE, REPORTS, finish, take_reports
 from parity.records.errors import UsageError
 
 
@@ -34,7 +34,7 @@ def command(
     from parity.workflows.suites.baseline_names import as_run_of
     from parity.workflows.suites.settings import with_settings
 
-    reports, baseline, is_gguf = take_reports(options), take_baseline(options), _is_gguf(Path(model))
+    reports, is_gguf = take_reports(options), _is_gguf(Path(model))
     if llama_server and not is_gguf:
         raise UsageError(f"--llama-server is for .gguf files, and {model} is none.")
     with progress() as tell, Checker(progress=tell, **with_settings(options, model)) as checker:
@@ -48,8 +48,7 @@ def command(
             from parity.workflows.pipelines.generate import generate
 
             result = generate(engine_of(checker), model, prompt, tokens, chat=not no_chat, typed=options)
-    result = as_run_of(result, f"{_short_name(model)}: {prompt}")
-    finish(baseline.settle(result) if baseline else result, reports)
+    finish(as_run_of(result, f"{_short_name(model)}: {prompt}"), reports)
 
 
 def _short_name(model: str) -> str:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from parity.cli import options as flags
-from parity.cli.results import BASELINE, REPORTS, finish, take_baseline, take_reports
+from parity.cli.results import BASELINE, REPORTS, finish, take_reports
 
 
 @flags.with_options(
@@ -29,7 +29,7 @@ def command(
     from parity.workflows.suites.baseline_names import as_run_of
     from parity.workflows.suites.settings import with_settings
 
-    reports, baseline = take_reports(options), take_baseline(options)
+    reports = take_reports(options)
     with progress() as tell, Checker(progress=tell, **with_settings(options)) as checker:
         engine = engine_of(checker)
         engine.start(engine.options)
@@ -39,5 +39,4 @@ def command(
         with redirect_stdout(sys.stderr):  # What the function prints must not end up in `--json -`.
             function = load_function(named)
             passes = run_passes(engine, function, engine.options, name=named, save=save, pyodide=pyodide, typed=options)
-    result = as_run_of(passes.result, PurePath(named).name)
-    finish(baseline.settle(result) if baseline else result, reports)
+    finish(as_run_of(passes.result, PurePath(named).name), reports)

@@ -8,8 +8,8 @@ from functools import cached_property
 from pathlib import Path
 
 from parity.records.errors import UsageError
-from parity.records.files import write_atomically
-from parity.records.results import CaseResult, Culprit, Finding, Result, TargetResult
+from parity.records.files import require_writable, write_atomically
+from parity.records.results import CaseResult, Culprit, Finding, Result, TargetResult, gaps
 from parity.records.status import passes, worst
 from parity.report.wording import plural
 from parity.targets.cache import cache_folder
@@ -36,10 +36,16 @@ class Baseline:
             return None
         if not update and not Path(path).exists():
             raise UsageError(f"The baseline {path} does not exist. Make it with {flag}update-baseline.")
+        if update:
+            require_writable(path)
+            require_writable(_lock_of(Path(path)))
         return cls(Path(path), _read(Path(path))[1], update)
 
     def settle(self, result: Result) -> Result:
         """The result under the baseline, which is first brought up to date if that was asked for."""
+        if self.updating and gaps(result):
+            noted = replace(result, notes=(*result.notes, "The baseline was not updated, since cases are missing."))
+            return replace(self, updating=False).settle(noted)
         doubts = list(dict.fromkeys(filter(None, map(self._names.doubt, result.cases))))
         notes = [*doubts[:3], *self.announcements(result), *([self.save(result)] if self.updating else [])]
         return replace(self.judge(result), notes=tuple(dict.fromkeys((*result.notes, *notes))))
@@ -66,11 +72,14 @@ class Baseline:
         """Cases that did not run keep their entries. Read again under a lock, since shards may share the file."""
         from filelock import FileLock
 
-        lock = cache_folder() / "locks" / hashlib.sha256(bytes(self.path.resolve())).hexdigest()[:16]
-        with FileLock(lock):
-            text, before = _read(self.path)
-            after = _updated(before, result, Names(before.values(), self.path, self.start))
-            write_atomically(self.path, baseline_file.render(after.values(), text))
+        try:
+            with FileLock(_lock_of(self.path)):
+                text, before = _read(self.path)
+                after = _updated(before, result, Names(before.values(), self.path, self.start))
+                write_atomically(self.path, baseline_file.render(after.values(), text))
+        except OSError as error:
+            fix = "Set PARITY_CACHE to a folder that can be written."
+            raise UsageError(f"Cannot lock the baseline {self.path} in {cache_folder()}: {error}. {fix}") from error
         changed = sum(before[key] != after[key] for key in before.keys() & after.keys())
         counts = f"{len(after.keys() - before)} added, {changed} changed, {len(before.keys() - after)} removed"
         note = f"The baseline {self.path} now holds {plural(len(after), 'record')}: {counts}."
@@ -82,6 +91,10 @@ class Baseline:
     @cached_property
     def _names(self) -> Names:
         return Names(self.entries.values(), self.path, self.start)
+
+
+def _lock_of(path: Path) -> Path:
+    return cache_folder() / "locks" / hashlib.sha256(bytes(path.resolve())).hexdigest()[:16]
 
 
 def _read(path: Path) -> tuple[str, dict[Key, Entry]]:

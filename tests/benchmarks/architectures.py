@@ -1,0 +1,136 @@
+"""Real architectures with random weights, in three precisions, held against the bare runtimes.
+
+    python tests/benchmarks/export_architectures.py FOLDER     # With torch, transformers and timm.
+    python tests/benchmarks/architectures.py FOLDER [--jobs N] [--only PATTERN] [--target SPEC]...
+
+FOLDER/results gets each check's result, and an export that has one is not checked again. It exits 1 on a false
+alarm, a culprit that is right alone, a wrong output that passed, or a planted node that was not named.
+"""
+
+import argparse
+import json
+import multiprocessing
+import re
+import sys
+import time
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from pathlib import Path
+
+import second_opinion
+
+# isort: split
+import numpy as np
+import onnx
+import real_models
+
+import parity
+
+PLANTED = "planted-minilm"
+# The relative L2 error up to which the bare runtime's output counts as right, and that from which it is wrong.
+# Between the two it is wrong if it is 4 times that of every target that passed.
+RIGHT = {"int8": 1e-3, "float16": 1e-2, "float32": 1e-4}
+WRONG = {"int8": 0.5, "float16": 0.25, "float32": 5e-3}
+
+
+def export(folder, precision):
+    source, path = folder / "model.onnx", folder / f"{precision}.onnx"
+    if folder.name == PLANTED:
+        folder.mkdir(exist_ok=True)
+        source = real_models.planted_minilm(folder / f"for-{precision}.onnx")
+        ids = np.random.default_rng(0).integers(1000, 20000, (1, 24))
+        feeds = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+    else:
+        feeds = dict(np.load(folder / "inputs.npz"))
+    if precision == "float32":
+        return source, feeds
+    real_models.write_converted(precision, source, path)
+    return path, feeds
+
+
+def measure(folder, precision, specs, results):
+    """A row for each target. The bare runtimes run the export on every target, and each culprit alone."""
+    stored = results / f"{folder.name}-{precision}.rows.json"
+    if stored.exists():
+        return json.loads(stored.read_text())
+    path, feeds = export(folder, precision)
+    started = time.perf_counter()
+    result = parity.check(path, feeds, targets=specs, allow_fallback="all")
+    seconds = time.perf_counter() - started
+    (results / f"{folder.name}-{precision}.json").write_text(result.to_json())
+    model, rows = onnx.load(path), []
+    for target in result.targets:
+        culprits = [each for each in result.culprits if each.target == target.id]
+        codes = [finding.code for finding in target.findings if finding.severity != "info"]
+        cases = {each.node: second_opinion.alone(model, feeds, each.node) for each in culprits}
+        said = {} if "invalid-model" in codes else second_opinion.opinions(target.spec, {"": (model, feeds), **cases})
+        rows.append({
+            "name": folder.name, "precision": precision, "spec": target.spec, "status": target.status, "codes": codes,
+            "culprits": {each.node: {"op": each.op, **said[each.node]} for each in culprits},
+            "bare": said.get(""), "seconds": round(seconds),
+        })  # fmt: skip
+    stored.write_text(json.dumps(rows))
+    return rows
+
+
+def bare_error(row):
+    return row["bare"].get("l2", np.inf)
+
+
+def faults(row, rows):
+    """What parity got wrong about one target, given its rows for all targets."""
+    if row["bare"] is None:
+        return
+    failed, precision = row["status"] in ("mismatch", "error"), row["precision"]
+    noise = max((bare_error(each) for each in rows if each["status"] in ("match", "rounding")), default=0)
+    if row["name"] == PLANTED:
+        if real_models.PLANTED_NODE not in row["culprits"]:
+            yield "planted node not named"
+    elif failed and bare_error(row) <= min(max(RIGHT[precision], 4 * noise), WRONG[precision]):
+        yield "false alarm"
+    if not failed and bare_error(row) > WRONG[precision]:
+        yield "wrong and passed"
+    if not all(map(second_opinion.fails, row["culprits"].values())):
+        yield "unproven culprit"
+    if row["status"] == "untestable" or "unknown" in row["codes"]:
+        yield "untestable or unknown"
+
+
+def show(rows, totals, found):
+    for row in rows:
+        own = list(faults(row, rows))
+        found.update(own)
+        if row["name"] != PLANTED:
+            status = row["status"] if row["bare"] else "invalid"
+            totals.setdefault((row["precision"], row["spec"]), Counter())[status] += 1
+        blamed = [f"{count} {op}" for op, count in Counter(each["op"] for each in row["culprits"].values()).items()]
+        error = f"{bare_error(row):.1e}" if row["bare"] else "-"
+        print(f"{row['name']:14} {row['precision']:7} {row['spec']:8} {row['status']:8} {row['seconds']:3} s",
+              f"bare L2 {error}", *row["codes"], *blamed, *(each.upper() for each in own), flush=True)  # fmt: skip
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--only", default="", help="Matched against NAME PRECISION.")
+    parser.add_argument("--target", action="append", choices=second_opinion.PLAIN_TARGETS)
+    given = parser.parse_args()
+    results, specs = given.folder / "results", given.target or list(second_opinion.PLAIN_TARGETS)
+    results.mkdir(exist_ok=True)
+    exports = [(each.parent, precision) for precision in RIGHT for each in sorted(given.folder.glob("*/inputs.npz"))]
+    exports += [(given.folder / PLANTED, "int8"), (given.folder / PLANTED, "float32")]
+    totals, found = {}, Counter()
+    with ProcessPoolExecutor(given.jobs, multiprocessing.get_context("spawn")) as pool:
+        chosen = (each for each in exports if re.search(given.only, f"{each[0].name} {each[1]}"))
+        jobs = {pool.submit(measure, *each, specs, results): each for each in chosen}
+        for job in as_completed(jobs):
+            if error := job.exception():
+                found["not measured"] += 1
+                print(*jobs[job], "was not measured:", repr(error)[:600], flush=True)
+            else:
+                show(job.result(), totals, found)
+    for (precision, spec), counts in sorted(totals.items()):
+        print(f"{precision:7} {spec:8}", ", ".join(f"{count} {status}" for status, count in sorted(counts.items())))
+    print("faults of parity:", dict(found) or "none")
+    sys.exit(bool(found))
