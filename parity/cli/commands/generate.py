@@ -42,7 +42,7 @@ def command(
             from parity.model import hub
             from parity.workflows.pipelines import gguf
 
-            path = hub.download(model) if model.startswith(hub.PREFIX) else model
+            path = hub.download(name) if (name := hub.parse(model)) else model
             result = gguf.generate(engine_of(checker), path, prompt, tokens, llama_server)
         else:
             from parity.workflows.pipelines.generate import generate
