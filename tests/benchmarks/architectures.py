@@ -88,7 +88,7 @@ def faults(row, rows):
             yield "planted node not named"
     elif failed and bare_error(row) <= min(max(RIGHT[precision], 4 * noise), WRONG[precision]):
         yield "false alarm"
-    if not failed and bare_error(row) > WRONG[precision]:
+    if row["status"] in ("match", "rounding") and bare_error(row) > WRONG[precision]:
         yield "wrong and passed"
     if not all(map(second_opinion.fails, row["culprits"].values())):
         yield "unproven culprit"

@@ -1,6 +1,6 @@
 """Random graphs that mix CPU and GPU nodes, held against the bare runtime.
 
-    python tests/benchmarks/mixed_graphs.py [--count 200] [--jobs N] [--target web:jsep] [--out DIR]
+    python tests/benchmarks/mixed_graphs.py [--count 300] [--jobs N] [--target web:jsep] [--out DIR]
 
 On JSEP a copy from the CPU can overwrite a buffer that is still to be read, which makes sound nodes look wrong.
 Some graphs also hold a node that really is wrong. It exits 1 if a named node is right alone in plain.py, or if a
@@ -8,6 +8,8 @@ graph that plain.py finds wrong passes. --out keeps those graphs, with their res
 """
 
 import argparse
+import contextlib
+import itertools
 import multiprocessing
 import sys
 from collections import Counter
@@ -16,10 +18,12 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import plain
 import second_opinion
 from onnx import TensorProto, helper, numpy_helper
 
 import parity
+from parity.graph.generate import random_graph
 
 SHAPE = (4, 8)
 ON_CPU = ("Softsign", "Selu", "Softplus", "Mish", "Sum", "Mean", "Max", "PRelu")
@@ -27,7 +31,7 @@ ON_GPU = ("Tanh", "Sigmoid", "Relu", "Neg", "Abs", "Erf", "Softmax", "Add", "Sub
 BINARY = ("Sum", "Mean", "Max", "PRelu", "Add", "Sub", "Mul")
 
 
-def graph(seed):
+def branching(seed):
     """5 to 14 nodes that each read earlier tensors, and the sum of all that nothing reads."""
     random = np.random.default_rng(seed)
     nodes, weights, tensors = [], {}, ["x"]
@@ -59,8 +63,19 @@ def graph(seed):
     return model, {"x": random.standard_normal(SHAPE).astype("f4")}
 
 
+def varied(seed):
+    """3 to 5 nodes of any operators, as `parity fuzz` makes them, in float32 and other types that plain.py carries."""
+    for attempt in itertools.count():
+        sample = random_graph(seed * 1000 + attempt, mixed=True)
+        with contextlib.suppress(Exception):  # The CPU has no kernel for it.
+            tensors = [*sample.runs[0].values(), *second_opinion.on_cpu(sample.model, sample.runs[0])]
+            types = {*(each.dtype.name for each in tensors), *(each.dtype for each in sample.graph.computed)}
+            if types <= plain.TYPES - {"float16"}:
+                return sample.model, sample.runs[0]
+
+
 def measure(seeds, spec, out):
-    graphs = {seed: graph(seed) for seed in seeds}
+    graphs = {seed: (varied if seed % 3 == 2 else branching)(seed) for seed in seeds}
     with parity.Checker([spec], allow_fallback="all") as checker:
         results = {seed: checker.check(*each) for seed, each in graphs.items()}
     named = [(seed, culprit.node) for seed, result in results.items() for culprit in result.culprits]
@@ -98,7 +113,7 @@ def measure(seeds, spec, out):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--count", type=int, default=200)
+    parser.add_argument("--count", type=int, default=300)
     parser.add_argument("--seed", type=int, default=0, help="That of the first graph.")
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--target", default="web:jsep", choices=second_opinion.PLAIN_TARGETS)

@@ -111,7 +111,8 @@ def _observed(result: Result, entries: dict[Key, Entry], names: Names) -> list[t
     seen: dict[Key, Entry] = {}
     culprits: dict[Key, list[Culprit]] = {}
     unsure = set()
-    for case, target in ((case, changes.as_it_ran(target)) for case in result.cases for target in case.targets):
+    ran = ((case, changes.as_it_ran(target)) for case in result.cases for target in case.targets)
+    for case, target in ran:
         if changes.machine_failed(target):
             continue
         now = changes.row_of(case, target, names)
