@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import Literal
 
 import ml_dtypes
 import numpy as np
@@ -14,12 +15,15 @@ import numpy as np
 from parity.model import dtypes, sizes
 from parity.model.model import Model
 from parity.model.roles import Role, roles_of
-from parity.model.sizes import Shapes, Sizes
+from parity.model.sizes import SMALL, FreeDim, Shapes, Sizes
 from parity.records.errors import UsageError
 from parity.records.jobs import Array, DataSet, TensorSpec
 from parity.records.limits import MAX_MADE_UP_BYTES, size_text
 from parity.records.options import Options
 from parity.records.results import InputSource
+
+Style = Literal["ordinary", "padded", "zeros", "large"]
+_LARGE = 30  # Enough for the exponential inside an activation to overflow.
 
 
 class InputMaker:
@@ -30,11 +34,10 @@ class InputMaker:
 
     def attempts(self, given: DataSet, number: int, wanted: Sizes) -> Iterator[tuple[Sizes, DataSet]]:
         """`given` with its missing inputs made up: in the wanted sizes first, then in others."""
-        fixed = {**self._options.shapes, **{name: array.shape for name, array in given.feeds.items()}}
         ranks = (len(spec.shape or ()) for spec in self._specs if self._roles[spec.name].convolved)
         tried: list[Shapes] = []
         for candidate in sizes.candidates(wanted, max(ranks, default=0)):
-            shapes = sizes.shapes_for(self._specs, self._roles, fixed, self._options.dims, candidate)
+            shapes = self.shapes(given, {}, candidate)
             if shapes in tried:
                 continue
             missing = [spec for spec in self._specs if spec.name not in given.feeds]
@@ -45,29 +48,52 @@ class InputMaker:
                 limit = size_text(MAX_MADE_UP_BYTES)
                 raise UsageError(f"Made-up inputs would take {size_text(total)}, past the limit of {limit}.")
             tried.append(shapes)
-            made = {spec.name: self._values(spec, shapes, number, candidate.padded) for spec in missing}
-            sources: dict[str, InputSource] = {**given.sources, **dict.fromkeys(made, "made-up")}
-            yield candidate, replace(given, number=number, feeds={**given.feeds, **made}, sources=sources)
+            yield candidate, self.completed(given, number, shapes, "padded" if candidate.padded else "ordinary")
 
-    def _values(self, spec: TensorSpec, shapes: Shapes, number: int, padded: bool) -> Array:
+    def free_dims(self, given: DataSet) -> list[FreeDim]:
+        """What neither the given inputs nor the options decide."""
+        found = sizes.free_dims(self._specs, self._roles, self._fixed(given))
+        return [dim for dim in found if dim.key not in self._options.dims]
+
+    def shapes(self, given: DataSet, dims: Mapping[str, int], others: Sizes = SMALL) -> Shapes:
+        named, ranges = {**self._options.dims, **dims}, self._options.dim_ranges
+        return sizes.shapes_for(self._specs, self._roles, self._fixed(given), named, others, ranges)
+
+    def completed(self, given: DataSet, number: int, shapes: Shapes, style: Style) -> DataSet:
+        missing = [spec for spec in self._specs if spec.name not in given.feeds]
+        made = {spec.name: self._values(spec, shapes, number, style) for spec in missing}
+        sources: dict[str, InputSource] = {**given.sources, **dict.fromkeys(made, "made-up")}
+        return replace(given, number=number, feeds={**given.feeds, **made}, sources=sources)
+
+    def styles(self, given: DataSet) -> list[Style]:
+        """Those that make a difference to the inputs that are made up."""
+        masked = any(sizes.is_mask(spec.name) for spec in self._specs if spec.name not in given.feeds)
+        return ["ordinary", "padded", "zeros", "large"] if masked else ["ordinary", "zeros", "large"]
+
+    def _fixed(self, given: DataSet) -> Shapes:
+        return {**self._options.shapes, **{name: array.shape for name, array in given.feeds.items()}}
+
+    def _values(self, spec: TensorSpec, shapes: Shapes, number: int, style: Style) -> Array:
         shape, dtype, role = shapes[spec.name], dtypes.dtype_of(spec.dtype or ""), self._roles[spec.name]
         # Seeded by name, so that an input keeps its values when another is given or left out.
         random = np.random.default_rng([self._options.seed, number, zlib.crc32(spec.name.encode())])
         whole = "int" in dtype.name or dtype.kind == "b"
         if spec.name in self._options.ranges:
             low, high = self._options.ranges[spec.name]
+            low, high = (0, 0) if style == "zeros" and low <= 0 <= high else (low, high)
             values = _whole_between(spec, low, high, random, shape) if whole else random.uniform(low, high, shape)
         elif sizes.is_mask(spec.name):
-            values = _mask(shape, padded)
+            values = _mask(shape, style == "padded")
         elif dtype.kind == "b":
             # A lone switch picks a branch, so successive runs take both.
             values = np.full(shape, number % 2 == 0) if math.prod(shape) == 1 else random.random(shape) < 0.5
         elif whole:
-            values = self._integers(spec, shapes, random)
+            values = self._integers(spec, shapes, random, style)
         elif self._is_a_setting(spec):
             values = np.ones(shape)
         else:
             values = random.standard_normal(shape, np.float32)
+            values = np.zeros_like(values) if style == "zeros" else values * _LARGE if style == "large" else values
             values = np.abs(values) + 0.1 if role.positive else values
         return np.asarray(values).astype(dtype, copy=False)
 
@@ -77,7 +103,7 @@ class InputMaker:
         tiny = shape is not None and len(shape) <= 1 and all(isinstance(size, int) and size <= 3 for size in shape)
         return tiny and any(other.shape != spec.shape for other in self._specs)
 
-    def _integers(self, spec: TensorSpec, shapes: Shapes, random: np.random.Generator) -> Array:
+    def _integers(self, spec: TensorSpec, shapes: Shapes, random: np.random.Generator, style: Style) -> Array:
         shape, role = shapes[spec.name], self._roles[spec.name]
         limits = ml_dtypes.iinfo(dtypes.dtype_of(spec.dtype or ""))
         if re.search(r"position", spec.name, re.IGNORECASE) and shape:
@@ -85,7 +111,8 @@ class InputMaker:
             return np.broadcast_to(np.arange(past, past + shape[-1]), shape).copy()
         if role.tables:
             size = min(self._table_size(table, shapes) for table in role.tables)
-            return random.integers(0, min(max(size, 1), int(limits.max)), shape)
+            end = min(max(size, 1), int(limits.max))
+            return random.integers(max(end - 8, 0) if style == "large" else 0, 1 if style == "zeros" else end, shape)
         if len(shape) <= 1 and (role.length or re.search(r"len(gth)?s?$", spec.name, re.IGNORECASE)):
             return np.full(shape, next((other[1] for other in shapes.values() if len(other) > 1), 1))
         if limits.bits <= 8:

@@ -55,6 +55,7 @@ def shapes_for(
     fixed: Shapes,
     dims: Mapping[str, int],
     sizes: Sizes,
+    ranges: Mapping[str, tuple[int, int]],
 ) -> Shapes:
     """A shape for every input. `fixed` holds those that the user gave, whose sizes bind the free dimensions."""
     named = dict(dims)
@@ -73,13 +74,38 @@ def shapes_for(
             if isinstance(dim, str):
                 key = _key(spec, axis, dim)
                 if key not in named:
-                    named[key] = _sum_of(dim, named) or _free_size(spec, axis, roles[spec.name], sizes)
+                    size = _sum_of(dim, named) or _free_size(spec, axis, roles[spec.name], sizes)
+                    low, high = ranges.get(key, (size, size))
+                    named[key] = min(max(size, low), high)
                 dim = named[key]
             shape.append(dim)
         if _spans_the_past(spec, dims) and (past := past_length(specs, shapes)) is not None:
             shape[-1] = past + _sequence_length(specs, shapes, sizes)
         shapes[spec.name] = tuple(shape)
     return shapes
+
+
+@dataclass(frozen=True)
+class FreeDim:
+    key: str
+    label: str  # Its name, or else where it first stands.
+    input: str
+    axis: int
+
+
+def free_dims(specs: Sequence[TensorSpec], roles: Mapping[str, Role], fixed: Shapes) -> list[FreeDim]:
+    """Those that follow neither from the `fixed` inputs, nor from other dimensions, nor from a weight."""
+    named = [(spec, axis, dim) for spec in specs for axis, dim in enumerate(spec.shape or ()) if isinstance(dim, str)]
+    ones = {_key(*each): 1 for each in named}
+    bound = {_key(spec, axis, dim) for spec, axis, dim in named if spec.name in fixed}
+    has_past = any(is_cache(spec) and "encoder" not in spec.name for spec in specs)
+    found: dict[str, FreeDim] = {}
+    for spec, axis, dim in named:
+        key, last = _key(spec, axis, dim), axis == len(spec.shape or ()) - 1
+        follows = _sum_of(dim, ones) or (has_past and last and _spans_the_past(spec, {}))
+        if not (key in bound or follows or (axis == 1 and roles[spec.name].channels)):
+            found.setdefault(key, FreeDim(key, dim if key == dim else f"axis {axis} of {spec.name}", spec.name, axis))
+    return list(found.values())
 
 
 def _key(spec: TensorSpec, axis: int, dim: str) -> str:

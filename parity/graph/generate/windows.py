@@ -17,7 +17,7 @@ def _window(b: Builder, x: Value, *, dilates: bool = True) -> Named:
     if len(kernel) != len(axes):
         raise UnfitError
     auto_pad = b.pick("auto_pad", None, None, None, "SAME_UPPER", "SAME_LOWER", "VALID")
-    window = {"kernel_shape": kernel, "auto_pad": auto_pad}
+    window: Named = {"kernel_shape": kernel, "auto_pad": auto_pad}
     if b.chance("with strides", 0.6):
         window["strides"] = [b.whole(f"stride.{axis}", 1, 3) for axis in axes]
     if dilates and not auto_pad and b.chance("with dilations", 0.3):  # The CPU pads as if there were none.
