@@ -78,6 +78,12 @@ def fetch(name: HubName) -> Path:
         return Path(hf_hub_download(name.repository, name.path, revision=name.revision))
 
 
+def is_cached(name: HubName) -> bool:
+    from huggingface_hub import try_to_load_from_cache
+
+    return isinstance(try_to_load_from_cache(name.repository, name.path, revision=name.revision), str)
+
+
 def descriptions(name: HubName) -> Path:
     """Fetches the tokenizer and configurations, from the repository's top down to the path. Gives the path's place."""
     from huggingface_hub import snapshot_download

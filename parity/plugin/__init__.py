@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from parity.checker import Checker
     from parity.plugin.checks import Checks
     from parity.records.results import Result
+    from parity.records.watching import Watched
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -164,3 +165,11 @@ def parity_check(request: pytest.FixtureRequest, parity_checker: Checker) -> Cal
 def parity_check_pipeline(request: pytest.FixtureRequest, parity_checker: Checker) -> Callable[..., Result]:
     """parity_check_pipeline(function, **options) does the same for a function that runs several models."""
     return _checks_of(request, parity_checker).check_pipeline
+
+
+@pytest.fixture
+def parity_watch(request: pytest.FixtureRequest, parity_checker: Checker) -> Callable[..., Watched]:
+    """parity_watch(url_or_folder, click=...) asserts that an app runs, and computes the right values."""
+    from parity.plugin.watching import Watcher
+
+    return Watcher(request.node, parity_checker).watch

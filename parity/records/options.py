@@ -68,6 +68,7 @@ class Options(Machine):
     min_top1: Mapping[str, float] = field(default_factory=dict)
     explore: float | None = None
     dim_ranges: Mapping[str, tuple[int, int]] = field(default_factory=dict)  # Given among `dims`, as LOW:HIGH.
+    web_build: str | None = None  # The spec that a bare `web` stands for. A captured case gives its app's.
 
     def updated(self, **changes: Any) -> Options:
         """These options with others laid over them, each checked. None leaves an option as it is."""

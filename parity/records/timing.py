@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+from parity.records.changes import Change
 from parity.records.results import Adapter, Finding, InputInfo, Placement
 from parity.records.serial import Document
 from parity.records.status import EXIT_CODES, Status, worst
@@ -38,6 +39,7 @@ class TargetTiming:
     findings: tuple[Finding, ...] = ()
     runtime: str = ""
     options: dict[str, Any] = field(default_factory=dict)
+    peak_gpu_bytes: int | None = None  # Of the buffers held at once. Only a page can count them.
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,8 @@ class Timing(Document):
     targets: tuple[TargetTiming, ...]
     inputs: tuple[InputInfo, ...] = ()
     versions: dict[str, str] = field(default_factory=dict)
+    download_bytes: int | None = None  # Of the model with its weights.
+    changes: tuple[Change, ...] = ()  # Since the baseline.
 
     @property
     def verdict(self) -> Status:
@@ -56,6 +60,8 @@ class Timing(Document):
 
     @property
     def exit_code(self) -> int:
-        """Timing is the job, so only a target that has no times fails it."""
+        """Timing is the job, so only a target that has no times fails it, or one that is worse than its baseline."""
+        if any(change.direction == "worse" for change in self.changes):
+            return 1
         untimed = [target.status for target in self.targets if target.median_ms is None]
         return EXIT_CODES[worst("untestable" if status == "untestable" else "error" for status in untimed)]

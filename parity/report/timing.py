@@ -6,7 +6,9 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
+from parity.records.limits import size_text
 from parity.records.timing import TargetTiming, Timing
+from parity.report.changes import change_lines
 from parity.report.sections import findings_section, section
 from parity.report.terminal import line, marked, table
 from parity.report.wording import adapter_text, placement_text
@@ -17,15 +19,29 @@ _SHOWN_OPERATORS = 12
 def lines(timing: Timing) -> Iterator[Text]:
     shapes = ", ".join(f"{each.name} {'x'.join(map(str, each.shape)) or 'scalar'}" for each in timing.inputs[:4])
     yield line((timing.name, "bold"), f": milliseconds, with the result read back. Inputs: {shapes or 'none'}")
+    if timing.download_bytes:
+        yield line(f"Download: {size_text(timing.download_bytes)}")
     yield Text()
     yield from table(
-        ("target", "verdict", "creation", "first run", "median", "p95", "runs", "nodes on provider", "adapter"),
+        (
+            "target",
+            "verdict",
+            "creation",
+            "first run",
+            "median",
+            "p95",
+            "runs",
+            "GPU memory",
+            "nodes on provider",
+            "adapter",
+        ),
         (
             (
                 t.spec,
                 marked(t.status),
                 *map(_ms, (t.create_ms, t.first_run_ms, t.median_ms, t.p95_ms)),
                 str(t.iterations),
+                size_text(t.peak_gpu_bytes) if t.peak_gpu_bytes else "-",
                 placement_text(t.placement),
                 adapter_text(t.adapter),
             )
@@ -34,6 +50,7 @@ def lines(timing: Timing) -> Iterator[Text]:
     )
     for target in timing.targets:
         yield from section(f"Time by operator, for one run: {target.spec}", _profile(target))
+    yield from section("Since the baseline", change_lines(timing.changes))
     yield from findings_section((), ((t.spec, finding) for t in timing.targets for finding in t.findings))
     if timing.verdict == "mismatch":
         yield from section("Next", [line("  A fast wrong answer is worth nothing: `parity check` names the node.")])

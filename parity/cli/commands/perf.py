@@ -1,8 +1,13 @@
+from dataclasses import replace
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from parity.cli import options as flags
+from parity.records.errors import UsageError
+from parity.records.files import require_writable, write_atomically
+from parity.records.timing import Timing
 
 
 @flags.with_options(flags.TARGETS, flags.MADE_UP, flags.VERDICT, flags.WORKERS, flags.SESSION)
@@ -16,6 +21,10 @@ def command(
         int | None, typer.Option(min=0, metavar="N", help="Untimed runs after the first. Default: 10, or down to 1.")
     ] = None,
     profile: Annotated[bool, typer.Option("--profile", help="Also give the time by operator.")] = False,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="FILE", help="An earlier result of perf. What is worse since then fails.")
+    ] = None,
+    update_baseline: Annotated[bool, typer.Option("--update-baseline", help="Save this run as the baseline.")] = False,
     json_file: flags.JsonFile = None,
     **options: Any,
 ) -> None:
@@ -24,12 +33,33 @@ def command(
     from parity.cli.console import progress, show
     from parity.records.options import Options
     from parity.report.timing import lines
+    from parity.workflows.shipping.diff import changes_between
     from parity.workflows.shipping.perf import Plan, perf
     from parity.workflows.suites.settings import with_settings
 
+    earlier = _earlier(baseline, updating=update_baseline)
     with progress() as tell, Checker(progress=tell, **with_settings(options, model)) as checker:
         timing = perf(
             engine_of(checker), model, inputs or None, Plan(warmup, iterations, profile), Options().updated(**options)
         )
+    if earlier and not update_baseline:
+        timing = replace(timing, changes=changes_between(earlier, timing))
     show(timing, lines(timing), json_file)
+    if baseline and update_baseline and not timing.exit_code:
+        write_atomically(baseline, timing.to_json())
     raise typer.Exit(timing.exit_code)
+
+
+def _earlier(baseline: str | None, *, updating: bool) -> Timing | None:
+    """Read before an update too, so that a file of another kind is never overwritten."""
+    if baseline is None:
+        if updating:
+            raise UsageError("--update-baseline needs --baseline FILE.")
+        return None
+    if updating:
+        require_writable(baseline)
+    if not Path(baseline).exists():
+        if updating:
+            return None
+        raise UsageError(f"The baseline {baseline} does not exist. Make it with --update-baseline.")
+    return Timing.load(baseline)

@@ -12,7 +12,8 @@ from parity.checker import NOTHING_NAMED, Engine
 from parity.diagnose.findings import diagnose
 from parity.diagnose.profile import time_by_operator
 from parity.model.cases import Inputs, ModelLike, one_case
-from parity.records.jobs import Job, Run
+from parity.model.model import Model
+from parity.records.jobs import Job, Run, SessionOptions, Tensors
 from parity.records.options import Options
 from parity.records.results import Finding, TargetResult
 from parity.records.status import WORST_FIRST
@@ -30,6 +31,7 @@ class Plan:
     warmup: int | None = None
     iterations: int | None = None
     profile: bool = False
+    brief: bool = False  # Where times only rank several models.
 
 
 @dataclass(frozen=True)
@@ -48,10 +50,12 @@ class _Budget:
 
 
 _WARMUP, _TIMED = _Budget(10, 1, 2.0), _Budget(100, 5, 9.0)
+_BRIEF_WARMUP, _BRIEF_TIMED = _Budget(3, 1, 0.1), _Budget(30, 3, 0.5)
+_ONE_RUN = _Budget(1, 1, _BATCH_SECONDS)
 
 
 @dataclass
-class _Measured:
+class Measured:
     last: Run
     create_ms: float | None = None
     first_run_ms: float | None = None
@@ -65,37 +69,49 @@ def perf(engine: Engine, given: ModelLike, inputs: Inputs | None, plan: Plan, ty
     targets = [engine.pool.get(spec, options) for spec in options.targets]
     case = one_case(given)
     subject = engine.subject(case, options, inputs, must_fit=typed)
-    # The runtime's threads spin by default, which parity switches off where workers share the cores.
-    config = {"session.intra_op.allow_spinning": "1", **subject.session.session_config}
-    quiet = replace(subject.session, placement=False, session_config=config, extra={"probe": False})
-    job = Job(subject.model.files, subject.data_sets[0].feeds, quiet)
+    job = timed_job(subject.model, subject.data_sets[0].feeds, subject.session, memory=True)
     measured = {}
     for target in dict.fromkeys(targets):
         subject.progress(f"timing {target.id}")
-        measured[target] = None if subject.unfed_by(target) else _measure(target, job, plan)
+        target.refresh()
+        measured[target] = None if subject.unfed_by(target) else measure(target, job, plan)
     results = engine.check_case(case, options, inputs, must_fit=NOTHING_NAMED)
     timings = (
-        _timing(measured[target], [result.targets[position] for result in results])
+        timing_of(measured[target], [result.targets[position] for result in results])
         for position, target in enumerate(targets)
     )
-    return Timing(case.name, tuple(timings), results[0].inputs, dict(engine.versions))
+    return Timing(case.name, tuple(timings), results[0].inputs, dict(engine.versions), subject.model.files.size)
 
 
-def _measure(target: Target, job: Job, plan: Plan) -> _Measured:
-    target.refresh()
+def timed_job(model: Model, feeds: Tensors, session: SessionOptions, *, memory: bool = False) -> Job:
+    """With no log and no probe. `memory` counts the GPU's buffers, from the worker's start on."""
+    # The runtime's threads spin by default, which parity switches off where workers share the cores.
+    config = {"session.intra_op.allow_spinning": "1", **session.session_config}
+    quiet = replace(session, placement=False, session_config=config, extra={"probe": False, "memory": memory})
+    return Job(model.files, feeds, quiet)
+
+
+def measure(target: Target, job: Job, plan: Plan) -> Measured:
     first = target.run(job)
-    measured = _Measured(first, first.loaded.ms if first.loaded.ok else None)
+    measured = Measured(first, first.loaded.ms if first.loaded.ok else None)
     if not first.failure:
         measured.first_run_ms = first.ms
-        _repeat(target, job, measured, _WARMUP.unless(plan.warmup))
-        measured.times = _repeat(target, job, measured, _TIMED.unless(plan.iterations))
+        warmup, timed = _budgets(plan, software=bool(first.loaded.adapter and first.loaded.adapter.software))
+        _repeat(target, job, measured, warmup.unless(plan.warmup))
+        measured.times = _repeat(target, job, measured, timed.unless(plan.iterations))
     if plan.profile and measured.times:
         measured.profile = _profile(target, job, _PROFILED_RUNS if np.median(measured.times) < 1e3 else 1)
     target.release(job.model)
     return measured
 
 
-def _repeat(target: Target, job: Job, measured: _Measured, budget: _Budget) -> list[float]:
+def _budgets(plan: Plan, *, software: bool) -> tuple[_Budget, _Budget]:
+    if not plan.brief:
+        return _WARMUP, _TIMED
+    return (_ONE_RUN.unless(0), _ONE_RUN) if software else (_BRIEF_WARMUP, _BRIEF_TIMED)
+
+
+def _repeat(target: Target, job: Job, measured: Measured, budget: _Budget) -> list[float]:
     """The loop is inside the worker, in batches short enough for the time limit of a job."""
     times: list[float] = []
     seconds = min(_BATCH_SECONDS, target.timeout / 4, budget.seconds)
@@ -116,7 +132,7 @@ def _profile(target: Target, job: Job, runs: int) -> tuple[OperatorTime, ...]:
     return time_by_operator(run, skipped=1)
 
 
-def _timing(measured: _Measured | None, results: Sequence[TargetResult]) -> TargetTiming:
+def timing_of(measured: Measured | None, results: Sequence[TargetResult]) -> TargetTiming:
     result = min(results, key=lambda each: WORST_FIRST.index(each.status))
     times = measured.times if measured else []
     findings = [finding for finding in result.findings if finding.code != "software-adapter"]
@@ -143,4 +159,5 @@ def _timing(measured: _Measured | None, results: Sequence[TargetResult]) -> Targ
         findings=tuple(findings),
         runtime=result.runtime,
         options=result.options,
+        peak_gpu_bytes=(measured.last.extra.get("peak_bytes") or None) if measured else None,
     )

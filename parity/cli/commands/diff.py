@@ -1,0 +1,20 @@
+from typing import Annotated, Any
+
+import typer
+
+from parity.cli import options as flags
+from parity.cli.results import REPORTS, deliver, take_reports
+
+
+@flags.with_options({kind: REPORTS[kind] for kind in ("json", "html", "markdown")})
+def command(
+    old: Annotated[str, typer.Argument(metavar="OLD.json", help="From check, conformance, perf or compare.")],
+    new: Annotated[str, typer.Argument(metavar="NEW.json", help="A later result of the same kind.")],
+    **options: Any,
+) -> None:
+    """Show what got worse, better, new or lost between two results. Exits 1 if anything got worse."""
+    from parity.report.changes import as_html, as_markdown, lines
+    from parity.workflows.shipping.diff import diff
+
+    reports, found = take_reports(options, spare=[old, new]), diff(old, new)
+    deliver(found, reports, lines(found), found.exit_code, {"html": as_html, "markdown": as_markdown})

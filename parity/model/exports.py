@@ -1,0 +1,154 @@
+"""Finding the exports of a model, and the original that each stands in for."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatch
+from itertools import takewhile
+from pathlib import Path, PurePath
+
+from parity.model import hub
+from parity.model.export_names import dtype_of, is_model, is_original, part_of
+from parity.records.errors import UsageError
+from parity.records.files import relative_text
+from parity.records.jobs import Case
+
+_ROLES = r"encoder|decoder|embed|with_past|merged|text|vision|audio"
+
+
+@dataclass(frozen=True)
+class ExportFile:
+    source: Path | hub.HubName
+    size: int = 0  # With the weight files that are named after it.
+    place: str = ""  # Its path below the folder that holds all of the exports.
+    name: str = ""  # The file's name, or its place where that alone tells it from the others.
+
+    def fetch(self) -> Case:
+        if isinstance(self.source, Path):
+            return Case(relative_text(self.source), self.source)
+        return Case(str(self.source), hub.download(self.source))
+
+    @property
+    def needs_download(self) -> bool:
+        return isinstance(self.source, hub.HubName) and not hub.is_cached(self.source)
+
+    @property
+    def path(self) -> PurePath:
+        return self.source if isinstance(self.source, Path) else PurePath("/", self.source.repository, self.source.path)
+
+
+def find_exports(given: Sequence[str | os.PathLike[str]]) -> list[ExportFile]:
+    """From files, folders, globs and names on Hugging Face. Nothing is downloaded or read."""
+    found = list({each.source: each for one in given for each in _named_by(one)}.values())
+    if not found:
+        raise UsageError("Give the exports to compare: files, a folder, or hf:OWNER/REPO.")
+    paths = [each.path.parts for each in found]
+    shared = _common_start(*(parts[:-1] for parts in paths))
+    places, names = ["/".join(parts[shared:]) for parts in paths], Counter(parts[-1] for parts in paths)
+    named = [place if names[parts[-1]] > 1 else parts[-1] for place, parts in zip(places, paths, strict=True)]
+    return [  # Two revisions of one file differ in nothing but their full names.
+        replace(each, place=place, name=name if named.count(name) == 1 else str(each.source))
+        for each, place, name in zip(found, places, named, strict=True)
+    ]
+
+
+def find_original(given: str) -> ExportFile:
+    first, *others = find_exports([given])
+    if others:
+        raise UsageError(f"The reference {given} holds {len(others) + 1} models. Name one file.")
+    return first
+
+
+def original_beside(source: Path | hub.HubName) -> ExportFile | None:
+    """The float32 file that an export is named after, as model_q4.onnx is after model.onnx."""
+    if isinstance(source, Path):
+        name, siblings = source.name, [_local(each) for each in sorted(source.parent.iterdir()) if is_model(each)]
+    else:
+        own, below = ExportFile(source).path, _on_the_hub(replace(source, path=source.path.rpartition("/")[0]))
+        name, siblings = own.name, [each for each in below if each.path.parent == own.parent]
+    fitting = (each for each in siblings if is_original(each.path.name) and part_of(each.path.name) == part_of(name))
+    found = None if is_original(name) else next(fitting, None)
+    return found and replace(found, name=found.path.name, place=found.path.name)
+
+
+def filtered(exports: Sequence[ExportFile], patterns: Sequence[str]) -> list[ExportFile]:
+    """Each pattern is a dtype of transformers.js, or else a part of a name."""
+    kept: set[ExportFile] = set()
+    for pattern in patterns:
+        by_dtype = [each for each in exports if dtype_of(each.place) == pattern]
+        fitting = by_dtype or [each for each in exports if fnmatch(each.place, f"*{pattern}*")]
+        if not fitting:
+            raise UsageError(f"--only {pattern} fits none of: {', '.join(each.name for each in exports)}.")
+        kept.update(fitting)
+    return [each for each in exports if each in kept or not patterns]
+
+
+def into_parts(exports: Sequence[ExportFile], signatures: Mapping[ExportFile, object]) -> dict[str, list[ExportFile]]:
+    """By their names. What lacks an original or an export of that name joins the nearest part of its signature.
+
+    `signatures` lacks the files that cannot be read.
+    """
+    parts: dict[str, list[ExportFile]] = {}
+    for export in exports:
+        parts.setdefault(part_of(export.place), []).append(export)
+
+    def fits(export: ExportFile, name: str) -> bool:
+        alike = export not in signatures or signatures[export] in map(signatures.get, parts[name])
+        return alike and roles_in(name) == roles_in(export.place)
+
+    loose = [name for name, own in parts.items() if len(own) == 1 or not original_among(own)]
+    for name in sorted(loose, key=lambda name: (name == "model", -len(name))):
+        if homes := [other for other in parts if other != name and fits(parts[name][0], other)]:
+            parts[max(homes, key=lambda home: _common_start(home, name))] += parts.pop(name)
+    return parts
+
+
+def roles_in(place: str) -> set[str]:
+    return set(re.findall(_ROLES, place.lower()))
+
+
+def original_among(exports: Sequence[ExportFile]) -> ExportFile | None:
+    """The float32 export that the others are named after; where the names do not tell, the largest."""
+
+    def rank(export: ExportFile) -> tuple[int, bool, int]:
+        part = part_of(export.place)
+        return sum(part_of(other.place).startswith(part) for other in exports), part == "model", export.size
+
+    return max((each for each in exports if is_original(each.place)), key=rank, default=None)
+
+
+def _common_start(*sequences: Sequence[str]) -> int:
+    return sum(1 for _ in takewhile(lambda items: len(set(items)) == 1, zip(*sequences, strict=False)))
+
+
+def _named_by(given: str | os.PathLike[str]) -> Iterator[ExportFile]:
+    if name := hub.parse(given):
+        yield from _on_the_hub(name)
+        return
+    path = Path(given)
+    if path.is_file():
+        yield _local(path)
+        return
+    pattern = f"{glob.escape(str(path))}/**" if path.is_dir() else str(path)
+    matches = sorted(glob.glob(pattern, recursive=True))  # noqa: PTH207 - the user's own pattern, which may be absolute
+    models = [Path(each) for each in matches if is_model(each) and not Path(each).is_dir()]
+    if not models:
+        raise UsageError(f"{path} holds no .onnx file." if path.is_dir() else f"{path}: no such file or folder.")
+    yield from map(_local, models)
+
+
+def _local(path: Path) -> ExportFile:
+    path = Path(os.path.abspath(path))  # noqa: PTH100 - links keep their name
+    own = path.parent.glob(f"{glob.escape(path.name)}*")
+    return ExportFile(path, sum(each.stat().st_size for each in own if each.is_file()))
+
+
+def _on_the_hub(name: hub.HubName) -> Iterator[ExportFile]:
+    sizes = hub.sizes(name)
+    for path in hub.models_below(name, sizes):
+        yield ExportFile(replace(name, path=path), sum(size for each, size in sizes.items() if each.startswith(path)))

@@ -1,0 +1,52 @@
+"""What `parity diff` finds between two results."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal, get_args
+
+from parity.records.serial import Document
+from parity.records.status import Status
+
+Direction = Literal["worse", "lost", "new", "better", "changed"]
+DIRECTIONS: tuple[Direction, ...] = get_args(Direction)
+
+
+@dataclass(frozen=True)
+class Change:
+    """Of one row: a target on a data set. The status is None on the side that lacks the row."""
+
+    name: str
+    data_set: int
+    spec: str
+    before: Status | None
+    after: Status | None
+    direction: Direction = "changed"
+    reasons: tuple[str, ...] = ()
+    test: str = ""
+
+
+@dataclass(frozen=True)
+class Side:
+    file: str
+    versions: dict[str, str] = field(default_factory=dict)
+    adapters: dict[str, str] = field(default_factory=dict)  # By the target's id.
+
+
+@dataclass(frozen=True)
+class Diff(Document):
+    kind: ClassVar = "diff"
+
+    changes: tuple[Change, ...]
+    old: Side
+    new: Side
+    unchanged: int = 0
+    untested: tuple[str, ...] = ()  # Why the new result cannot show that nothing got worse.
+
+    @property
+    def exit_code(self) -> int:
+        return 1 if any(change.direction == "worse" for change in self.changes) else 3 if self.untested else 0
+
+    @property
+    def ok(self) -> bool:
+        return self.exit_code == 0

@@ -1,0 +1,37 @@
+"""How near an export is to its original. A case keeps this in `details["fidelity"]`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from parity.records.results import CaseResult
+from parity.records.serial import from_plain
+
+EXPORT = "export"  # The spec of the row that answers for the export itself, beside the targets' rows.
+
+
+@dataclass(frozen=True)
+class Likeness:
+    """Of one output to the original's."""
+
+    name: str
+    cosine: float
+    top1: float | None = None  # The share of rows whose largest element is the same one.
+    rows: int = 0
+    classes: bool = False  # Whether it looks like class scores.
+    magnitude: float = 1.0  # Its norm over the original's, to which a cosine is blind.
+    defect: str = ""
+
+
+@dataclass(frozen=True)
+class Fidelity:
+    """On one data set, with both on the CPU."""
+
+    original: str
+    cosine: float
+    outputs: tuple[Likeness, ...]
+    targets: dict[str, float] = field(default_factory=dict)  # The worst cosine of each target's own outputs, by spec.
+
+
+def fidelity_of(case: CaseResult) -> Fidelity | None:
+    return from_plain(Fidelity, case.details["fidelity"]) if "fidelity" in case.details else None
