@@ -233,10 +233,7 @@ class Builder(Choices):
     def _allowed(self, types: Sequence[str]) -> Sequence[str]:
         if self.domain or self.op in ("If", "Where") or not onnx.defs.has(self.op):
             return types
-        known = _schema(self.op, self.opset).inputs[0].types
-        names = {name.lower(): dtypes.name_of(number) for name, number in onnx.TensorProto.DataType.items()}
-        taken = {names.get(text.removeprefix("tensor(").removesuffix(")")) for text in known}
-        if not (allowed := [dtype for dtype in types if dtype in taken]):
+        if not (allowed := [dtype for dtype in types if _takes(self.op, self.opset, dtype)]):
             raise UnfitError
         return allowed
 
@@ -264,6 +261,12 @@ def _schema(op: str, opset: int) -> onnx.defs.OpSchema:
     if not onnx.defs.has(op, opset):
         raise UnfitError
     return onnx.defs.get_schema(op, opset)
+
+
+@cache
+def _takes(op: str, opset: int, dtype: str) -> bool:
+    name = onnx.TensorProto.DataType.Name(dtypes.onnx_type_of(dtype)).lower()
+    return f"tensor({name})" in _schema(op, opset).inputs[0].types
 
 
 def _floats(numbers: np.random.Generator, shape: Sequence[int], values: Values) -> Array:

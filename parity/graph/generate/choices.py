@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from random import Random
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 T = TypeVar("T")
+Kind = Literal["option", "number", "size"]
 
 # Kernels work on vectors of 4 and tiles of 8 to 64. Float16 counts to 2,048, and a dispatch to 65,535.
 _SIZES = (
@@ -27,7 +28,7 @@ class UnfitError(Exception):
 class Choice:
     value: Any
     simplest: Any
-    is_size: bool = False
+    kind: Kind = "option"
 
 
 class Choices:
@@ -47,13 +48,14 @@ class Choices:
     def whole(self, name: str, least: int, most: int) -> int:
         if most < least:
             raise UnfitError
-        return self._choose(name, range(least, most + 1), self._random.randint(least, most) if self._random else least)
+        drawn = self._random.randint(least, most) if self._random else least
+        return self._choose(name, range(least, most + 1), drawn, "number")
 
     def size(self, name: str, most: int = 2**17) -> int:
         drawn = 1
         if self._random:
             drawn = self._random.choice(self._random.choices(_SIZES, _SIZE_WEIGHTS)[0][1])
-        return self._choose(name, range(1, most + 1), drawn if drawn <= most else 1 + drawn % most, is_size=True)
+        return self._choose(name, range(1, most + 1), drawn if drawn <= most else 1 + drawn % most, "size")
 
     def axis(self, rank: int, name: str = "axis", least: int = 0) -> int:
         """Counted from either end."""
@@ -70,13 +72,13 @@ class Choices:
         axes = [axis - rank for axis in axes] if self.chance("negative axes", 0.3) else axes
         return axes[::-1] if len(axes) > 1 and self.chance("unsorted axes", 0.3) else axes
 
-    def _choose(self, name: str, options: Sequence[T], drawn: T, *, is_size: bool = False) -> T:
+    def _choose(self, name: str, options: Sequence[T], drawn: T, kind: Kind = "option") -> T:
         if name in self._imposed:
             imposed: T = self._imposed[name]
-            if isinstance(options, range) and name.endswith("axis") and imposed not in options:
+            if name == "axis" and imposed not in options:
                 raise UnfitError
             return imposed
         value = self.made[name].value if name in self.made else self._given.get(name, drawn)
         value = value if value in options else drawn
-        self.made[name] = Choice(value, options[0], is_size)
+        self.made[name] = Choice(value, options[0], kind)
         return value

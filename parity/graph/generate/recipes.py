@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from random import Random
 from typing import Any
 
@@ -80,24 +81,35 @@ class Sample:
             return False
         return True
 
+    @property
+    def operators(self) -> list[str]:
+        return [step.operator for step in self.recipe.steps]
+
+    @property
+    def has_half_precision(self) -> bool:
+        types = [*(x.dtype for x in self.graph.computed), *(x.dtype.name for x in self.graph.feeds.values())]
+        return "float16" in types
+
     @cached_property
     def features(self) -> tuple[frozenset[Feature], ...]:
-        """For each step, what a kernel may treat in another way than the simplest case."""
-        whole = {"opset": self.recipe.opset, "runs": len(self.runs) > 1}
-        return tuple(
-            frozenset(
-                [
-                    *((step.operator, name, value) for name, value in whole.items()),
-                    *((step.operator, name.partition(".")[0], _kind(choice)) for name, choice in choices.items()),
-                ]
-            )
-            for step, choices in zip(self.recipe.steps, self.choices, strict=True)
-        )
+        """For each step, the kind of each choice: what a kernel may have a path of its own for."""
+        return tuple(map(frozenset, self._features(lambda choice: True)))
+
+    @property
+    def peculiarities(self) -> frozenset[Feature]:
+        """The features in which it differs from the simplest graph of its operators, and those operators."""
+        return frozenset(chain(*self._features(lambda choice: choice.value != choice.simplest)))
+
+    def _features(self, counts: Callable[[Choice], bool]) -> Iterator[list[Feature]]:
+        whole = {"opset": Choice(str(self.recipe.opset), str(USUAL_OPSET)), "runs": Choice(len(self.runs) > 1, False)}
+        for operator, choices in zip(self.operators, self.choices, strict=True):
+            named = {**whole, **choices}.items()
+            yield [(operator, "", None), *((operator, name, _kind(each)) for name, each in named if counts(each))]
 
 
 def _kind(choice: Choice) -> Any:
     value = choice.value
-    if not isinstance(value, int) or value <= (1 if choice.is_size else 5):
+    if choice.kind == "option" or value <= (1 if choice.kind == "size" else 3):
         return value
     return "large" if value > 16 else "odd" if value % 2 else "even" if value % 4 else "fours"
 
@@ -148,7 +160,7 @@ def _changed(recipe: Recipe, position: int, changes: Mapping[str, Any]) -> Recip
 
 def with_other_sizes(sample: Sample, random: Random) -> Sample:
     """The same graph with free dimensions, run first at other sizes, if its weights allow any."""
-    sizes = [name for name, choice in sample.choices[0].items() if choice.is_size]
+    sizes = [name for name, choice in sample.choices[0].items() if choice.kind == "size"]
     for name in random.sample(sizes, len(sizes)):
         others = [size for size in (1, 1, 2, 3, 4, 8, 9) if size != sample.choices[0][name].value]
         earlier = tuple({name: size} for size in random.sample(others, random.randint(1, 2)))

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
+
 from parity.graph.generate.builder import FLOATS, Builder, Named, Value, rule
 from parity.graph.generate.choices import UnfitError
 
 _IMAGES = (4, 4, 4, 4, 3, 3, 5)
+_MOST_PRODUCTS = 2**24  # A software adapter takes about a second for so many.
 _ACTIVATIONS = {"Relu": None, "Sigmoid": None, "Tanh": None, "LeakyRelu": [0.1], "Clip": [0.0, 6.0]}
 
 
@@ -55,6 +58,8 @@ def convolution(b: Builder) -> None:
     channels, window = x.shape[1], _window(b, x)
     groups = b.pick("group", 1, 1, 1, channels, *(count for count in (2, 3, 4) if channels % count == 0))
     filters = groups * b.size("filters", 33 if groups == 1 else 4)
+    if math.prod((*x.shape, *window["kernel_shape"])) * filters // groups > _MOST_PRODUCTS:
+        raise UnfitError
     transposed = b.op == "ConvTranspose"
     shape = (channels, filters // groups) if transposed else (filters, channels // groups)
     inputs = x, b.tensor("w", (*shape, *window["kernel_shape"])), b.optional("bias", [filters])
