@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import venv
@@ -84,5 +85,6 @@ def hand_over(*arguments: str, folder: Path | None = None) -> None:
     os.environ["PATH"] = os.pathsep.join([str(PYTHON.parent), os.environ.get("PATH", "")])
     os.chdir(folder or ".")
     if os.name == "nt":  # There, exec returns before the program has ended.
+        signal.signal(signal.SIGINT, lambda number, frame: None)  # The program gets Ctrl-C too, and stops in order.
         sys.exit(subprocess.run([PYTHON, *arguments], check=False).returncode)
     os.execv(PYTHON, [str(PYTHON), *arguments])

@@ -22,28 +22,18 @@ CONDA_PACKAGES = {
 
 def prefix(name: str) -> Path:
     """The conda environment that holds a package, made on first use."""
-    package = CONDA_PACKAGES[name]
     # Conda writes its own path into what it installs, so the environment cannot be made elsewhere and moved.
     folder = cached("tools", lambda empty: None) / name
-
-    def create(marker: Path) -> None:
-        environment.say(f"installing {package} from conda-forge")
-        shutil.rmtree(folder, ignore_errors=True)
-        command = (
-            "create",
-            "--yes",
-            "--quiet",
-            "--prefix",
-            str(folder),
-            "--override-channels",
-            "-c",
-            "conda-forge",
-        )
-        if not environment.succeeds(_conda(), *command, package):
-            sys.exit(f"{package} could not be installed.")
-
-    cached(f"tools/{name}.installed", create)
+    cached(f"tools/{name}.installed", lambda marker: create_environment(folder, CONDA_PACKAGES[name]))
     return folder
+
+
+def create_environment(folder: Path, package: str, *options: str) -> None:
+    environment.say(f"installing {package} from conda-forge")
+    shutil.rmtree(folder, ignore_errors=True)
+    command = ("create", "--yes", "--quiet", "--prefix", str(folder), "--override-channels", "-c", "conda-forge")
+    if not environment.succeeds(_conda(), *command, *options, package):
+        sys.exit(f"{package} could not be installed.")
 
 
 def program(package: str, name: str) -> Path:

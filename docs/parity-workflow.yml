@@ -9,7 +9,12 @@ on:
 permissions:
   contents: read
 
+defaults:
+  run:
+    shell: bash
+
 env:
+  PARITY: ./vendor/parity # Set this: the path or Git address (git+https://...) of your copy of parity.
   PARITY_CACHE: ${{ github.workspace }}/.parity-cache
 
 jobs:
@@ -27,14 +32,12 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"
-          cache: pip
-      # The file must list parity, by the path or Git address of your copy.
-      - run: pip install -r requirements-dev.txt
+      - run: pip install "$PARITY"
       - run: playwright install --with-deps --no-shell chromium
       - uses: actions/cache@v4
         with:
           path: ${{ env.PARITY_CACHE }}
-          key: parity-${{ runner.os }}-${{ hashFiles('requirements-dev.txt', 'pyproject.toml') }}
+          key: parity-${{ runner.os }}-${{ hashFiles('.github/workflows/parity.yml', 'parity.toml', 'pyproject.toml') }}
       - run: >
           parity check cases
           --shard ${{ matrix.shard }}/${{ strategy.job-total }}
@@ -55,8 +58,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"
-          cache: pip
-      - run: pip install -r requirements-dev.txt
+      - run: pip install "$PARITY"
       - uses: actions/download-artifact@v4
         with:
           pattern: parity-shard-*

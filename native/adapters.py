@@ -63,14 +63,12 @@ class Adapters:
     def _gpus(self) -> list[Offer]:
         return [each for each in self._offers if each.kind == "gpu" and each.device.device.vendor_id != _MICROSOFT]
 
-    def _library_folder(self) -> Path:
-        return Path(self._offers[0].device.ep_metadata.get("library_path", sys.executable)).parent
-
     def _windows_loader(self) -> Path | None:
         """Dawn takes the loader from beside itself or beside the program, and never Windows' own."""
         if sys.platform != "win32":
             return None
-        loaders = [folder / vulkan.WINDOWS_LOADER for folder in (self._library_folder(), Path(sys.base_prefix))]
+        folders = [*(Path(offer.library).parent for offer in self._offers if offer.library), Path(sys.base_prefix)]
+        loaders = [folder / vulkan.WINDOWS_LOADER for folder in folders]
         return next(filter(Path.is_file, loaders), loaders[0])
 
     def _none(self) -> UnavailableError:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import locale
 import os
 import queue
 import signal
@@ -86,4 +87,6 @@ def _answer(handler: object, job: wire.Frame) -> wire.Frame:
 def _event(error: Exception) -> dict[str, Any]:
     if isinstance(error, UnavailableError):
         return {"kind": "unavailable", "text": str(error), "data": {"code": error.code, "fix": error.fix}}
+    if isinstance(error, UnicodeDecodeError):  # The runtime's own message, with a path in Windows' code page.
+        return {"kind": "thrown", "text": error.object.decode(locale.getpreferredencoding(False), "replace")}
     return {"kind": "thrown", "text": str(error) or type(error).__name__}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.metadata
 import importlib.util
 import os
 import pkgutil
@@ -40,6 +41,7 @@ class Offer:
     kind: str
     device: Any = None
     options: dict[str, str] | None = None
+    library: str = ""  # Empty for one that is built in.
 
     def described(self) -> dict[str, Any]:
         hardware = self.device and self.device.device
@@ -136,7 +138,7 @@ class Sources:
             self.absences.append(Absence(name, source, f"{library} does not load: {error}", fix))
             return
         self._registered.append(registration)
-        added = [_offer(device, source, package) for device in ort.get_ep_devices()[before:]]
+        added = [_offer(device, source, package, library) for device in ort.get_ep_devices()[before:]]
         self.offers += added
         if not added:
             why = f"{name} from {package} loads, but offers no device on this machine."
@@ -149,9 +151,12 @@ class Sources:
             ort.unregister_execution_provider_library(self._registered.pop())
 
 
-def _offer(device: Any, source: str, package: str) -> Offer:
-    version = device.ep_metadata.get("version", "")
-    return Offer(device.ep_name, source, package, version, device.device.type.name.lower(), device)
+def _offer(device: Any, source: str, package: str, library: str = "") -> Offer:
+    try:
+        version = device.ep_metadata.get("version", "")
+    except UnicodeDecodeError:  # On Windows it holds the library's path in the system's code page.
+        version = importlib.metadata.version(package) if source == PYPI else ""
+    return Offer(device.ep_name, source, package, version, device.device.type.name.lower(), device, library=library)
 
 
 def _can_be_made(name: str, options: dict[str, str]) -> bool:

@@ -18,6 +18,7 @@ from parity.cli import commands
 from parity.records.errors import UnavailableError, UsageError
 
 _FIRST = ("check", "demo", "watch", "doctor")
+_NOT_EVERYWHERE = ("gguf", "huggingface_hub")
 
 
 def _show_version(wanted: bool) -> None:
@@ -63,14 +64,25 @@ def _fail(message: str, code: int) -> NoReturn:
     raise SystemExit(code)
 
 
+def _run(arguments: list[str]) -> None:
+    app = build_app(arguments)
+    if sys.platform == "win32" and arguments:
+        from parity.cli.wildcards import expanded
+
+        if command := vars(typer.main.get_command(app))["commands"].get(arguments[0]):
+            arguments = [arguments[0], *expanded(arguments[1:], command)]
+    app(arguments, prog_name="parity")  # Given the arguments, typer expands nothing in them.
+
+
 def main() -> None:
-    signal.signal(signal.SIGTERM, _terminate)
+    for number in (signal.SIGTERM, getattr(signal, "SIGBREAK", signal.SIGTERM)):
+        signal.signal(number, _terminate)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell starts background jobs with it ignored.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:
-        build_app(sys.argv[1:])(prog_name="parity")
+        _run(sys.argv[1:])
     except UsageError as error:
         _fail(str(error), 2)
     except UnavailableError as error:
@@ -78,5 +90,7 @@ def main() -> None:
     except Exception as error:
         if isinstance(error, OSError) and error.errno == errno.ENOSPC:
             _fail("The disk is full. Free some room, also where temporary files go.", 3)
+        if isinstance(error, ModuleNotFoundError) and error.name in _NOT_EVERYWHERE:
+            _fail(f"This needs {error.name}: pip install {error.name}. On Windows on Arm, use Python 3.12 or later.", 3)
         traceback.print_exc()
         _fail("This is a fault in parity itself. Please report it, with the lines above.", 4)

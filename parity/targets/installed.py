@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import shutil
 import sys
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
-from parity.records.errors import UnavailableError, unknown_name
+from parity.records.errors import UnavailableError, UsageError, unknown_name
 
 INSTALL_COMMAND = "playwright install --with-deps --no-shell chromium"
 _COMMANDS = {
@@ -35,6 +37,8 @@ _LIBRARY_FOLDERS = (
     *(f"/usr/{lib}/{name}" for lib in ("lib", "lib64") for name in ("chromium", "chromium-browser")),
     "/snap/chromium/current/usr/lib/chromium-browser",
 )
+_MANIFEST = "vk_swiftshader_icd.json"
+_PATH_IN_SCRIPT = re.compile(r"""["'](/[^"'$\n\0]+)["']|(/[^\s"'$;:)\0]+)""")
 
 
 def browsers() -> Iterator[tuple[str, Path]]:
@@ -80,7 +84,23 @@ def _playwright_builds() -> list[Path]:
 
 def find_swiftshader(browser: str | None) -> Path | None:
     """The driver manifest of the chosen browser, else of any other."""
-    executables = [Path(browser)] if browser else []
-    folders = [path.resolve().parent for path in (*executables, *(path for _, path in browsers()))]
-    manifests = (folder / "vk_swiftshader_icd.json" for folder in [*folders, *map(Path, _LIBRARY_FOLDERS)])
-    return next((manifest for manifest in manifests if manifest.is_file()), None)
+    executables = [path for _, path in browsers()]
+    with contextlib.suppress(UnavailableError, UsageError):
+        executables.insert(0, find_browser(browser))
+    folders = chain(*map(_folders_behind, executables), map(Path, _LIBRARY_FOLDERS))
+    # On Windows it lies in a folder that is named for the version.
+    manifests = (path for folder in folders for inside in ("", "[0-9]*.*/") for path in folder.glob(inside + _MANIFEST))
+    return next(manifests, None)
+
+
+def _folders_behind(program: Path, depth: int = 2) -> Iterator[Path]:
+    """Its own, and where it is a script around the browser, those of the paths that it names."""
+    program = program.resolve()
+    yield program if program.is_dir() else program.parent
+    with contextlib.suppress(OSError), program.open("rb") as file:
+        if depth and file.read(2) == b"#!":
+            for found in _PATH_IN_SCRIPT.findall(os.path.expandvars(os.fsdecode(file.read(2**16)))):
+                # What follows a variable, as in $HERE/../lib, most likely starts at the script.
+                for path in (Path("".join(found)), program.parent / "".join(found)[1:]):
+                    if path.is_dir() or path.is_file():
+                        yield from _folders_behind(path, depth - 1)
