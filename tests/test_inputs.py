@@ -3,6 +3,8 @@
 import base64
 import io
 import json
+import os
+import tracemalloc
 
 import numpy as np
 import onnx
@@ -15,7 +17,7 @@ from support import RELU, build, normal, save
 
 from parity import UsageError
 from parity.graph import derive
-from parity.model.cases import find_all_cases, find_cases, given_data_sets
+from parity.model.cases import find_all_cases, find_cases, given_data_sets, left_out, write_data_set
 from parity.model.reading import read_model
 from parity.model.tensor_files import read_tensor_file
 from parity.records.options import Options
@@ -112,6 +114,45 @@ def test_pickles_are_never_loaded_and_huge_headers_never_allocated(tmp_path):
         read_tensor_file(tmp_path / "huge.npy")
 
 
+def sparse(path, head, size):
+    with path.open("wb") as file:
+        file.write(head)
+        file.truncate(len(head) + size)
+
+
+def huge_safetensors(path, dtype, count, size):
+    header = json.dumps({"x": {"dtype": dtype, "shape": [count // 4, 4], "data_offsets": [0, size]}}).encode()
+    sparse(path, len(header).to_bytes(8, "little") + header, size)
+
+
+def huge_pb(path, dtype, count, size):
+    head = onnx.TensorProto(name="x", data_type={"U8": 2, "F32": 1}[dtype], dims=[count // 4, 4]).SerializeToString()
+    length = onnx.TensorProto(dims=[size]).SerializeToString()[1:]
+    sparse(path, head + b"\x4a" + length, size)  # That byte begins raw_data.
+
+
+def huge_npy(path, dtype, count, size):
+    header = {"descr": {"U8": "|u1", "F32": "<f4"}[dtype], "fortran_order": False, "shape": (count // 4, 4)}
+    np.lib.format.write_array_header_1_0(head := io.BytesIO(), header)
+    sparse(path, head.getvalue(), size)
+
+
+@pytest.mark.parametrize("write", [huge_safetensors, huge_pb, huge_npy])
+@pytest.mark.parametrize(("dtype", "size", "message"), [("F32", 4, "would take 3 GiB"), ("U8", 1, "to float32")])
+def test_a_tensor_past_the_limit_as_it_is_or_as_it_would_be_fed_is_refused_unread(
+    tmp_path, write, dtype, size, message
+):
+    path, count = tmp_path / f"x.{write.__name__.removeprefix('huge_')}", 3 * 2**28
+    write(path, dtype, count, count * size)
+    tracemalloc.start()
+    try:
+        with pytest.raises(UsageError, match=f"{message}.*limit of 2 GiB"):
+            feeds(f"x={path}")
+        assert tracemalloc.get_traced_memory()[1] < 2**24
+    finally:
+        tracemalloc.stop()
+
+
 WHOLE_FILES = {
     ".npy": npy_bytes(X),
     ".pb": numpy_helper.from_array(X, "x").SerializeToString(),
@@ -187,6 +228,55 @@ def test_cases_of_one_name_in_two_folders_stay_apart(tmp_path, monkeypatch):
     for folder in ("a/same", "b/same", "b/other"):
         save(tmp_path / folder / "model.onnx", RELU)
     assert [case.name for case in find_all_cases(["a", "b", "a"])] == ["a/same", "other", "b/same"]
+
+
+@pytest.fixture
+def failing_case(tmp_path):
+    """It passes on made-up inputs, or without its stored output."""
+    write_data_set(save(tmp_path / "case/model.onnx", RELU).parent, 0, input={"x": X}, output={"y": X + 9})
+    return tmp_path / "case"
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        *(("test_data_set_0", new) for new in ("test_data_set_0 copy", "Copy of test_data_set_0", "test_data_set0")),
+        *(
+            ("test_data_set_0/output_0.pb", f"test_data_set_0/{new}")
+            for new in ("output_0 (1).pb", "output_0 - Kopie.pb", "output_0.pb.txt", "output_0", "expected.pb")
+        ),
+        ("test_data_set_0/input_0.pb", "test_data_set_0/input_0(2).pb"),
+    ],
+)
+def test_a_renamed_file_of_a_case_is_named_and_never_passed_over(checker, failing_case, old, new):
+    (failing_case / old).rename(failing_case / new)
+    with pytest.raises(UsageError, match="would not be read") as refusal:
+        checker.check(failing_case, targets="cpu")
+    assert str(failing_case / new) in str(refusal.value)
+    assert checker.check(failing_case.parent, targets="cpu").verdict == "error"
+
+
+def test_what_archives_and_people_leave_beside_a_case_does_no_harm(checker, failing_case):
+    for name in ("input_0.npy", "output_0.pb.bak", "._output_0.pb", "notes.txt", "input_0_preview.png"):
+        (failing_case / "test_data_set_0" / name).touch()
+    (failing_case.parent / "__MACOSX/case/test_data_set_0").mkdir(parents=True)
+    found = checker.check(failing_case.parent, targets="cpu")
+    assert ([(each.name, each.verdict) for each in found.cases], found.notes) == ([("case", "mismatch")], ())
+
+
+def test_a_model_beside_that_of_a_case_gets_a_word(failing_case):
+    save(failing_case / "model_q4.onnx", RELU)
+    assert all("model_q4.onnx" in left_out(folder)[0] for folder in (failing_case, failing_case.parent))
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_a_folder_whose_name_is_not_utf8_is_checked(checker, tmp_path, external):
+    folder = tmp_path / os.fsdecode(b"caf\xe9")
+    (tmp_path / "plain").mkdir()
+    model = build("g (float[1,64] x) => (float[1,64] y) { [mm] y = MatMul(x, w) }", w=normal(64, 64))
+    onnx.save(model, tmp_path / "plain/model.onnx", save_as_external_data=external, location="weights.bin")
+    (tmp_path / "plain").rename(folder)
+    assert checker.check(folder, targets="native", runs=1).verdict == "match"
 
 
 def test_a_folder_with_no_case_is_no_pass(tmp_path):

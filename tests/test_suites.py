@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -11,8 +12,8 @@ import tools
 from made_results import case, result
 from support import CASES, CPU_ONLY, RELU, codes, run_cli, save, valid_json
 
-from parity import UsageError
-from parity.cli.results import take_reports
+from parity import Result, UsageError
+from parity.records.results import Adapter
 from parity.report import html, junit, markdown, terminal
 from parity.workflows.suites.shards import Shard, merge_results
 
@@ -76,11 +77,14 @@ def test_a_broken_link_and_a_model_in_no_case_do_not_drop_out_unseen(checker, tm
     (tmp_path / "README.md").symlink_to(tmp_path / "gone")
     found = checker.check(tmp_path, targets="native", runs=1)
     assert [(each.name, each.verdict) for each in found.cases] == [("linked", "error"), ("right", "match")]
-    assert found.notes == ("Not checked, since a case is a folder with model.onnx in it: misnamed/encoder.onnx.",)
-    assert ElementTree.fromstring(junit.render(found)).findtext(".//system-out") == found.notes[0]
+    assert found.notes == (
+        "Not checked, since a case is a folder with model.onnx in it: misnamed/encoder.onnx.",
+        "Not checked, since a case has one model: right/variant.onnx. To check such a file, give its path.",
+    )
+    assert ElementTree.fromstring(junit.render(found)).findtext(".//system-out") == "\n".join(found.notes)
     save(tmp_path / "model.onnx", RELU)
     one = checker.check(tmp_path, targets="native", runs=1)
-    assert one.notes == ("Not checked, since model.onnx makes their folder one case: right.",)
+    assert one.notes == ("Not checked, since model.onnx makes their folder one case: misnamed, right.",)
 
 
 def test_shards_hold_every_case_once():
@@ -138,11 +142,45 @@ def test_markdown_fits_a_job_summary_however_many_cases_fail():
     assert len(markdown.render(result(*(case("mismatch", f"case_{n}") for n in range(5000))))) < 100_000
 
 
-def test_a_report_that_cannot_be_written_is_refused_before_the_work(tmp_path):
-    (tmp_path / "file").touch()
-    for path, message in ((tmp_path, "it is a folder"), (tmp_path / "file/r.xml", "is not a folder")):
-        with pytest.raises(UsageError, match=message):
-            take_reports({"junit": str(path)})
+def on_machine(adapter, version, *cases):
+    def there(each):
+        return replace(each, targets=(replace(each.targets[0], adapter=Adapter(adapter, software=False)),))
+
+    return Result(tuple(map(there, cases)), {"parity": "0", "browser": version})
+
+
+def test_rows_from_unlike_machines_keep_their_own_adapter_and_versions():
+    laptop = on_machine("Iris", "150", case(name="a"))
+    shards = [on_machine("GeForce", "156", case("mismatch", name, culprits=["n"])) for name in "ab"]
+    merged = merge_results([laptop, *shards], ["laptop.json", "1.json", "2.json"])
+    assert [(each.name, each.verdict, each.versions["browser"]) for each in merged.cases] == [
+        *(("a", "match", "150"), ("a", "mismatch", "156"), ("b", "mismatch", "156"))
+    ]
+    text = " ".join(terminal.plain_text(merged).split())
+    assert "web [laptop.json] Iris web [1.json, 2.json] GeForce" in text
+    assert "a match mismatch b - mismatch" in text
+    assert "culprit (web [1.json, 2.json])" in text
+    assert "[laptop.json] parity 0, browser 150" in text
+    suites = ElementTree.fromstring(junit.render(merged))
+    assert {each.get("name"): each.find(".//*[@name='browser']").get("value") for each in suites} == {
+        "web [laptop.json]": "150",
+        "web [1.json, 2.json]": "156",
+    }
+    assert all(word in render(merged) for word in ("Iris", "GeForce") for render in (html.render, markdown.render))
+    assert merge_results([merged, laptop], ["merged.json", "laptop.json"]).cases == merged.cases
+    assert not any(each.versions for each in merge_results(shards, ["1.json", "2.json"]).cases)
+
+
+def test_shards_that_told_of_themselves_in_notes_alone_still_merge(tmp_path):
+    def stored(name, note):
+        document = {key: value for key, value in result(case(name=name)).to_dict().items() if value != []}
+        (tmp_path / name).write_text(json.dumps({**document, "notes": [note]}))
+        return Result.load(tmp_path / name)
+
+    most, rest = stored("a", "Incomplete: no result was given for shard 2/3."), stored("b", "This is shard 2/3.")
+    assert (merge_results([most]).exit_code, merge_results([rest]).exit_code) == (3, 3)
+    whole = merge_results([most, rest])
+    assert (whole.ok, whole.notes, whole.shards) == (True, (), ())
 
 
 def test_the_workflow_that_users_copy_passes_actionlint():

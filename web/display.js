@@ -6,8 +6,19 @@ export const find = (selector) => document.querySelector(selector);
 const waiting = find("#verdict").cloneNode(true);
 const title = document.title;
 
+/** The tab's title and the download tell of the latest run alone. @param {string} state @param {string} [json] */
+function announce(state, json) {
+  const link = find("#download");
+  URL.revokeObjectURL(link.href);
+  link.removeAttribute("href");
+  if (json) link.href = URL.createObjectURL(new Blob([json], { type: "application/json" }));
+  link.hidden = !json;
+  document.title = `${state}: ${title}`;
+}
+
 /** A report that is shown stays, faded, until the next one. @param {string} text */
 export function showProgress(text) {
+  announce("checking");
   const stale = !find("#verdict.running");
   find("#verdict").removeAttribute("data-status");
   find("#report").classList.toggle("stale", stale);
@@ -16,13 +27,10 @@ export function showProgress(text) {
 
 /** @param {{verdict: string, body: string, json: string}} report `body` was escaped by the template that made it. */
 export function showReport({ verdict, body, json }) {
-  const link = find("#download");
-  URL.revokeObjectURL(link.href);
-  link.href = URL.createObjectURL(new Blob([json], { type: "application/json" }));
-  link.hidden = find("#toolbar").hidden = false;
+  announce(verdict, json);
+  find("#toolbar").hidden = false;
   find("#report").classList.remove("stale");
   find("#report").innerHTML = body;
-  document.title = `${verdict}: ${title}`;
 }
 
 /** Not tested is never a pass. @param {string} cause @param {string} advice */
@@ -30,12 +38,13 @@ export function showUntested(cause, advice) {
   const box = waiting.cloneNode(true);
   box.className = "verdict untestable";
   box.dataset.status = box.querySelector(".word").textContent = "untestable";
-  box.querySelector(".cause").textContent = cause;
+  const code = (/** @type {string} */ textContent) =>
+    Object.assign(document.createElement("code"), { className: "inline", textContent });
+  box.querySelector(".cause").append(...cause.split(/`([^`]+)`/).map((part, odd) => (odd % 2 ? code(part) : part)));
   box.querySelector(".meaning").textContent = advice;
-  find("#download").hidden = true;
+  announce("untestable");
   find("#report").classList.remove("stale");
   find("#report").replaceChildren(box);
-  document.title = `untestable: ${title}`;
 }
 
 /** As "Firefox 153.0". Each browser also claims to be those that come after it here. */

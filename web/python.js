@@ -13,5 +13,18 @@ export async function loadPython(bundle, more = []) {
     import(`${indexURL}pyodide.asm.js`),
   ]);
   const packages = ["numpy", "parity-judge", ...more];
-  return loadPyodide({ indexURL, packageBaseUrl: indexURL, createPyodideModule, packages });
+  return whileWasmLoads(() => loadPyodide({ indexURL, packageBaseUrl: indexURL, createPyodideModule, packages }));
+}
+
+/** Where its wasm file does not load, Pyodide only logs that and waits for ever. @param {() => Promise<any>} start */
+function whileWasmLoads(start) {
+  const { instantiateStreaming } = WebAssembly;
+  return new Promise((resolve, reject) => {
+    WebAssembly.instantiateStreaming = (...given) =>
+      instantiateStreaming(...given).catch((error) => {
+        reject(new Error(`Python's WebAssembly did not load: ${error.message}`));
+        throw error;
+      });
+    start().then(resolve, reject);
+  }).finally(() => (WebAssembly.instantiateStreaming = instantiateStreaming));
 }

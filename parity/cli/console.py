@@ -15,7 +15,7 @@ from rich.text import Text
 from parity.records.errors import UsageError
 from parity.records.files import each_on_its_own, write_atomically
 from parity.records.serial import Document
-from parity.report.terminal import line
+from parity.report.text import line
 
 _QUIET_SECONDS = 10  # A log gets a line of progress this often, so that short work adds none.
 

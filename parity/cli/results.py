@@ -63,8 +63,10 @@ def take_reports(
 
     `baseline` is the project's own. `spare` names the command's other files, which no report may overwrite.
     """
+    from parity.workflows.suites.baseline import Baseline
+
     files = {kind: options.pop(kind) for kind in REPORTS if kind in options}
-    known = take_baseline(options, baseline)
+    known = Baseline.open(options.pop("baseline", baseline), update=options.pop("update_baseline", False))
     taken = {str(path): "a file that this command uses" for path in spare if path}
     taken |= {str(known.path): "the baseline"} if known else {}
     if repro := options.get("repro"):
@@ -80,15 +82,6 @@ def take_reports(
             raise UsageError(f"--{kind} {path} would overwrite {clash}. Give it a file of its own.")
         taken[path] = f"the report of --{kind}"
     return Reports(files, known)
-
-
-def take_baseline(options: dict[str, Any], default: Path | None = None) -> Baseline | None:
-    from parity.workflows.suites.baseline import Baseline
-
-    baseline = Baseline.open(options.pop("baseline", default), update=options.pop("update_baseline", False))
-    if baseline and baseline.updating:
-        require_writable(baseline.path)
-    return baseline
 
 
 def with_command(result: Result) -> Result:
@@ -116,9 +109,6 @@ def deliver(
 def finish(result: Result, reports: Reports, *, stopped_with: int = 0) -> NoReturn:
     """Holds a result against the baseline, and delivers it. It claims only an update that was saved."""
     result, baseline = with_command(result), reports.baseline
-    if baseline and baseline.updating and result.missing:
-        result = replace(result, notes=(*result.notes, "The baseline was not updated, since cases are missing."))
-        baseline = replace(baseline, updating=False)
     if baseline:
         try:
             result = baseline.settle(result)

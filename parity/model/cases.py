@@ -39,8 +39,8 @@ def find_cases(given: ModelLike) -> list[Case]:
         return [Case("model", given)]
     if not isinstance(given, str | os.PathLike):
         raise UsageError(f"A model is a path, bytes or an onnx.ModelProto, not {type(given).__name__}.")
-    if isinstance(given, str) and given.startswith(hub.PREFIX):
-        return [Case(given, hub.download(given))]
+    if name := hub.parse(given):
+        return [Case(str(each), hub.download(each)) for each in hub.models_to_check(name)[0]]
     path = Path(given)
     if not path.exists():
         raise UsageError(f"{path}: no such file or folder.")
@@ -66,6 +66,8 @@ def find_all_cases(given: Sequence[ModelLike]) -> list[Case]:
 
 def left_out(given: ModelLike) -> list[str]:
     """A note on the models below a folder that a check of it passes over."""
+    if name := hub.parse(given):
+        return hub.models_to_check(name)[1]
     if not isinstance(given, str | os.PathLike) or not (path := Path(given)).is_dir():
         return []
     if own := _model_in(path):

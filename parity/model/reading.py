@@ -73,13 +73,18 @@ def _from_file(given: Path) -> Model:
     proto = _parse(path, given)
     weights = {location: _weight_file(given, location, extent) for location, extent in _extents(proto, given).items()}
     unnamed = name_nodes(proto)
-    as_it_is = _is_text(path) and not unnamed
+    as_it_is = _is_text(path) and not unnamed and all(_lies_with(path, each) for each in weights.values())
     return Model(proto, {**weights, OWN_FILE: path}, _as_files(path, weights) if as_it_is else None, unnamed)
 
 
 def _is_text(path: Path) -> bool:
     """The native runtime opens no path that is not UTF-8, so such a model reaches it as a derived one does."""
     return not any("\ud800" <= character <= "\udfff" for character in str(path))
+
+
+def _lies_with(model: Path, weights: Path) -> bool:
+    """onnxruntime up to 1.31 refuses weights that a link leads to elsewhere, as in a Hugging Face cache."""
+    return any(weights.resolve().is_relative_to(folder) for folder in (model.parent.resolve(), model.resolve().parent))
 
 
 def _as_files(path: Path, weights: dict[str, Path]) -> ModelFiles:

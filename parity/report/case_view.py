@@ -1,13 +1,13 @@
-"""One case, over all its data sets, as the HTML report arranges it: each thing once, at its worst."""
+"""One case, over all its data sets, as reports arrange it: each thing once, at its worst."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Generic, TypeVar
 
-from parity.records.results import CaseResult, CpuNode, Culprit, Finding, OutputDiff, Pair, Result, TargetResult
+from parity.records.results import CaseResult, CpuNode, Culprit, Finding, OutputDiff, Pair, Replay, TargetResult
 from parity.records.status import WORST_FIRST, Status, passes, worst
 from parity.report import wording
 
@@ -42,15 +42,15 @@ def _target_badness(target: TargetResult) -> tuple[bool, int, float]:
     return passes(target.status) or target.known, *_badness(target.status, target.worst_error)
 
 
-def case_views(result: Result) -> list[CaseView]:
+def case_views(cases: Iterable[CaseResult]) -> list[CaseView]:
     grouped: dict[tuple[str, str], list[CaseResult]] = {}
-    for case in result.cases:
+    for case in cases:
         grouped.setdefault((str(case.details.get("test", "")), case.name), []).append(case)
     return [CaseView(f"{test}: {name}" if test else name, runs) for (test, name), runs in grouped.items()]
 
 
 class CaseView:
-    def __init__(self, name: str, runs: list[CaseResult]) -> None:
+    def __init__(self, name: str, runs: Sequence[CaseResult]) -> None:
         self.name, self.runs = name, runs
         self.verdict = worst(run.verdict for run in runs)
         pairs = [(run, target) for run in runs for target in run.targets]
@@ -62,6 +62,30 @@ class CaseView:
     @property
     def badness(self) -> tuple[bool, int]:
         return _target_badness(self._worst_first[0][1])[:2] if self._worst_first else (True, len(WORST_FIRST))
+
+    @property
+    def fails(self) -> bool:
+        """Whether it has a failure that no baseline knows."""
+        return not self.badness[0]
+
+    def statuses(self, spec: str) -> list[Status]:
+        """All that a target had, beginning with the one that is shown."""
+        return list(dict.fromkeys(target.status for _, target in self._worst_first if target.spec == spec))
+
+    @property
+    def keywords(self) -> str:
+        """What a search finds it by, besides its name: operators, nodes and findings."""
+        words = [str(self.details.get("operator", ""))]
+        for run in self.runs:
+            words += [word for each in run.culprits for word in (each.op, each.node, *each.within)]
+        for _, target in self._worst_first:
+            words += [finding.code for finding in target.findings]
+            if target.placement:
+                words += [node.op for node in target.placement.cpu_nodes]
+                words += [node.node for node in target.placement.beyond_shapes]
+            if replay := target.replay:
+                words += [*replay.subgraph, *(each.op for each in replay.drift), *(each.op for each in replay.skipped)]
+        return " ".join(dict.fromkeys(filter(None, words)))
 
     @property
     def disagrees(self) -> bool:
@@ -101,7 +125,18 @@ class CaseView:
 
     @cached_property
     def culprits(self) -> list[Seen[Culprit]]:
-        return _merged((c.node, c, run, self.spec(c.target)) for run in self.runs for c in run.culprits)
+        return _merged(
+            ((c.node, c.within, c.reason), c, run, self.spec(c.target)) for run in self.runs for c in run.culprits
+        )
+
+    @cached_property
+    def subgraphs(self) -> list[Seen[list[str]]]:
+        """The fewest nodes that fail only together, each with its operator where that is known."""
+        return _merged(
+            (replay.subgraph, _with_operators(replay), run, target.spec)
+            for run, target in self._worst_first
+            if (replay := target.replay) and replay.subgraph
+        )
 
     @cached_property
     def replays(self) -> list[Seen[TargetResult]]:
@@ -146,17 +181,34 @@ class CaseView:
 
     @cached_property
     def cause(self) -> str:
-        """One sentence on what is wrong, or nothing."""
-        if self.culprits and not passes(self.verdict):
-            first, more = self.culprits[0], len(self.culprits) - 1
-            others = f" So {'is' if more == 1 else 'are'} {wording.plural(more, 'more node')}." * bool(more)
-            return f"{first.what.op} '{first.what.node}' is at fault on {' and '.join(first.where)}.{others}"
-        said = next((seen for seen in self.findings if seen.what.severity != "info"), None)
-        tells_why = said and said.what.severity == "error" and said.what.code != "unexplained"
-        if self.outputs and self.verdict == "mismatch" and not tells_why:
-            seen = self.outputs[0]
-            return f"Output '{seen.what.name}' on {' and '.join(seen.where)}: {wording.output_text(seen.what)}."
-        return f"{said.what.code} on {' and '.join(said.where)}: {said.what.message}" if said else ""
+        """What is wrong, in a sentence for each thing with the targets that it is true of. Or nothing."""
+        failing = [each for each in self._worst_first if not passes(each[1].status)]
+        at_worst = _merged((target.spec, target, run, "") for run, target in failing or self._worst_first)
+        causes = _merged(
+            (told, told, each.run, each.what.spec) for each in at_worst if (told := self._cause(each.what))
+        )
+        return " ".join(
+            f"{seen.what[0]} on {wording.listed(seen.where)}{seen.what[1]}" for seen in causes[: 3 if failing else 1]
+        )
+
+    def _cause(self, target: TargetResult) -> tuple[str, str] | None:
+        """The words before the target's name, and those after it."""
+        culprits = [each for run in self.runs for each in run.culprits if self.spec(each.target) == target.spec]
+        if culprits and not passes(target.status):
+            several = len({(each.node, each.within) for each in culprits}) > 1
+            return f"{wording.culprit_names(culprits, 2)} {'are' if several else 'is'} at fault", "."
+        said = wording.cause_of(target) or next((each for each in target.findings if each.severity != "info"), None)
+        tells_why = said and said.severity == "error" and said.code != "unexplained"
+        wrong = [output for output in target.outputs if output.status == "mismatch"]
+        if wrong and target.status == "mismatch" and not tells_why:
+            output = max(wrong, key=lambda output: output.error or 0.0)
+            return f"Output '{output.name}'", f": {wording.output_text(output)}."
+        return (said.code, f": {said.message}") if said else None
+
+
+def _with_operators(replay: Replay) -> list[str]:
+    operators = {each.node: f"{each.op} " for each in replay.drift} | {e.node: f"{e.op} " for e in replay.skipped}
+    return [f"{operators.get(name, '')}'{name}'" for name in replay.subgraph]
 
 
 def _differing(sides: Iterable[tuple[CaseResult, str, tuple[OutputDiff, ...]]]) -> list[Seen[OutputDiff]]:

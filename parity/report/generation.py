@@ -10,7 +10,7 @@ from rich.text import Text
 
 from parity.records.generation import Candidate, GeneratedText, Generation, generation_of
 from parity.records.results import Result
-from parity.report.terminal import line, marked, table
+from parity.report.text import line, marked, table
 from parity.report.wording import plural, printable
 
 _PAGE_WIDTH, _NARROWEST_COLUMN, _PROMPT_SHOWN = 108, 24, 200

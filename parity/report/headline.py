@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from parity.records.pipeline import pipeline_of
-from parity.records.results import Result, gaps
+from parity.records.results import Result
 from parity.records.status import passes
-from parity.report import wording
+from parity.report import stages, wording
 from parity.report.case_view import CaseView
 
 _STEPS_SHOWN = 4
@@ -25,40 +25,47 @@ class Step:
 class Headline:
     subject: str
     meaning: str
+    lead: str  # Says which case the cause is of.
     cause: str
     steps: tuple[Step, ...]
     worst: CaseView | None
 
 
 def headline(result: Result, cases: Sequence[CaseView]) -> Headline:
-    worst = min(cases, key=lambda case: case.badness, default=None)
-    cause = worst.cause if worst else ""
-    if len(cases) > 1:
-        cause = f"Worst is {worst.name}. {cause}" if worst and not passes(worst.verdict) and not result.ok else ""
+    worst, lead = _case_to_show(result, cases)
+    cause = worst.cause if worst and (len(cases) == 1 or worst.fails) else ""
     if result.ok and not passes(result.verdict):
-        cause = f"Every failure is known to the baseline, so this run passes. {cause}"
+        lead = "Every failure is known to the baseline, so this run passes."
     own = dict.fromkeys(_steps(worst)) if worst and (len(cases) == 1 or not result.ok) else {}
     steps = [*list(own)[:_STEPS_SHOWN], *map(Step, wording.next_steps(result))]
     subject = cases[0].name if len(cases) == 1 else wording.plural(len(cases), "case")
-    if (pipeline := pipeline_of(result)) and not any("test" in case.details for case in result.cases):
+    if stages.is_pipeline(result) and (pipeline := pipeline_of(result)):
         subject = pipeline.name
-    only_gaps = gaps(result) and all(passes(case.verdict) for case in result.cases)
+    only_gaps = result.missing and all(passes(case.verdict) for case in result.cases)
     meaning = "cases are missing from this result" if only_gaps else wording.MEANINGS[result.verdict]
-    return Headline(subject, meaning, cause, tuple(steps), worst)
+    return Headline(subject, meaning, lead, cause, tuple(steps), worst)
+
+
+def _case_to_show(result: Result, cases: Sequence[CaseView]) -> tuple[CaseView | None, str]:
+    if stages.is_pipeline(result) and (first := stages.first_wrong(result)):
+        return next(case for case in cases if case.name == first.name), stages.first_wrong_text(first)
+    worst = min(cases, key=lambda case: case.badness, default=None)
+    return worst, f"Worst is {worst.name}." if worst and worst.fails and len(cases) > 1 else ""
 
 
 def _steps(case: CaseView) -> Iterator[Step]:
-    """A cure that was tried comes first. Warnings wait until nothing fails."""
+    """Each says which targets it is for. A cure that was tried comes first, and warnings wait until nothing fails."""
     for seen in sorted(case.findings, key=lambda seen: seen.what.code not in _WAYS_OUT):
-        finding, where = seen.what, " and ".join(seen.where)
+        finding, where = seen.what, wording.listed(seen.where)
         if not finding.fix:
             continue
         if finding.code == "way-out":
-            yield Step(f"On {where}, keep the nodes at fault on the CPU. This was run, and passed:", finding.fix)
+            told = f"On {where}: {finding.message}"
+            yield Step(told, finding.fix) if is_code(finding.fix) else Step(f"{told} {finding.fix}")
         elif finding.severity == "error" or finding.code in (*_WAYS_OUT, "no-replay"):
-            yield Step(f"On {where}:", finding.fix) if is_code(finding.fix) else Step(finding.fix)
+            yield Step(f"On {where}:", finding.fix) if is_code(finding.fix) else Step(f"On {where}: {finding.fix}")
         elif finding.severity == "warning" and passes(case.verdict):
-            yield Step(f"For {finding.code}: {finding.fix}")
+            yield Step(f"On {where}, for {finding.code}: {finding.fix}")
 
 
 def is_code(fix: str) -> bool:

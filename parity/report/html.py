@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import re
 import shlex
+from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
@@ -11,17 +11,22 @@ import jinja2
 from markupsafe import Markup
 
 from parity.records.files import data_folder
-from parity.records.generation import Generation, generation_of
+from parity.records.generation import generation_of
 from parity.records.limits import size_text
-from parity.records.pipeline import Pipeline, pipeline_of
+from parity.records.pipeline import pipeline_of
 from parity.records.results import Result
 from parity.records.status import WORST_FIRST, passes
-from parity.report import charts, wording
+from parity.report import charts, stages, wording
 from parity.report.case_view import CaseView, case_views
 from parity.report.headline import headline, is_code
 from parity.report.matrix import Matrix, packed
+from parity.report.origins import told_apart, versions_by_origin
 
-_TYPED = re.compile(r"(`[^`]+`|(?<!\S)--[a-z][a-z-]+(?: [A-Z]{3,}\b)?|(?<!\S)-[a-z] \S*\w)")
+_PIECES = {
+    "text": Markup("{0}"),
+    "code": Markup('<code class="inline">{0}</code>'),
+    "url": Markup('<a class="url" href="{0}" rel="noreferrer">{0}</a>'),
+}
 
 
 def render(result: Result) -> str:
@@ -39,20 +44,24 @@ def page(template: str, **values: Any) -> str:
 
 
 def _values(result: Result) -> dict[str, Any]:
-    cases = case_views(result)
-    # A test run can hold several pipelines, so each is shown with the case that tells of it.
-    ends = [case for case in result.cases if case.details.keys() & {"pipeline", "generation"}]
+    versions, result = versions_by_origin(result), told_apart(result)
+    cases = case_views(result.cases)
     return {
         "result": result,
+        "versions": versions,
         "cases": cases,
         "headline": headline(result, cases),
         "matrix": Matrix(cases) if len(cases) > 1 else None,
-        "loops": [(case.details.get("test"), *_loop_of(Result((case,)))) for case in ends],
+        "loops": list(_loops(result)),
     }
 
 
-def _loop_of(result: Result) -> tuple[Generation | None, Pipeline | None]:
-    return generation_of(result), pipeline_of(result)
+def _loops(result: Result) -> Iterator[tuple[object, ...]]:
+    """A test run can hold several pipelines, so each is shown with its test, its last case and its own steps."""
+    for last in filter(stages.is_last_case, result.cases):
+        test, alone = last.details.get("test"), Result((last,))
+        steps = (case for case in result.cases if case.details.get("test") == test and "step" in case.details)
+        yield last, generation_of(alone), pipeline_of(alone), stages.by_stage(steps)
 
 
 def _packed_details(cases: list[CaseView]) -> Markup:
@@ -70,10 +79,11 @@ def _lines(text: str) -> Markup:
 
 
 def _prose(text: str) -> Markup:
-    """With flags, and what stands between backticks, set as code."""
-    parts = _TYPED.split(wording.printable(text))
-    code = Markup('<code class="inline">{}</code>')
-    return Markup().join(code.format(part.strip("`")) if odd % 2 else part for odd, part in enumerate(parts))
+    return Markup().join(_PIECES[kind].format(piece) for kind, piece in wording.pieces(wording.printable(text)))
+
+
+def _advice(text: str) -> Markup:
+    return Markup("<br>").join(map(_prose, text.split("\n")))
 
 
 def _asset(name: str) -> Markup:
@@ -91,7 +101,8 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.globals |= {"wording": wording, "charts": charts, "asset": _asset, "STATUSES": WORST_FIRST}
+    environment.globals |= {"wording": wording, "charts": charts, "stages": stages}
+    environment.globals |= {"asset": _asset, "STATUSES": WORST_FIRST}
     environment.filters |= {
         "number": wording.number,
         "plural": wording.plural,
@@ -100,6 +111,7 @@ def _environment() -> jinja2.Environment:
         "duration": charts.duration_text,
         "size": size_text,
         "prose": _prose,
+        "advice": _advice,
         "lines": _lines,
         "command": shlex.join,
         "packed_details": _packed_details,

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from xml.etree import ElementTree
 
-from parity.records.lists import first_few
-from parity.records.results import CaseResult, Result, TargetResult, gaps
+from parity.records.results import CaseResult, Result, TargetResult
 from parity.records.status import passes
 from parity.report import wording
-from parity.report.terminal import finding_lines
+from parity.report.origins import told_apart
+from parity.report.text import finding_lines
 from parity.report.wording import printable
 
 _COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
@@ -18,15 +18,15 @@ _COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 def render(result: Result) -> str:
     root = ElementTree.Element("testsuites", name="parity")
     suites: dict[str, ElementTree.Element] = {}
-    for case in result.cases:
+    for case in told_apart(result).cases:
         for target in case.targets:
             if target.spec not in suites:
-                suites[target.spec] = _suite(root, target, result)
+                suites[target.spec] = _suite(root, target, case.versions or result.versions)
             _test(suites[target.spec], case, target)
-    if missing := gaps(result):
+    if result.missing:
         suite = _add(root, "testsuite", name="parity")
         test = _add(suite, "testcase", classname="parity", name="every case has a result", time="0")
-        _add(test, "error", type="untestable", message=" ".join(missing))
+        _add(test, "error", type="untestable", message=" ".join(result.missing))
     if result.notes and len(root):
         _add(root[0], "system-out").text = "\n".join(map(printable, result.notes))
     for element in (root, *root):
@@ -44,10 +44,10 @@ def _add(parent: ElementTree.Element, tag: str, **attributes: str) -> ElementTre
     return ElementTree.SubElement(parent, tag, {name: printable(text) for name, text in attributes.items()})
 
 
-def _suite(root: ElementTree.Element, target: TargetResult, result: Result) -> ElementTree.Element:
+def _suite(root: ElementTree.Element, target: TargetResult, versions: dict[str, str]) -> ElementTree.Element:
     suite = _add(root, "testsuite", name=target.spec)
     properties = _add(suite, "properties")
-    for name, value in {"target": target.id, **result.versions}.items():
+    for name, value in {"target": target.id, **versions}.items():
         _add(properties, "property", name=name, value=value)
     return suite
 
@@ -67,9 +67,9 @@ def _test(suite: ElementTree.Element, case: CaseResult, target: TargetResult) ->
 
 def gist(case: CaseResult, target: TargetResult) -> str:
     """Why a target failed, in one line."""
-    blamed = [f"{each.op} '{each.node}'" for each in case.culprits if each.target == target.id]
+    blamed = [each for each in case.culprits if each.target == target.id]
     if blamed:
-        return f"culprit {first_few(blamed, 3, ', and')}"
+        return f"culprit {wording.culprit_names(blamed, 3)}"
     cause = wording.cause_of(target)
     return f"{cause.code}: {cause.message}" if cause else wording.MEANINGS[target.status]
 
@@ -81,6 +81,6 @@ def _details(case: CaseResult, target: TargetResult) -> Iterator[str]:
     )
     for culprit in case.culprits:
         if culprit.target == target.id:
-            yield f"  culprit {culprit.op} '{culprit.node}': {'; '.join(wording.culprit_lines(culprit))}"
+            yield f"  culprit {wording.culprit_name(culprit)}: {'; '.join(wording.culprit_lines(culprit))}"
     for finding in target.findings:
         yield from (each.plain for each in finding_lines(finding))

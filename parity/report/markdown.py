@@ -3,31 +3,40 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from parity.records.results import CaseResult, Result, TargetResult, gaps
-from parity.records.status import WORST_FIRST, passes, worst
+from parity.records.results import Result
+from parity.records.status import passes
 from parity.report import scoreboard, terminal, wording
-from parity.report.junit import gist
+from parity.report.case_view import CaseView, case_views
+from parity.report.matrix import Matrix
+from parity.report.origins import told_apart, versions_lines
 
 _ROWS, _IN_FULL = 200, 10
 
 
 def render(result: Result) -> str:
-    by_name: dict[str, list[CaseResult]] = {}
-    for case in result.cases:
-        by_name.setdefault(case.name, []).append(case)
-    blocks = [_headline(result, by_name)]
+    versions, result = versions_lines(result), told_apart(result)
+    matrix = Matrix(case_views(result.cases))
+    blocks = [_headline(result, matrix.rows)]
     if scoreboard.is_conformance(result):
         for each in scoreboard.tables(result):
             blocks += [f"### {each.title}", table(each.head, each.rows) if each.rows else "On no case."]
         blocks += [scoreboard.LEGEND]
     elif result.cases:
-        blocks += [_targets(result), *_cases(result, by_name)]
-    blocks += ["\n".join(f"- {escape(note)}" for note in result.notes[:_ROWS])]
-    blocks += [escape(", ".join(f"{name} {version}" for name, version in result.versions.items()))]
+        targets = ((each.spec, each.id, wording.adapter_text(each.adapter), each.runtime) for each in matrix.columns)
+        blocks += [table(("target", "id", "adapter", "runtime"), targets), *_cases(matrix)]
+    blocks += ["\n".join(f"- {prose(note)}" for note in result.notes[:_ROWS]), *map(escape, versions)]
     return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def prose(sentence: str) -> str:
+    """With what is to be typed set as code, and each URL as a link."""
+    forms = {"code": "`{}`", "url": "<{}>"}
+    return "".join(
+        forms[kind].format(piece) if kind in forms and not {"|", "`"} & set(piece) else escape(piece)
+        for kind, piece in wording.pieces(wording.printable(sentence))
+    )
 
 
 def escape(text: str) -> str:
@@ -39,49 +48,33 @@ def escape(text: str) -> str:
 
 
 def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = [map(escape, head), ["---"] * len(head), *(map(escape, row) for row in rows)]
+    return _table(head, (map(escape, row) for row in rows))
+
+
+def _table(head: Sequence[str], escaped_rows: Iterable[Iterable[str]]) -> str:
+    lines = [map(escape, head), ["---"] * len(head), *escaped_rows]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
-def _headline(result: Result, by_name: dict[str, list[CaseResult]]) -> str:
-    verdicts = Counter(worst(run.verdict for run in runs) for runs in by_name.values())
-    counts = ", ".join(f"{verdicts[status]} {status}" for status in WORST_FIRST if verdicts[status])
+def _headline(result: Result, cases: Sequence[CaseView]) -> str:
     known = " (every failure is known)" * (result.ok and not passes(result.verdict))
-    proviso = " (cases are missing)" if gaps(result) else known
-    return f"## parity: {result.verdict}{proviso}\n\n{wording.plural(len(by_name), 'case')}: {counts or 'none ran'}."
+    proviso = " (cases are missing)" if result.missing else known
+    counts = wording.counts_text(case.verdict for case in cases) or "none ran"
+    return f"## parity: {result.verdict}{proviso}\n\n{wording.plural(len(cases), 'case')}: {counts}."
 
 
-def _targets(result: Result) -> str:
-    shown: dict[str, TargetResult] = {}
-    for target in (target for case in result.cases for target in case.targets):
-        if target.spec not in shown or shown[target.spec].adapter is None:
-            shown[target.spec] = target
-    rows = ((t.spec, t.id, wording.adapter_text(t.adapter), t.runtime) for t in shown.values())
-    return table(("target", "id", "adapter", "runtime"), rows)
-
-
-def _is_new_failure(target: TargetResult) -> bool:
-    return not passes(target.status) and not target.known
-
-
-def _cases(result: Result, by_name: dict[str, list[CaseResult]]) -> Iterator[str]:
+def _cases(matrix: Matrix) -> Iterator[str]:
     """New failures first."""
-    specs = list(dict.fromkeys(target.spec for case in result.cases for target in case.targets))
-    failing = {name for name, runs in by_name.items() if any(_is_new_failure(t) for r in runs for t in r.targets)}
-    names = sorted(
-        by_name, key=lambda name: (name not in failing, WORST_FIRST.index(worst(r.verdict for r in by_name[name])))
-    )
-    yield table(("case", *specs, "why"), (_row(by_name[name], specs) for name in names[:_ROWS]))
-    if len(names) > _ROWS:
-        yield f"And {wording.plural(len(names) - _ROWS, 'more case')}, which the JSON result has."
-    for name in names[: min(len(failing), _IN_FULL)]:
-        text = terminal.plain_text(Result(tuple(by_name[name])))
+    specs, cases = [each.spec for each in matrix.columns], matrix.rows
+    yield _table(("case", *specs, "why"), (_row(case, specs) for case in cases[:_ROWS]))
+    if len(cases) > _ROWS:
+        yield f"And {wording.plural(len(cases) - _ROWS, 'more case')}, which the JSON result has."
+    for case in filter(lambda case: case.fails, cases[:_IN_FULL]):
+        text = terminal.plain_text(Result(tuple(case.runs)))
         fence = "`" * max(3, max(map(len, re.findall("`+", text)), default=0) + 1)
-        yield f"### {escape(name)}\n\n{fence}text\n{text}\n{fence}"
+        yield f"### {escape(case.name)}\n\n{fence}text\n{text}\n{fence}"
 
 
-def _row(runs: Sequence[CaseResult], specs: Sequence[str]) -> list[str]:
-    found = [(run, target) for run in runs for target in run.targets]
-    found.sort(key=lambda each: (not _is_new_failure(each[1]), WORST_FIRST.index(each[1].status)))
-    cells = (next((t.status + " (known)" * t.known for _, t in found if t.spec == spec), "-") for spec in specs)
-    return [runs[0].name, *cells, next((gist(run, t)[:200] for run, t in found if not passes(t.status)), "")]
+def _row(case: CaseView, specs: Sequence[str]) -> list[str]:
+    cells = (wording.status_text(case.targets[spec].what) if spec in case.targets else "-" for spec in specs)
+    return [escape(case.name), *cells, "" if passes(case.verdict) else prose(wording.cut(case.cause, 200))]

@@ -1,22 +1,23 @@
-"""A suite as the HTML report lists it. Rows are light, and each case's own report is packed until it is opened."""
+"""A suite as a table of cases by targets. In HTML each case's own report is packed until it is opened."""
 
 from __future__ import annotations
 
 import base64
 import gzip
 import json
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from parity.records.results import Adapter
-from parity.records.status import WORST_FIRST, Status
+from parity.records.status import Status
 from parity.report.case_view import CaseView
+from parity.report.wording import counted
 
 
 @dataclass(frozen=True)
 class Column:
     spec: str
+    id: str
     runtime: str
     adapter: Adapter | None
     counts: dict[Status, int]
@@ -28,18 +29,13 @@ class Matrix:
 
     def __init__(self, cases: Sequence[CaseView]) -> None:
         self.rows = sorted(cases, key=lambda case: case.badness)
-        self.counts = _counted([case.verdict for case in cases])
+        self.counts = counted([case.verdict for case in cases])
         self.columns = []
         for spec in dict.fromkeys(spec for case in cases for spec in case.targets):
             own = [case.targets[spec].what for case in cases if spec in case.targets]
             runtime = next((target.runtime for target in own if target.runtime), "")
             adapter = next((target.adapter for target in own if target.adapter), None)
-            self.columns.append(Column(spec, runtime, adapter, _counted([target.status for target in own])))
-
-
-def _counted(statuses: Sequence[Status]) -> dict[Status, int]:
-    counts = Counter(statuses)
-    return {status: counts[status] for status in WORST_FIRST if counts[status]}
+            self.columns.append(Column(spec, own[0].id, runtime, adapter, counted([target.status for target in own])))
 
 
 def packed(fragments: list[str]) -> str:

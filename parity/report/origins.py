@@ -15,6 +15,13 @@ def versions_by_origin(result: Result) -> dict[str, dict[str, str]]:
     return own or {"": result.versions}
 
 
+def versions_lines(result: Result) -> list[str]:
+    return [
+        f"[{origin}] " * bool(origin) + ", ".join(f"{name} {version}" for name, version in versions.items())
+        for origin, versions in versions_by_origin(result).items()
+    ]
+
+
 def told_apart(result: Result) -> Result:
     """Each target is named with its origin, so that whatever groups by target keeps the machines apart."""
     return replace(result, cases=tuple(_named(case) if ORIGIN in case.details else case for case in result.cases))

@@ -9,40 +9,29 @@ from rich.text import Text
 from parity.records.limits import size_text
 from parity.records.pipeline import Pipeline, pipeline_of
 from parity.records.results import CaseResult, Finding, Result, TargetResult
-from parity.records.status import WORST_FIRST, passes
-from parity.report import generation, wording
-from parity.report.terminal import case_lines, finding_lines, line, marked, table
-
-Cell = str | tuple[str, str]
-
-
-def fits(result: Result) -> bool:
-    """Whether the result is that of one pipeline or generation. A test run's can hold several, and other cases."""
-    ends = [case for case in result.cases if case.details.keys() & {"pipeline", "generation"}]
-    return len(ends) == 1 and ends[0] is result.cases[-1] and not any("test" in case.details for case in result.cases)
+from parity.records.status import passes
+from parity.report import generation, stages, wording
+from parity.report.case_text import case_lines, heading
+from parity.report.case_view import case_views
+from parity.report.stages import stage_of
+from parity.report.text import Cell, finding_lines, line, marked, table
 
 
 def lines(result: Result) -> Iterator[Text]:
-    pipeline, free, verdict = pipeline_of(result), result.cases[-1], result.verdict
-    by_stage: dict[str, list[CaseResult]] = {}
-    for case in result.cases:
-        by_stage.setdefault(_stage_of(case), []).append(case)
-    title = pipeline.name if pipeline else "generation"
-    yield line(marked(verdict, verdict.upper()), "  ", (title, "bold"), f": {wording.MEANINGS[verdict]}")
+    pipeline, free = pipeline_of(result), result.cases[-1]
+    yield heading(result.verdict, pipeline.name if pipeline else "generation")
+    if first := stages.first_wrong(result):
+        yield line("  ", stages.first_wrong_text(first), " ", case_views([first])[0].cause)
     targets = ((t.spec, wording.adapter_text(t.adapter), t.runtime) for t in free.targets)
     in_full = _first_bad_cases(result.cases)
     for section in (
         table(("target", "adapter", "runtime"), targets),
-        _stages(by_stage, pipeline, [target.spec for target in free.targets]),
+        _stages(stages.by_stage(result.cases), pipeline, [target.spec for target in free.targets]),
         generation.lines(result) or _returned(pipeline, free),
         _remarks([case for case in result.cases if case.name not in in_full], list(in_full.values())),
         *(case_lines([case]) for case in in_full.values()),
     ):
         yield from [Text(), *found] if (found := list(section)) else ()
-
-
-def _stage_of(case: CaseResult) -> str:
-    return str(case.details.get("stage", case.name))
 
 
 def _stages(by_stage: dict[str, list[CaseResult]], pipeline: Pipeline | None, specs: Sequence[str]) -> Iterator[Text]:
@@ -68,14 +57,13 @@ def _stages(by_stage: dict[str, list[CaseResult]], pipeline: Pipeline | None, sp
 
 
 def _cell(cases: Sequence[CaseResult], spec: str) -> Cell:
-    own = [(case, target) for case in cases for target in case.targets if target.spec == spec]
-    if not own:
+    if not (found := stages.at_worst(cases, spec)):
         return "-"
-    case, target = min(own, key=lambda each: WORST_FIRST.index(each[1].status))
+    case, target = found
     if "step" not in case.details:
-        return marked(target.status)
+        return marked(target.status, wording.status_text(target))
     if not passes(target.status):
-        return marked(target.status, f"{target.status} at step {case.details['step']}")
+        return marked(target.status, f"{wording.status_text(target)} at step {case.details['step']}")
     if target.placement is None:
         return marked(target.status)
     on_cpu = target.placement.provider == "CPUExecutionProvider"
@@ -99,7 +87,7 @@ def _first_bad_cases(cases: Sequence[CaseResult]) -> dict[str, CaseResult]:
     found = {}
     for case in cases:
         for target in (target for target in case.targets if not passes(target.status)):
-            key, cause = (target.spec, target.status, _stage_of(case)), _lasting_cause(target)
+            key, cause = (target.spec, target.status, stage_of(case)), _lasting_cause(target)
             follows = case is cases[-1] and (target.spec,) in told and not case.culprits
             if not (follows or told & {key, cause}):
                 found[case.name] = case
@@ -116,7 +104,7 @@ def _remarks(cases: Sequence[CaseResult], in_full: Sequence[CaseResult]) -> Iter
     """Notes and warnings, each from the first step of a stage that has it."""
 
     def key(case: CaseResult, target: TargetResult, finding: Finding) -> tuple[str, ...]:
-        return _stage_of(case), target.spec, finding.code
+        return stage_of(case), target.spec, finding.code
 
     yield from (line((f"  {note}", "dim")) for note in dict.fromkeys(note for case in cases for note in case.notes))
     told = {key(case, target, finding) for case in in_full for target in case.targets for finding in target.findings}
@@ -126,6 +114,6 @@ def _remarks(cases: Sequence[CaseResult], in_full: Sequence[CaseResult]) -> Iter
             for finding in target.findings:
                 if finding.severity == "warning" and key(case, target, finding) not in told:
                     told.add(key(case, target, finding))
-                    alike.setdefault(finding.message, (finding, _stage_of(case), {}))[2][target.spec] = None
+                    alike.setdefault(finding.message, (finding, stage_of(case), {}))[2][target.spec] = None
     for finding, stage, specs in alike.values():
         yield from finding_lines(finding, f"{stage}; {', '.join(specs)}")

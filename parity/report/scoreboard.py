@@ -12,8 +12,9 @@ from rich.text import Text
 
 from parity.records.results import CaseResult, Result, TargetResult
 from parity.records.status import WORST_FIRST, passes
-from parity.report import terminal, wording
-from parity.report.terminal import line
+from parity.report import text, wording
+from parity.report.origins import told_apart, versions_lines
+from parity.report.text import line
 
 # How a case came out, from best to worst, and the status whose colour that takes.
 OUTCOMES = {
@@ -142,19 +143,19 @@ def lines(result: Result) -> list[Text]:
 
 
 def _lines(result: Result) -> Iterator[Text]:
-    for table in tables(result):
+    for table in tables(told_apart(result)):
         yield line((table.title, "bold"), "" if table.rows else ": on no case")
         if table.rows:
-            yield from terminal.table(table.head, ([_coloured(cell) for cell in row] for row in table.rows))
+            yield from text.table(table.head, ([_coloured(cell) for cell in row] for row in table.rows))
         yield Text()
     yield line((LEGEND, "dim"))
-    yield line((", ".join(f"{name} {version}" for name, version in result.versions.items()), "dim"))
+    yield from (line((each, "dim")) for each in versions_lines(result))
     yield from map(line, result.notes)
     count = wording.plural(len({case.name for case in result.cases}), "case")
-    yield line(terminal.marked(result.verdict, result.verdict.upper()), f"  {count}{wording.proviso(result)}")
+    yield line(text.marked(result.verdict, result.verdict.upper()), f"  {count}{wording.proviso(result)}")
 
 
 def _coloured(cell: str) -> tuple[str, str]:
     parts = {part.lstrip("0123456789 ") for part in cell.split(", ")}
     status = next((OUTCOMES[name] for name in ("wrong", "throws", "on CPU", "right") if name in parts), "")
-    return terminal.marked(status, cell) if cell else ("", "")
+    return text.marked(status, cell) if cell else ("", "")

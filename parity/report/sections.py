@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from rich.text import Text
 
 from parity.records.results import Finding
-from parity.report.terminal import finding_lines, line
+from parity.report.text import finding_lines, line
 
 
 def section(heading: str, body: Iterable[Text]) -> Iterator[Text]:

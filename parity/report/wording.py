@@ -3,19 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 
-from parity.records.results import (
-    Adapter,
-    CaseResult,
-    Culprit,
-    Finding,
-    OutputDiff,
-    Placement,
-    Result,
-    TargetResult,
-    gaps,
-)
-from parity.records.status import Status, passes
+from parity.records.lists import first_few
+from parity.records.results import Adapter, CaseResult, Culprit, Finding, OutputDiff, Placement, Result, TargetResult
+from parity.records.status import WORST_FIRST, Status, passes
 
 MEANINGS: dict[Status, str] = {
     "error": "a target threw, hung or crashed",
@@ -25,6 +18,16 @@ MEANINGS: dict[Status, str] = {
     "rounding": "outputs differ, and precision explains it",
     "match": "outputs agree",
 }
+ERROR_MEANS = (
+    "an element's |got - expected| over |expected| plus the output's typical size; 1e-4 is rounding, 1 is far off"
+)
+# A name in quotes is the user's, and stays as it is.
+_PIECES = re.compile(
+    r"(?<!\w)'[^']*'(?!\w)"
+    r"|`(?P<quoted>[^`]+)`"
+    r"|(?<!\S)(?P<flag>--[a-z][a-z-]+(?: [A-Z]{3,}\b)?|-[a-z] \S*\w)"
+    r"|(?<!\S)(?P<url>https?://[^\s<>\"']*[\w/])"
+)
 _COLOUR_CODES = re.compile(r"\x1b\[[\d;]*m")
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
@@ -37,7 +40,44 @@ def printable(text: str) -> str:
 def number(value: float | None) -> str:
     if value is None or value != value:
         return "-"
-    return f"{value:.3g}" if value == 0 or 0.01 <= abs(value) < 1e4 else f"{value:.1e}"
+    if 100 <= abs(value) < 1e6:
+        return f"{value:,.0f}"
+    return f"{value:.3g}" if value == 0 or 0.01 <= abs(value) < 100 else f"{value:.1e}"
+
+
+def pieces(sentence: str) -> Iterator[tuple[str, str]]:
+    """A sentence of ours cut into its "text", the "code" to be typed, and each "url"."""
+    done = 0
+    for found in _PIECES.finditer(sentence):
+        if found.lastgroup:
+            yield "text", sentence[done : found.start()]
+            yield "url" if found["url"] else "code", found[found.lastgroup]
+            done = found.end()
+    yield "text", sentence[done:]
+
+
+def cut(sentence: str, width: int) -> str:
+    """Between words, where there are any."""
+    return sentence if len(sentence) <= width else f"{sentence[:width].rsplit(' ', 1)[0]} ..."
+
+
+def listed(items: Sequence[str]) -> str:
+    """As in `a, b and c`."""
+    return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))
+
+
+def counted(statuses: Iterable[Status]) -> dict[Status, int]:
+    """Worst first."""
+    counts = Counter(statuses)
+    return {status: counts[status] for status in WORST_FIRST if counts[status]}
+
+
+def counts_text(statuses: Iterable[Status]) -> str:
+    return ", ".join(f"{count:,} {status}" for status, count in counted(statuses).items())
+
+
+def status_text(target: TargetResult) -> str:
+    return target.status + " (known)" * target.known
 
 
 def plural(count: int, noun: str) -> str:
@@ -46,6 +86,13 @@ def plural(count: int, noun: str) -> str:
 
 def adapter_text(adapter: Adapter | None) -> str:
     return "-" if adapter is None else adapter.description + " (software)" * adapter.software
+
+
+def device_word(targets: Iterable[TargetResult]) -> str:
+    """What nodes are on when they are not on the CPU."""
+    providers = {target.placement.provider for target in targets if target.placement}
+    known = {"WebGpuExecutionProvider", "JsExecutionProvider", "CPUExecutionProvider"}
+    return "GPU" if providers <= known else "provider"
 
 
 def placement_text(placement: Placement | None) -> str:
@@ -72,6 +119,15 @@ def output_text(output: OutputDiff) -> str:
     return "; ".join(parts)
 
 
+def culprit_name(culprit: Culprit) -> str:
+    return f"{culprit.op} '{culprit.node}'" + "".join(f" inside '{outer}'" for outer in reversed(culprit.within))
+
+
+def culprit_names(culprits: Sequence[Culprit], shown: int) -> str:
+    names = list(dict.fromkeys(map(culprit_name, culprits)))
+    return first_few(names, shown) if len(names) > shown + 1 else listed(names)
+
+
 def culprit_lines(culprit: Culprit) -> list[str]:
     """What follows a culprit's name."""
     fault = culprit.reason
@@ -93,7 +149,7 @@ def cause_of(target: TargetResult) -> Finding | None:
 
 def proviso(result: Result) -> str:
     """What follows a count of cases, where their statuses alone do not give the exit code."""
-    if gaps(result):
+    if result.missing:
         return "; others are missing"
     return "; every failure is known" * (result.ok and not passes(result.verdict))
 
@@ -104,9 +160,11 @@ def next_steps(result: Result) -> list[str]:
     codes = {finding.code for target in targets for finding in target.findings}
     steps = []
     if (any(case.culprits for case in result.cases) or "needs-context" in codes) and "repro" not in codes:
-        steps.append("Add --repro DIR for a small failing model and the text of a bug report.")
+        steps.append("Add --repro DIR to the check, for a small failing model and the text of a bug report.")
     if result.ok and any(each.source == "made-up" for case in result.cases for each in case.inputs):
-        steps.append("Inputs were made up; real ones test more: -i inputs.npz")
+        alone = len({case.name for case in result.cases}) == 1
+        how = "-i inputs.npz" if alone else "store them in each case, as test_data_set_0/input_0.pb"
+        steps.append(f"Inputs were made up; real ones test more: {how}")
     default_web = any(target.spec == "web" and "onnxruntime-web" in target.runtime for target in targets)
     if default_web and not any(target.id.startswith("web:jsep") for target in targets):
         steps.append('A plain import "onnxruntime-web" has other kernels; check those with -t web:jsep')

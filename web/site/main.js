@@ -2,14 +2,15 @@
 
 import { browserName, find, showProgress, showReport, showUntested } from "../display.js";
 import { decode } from "../wire.js";
-import { Remote } from "./remote.js";
-import { Trial } from "./trial.js";
+import { findDamage } from "./files.js";
+import { TargetRunner } from "./target_runner.js";
+import { CalledWorker, describeFailure } from "./worker_calls.js";
+
+const UPLOAD_AGAIN = "Nothing is known about this device. Whoever runs the site should upload all of it again.";
 
 /** @param {string} url */
 async function fetchTensors(url) {
-  const response = await fetch(url);
-  if (!response.ok) throw new Error(`${url} is missing from the site (HTTP ${response.status}).`);
-  return decode(await response.arrayBuffer()).blobs;
+  return decode(await (await fetch(url)).arrayBuffer()).blobs;
 }
 
 /** The reference's outputs and the recorded ones, by URL. @param {any} dataSet */
@@ -18,40 +19,65 @@ async function fetchOutputs({ expected, recorded }) {
   return Object.fromEntries(await Promise.all([...new Set(urls)].map(async (url) => [url, await fetchTensors(url)])));
 }
 
-/** @param {any} plan @param {number} index @param {Remote} judge */
+/** @param {any} plan @param {number} index @param {CalledWorker} judge */
 async function runCase(plan, index, judge) {
   const own = plan.cases[index];
-  const trials = plan.targets.map((/** @type {any} */ target) => new Trial(target, own));
+  const runners = plan.targets.map((/** @type {any} */ target) => new TargetRunner(target, own));
   for (const [position, dataSet] of own.data_sets.entries()) {
     const feeds = await fetchTensors(dataSet.feeds);
     const answers = [];
-    for (const [column, trial] of trials.entries()) {
+    for (const [column, runner] of runners.entries()) {
       const where = plan.cases.length > 1 ? `${own.name} (${index + 1} of ${plan.cases.length})` : "the model";
+      judge.throwIfFailed();
       showProgress(`Running ${where} on ${plan.targets[column].spec}: run ${position + 1} of ${own.data_sets.length}`);
-      answers.push(await trial.run(feeds));
+      answers.push(await runner.run(feeds));
     }
     // Not waited for: the next run goes on while Python starts. A failure here fails `finish` too.
     judge.call("add", index, position, answers, await fetchOutputs(dataSet)).catch(() => {});
   }
-  for (const trial of trials) trial.end();
+  for (const runner of runners) runner.end();
 }
 
-async function main() {
-  const text = find("#plan").textContent;
-  const plan = JSON.parse(text);
-  const judge = new Remote(new URL("judge.js", import.meta.url));
-  judge.call("start", new URL(plan.python, location.href).href, text, browserName()).catch(() => {});
-  try {
+/** @param {any} plan */
+async function check(plan) {
+  const judge = new CalledWorker(new URL("judge_worker.js", import.meta.url));
+  const started = judge.call("start", new URL(plan.python, location.href).href, JSON.stringify(plan), browserName());
+  async function runAll() {
     for (const index of plan.cases.keys()) await runCase(plan, index, judge);
+    judge.throwIfFailed();
     showProgress("Judging the outputs");
-    showReport(await judge.call("finish"));
+    return judge.call("finish");
+  }
+  try {
+    return (await Promise.all([runAll(), started]))[0];
   } finally {
     judge.end();
   }
 }
 
-if (isSecureContext) {
-  main().catch((error) => showUntested("The page could not finish its check.", String(error)));
-} else {
-  showUntested("Browsers offer WebGPU only to a secure page.", "Open this site over HTTPS, or from localhost.");
+/** Why WebGPU cannot be tried here, and what to do. It is known before anything is downloaded. */
+async function obstacle() {
+  const { gpu } = /** @type {any} */ (navigator);
+  if (!gpu) return ["This browser has no WebGPU (no-webgpu).", "Update it, or open this site in another browser."];
+  for (let attempt = 0; attempt < 3; attempt++) {
+    if (await gpu.requestAdapter()) return null; // The first request can fail while the GPU's process starts.
+    await new Promise((resume) => setTimeout(resume, 200));
+  }
+  return ["WebGPU found no usable GPU (no-adapter).", "Turn on graphics acceleration, or update the GPU's driver."];
+}
+
+/** @param {any} plan @param {Record<string, number>} sizes Of the site's files, by name. */
+export async function main(plan, sizes) {
+  if (!isSecureContext) {
+    return showUntested("Browsers offer WebGPU only to a secure page.", "Open this site over HTTPS, or from localhost.");
+  }
+  const needsGpu = plan.targets.every((/** @type {any} */ target) => target.provider !== "CPUExecutionProvider");
+  const lacking = needsGpu && (await obstacle());
+  if (lacking) return showUntested(lacking[0], lacking[1]);
+
+  const report = await check(plan).catch((error) => ({ failure: describeFailure(error) }));
+  const damage = (report.failure || ["error", "untestable"].includes(report.verdict)) && (await findDamage(sizes));
+  if (damage) showUntested(damage, UPLOAD_AGAIN);
+  else if (report.failure) showUntested("The page could not finish its check.", report.failure);
+  else showReport(report);
 }

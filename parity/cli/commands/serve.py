@@ -28,20 +28,24 @@ def command(
     from urllib.parse import urlsplit
 
     from parity.checker import Checker, engine_of
+    from parity.records.errors import UsageError
     from parity.records.results import Result
     from parity.report.wording import printable
     from parity.workflows.sites.serve import Live
     from parity.workflows.suites.settings import find_settings, read_layer
     from parity.workflows.suites.suite import Suite
 
-    settings, reports = find_settings(), take_reports(options)
+    settings, reports = find_settings(), take_reports(options, spare=[path, *(inputs or ())])
 
-    def tell(browser: str, outcome: Result | str) -> None:
-        if isinstance(outcome, Result):
-            reports.write(outcome)
-            targets = outcome.targets if outcome.cases else ()
-            outcome = f"{outcome.verdict} ({', '.join(f'{each.spec} {each.status}' for each in targets)})"
-        print(printable(f"{time.strftime('%H:%M:%S')}  {browser}: {outcome}"), flush=True)
+    def tell(browser: str, result: Result) -> None:
+        told = [*result.missing]
+        if result.cases:
+            told += [f"{result.verdict} ({', '.join(f'{each.spec} {each.status}' for each in result.targets)})"]
+        try:
+            reports.write(result)
+        except UsageError as error:  # The visitor has the result, and the next one may be written.
+            told.append(str(error))
+        print(printable(f"{time.strftime('%H:%M:%S')}  {browser}: {' '.join(told)}"), flush=True)
 
     with contextlib.suppress(KeyboardInterrupt), Checker(**settings.shared) as checker:
         live = Live(Suite(engine_of(checker), settings, read_layer(options)), path, inputs or None, port)

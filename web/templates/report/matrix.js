@@ -1,8 +1,9 @@
 // A suite's table: filtering, paging, and opening a case. All rows are in the page, but few are laid out at a time.
+// The filters are kept in the URL, so Back, Forward, a reload and a link all restore them with their rows.
 
-/** @typedef {{element: HTMLTableRowElement, text: string, statuses: string[], opened?: HTMLTableRowElement}} Row */
+/** @typedef {{element: HTMLTableRowElement, text: string, statuses: string[][], opened?: HTMLTableRowElement}} Row */
 
-const PASSING = ["", "match", "rounding"];
+const PASSING = ["match", "rounding"];
 
 /** The twin of `packed` in parity/report/matrix.py. @param {string} text @returns {Promise<string[]>} */
 function unpack(text) {
@@ -12,9 +13,9 @@ function unpack(text) {
 
 /** @param {HTMLTableRowElement} element @returns {Row} */
 function readRow(element) {
-  const [head, ...cells] = [...element.cells].map((cell) => cell.textContent ?? "");
-  const text = `${head} ${element.dataset.operator ?? ""}`.toLowerCase();
-  return { element, text, statuses: cells.map((cell) => cell.split(" ")[0]) };
+  const [head, ...cells] = element.cells;
+  const text = `${head.textContent} ${element.dataset.words}`.toLowerCase();
+  return { element, text, statuses: cells.map((cell) => cell.dataset.has?.match(/\S+/g) ?? []) };
 }
 
 /** @param {FormData} form @returns {(row: Row) => boolean} */
@@ -22,10 +23,10 @@ function readFilter(form) {
   const words = String(form.get("text")).toLowerCase().split(/\s+/);
   const [wanted, column, disagree] = ["status", "column", "disagree"].map((name) => form.get(name));
   const fits = (/** @type {string} */ status) =>
-    wanted === "failing" ? !PASSING.includes(status) : wanted ? status === wanted : status !== "";
+    wanted === "failing" ? !PASSING.includes(status) : !wanted || status === wanted;
   return ({ element, text, statuses }) =>
     words.every((word) => text.includes(word)) &&
-    (column ? fits(statuses[Number(column)]) : statuses.some(fits)) &&
+    (column ? statuses[Number(column)] : statuses.flat()).some(fits) &&
     (!disagree || element.hasAttribute("data-disagree"));
 }
 
@@ -33,12 +34,17 @@ class Matrix extends HTMLElement {
   /** @type {Row[]} */
   #rows = [];
   #limit = 0;
+  #typing = false;
 
   connectedCallback() {
     this.#rows = [...this.#part("tbody").rows].map(readRow);
     const [form, page] = [this.#part("form"), Number(this.dataset.page)];
     form.onsubmit = (/** @type {Event} */ event) => event.preventDefault();
-    form.oninput = () => this.#show(page);
+    form.oninput = (/** @type {{target: HTMLInputElement}} */ { target }) => {
+      this.#show(page);
+      this.#remember(target.type === "search");
+    };
+    addEventListener("popstate", this.#restore);
     this.#part(".more button").onclick = () => {
       const first = this.#limit;
       this.#show(first + 4 * page)[first]?.element.querySelector("button")?.focus();
@@ -47,8 +53,30 @@ class Matrix extends HTMLElement {
       const index = this.#rows.findIndex((row) => row.element.cells[0].firstChild === target);
       if (index >= 0) this.#toggle(index);
     };
-    this.#show(page);
+    this.#restore();
   }
+
+  disconnectedCallback() {
+    removeEventListener("popstate", this.#restore);
+  }
+
+  /** @param {boolean} typing A word is one step of the history, and not one a letter. */
+  #remember(typing) {
+    const chosen = [...new FormData(this.#part("form"))].filter(([, value]) => value);
+    const url = `#${new URLSearchParams(/** @type {string[][]} */ (chosen))}`;
+    history[typing && this.#typing ? "replaceState" : "pushState"](null, "", url);
+    this.#typing = typing;
+  }
+
+  #restore = () => {
+    const chosen = new URLSearchParams(location.hash.slice(1));
+    for (const control of this.#part("form").elements) {
+      if (control.type === "checkbox") control.checked = chosen.has(control.name);
+      else control.value = chosen.get(control.name) ?? "";
+    }
+    this.#typing = false;
+    this.#show(Number(this.dataset.page));
+  };
 
   /** @param {string} selector @returns {any} */
   #part(selector) {

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import argparse
 import contextlib
 import queue
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NoReturn
 
@@ -22,6 +23,7 @@ from parity.targets.web.server import Server
 from parity.targets.web.target import WebTarget
 from parity.workflows.sites.serve.files import Watcher
 from parity.workflows.sites.serve.visitor import Choice, Visitor
+from parity.workflows.suites.shards import incomplete
 from parity.workflows.suites.suite import Suite
 
 _POLL_SECONDS = 0.3
@@ -47,7 +49,7 @@ class Live:
         self._visitors: set[Visitor] = set()
         self._targets: dict[Visitor, WebTarget] = {}
         self._due: queue.SimpleQueue[Visitor] = queue.SimpleQueue()
-        self._watcher = Watcher(path, inputs or [])
+        self._watcher = Watcher(path, inputs or [], options.repro)
         page = html.page(
             "live.html",
             web=server.web,
@@ -58,8 +60,8 @@ class Live:
         )
         self.url = server.origin + server.add_html(page)
 
-    def run(self, command: tuple[str, ...], tell: Callable[[str, Result | str], None]) -> NoReturn:
-        """`tell` gets the browser's name, and its result or why there is none."""
+    def run(self, command: tuple[str, ...], tell: Callable[[str, Result], None]) -> NoReturn:
+        """`tell` gets the browser's name, and its result. Where there is none, `missing` says why."""
         while True:
             if self._watcher.changed():
                 for visitor in list(self._visitors):
@@ -88,18 +90,18 @@ class Live:
             visitor.send(progress="Waiting for its turn")
             self._due.put(visitor)
 
-    def _attend(self, visitor: Visitor, command: tuple[str, ...]) -> Result | str | None:
+    def _attend(self, visitor: Visitor, command: tuple[str, ...]) -> Result | None:
         """None where the answer is no longer wanted."""
-        visitor.stale = False
-        assert visitor.choice is not None
+        visitor.stale, choice = False, visitor.choice
+        assert choice is not None
         self._engine.progress = lambda text: visitor.send(progress=text)
-        outcome: Result | str
+        problem, result = "", Result(())
         try:
-            outcome = replace(self._check(visitor, visitor.choice), command=command)
+            result = self._check(visitor, choice)
         except UnavailableError as error:
-            outcome = f"{error.message} {error.fix}"
+            problem = f"{error.message} {error.fix}"
         except ParityError as error:
-            outcome = str(error)
+            problem = str(error)
         except Exception:
             # Files that are rewritten under a check, or a page that leaves it, can break it in any way.
             if not (visitor.gone or self._watcher.changing()):
@@ -107,13 +109,14 @@ class Live:
             return None
         if visitor.stale or visitor.gone or self._watcher.changing():
             return None
-        if isinstance(outcome, str):
-            visitor.send(problem=outcome)
-        else:
-            report = {"verdict": outcome.verdict, "body": html.render_body(outcome), "json": outcome.to_json()}
-            made_up = any(each.source == "made-up" for case in outcome.cases for each in case.inputs)
-            visitor.send(report=report, madeUp=made_up)
-        return outcome
+        result = replace(result, command=_repeating(command, (choice.spec, *self._others), choice.seed))
+        if problem:
+            visitor.send(problem=problem)
+            return incomplete(result, [problem])
+        report = {"verdict": result.verdict, "body": html.render_body(result), "json": result.to_json()}
+        made_up = any(each.source == "made-up" for case in result.cases for each in case.inputs)
+        visitor.send(report=report, madeUp=made_up)
+        return result
 
     def _check(self, visitor: Visitor, choice: Choice) -> Result:
         spec, pool = parse_spec(choice.spec), self._engine.pool
@@ -130,6 +133,16 @@ class Live:
     def _dismiss(self, visitor: Visitor) -> None:
         if target := self._targets.pop(visitor, None):
             self._engine.pool.discard(target)
+
+
+def _repeating(command: Sequence[str], targets: Sequence[str], seed: int) -> tuple[str, ...]:
+    """The command, with what the visitor chose in place of what was typed."""
+    typed = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    typed.add_argument("-t", "--target")
+    typed.add_argument("--seed")
+    end = command.index("--") if "--" in command else len(command)
+    chosen = (*(word for spec in targets for word in ("-t", spec)), "--seed", str(seed))
+    return (*typed.parse_known_args(command[:end])[1], *chosen, *command[end:])
 
 
 def _web_specs(options: Options) -> list[str]:

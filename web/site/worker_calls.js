@@ -1,6 +1,14 @@
 // Calls from the page into a worker. They are answered in order, and all fail once one has.
 
-export class Remote {
+const START_MS = 60_000;
+
+/** In one line for a visitor. Of a Python traceback that is the last. @param {any} error */
+export function describeFailure(error) {
+  const text = String(error?.message ?? (typeof error === "object" ? JSON.stringify(error) : error));
+  return (text.startsWith("Traceback") && text.trim().split("\n").at(-1)) || text;
+}
+
+export class CalledWorker {
   #worker;
   /** @type {{resolve: (value: any) => void, reject: (error: Error) => void}[]} */
   #waiting = [];
@@ -10,14 +18,19 @@ export class Remote {
   /** @param {URL} script @param {(note: any) => void} onNote Takes what the worker says unasked. */
   constructor(script, onNote = () => {}) {
     this.#worker = new Worker(script, { type: "module" });
+    const notLoaded = () => this.#fail(new Error(`${script.pathname} did not load.`));
+    // A script that was cut between two statements neither fails nor answers.
+    let loaded = false;
+    setTimeout(() => loaded || notLoaded(), START_MS);
     this.#worker.onmessage = ({ data }) => {
-      if ("note" in data) onNote(data.note);
+      if ("ready" in data) loaded = true;
+      else if ("note" in data) onNote(data.note);
       else if ("failure" in data) this.#fail(new Error(data.failure));
       else this.#waiting.shift()?.resolve(data.value);
     };
     this.#worker.onerror = (event) => {
       event.preventDefault(); // An exception in a worker that has loaded is the worker's to report.
-      if (!event.message) this.#fail(new Error(`${script.pathname} did not load.`));
+      if (!loaded) notLoaded();
     };
   }
 
@@ -26,6 +39,10 @@ export class Remote {
     if (this.#failure) return Promise.reject(this.#failure);
     this.#worker.postMessage({ method, values });
     return new Promise((resolve, reject) => this.#waiting.push({ resolve, reject }));
+  }
+
+  throwIfFailed() {
+    if (this.#failure) throw this.#failure;
   }
 
   end() {
@@ -45,6 +62,7 @@ export function answerCalls(methods) {
   onmessage = ({ data: { method, values } }) => {
     last = last
       .then(async () => postMessage({ value: await methods[method](...values) }))
-      .catch((error) => postMessage({ failure: String(error) }));
+      .catch((error) => postMessage({ failure: describeFailure(error) }));
   };
+  postMessage({ ready: true });
 }

@@ -1,6 +1,6 @@
 // One target on one case: its data sets in order on one loaded model, under a time limit kept outside the worker.
 
-import { Remote } from "./remote.js";
+import { CalledWorker } from "./worker_calls.js";
 
 /** @typedef {import("../wire.js").Frame} Frame */
 
@@ -14,8 +14,8 @@ const allAbsolute = (urls) => Object.fromEntries(Object.entries(urls).map(([name
 /** @param {Frame} frame @returns {string[]} */
 const kindsIn = ({ header }) => header.events.map((/** @type {{kind: string}} */ event) => event.kind);
 
-export class Trial {
-  /** @type {Remote | null} */
+export class TargetRunner {
+  /** @type {CalledWorker | null} */
   #worker = null;
   /** @type {unknown[]} */
   #early = [];
@@ -47,7 +47,7 @@ export class Trial {
   async #load() {
     const { bundle, wasm_paths: wasmPaths, provider } = this.target;
     const { load } = this.own;
-    this.#worker = new Remote(new URL("model.js", import.meta.url), (events) => this.#early.push(...events));
+    this.#worker = new CalledWorker(new URL("model_worker.js", import.meta.url), (events) => this.#early.push(...events));
     const runtime = { bundle: absolute(bundle), provider: provider === "CPUExecutionProvider" ? "wasm" : "webgpu" };
     await this.#worker.call("start", runtime, allAbsolute(wasmPaths));
     const header = { ...load, model: absolute(load.model), weights: allAbsolute(load.weights) };
@@ -64,7 +64,7 @@ export class Trial {
     const late = failed("timeout", `No answer to \`${job.header.job}\` in ${timeout} s.`);
     let timer;
     const reply = await Promise.race([
-      this.#worker?.call("answer", job).catch((error) => failed("crash", String(error))),
+      this.#worker?.call("answer", job).catch((error) => failed("crash", error.message)),
       new Promise((resolve) => (timer = setTimeout(resolve, timeout * 1000, late))),
     ]);
     clearTimeout(timer);

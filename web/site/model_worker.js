@@ -1,7 +1,7 @@
 // The worker that runs a model, by the same jobs as the page of `parity check`.
 
 import { answerer } from "../worker.js";
-import { answerCalls } from "./remote.js";
+import { answerCalls } from "./worker_calls.js";
 
 /** @type {ReturnType<typeof answerer>} */
 let answer;

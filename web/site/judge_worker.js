@@ -1,7 +1,7 @@
 // The worker that runs parity's own judge and report under Pyodide. Nothing is decided in JavaScript.
 
 import { loadPython } from "../python.js";
-import { answerCalls } from "./remote.js";
+import { answerCalls } from "./worker_calls.js";
 
 /** @type {any} */
 let python;
