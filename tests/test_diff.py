@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 from made_results import case, result
-from support import RELU, run_cli, save, valid_json
+from support import CASES, RELU, run_cli, save, valid_json
 
 import parity
 from parity.records.comparison import Comparison, Export, ExportOnTarget
@@ -71,8 +71,8 @@ def test_a_result_with_missing_cases_or_nothing_in_common_is_no_pass():
     assert diff(result(case(name="a")), result(case(name="b"))).exit_code == 3
 
 
-@pytest.mark.parametrize(("status", "direction"), [("rounding", "changed"), ("mismatch", "worse")])
-def test_an_error_that_grows_is_told_and_fails_only_where_it_is_no_rounding(status, direction):
+@pytest.mark.parametrize(("status", "direction"), [("rounding", "worse"), ("mismatch", "changed")])
+def test_an_error_that_grows_tenfold_is_worse_unless_it_was_wrong_already(status, direction):
     old, same, new = (
         result(with_target(case(status), outputs=(OutputDiff("y", status, e),))) for e in (1e-3, 3e-3, 0.1)
     )
@@ -149,10 +149,8 @@ def test_perf_fails_only_when_it_is_slower_than_its_baseline(tmp_path):
 
 @pytest.mark.slow
 def test_two_releases_of_onnxruntime_web_differ_in_the_cases_that_one_mends(tmp_path):
-    from support import CASES
-
     files = [tmp_path / "old.json", tmp_path / "new.json"]
-    for spec, file in zip(("web@1.24.3", "web"), files, strict=True):
+    for spec, file in zip(("web@1.24.3", "web@1.31.1"), files, strict=True):
         run_cli("check", CASES, "-t", spec, "--replay", "never", "--json", file)
     old, new = ({each.name: each.targets[0].status for each in parity.Result.load(f).cases} for f in files)
     changed = {name for name in old if old[name] != new[name]}
@@ -161,5 +159,4 @@ def test_two_releases_of_onnxruntime_web_differ_in_the_cases_that_one_mends(tmp_
         found = diff(first, second)
         assert {each.name for each in found.changes if each.before != each.after} == changed
         broken = {name for name in changed if before[name] == "match" and after[name] in ("mismatch", "error")}
-        assert broken <= {each.name for each in found.changes if each.direction == "worse"}
-    assert diff(files[0], files[0]).exit_code == 0
+        assert ({each.name for each in found.changes if each.direction == "worse"}, found.ok) == (broken, not broken)

@@ -42,6 +42,12 @@ def dtype_of(path: str) -> str | None:
     return _TRANSFORMERS_JS.get(file.stem.removeprefix(part)) if part and file.suffix == ".onnx" else None
 
 
+def shards_of(name: str) -> list[str]:
+    """Every file of a .gguf model that is split, from the name of any one; else that name alone."""
+    found = re.fullmatch(r"(.*)-\d{5}-of-(?!0{5})(\d{5})(\.gguf)", name, re.IGNORECASE)
+    return [f"{found[1]}-{n + 1:05}-of-{found[2]}{found[3]}" for n in range(int(found[2]))] if found else [name]
+
+
 def _pieces(path: str) -> tuple[str, ...]:
     return PurePath(path).with_suffix("").parts
 

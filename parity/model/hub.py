@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
+from typing import Any
 from urllib.parse import quote, unquote
 
-from parity.model.export_names import is_model, originals
+from parity.model.export_names import is_model, originals, shards_of
 from parity.model.reading import weight_locations
 from parity.records.errors import UsageError
 from parity.records.lists import first_few
@@ -60,11 +61,11 @@ def parse(given: object) -> HubName | None:
 
 
 def download(given: str | HubName) -> Path:
-    """The file's path in the Hugging Face cache, with its external weights beside it."""
+    """The file's path in the Hugging Face cache, with its external weights or its other shards beside it."""
     name = given if isinstance(given, HubName) else parse(given)
     if not (name and name.path):
         raise UsageError(f"'{given}' names no file. Write hf:OWNER/REPO/PATH.onnx.")
-    model = fetch(name)
+    model, *_ = [fetch(replace(name, path=shard)) for shard in shards_of(name.path)]
     if name.path.lower().endswith(".onnx"):
         for location in weight_locations(model):
             fetch(replace(name, path=str(PurePosixPath(name.path).parent / location)))
@@ -87,11 +88,17 @@ def is_cached(name: HubName) -> bool:
 def descriptions(name: HubName) -> Path:
     """Fetches the tokenizer and configurations, from the repository's top down to the path. Gives the path's place."""
     from huggingface_hub import snapshot_download
+    from huggingface_hub.utils.tqdm import tqdm
+
+    class Unseen(tqdm):  # Its bar would be drawn even where the cache holds every file.
+        def __init__(self, *arguments: Any, **settings: Any) -> None:
+            super().__init__(*arguments, **{**settings, "disable": True})
 
     path = PurePosixPath(name.path)
     patterns = [str(folder / pattern) for folder in (path, *path.parents) for pattern in _DESCRIPTIONS]
     with _asking(f"Cannot fetch the tokenizer or preprocessor of {name.repository} from Hugging Face"):
-        return Path(snapshot_download(name.repository, revision=name.revision, allow_patterns=patterns), path)
+        top = snapshot_download(name.repository, revision=name.revision, allow_patterns=patterns, tqdm_class=Unseen)
+    return Path(top, path)
 
 
 def sizes(name: HubName) -> dict[str, int]:

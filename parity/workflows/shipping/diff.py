@@ -211,8 +211,10 @@ def _error(was: _Row, now: _Row) -> _Reasons:
     if before is None or after is None or now.cosine is not None:
         return
     if max(before, after) > max(_LEAST_ERROR, _ERROR_FACTOR * min(before, after)):
-        counts = now.target.status == "mismatch" and was.inputs == now.inputs
-        yield _direction(after - before) if counts else "changed", f"error {number(before)} to {number(after)}"
+        text = f"error {number(before)} to {number(after)}"
+        # A wrong kernel may read stale memory, so how wrong it is says nothing.
+        counts = was.target.status == now.target.status == "rounding" and was.inputs == now.inputs
+        yield _measured(was, now, after - before, text) if counts else ("changed", text)
 
 
 def _cosine(was: _Row, now: _Row) -> _Reasons:
