@@ -14,6 +14,7 @@ from parity.graph.generate.recipes import MOST_NODES, Feature, Sample
 Pattern = frozenset[Feature]
 _CANDIDATES = 4
 _FUSED_SHARE, _LONGER_SHARE = 0.1, 0.2
+_PROOF = 8  # A fault that was shrunk says as much against its pattern as so many failures.
 _SEEN_BITS = 2**24  # Pairs of features are remembered by a hash, so that memory stays flat.
 
 
@@ -42,7 +43,8 @@ class Guide:
             for _ in range(_CANDIDATES if nodes == 1 else 2)
         )
         possible = (each for each in drawn if each and (self.half_precision or not each.has_half_precision))
-        worth = [each for each in possible if random.random() >= self._risk(each)]
+        daring = random.random()
+        worth = [each for each in possible if self._risk(each) <= daring]
         best = max(worth, key=self._share_new, default=None)
         if nodes == 1:
             new = sum(not self._was_seen(pair) for pair in self._pairs(best)) if best else 0
@@ -54,7 +56,8 @@ class Guide:
         for pair in self._pairs(sample):
             self._seen[pair // 8] |= 1 << pair % 8
         # Among several nodes, a failure says little of any one's features.
-        matched = list(self._matched(sample)) if len(sample.features) == 1 or not in_vain else []
+        vague = in_vain and len(sample.features) > 1
+        matched = [each for each in self._matched(sample) if len(each) > 1 or not vague]
         self._tries.update(matched)
         self._in_vain.update(matched if in_vain else ())
 
@@ -64,8 +67,8 @@ class Guide:
         if pattern not in self._patterns[first]:
             self._patterns[first].append(pattern)
             self._faults[first] += len(smallest.operators) == 1
-        self._tries[pattern] += 3
-        self._in_vain[pattern] += 3
+        self._tries[pattern] += _PROOF
+        self._in_vain[pattern] += _PROOF
 
     def _operator(self) -> str:
         weights = [(1 + novelty) / (1 + self._faults[name]) ** 2 for name, novelty in self._novelty.items()]
