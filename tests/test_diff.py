@@ -8,7 +8,7 @@ from made_results import case, result
 from support import CASES, RELU, run_cli, save, valid_json
 
 import parity
-from parity.records.comparison import Comparison, Export, ExportOnTarget
+from parity.records.comparison import ComparedExport, Comparison, ExportOnTarget
 from parity.records.results import Adapter, OutputDiff
 from parity.records.timing import TargetTiming, Timing
 from parity.report import changes
@@ -102,7 +102,9 @@ def test_the_time_of_a_check_never_counts():
 
 def test_an_export_that_lost_fidelity_is_worse():
     target = ExportOnTarget("web", "web@1", "match", 1, 1, 1, 1)
-    old, new = (Comparison((Export("q4.onnx", 9, cosine, (target,), faithful=True),)) for cosine in (0.99, 0.95))
+    old, new = (
+        Comparison((ComparedExport("q4.onnx", 9, cosine, (target,), faithful=True),)) for cosine in (0.99, 0.95)
+    )
     assert [(each.spec, each.direction, each.reasons) for each in diff(old, new).changes] == [
         ("export", "worse", ("cosine 0.9900 to 0.9500",))
     ]

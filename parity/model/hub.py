@@ -92,7 +92,7 @@ def descriptions(name: HubName) -> Path:
 
     class Unseen(tqdm):  # Its bar would be drawn even where the cache holds every file.
         def __init__(self, *arguments: Any, **settings: Any) -> None:
-            super().__init__(*arguments, **{**settings, "disable": True})
+            super().__init__(*arguments, **{**settings, "disable": True})  # type: ignore[no-untyped-call]
 
     path = PurePosixPath(name.path)
     patterns = [str(folder / pattern) for folder in (path, *path.parents) for pattern in _DESCRIPTIONS]

@@ -23,7 +23,7 @@ class ExportOnTarget(TargetTiming):
 
 
 @dataclass(frozen=True)
-class Export:
+class ComparedExport:
     DERIVED: ClassVar = ("ok",)
 
     name: str
@@ -65,7 +65,7 @@ class Comparison(Document):
     kind: ClassVar = "compare"
     DERIVED: ClassVar = ("reference", "best")
 
-    exports: tuple[Export, ...]
+    exports: tuple[ComparedExport, ...]
     parts: tuple[Part, ...] = ()
     versions: dict[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
@@ -83,7 +83,7 @@ class Comparison(Document):
             names.setdefault(choice.spec, []).append(choice.name)
         return {spec: ", ".join(filter(None, each)) for spec, each in names.items() if all(each)}
 
-    def exports_of(self, part: Part) -> list[Export]:
+    def exports_of(self, part: Part) -> list[ComparedExport]:
         return [export for export in self.exports if export.part == part.name]
 
     @property

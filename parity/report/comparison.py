@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from rich.text import Text
 
-from parity.records.comparison import Comparison, Export, ExportOnTarget, Part
+from parity.records.comparison import ComparedExport, Comparison, ExportOnTarget, Part
 from parity.records.limits import size_text
 from parity.records.results import Finding
 from parity.records.status import passes
@@ -58,7 +58,7 @@ def head(part: Part) -> list[str]:
     return ["export", "size", "cosine", *(title for titles in per_target for title in titles)]
 
 
-def fidelity_text(export: Export) -> str:
+def fidelity_text(export: ComparedExport) -> str:
     return cosine_text(export.cosine) + " (too low)" * (export.cosine is not None and not export.faithful)
 
 
@@ -88,7 +88,7 @@ def _title(part: Part) -> str:
     return f"Against {part.reference} on the CPU" + f", timed on {', '.join(shapes)}" * bool(shapes)
 
 
-def _row(export: Export) -> list[tuple[str, str]]:
+def _row(export: ComparedExport) -> list[tuple[str, str]]:
     cells = [(export.name, ""), (size_text(export.bytes), "")]
     cells.append(marked("" if export.faithful else "mismatch", fidelity_text(export)))
     for target in export.targets:
@@ -130,7 +130,7 @@ class Point:
     x: float
     y: float
     label_y: float
-    export: Export
+    export: ComparedExport
     median_ms: float
     right: bool
 
@@ -142,7 +142,7 @@ class Scatter:
     cosines: list[tuple[float, str]]
 
 
-def scatter(exports: Sequence[Export], index: int) -> Scatter | None:
+def scatter(exports: Sequence[ComparedExport], index: int) -> Scatter | None:
     """Fidelity, by its count of nines, against the median time on one target."""
     timed = [(each, ms) for each in exports if each.cosine is not None and (ms := each.targets[index].median_ms)]
     if not timed:
