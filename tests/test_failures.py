@@ -6,12 +6,13 @@ import onnx
 import psutil
 import pytest
 from support import CPU_ONLY, RELU, build, codes
-from watching import GLUE, WASM, Typed, app_files, browser, dist, flagged, watched
+from watching import GLUE, WASM, Typed, app_files, browser, dist, flagged, watched, way_files
 
 from parity.diagnose.catalogue import CATALOGUE
 from parity.diagnose.findings import diagnose
 from parity.records.errors import UsageError
 from parity.records.jobs import Event, SessionOptions
+from parity.targets import npm
 
 JSEP = "ort.all.min.mjs"
 HTML = Typed(b"<!doctype html><title>Home</title>", "text/html")
@@ -19,7 +20,7 @@ HALF = "g (float16[4] x) => (float16[4] y) { y = Relu(x) }"
 SPLIT = "g (float[12] x) => ({}) {{ {} = Split<num_outputs=12>(x) }}".format(
     ", ".join(f"float[1] y{n}" for n in range(12)), ", ".join(f"y{n}" for n in range(12))
 )
-PROVOKED = set()
+PROVOKED = {"wrong-values", "values-not-judged"}  # These two in test_watch.py.
 
 
 def provokes(*provoked):
@@ -172,6 +173,50 @@ def test_a_broken_page_gets_its_root_cause_alone(checker, code, files):
     assert result.findings[0].evidence and result.findings[0].fix
 
 
+RELEASES_ITS_DEVICE = "1.25.0-dev.20260228-6e72d31970"
+MISTAKES = cases(
+    ("input-transferred", "feedTwiceByProxy", {}),
+    ("tensor-location", "readGpuData", {}),
+    ("device-released", "createAfterRelease", {"release": RELEASES_ITS_DEVICE}),
+    ("validation-error", "bringOwnDevice", {"bundle": JSEP}),
+    ("service-worker-import", "useServiceWorker", {}),
+)
+RELATIVES = cases(
+    ("input-transferred", "feedWhatWasTransferred", {}),
+    ("tensor-location", "feedDisposed", {}),
+    ("bad-call", "feedWrongShape", {}),
+    ("backend-unavailable", "askFor", {"providers": ["webnn"], "bundle": JSEP}),
+    ("backend-unavailable", "askFor", {"providers": ["webgpu"], "bundle": "ort.wasm.min.mjs"}),
+)
+
+
+@pytest.mark.parametrize(("code", "way", "app"), MISTAKES + RELATIVES)
+def test_what_the_runtime_throws_at_an_app_counts_though_the_app_hides_it(checker, code, way, app):
+    assert flagged(watched(browser(checker), way_files(way, **app))) == [(code, "error")]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("code", "way", "app"), MISTAKES)
+def test_an_app_that_takes_the_findings_advice_is_healthy(checker, code, way, app):
+    result = watched(browser(checker), way_files(way, mended=True, **app), judge=checker)
+    assert (flagged(result), result.ran_on_gpu, result.judged[0].result.verdict) == ([], True, "match")
+
+
+@provokes("runtime-too-old")
+def test_a_runtime_that_calls_what_the_browser_has_removed_is_too_old(checker):
+    names = ("esm/ort.webgpu.min.js", "ort-wasm-simd.jsep.wasm")
+    old = npm.package("onnxruntime-web", "1.18.0", rf"package\.json|dist/({'|'.join(names)})") / "dist"
+    files = way_files("askFor", providers=["webgpu"], bundle=names[0], wasmPaths="/ort/")
+    result = watched(browser(checker), files | {f"ort/{name}": old / name for name in names})
+    assert flagged(result) == [("runtime-too-old", "error")]
+
+
+@provokes("shader-compiler")
+def test_a_missing_shader_compiler_of_direct3d_is_no_missing_adapter():
+    said = ["Failed to get a WebGPU device: DynamicLib.Open: dxil.dll Windows Error: 87", "No supported adapters"]
+    assert [each.code for each in diagnose([Event("thrown", text) for text in said], None)] == ["shader-compiler"]
+
+
 @provokes("csp")
 def test_a_policy_that_blocks_wasm_does_not_block_the_evidence(checker):
     result = watched(browser(checker), app_files(), headers={"Content-Security-Policy": "default-src 'self'"})
@@ -190,10 +235,14 @@ def test_what_a_page_survives_is_a_warning(checker):
 
 
 @provokes("memory-growth")
-def test_outputs_that_are_never_disposed_of_are_noticed(checker):
-    options = {"executionProviders": ["webgpu"], "preferredOutputLocation": "gpu-buffer"}
-    result = watched(browser(checker), app_files(options=options, runs=10, leak=True))
-    assert flagged(result) == [("memory-growth", "warning")]
+@pytest.mark.parametrize(("generations", "steps", "leak"), [(5, 4, "generation"), (1, 8, "step"), (3, 6, None)])
+def test_a_growing_cache_is_a_leak_only_where_it_is_not_disposed_of(checker, generations, steps, leak):
+    grows = "g (float[n,4] x) => (float[m,4] y) { y = Concat<axis=0>(x, x) }"
+    result = watched(browser(checker), way_files("generate", grows, generations=generations, steps=steps, leak=leak))
+    assert (flagged(result), result.sessions[0].runs) == (
+        [("memory-growth", "warning")] * bool(leak),
+        generations * steps,
+    )
 
 
 @provokes("timeout")

@@ -1,8 +1,6 @@
 """`parity watch` on apps of several kinds, and `--capture`. test_failures.py has a page for each failure."""
 
-import shutil
 import socket
-import subprocess
 import urllib.error
 import urllib.request
 
@@ -19,7 +17,6 @@ from parity.records.errors import UsageError
 from parity.records.jobs import Event
 from parity.records.options import Machine
 from parity.targets import npm
-from parity.targets.cache import cached
 from parity.targets.web.loop import Loop
 from parity.targets.web.site import Site
 from parity.targets.web.visit import Plan
@@ -58,6 +55,7 @@ def test_the_command_serves_a_folder_clicks_and_captures_what_check_then_passes(
 
     case = tmp_path / "cases" / "model_2"
     assert told["captured"] == [{"path": str(case), "data_sets": 2}]
+    assert [each["runs"] for each in told["judged"]] == [[1, 2]]
     assert stored(case, 1, "input").ravel().tolist() == list(range(-2, 6))
     result = checker.check(tmp_path / "cases", targets=["native"])
     assert [(each.spec, each.status) for each in result.targets] == [("native", "match"), ("captured", "match")]
@@ -73,8 +71,10 @@ def test_tensors_in_gpu_buffers_are_captured_and_disposing_of_them_is_healthy(ch
         np.testing.assert_array_equal(stored(tmp_path / "model_1", number, "observed"), np.maximum(x, 0))
 
 
-def test_an_app_that_got_zeros_fails_the_check_of_its_capture(checker, tmp_path):
-    watched(browser(checker), app_files(preallocate=True, worker="shared"), capture=tmp_path)
+def test_an_app_that_got_zeros_from_a_sound_node_fails_and_so_does_its_capture(checker, tmp_path):
+    result = watched(browser(checker), app_files(preallocate=True, worker="shared"), capture=tmp_path, judge=checker)
+    assert flagged(result) == [("wrong-values", "error")]
+    assert "no node is at fault" in result.findings[0].message and "allocate its outputs" in result.findings[0].fix
     assert not stored(tmp_path / "model_1", 0, "observed").any()
     assert statuses(checker.check(tmp_path, targets=["native"])) == ["match", "mismatch"]
 
@@ -88,7 +88,8 @@ def test_a_page_that_asked_for_webgpu_and_ran_on_the_cpu_is_an_error(checker):
 def test_a_build_of_the_users_own_is_told_when_it_never_asks_for_its_provider(checker):
     idle = watched(browser(checker), OWN_BUILD, quiet=0.4)
     assert (flagged(idle), idle.ran_on_gpu) == ([("provider-not-requested", "warning")], False)
-    working = watched(browser(checker), OWN_BUILD, clicks=("text=Use the GPU",))
+    working = watched(browser(checker), OWN_BUILD, clicks=("text=Use the GPU",), judge=checker)
+    assert "values-not-judged" in codes(working)
     assert (flagged(working), working.ran_on_gpu, working.dispatches) == ([], True, 1)
 
 
@@ -115,6 +116,18 @@ def test_a_cache_that_grows_with_its_input_is_no_leak():
     assert not memory_growth(runs(lambda n: n % 15, lambda n: n % 15 * 100))
     assert not memory_growth(runs(lambda n: 0, lambda n: min(n, 10) * 100))
     assert memory_growth(runs(lambda n: n % 3, lambda n: n * 100))
+
+
+def test_outputs_that_a_page_holds_for_a_while_are_no_leak():
+    def runs(kept, in_the_end):
+        told = ({"scope": "s", "session": 1, "work": str(n), "bytes": 0, "kept": kept(n)} for n in range(40))
+        last = Event("usage", data={"scope": "s", "bytes": 0, "tensors": in_the_end})
+        return [*(Event("run-end", data=each) for each in told), last]
+
+    assert not memory_growth(runs(lambda n: min(n, 8), 8))  # The last eight frames.
+    assert not memory_growth(runs(lambda n: n, 0))  # A batch, disposed of together.
+    assert not memory_growth(runs(lambda n: n % 10, 10))
+    assert memory_growth(runs(lambda n: n // 10, 4))
 
 
 def test_bad_input_gets_one_message(checker, tmp_path):
@@ -151,29 +164,3 @@ def test_a_served_folder_needs_its_host_name_and_keeps_to_itself(checker, tmp_pa
         assert [status("", host), status("", "localhost"), status("..%2Fbeside.txt", host)] == [200, 403, 404]
     finally:
         loop.call(site.stop())
-
-
-@pytest.mark.slow
-def test_a_transformers_js_app_bundled_by_vite_yields_a_case_that_passes(tmp_path):
-    from huggingface_hub import hf_hub_download
-
-    def install(folder):
-        shutil.copy(APPS / "transformers" / "package.json", folder)
-        subprocess.run([*npm.command(), "install", "--ignore-scripts"], cwd=folder, check=True)
-
-    app = cached("test-apps/transformers-4.3.2", install)
-    shutil.copytree(APPS / "transformers", app, dirs_exist_ok=True)
-    subprocess.run([*npm.command(), "exec", "--", "vite", "build", "--outDir", tmp_path / "dist"], cwd=app, check=True)
-    name = "Xenova/all-MiniLM-L6-v2"
-    for file in ("config.json", "tokenizer.json", "tokenizer_config.json", "onnx/model.onnx"):
-        target = tmp_path / "dist" / "models" / name / file
-        target.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(hf_hub_download(name, file), target)
-
-    arguments = ("--click", "#embed", "--capture", tmp_path / "cases", "--timeout", "200", "--json", "-")
-    told = valid_json(run_cli("watch", tmp_path / "dist", *arguments).stdout)
-    assert {finding["severity"] for finding in told["findings"]} <= {"info"}
-    assert (told["ran_on_gpu"], told["captured"][0]["data_sets"]) == (True, 2)
-    done = run_cli("check", tmp_path / "cases", "--json", "-")
-    assert done.returncode == 0, done.stderr
-    assert [each["spec"] for each in valid_json(done.stdout)["cases"][0]["targets"]] == ["web", "native", "captured"]

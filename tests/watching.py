@@ -43,6 +43,12 @@ def app_files(model=RELU, **app):
     }
 
 
+def way_files(way, model=RELU, release=PINNED_VERSION, **app):
+    """The app of apps/ways, which goes the way of that name."""
+    runtime = {f"ort/{path.name}": path for path in dist(release).iterdir()}
+    return app_files(model, way=way, **app) | {path.name: path for path in (APPS / "ways").iterdir()} | runtime
+
+
 def write_folder(folder, files):
     """Of the runtime, only the default bundle's files."""
     for name, content in files.items():
@@ -81,10 +87,11 @@ def serving(files, headers=None):
             server.shutdown()
 
 
-def watched(shared, files, *, headers=None, fault=None, adapter="auto", capture=None, **plan):
+def watched(shared, files, *, headers=None, fault=None, adapter="auto", capture=None, judge=None, **plan):
     """These apps never pause, so a short quiet is enough."""
     with serving(files, headers) as url:
-        return watch(shared, url, Machine(fault=fault, adapter=adapter), Plan(**{"quiet": 0.6, **plan}), capture)
+        machine = Machine(fault=fault, adapter=adapter)
+        return watch(shared, url, machine, Plan(**{"quiet": 0.6, **plan}), capture, judge and engine_of(judge))
 
 
 def flagged(result):

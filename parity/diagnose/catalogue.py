@@ -7,7 +7,20 @@ from parity.diagnose.signs import KnownFailure
 _NEEDED = r"\S*\.(wasm|m?js|onnx|ort|onnx_data\w*|data|gguf)\b\S*"  # The URL of a file that inference needs.
 _TWO_RELEASES = r"^The JavaScript is of release \S+, and the wasm file of"
 
+_NO_BACKEND = r"no available backend found\..*"
+
 _SERVING = (
+    KnownFailure(
+        "service-worker-import",
+        "The runtime loads part of itself with import() or a Worker, and a service worker may use neither.",
+        "Import a build that holds its loader, such as ort.webgpu.bundle.min.mjs. Leave env.wasm.wasmPaths unset, or "
+        "name only the wasm file in it, as {wasm: URL}. Keep env.wasm.numThreads at 1.",
+        signs=(
+            r"import\(\) is disallowed on ServiceWorkerGlobalScope",
+            rf"{_NO_BACKEND}(Worker is not defined|URL\.createObjectURL is not a function)",
+        ),
+        seen_as="`import() is disallowed on ServiceWorkerGlobalScope`, in a browser extension too",
+    ),
     KnownFailure(
         "csp",
         "The page's Content Security Policy blocks the runtime.",
@@ -86,12 +99,38 @@ _SERVING = (
 
 _STARTING = (
     KnownFailure(
+        "runtime-too-old",
+        "This release of the runtime uses a part of WebGPU that the browser has since removed.",
+        "Upgrade onnxruntime-web, or the library that brings it, and serve the new release's wasm files.",
+        signs=(
+            r"requestAdapterInfo is not a function",
+            r"'requestDevice'.*(limit \S+ (with a non-undefined value )?is not recognized|not a valid enum value)",
+        ),
+        seen_as="`requestAdapterInfo is not a function`, `The limit ... is not recognized`",
+    ),
+    KnownFailure(
+        "device-released",
+        "The GPU device went with the last session that was released, and this build cannot make another.",
+        "Create the next session before you release the last one, or keep a small one alive. Or upgrade "
+        "onnxruntime-web: 1.31 makes a new device.",
+        fix_in_transformers="Load the next model before you dispose() of the last, or upgrade transformers.js.",
+        seen_as="A bare number or `Failed to get a WebGPU adapter` from the first create() after a release()",
+    ),
+    KnownFailure(
         "no-webgpu",
         "This browser does not offer WebGPU to the page.",
         "Update the browser, and serve the page over HTTPS or from localhost.",
         signs=(r"WebGPU is not supported in current environment",),
         explains=("no-adapter",),
         seen_as="`WebGPU is not supported in current environment`",
+    ),
+    KnownFailure(
+        "shader-compiler",
+        "Direct3D 12 has no shader compiler: the provider could not load dxil.dll or dxcompiler.dll.",
+        "Put both beside the provider's library, in a folder whose path the system's code page can spell.",
+        signs=(r"DynamicLib\.Open: \S*(dxil|dxcompiler|d3dcompiler_47)\.dll",),
+        explains=("no-adapter",),
+        seen_as="`DynamicLib.Open: dxil.dll Windows Error: 87`",
     ),
     KnownFailure(
         "no-adapter",
@@ -129,12 +168,26 @@ _STARTING = (
         seen_as="`Cannot read properties of undefined (reading 'pushErrorScope')`",
     ),
     KnownFailure(
+        "backend-unavailable",
+        "A provider that the page asked for is missing from this browser, or from the bundle that it imports.",
+        'Name one that both have: executionProviders: ["webgpu"] with import "onnxruntime-web/webgpu", or ["wasm"]. '
+        'WebNN needs a browser that has navigator.ml, and WebGL the import "onnxruntime-web/all".',
+        signs=(
+            rf"{_NO_BACKEND}(backend not found|(WebNN|SIMD) is not supported in)",
+            r"not supported execution provider: |Unsupported device: \S+ Should be one of",
+        ),
+        warnings=(r'removing requested execution provider "(?!webgpu)',),
+        last_resort=(_NO_BACKEND,),
+        fix_in_transformers='Use device: "webgpu" where navigator.gpu gives an adapter, and device: "wasm" elsewhere.',
+        seen_as="`no available backend found`, with `backend not found` or `WebNN is not supported`",
+    ),
+    KnownFailure(
         "provider-dropped",
         "WebGPU was asked for, but the runtime dropped it and ran everything on the CPU.",
         'Import a build that has it, such as "onnxruntime-web/webgpu", and name only executionProviders: ["webgpu"], '
         "so that this is an error. Natively, register the plugin and set enable_fallback=False.",
         signs=(
-            r'removing requested execution provider "webgpu"|\[webgpu\] backend not found',
+            r'removing requested execution provider "webgpu"',
             r"is not in available provider names|Falling back to \['CPUExecutionProvider'\] and retrying",
         ),
         consequence=True,
@@ -197,6 +250,46 @@ _LOADING = (
     ),
 )
 
+_CALLING = (
+    KnownFailure(
+        "input-transferred",
+        "A buffer was used after it had moved to a worker. With env.wasm.proxy, each call takes its inputs' buffers.",
+        "Give each run a copy: new ort.Tensor(type, data.slice(), dims). Do the same with a model's bytes.",
+        last_resort=(
+            r"ArrayBuffer (at index \d+ )?is (already )?detached|on a detached (or out-of-bounds )?ArrayBuffer",
+            r"Tensor's size\([1-9]\d*\) does not match data length\(0\)",
+        ),
+        seen_as="`DataCloneError`, `ArrayBuffer at index 0 is already detached`, `does not match data length(0)`",
+    ),
+    KnownFailure(
+        "tensor-location",
+        "A tensor's data was not where the page used it: it is in a GPU buffer, on the CPU, or disposed of.",
+        "Read a GPU tensor with await tensor.getData(), not with .data. Call dispose() only after a tensor's last "
+        "use. With env.wasm.proxy, keep every tensor on the CPU.",
+        signs=(
+            r"The data is not (on CPU|stored as a Web)|The tensor is disposed|invalid data location: ",
+            r"The current tensor is (being downloaded|not created with)|Cannot reshape a tensor that owns GPU",
+            r"(preferredOutputLocation\"|tensor on GPU|output tensor) is not supported for proxy",
+            r"ocation \"(gpu-buffer|ml-tensor)\" is not supported without using",
+        ),
+        fix_in_transformers="Read a GPU tensor with await tensor.ort_tensor.getData(), or leave "
+        "preferredOutputLocation out of session_options. Call dispose() only after a tensor's last use.",
+        seen_as="`The data is not on CPU`, `The tensor is disposed`, `invalid data location: none`",
+    ),
+    KnownFailure(
+        "bad-call",
+        "The runtime refused a call's arguments: an input's name, type or shape, an option, or a released session.",
+        "Hold the call against session.inputNames and session.inputMetadata. The evidence says what does not fit.",
+        last_resort=(
+            r"is missing in 'feeds'|Error: '(feeds|fetches|options)' |invalid (in|out)put '|invalid session id",
+            r"Got invalid dimensions for input|Invalid rank for input|Unexpected input data type",
+            r"Missing the following inputs|Tensor's size\(|tensor's d(ata|ims) must be|Unsupported tensor type",
+            r"dims\[\d+\] must be|tensor from number array|unsupported (graph optimization level|execution mode)",
+        ),
+        seen_as="`input 'x' is missing in 'feeds'`, `Got invalid dimensions for input`, `invalid session id`",
+    ),
+)
+
 _RUNNING = (
     KnownFailure(
         "concurrent-run",
@@ -219,6 +312,7 @@ _RUNNING = (
             r"does not support fp16|Unsupported feature: shader-f16",
         ),
         explains=("shader-compile",),
+        fix_in_transformers='Use dtype: "fp32" or dtype: "q4" unless adapter.features.has("shader-f16").',
         seen_as="`requires f16 but the device does not support it`; on JSEP, zeros; in wllama, a silent drop to wasm",
     ),
     KnownFailure(
@@ -258,7 +352,7 @@ _RUNNING = (
     KnownFailure(
         "shader-compile",
         "The runtime generated a shader that does not compile, which is a bug in the runtime.",
-        "Try another release, or keep that node on the CPU (forceCpuNodeNames), and report it to ONNX Runtime.",
+        "Try another release, and report it to ONNX Runtime. `parity check` names the node, and tries ways around it.",
         signs=(r"Error while parsing WGSL|\[Invalid ShaderModule|^Shader \S.* does not compile",),
         seen_as="`Failed to create a WebGPU compute pipeline: [Invalid ShaderModule`; on JSEP, zeros",
     ),
@@ -281,8 +375,9 @@ _RUNNING = (
     KnownFailure(
         "validation-error",
         "The device refused a WebGPU call, so the outputs cannot be trusted.",
-        "Make your own buffers on env.webgpu.device, with STORAGE, COPY_SRC and COPY_DST usage. If you make none, "
-        "report the first error to ONNX Runtime.",
+        "Make your own buffers on the runtime's device, with STORAGE, COPY_SRC and COPY_DST usage. Read it after "
+        "create(), as await ort.env.webgpu.device: a device that you assign there is ignored. If you make no "
+        "buffers, report the first error to ONNX Runtime.",
         signs=(
             r"^GPUValidationError|WebGPU (validation failed|error scope failed|device error\()",
             r"doesn't match expected usage|cannot be used with \[Device|is invalid due to a previous error",
@@ -294,12 +389,26 @@ _RUNNING = (
 
 _FROM_FACTS = (
     KnownFailure(
+        "wrong-values",
+        "What the page computed differs from the CPU's result, and rounding does not explain it.",
+        "Paste the option that the finding gives, or ship the model that `parity fix` writes.",
+        seen_as="An app that shows garbage, with no error",
+    ),
+    KnownFailure(
+        "values-not-judged",
+        "What the page computed could not be judged.",
+        "Check the model by itself: parity check MODEL",
+        severity="info",
+        seen_as="Nothing",
+    ),
+    KnownFailure(
         "provider-not-requested",
         "The build has the WebGPU provider, but the page never asked for it, so it runs on the CPU.",
-        'In JavaScript, create the session with {executionProviders: ["webgpu"]} (transformers.js: device: "webgpu"). '
+        'In JavaScript, create the session with {executionProviders: ["webgpu"]}. '
         'In C++, call session_options.AppendExecutionProvider("WebGPU"). To make any fallback to the CPU an error, '
         'set the session entry session.disable_cpu_ep_fallback to "1".',
         severity="warning",
+        fix_in_transformers='Pass device: "webgpu" to pipeline() or from_pretrained().',
         seen_as="Correct outputs, slowly",
     ),
     KnownFailure(
@@ -308,6 +417,8 @@ _FROM_FACTS = (
         "Call dispose() on each output that stays in a GPU buffer, destroy() buffers that you made, and release() "
         "sessions that you no longer use.",
         severity="warning",
+        fix_in_transformers="Call dispose() on the past_key_values that generate() or the model returns, and on "
+        "models that you no longer use.",
         seen_as="A page that slows down, and at last loses its device",
     ),
     KnownFailure(
@@ -378,6 +489,7 @@ SECTIONS = {
     "Serving the files": _SERVING,
     "Starting WebGPU": _STARTING,
     "Loading a model": _LOADING,
+    "Calling the runtime": _CALLING,
     "Running": _RUNNING,
     "Found without an error message": _FROM_FACTS,
 }

@@ -4,11 +4,21 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
+from typing import Literal
 
 from parity.records.analysis import Crossing, Difference, Fallback
 from parity.records.jobs import Event
 from parity.records.results import CpuNode, CpuReason, Placement
 
+# Where the user sets options: in parity's flags, or in an app's call to one of two libraries.
+Terms = Literal["parity", "onnxruntime-web", "transformers.js"]
+
+_INT64_ENTRY = 'extra: { ep: { "webgpuexecutionprovider.enableInt64": "1" } }'
+_ENABLE_INT64: dict[Terms, str] = {
+    "parity": "--ep-options enableInt64=1",
+    "onnxruntime-web": f"the session option {_INT64_ENTRY}",
+    "transformers.js": f"session_options: {{ {_INT64_ENTRY} }}",
+}
 _COPY = re.compile(r"\] Add Memcpy(ToHost before|FromHost after) (.*) for \w+ExecutionProvider")
 _QUANTISED = re.compile(r"DynamicQuantize|QLinear|QuantizeLinear|QGemm|QAttention|\w+Integer")
 
@@ -18,29 +28,38 @@ def crossings_in_log(events: Iterable[Event]) -> tuple[Crossing, ...]:
     return tuple(Crossing(match[2], "cpu" if match[1].startswith("To") else "provider") for match in found)
 
 
-def fallbacks(placement: Placement) -> tuple[Fallback, ...]:
+def fallbacks(placement: Placement, terms: Terms = "parity") -> tuple[Fallback, ...]:
     """Shape arithmetic comes last, since it costs least."""
     groups: dict[tuple[str, CpuReason, str], list[str]] = {}
     for node in placement.cpu_nodes:
-        groups.setdefault((node.op, node.reason, _remedy(node, placement.provider)), []).append(node.node)
+        groups.setdefault((node.op, node.reason, _remedy(node, placement.provider, terms)), []).append(node.node)
     found = (Fallback(op, reason, tuple(nodes), fix) for (op, reason, fix), nodes in groups.items())
     return tuple(sorted(found, key=lambda each: (each.reason == "shape arithmetic", -len(each.nodes))))
 
 
-def _remedy(node: CpuNode, provider: str) -> str:
+def advice(placement: Placement, terms: Terms = "parity") -> str:
+    """The remedies of the costliest fallbacks, for a finding."""
+    groups = fallbacks(placement, terms)
+    costly = [each for each in groups if each.reason not in ("shape arithmetic", "forced")]
+    return " ".join(list(dict.fromkeys(each.fix for each in costly or groups))[:3])
+
+
+def _remedy(node: CpuNode, provider: str, terms: Terms) -> str:
     if node.reason == "forced" and provider == "CPUExecutionProvider":
         return "Name a provider with --ep: the policy found no such device."
     if node.reason == "forced":
         return "Take it out of forceCpuNodeNames."
     if node.reason == "shape arithmetic":
         return "Mostly harmless. Static input shapes and int32 indices remove it, which graph capture needs."
+    if _QUANTISED.match(node.op) and terms == "transformers.js":
+        return 'Use dtype: "fp32", "fp16" or "q4" in place of the int8 file, or run that with device: "wasm".'
     if _QUANTISED.match(node.op):
         return "Use the float32, float16 or 4-bit (MatMulNBits) export in place of the int8 one."
     if node.reason == "no kernel":
         return f"Rewrite {node.op} with operators that the provider has, or export with another opset."
     odd = next((name for name in node.types if name not in ("float32", "float16")), "its present type")
     if odd == "int64" and provider == "WebGpuExecutionProvider":
-        return "Compute in int32, or try --ep-options enableInt64=1 if the values fit 32 bits."
+        return f"Compute in int32, or try {_ENABLE_INT64[terms]} if the values fit 32 bits."
     return f"Compute in {'float32' if 'float' in odd else 'int32 or float32'} in place of {odd}."
 
 

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Container, Iterable, Mapping
 from dataclasses import replace
 
+from parity.diagnose.fallbacks import advice
 from parity.records.graph import NodeFacts
 from parity.records.jobs import Event, Loaded, PlacedNode
 from parity.records.results import CpuNode, CpuReason, Finding, Placement, Severity
@@ -145,6 +146,7 @@ def fallback_finding(placement: Placement, exceeds: bool, allowed: str) -> Findi
         return Finding("cpu-fallback", severity, "The policy found no such device, and ran every node on the CPU.", fix)
     count = "Every node" if placement.all_on_cpu else f"{len(shown)} node{'s' * (len(shown) != 1)}"
     message = f"{count} ran on the CPU: {summarise(shown)}." if shown else "The runtime needs the CPU for this model."
-    fix = "Replace those operators or their types with ones that the provider has kernels for"
-    fix += f", or allow more than --allow-fallback {allowed}." if exceeds else "; each crossing costs a copy."
-    return Finding("cpu-fallback", severity, message, fix)
+    if not exceeds and all(node.reason == "forced" for node in shown):
+        return Finding("cpu-fallback", "info", message)
+    fix = advice(placement) + f" Or allow more than --allow-fallback {allowed}." * exceeds
+    return Finding("cpu-fallback", severity, message, fix.strip())

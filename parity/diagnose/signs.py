@@ -24,6 +24,7 @@ class KnownFailure:
     vague: bool = False  # An echo of any entry above it.
     consequence: bool = False  # Reported after whatever caused it, and never folded away.
     severity: Severity = "error"
+    fix_in_transformers: str = ""  # For an app on transformers.js, which has options of its own.
     seen_as: str = ""  # For the docs: what the user meets.
 
     @cached_property

@@ -4,18 +4,24 @@ from __future__ import annotations
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from parity.diagnose.builds import providers_of, version_of
+from parity.diagnose.fallbacks import Terms
 from parity.diagnose.placement import CPU
 from parity.diagnose.wasm import WasmError, read_module
-from parity.records.jobs import Event
+from parity.records.jobs import Event, SessionOptions
 
 GPU_PROVIDERS = ("WebGpuExecutionProvider", "JsExecutionProvider")
 _PROVIDERS = {"": CPU, "WebGPU": GPU_PROVIDERS[0], "JS": GPU_PROVIDERS[1], "WEBNN": "WebNNExecutionProvider"}
+_LEVELS = {0: "disabled", 1: "basic", 2: "extended"}
+_PROVIDER_PREFIX = "ep.webgpuexecutionprovider."
+_OF_JSEP = ("preferredLayout", "enableGraphCapture")  # It takes its options as session entries.
+# What onnxruntime-web sets by itself, and handles that mean nothing outside the page.
+_NOT_THE_APPS = ("session.use_ort_model_bytes_directly", "deviceId", "webgpuInstance", "webgpuDevice")
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,10 @@ class Build:
 class CapturedRun:
     """Each tensor is {name, type, shape, blob}."""
 
+    number: int = 0  # Among its session's runs, from 1.
+    saved: bool = False  # One of those that --capture keeps.
+    sampled: bool = False  # One of those that are judged.
+    preallocated: bool = False  # The page gave an output's CPU tensor.
     inputs: list[dict[str, Any]] | None = None
     outputs: list[dict[str, Any]] | None = None
 
@@ -48,9 +58,12 @@ class CapturedRun:
 class Session:
     scope: str
     provider: str
+    options: SessionOptions = field(default_factory=SessionOptions)
+    dtype: str | None = None  # Of transformers.js.
     runs: int | None = 0
     dispatches: int = 0
     loaded: bool = False
+    too_large: bool = False  # To be sent out of the page for judging.
     log: list[Event] = field(default_factory=list)
     model: Path | None = None
     weights: dict[str, Path] = field(default_factory=dict)
@@ -62,6 +75,7 @@ class Story:
         self.events, self._blobs = events, blobs
         self.scopes = {event.data["scope"]: event for event in self.of("scope")}
         self.builds = [build for event in self.of("build") if (build := self._build(event))]
+        self.library: Terms = "transformers.js" if self.of("transformers") else "onnxruntime-web"
         by_scope: dict[str, list[Event]] = defaultdict(list)
         for event in events:
             by_scope[event.data.get("scope", "")].append(event)
@@ -74,6 +88,16 @@ class Story:
     def scope_name(self, scope: str) -> str:
         told = self.scopes[scope]
         return "page" if told.data["top"] else f"{'worker' if told.data['worker'] else 'frame'} {told.text}"
+
+    def runtime_of(self, session: Session) -> tuple[str, str] | None:
+        """The variant of onnxruntime-web that made the session, as `-t web:VARIANT` names it, and its release."""
+        cpp = "jspi" if self.of("jspi", scope=session.scope) else "webgpu"
+        variant = {CPU: "wasm", GPU_PROVIDERS[0]: cpp, GPU_PROVIDERS[1]: "jsep"}.get(session.provider)
+        releases = [event.text for event in self.of("release", scope=session.scope) or self.of("release")]
+        # A page may load several, so the one that fits the session's wasm file is taken.
+        built = tuple(each.version for each in self.builds if each.scope == session.scope and each.version)
+        fitting = [release for release in releases if release.startswith(built)] or releases
+        return (variant, fitting[-1]) if variant and fitting else None
 
     def _build(self, event: Event) -> Build | None:
         with contextlib.suppress(WasmError):  # The browser says what is wrong with it.
@@ -89,12 +113,14 @@ class Story:
         by_handle: dict[int, Session] = {}
         runs: dict[int, CapturedRun] = defaultdict(CapturedRun)
         weights: dict[str, Path] = {}
+        dtype = None
         for event in events:
             data, last = event.data, sessions[-1] if sessions else None
             if event.kind == "weights":  # They are mounted just before the session is made, or read meanwhile.
                 (last.weights if last and not last.loaded else weights)[event.text] = self._blobs / data["blob"]
             elif event.kind == "create":
-                sessions.append(Session(scope, _PROVIDERS.get(data["provider"], data["provider"]), weights=weights))
+                provider = _PROVIDERS.get(data["provider"], data["provider"])
+                sessions.append(Session(scope, provider, _options(data), weights=weights))
                 weights = {}
             elif last and event.kind == "placement" and not last.loaded:
                 last.log.append(event)
@@ -103,7 +129,13 @@ class Story:
             elif event.kind == "run-end" and (session := by_handle.get(data["session"])):
                 session.runs = (session.runs or 0) + data["ok"]
                 session.dispatches += data["own"]
+                session.dtype, dtype = session.dtype or dtype, None
+            elif last and event.kind == "too-large":
+                last.too_large = True
+            elif event.kind == "transformers":  # Told as a session's first run begins.
+                dtype = data.get("dtype")
             elif event.kind == "capturing" and (session := by_handle.get(data["session"])):
+                runs[data["run"]] = CapturedRun(data["number"], data["saved"], data["sampled"], data["preallocated"])
                 session.captured.append(runs[data["run"]])
             elif event.kind in ("inputs", "outputs"):
                 setattr(runs[data["run"]], event.kind, data["tensors"])
@@ -121,3 +153,17 @@ class Story:
                 sessions.append(Session(scope, provider, runs=None, loaded=True))
             sessions[-1].log.append(event)
         return sessions
+
+
+def _options(told: Mapping[str, Any]) -> SessionOptions:
+    """As `check` takes them, whichever way the page or its build passed each."""
+    ep_options, config = dict(told["ep_options"]), {}
+    for key, value in told["session_config"].items():
+        if key.lower().startswith(_PROVIDER_PREFIX):
+            ep_options.setdefault(key[len(_PROVIDER_PREFIX) :], value)
+        elif key in _OF_JSEP and told["provider"] == "JS":
+            ep_options[key] = {"true": "1", "false": "0"}.get(value, value)
+        elif key not in (*_OF_JSEP, *_NOT_THE_APPS):
+            config[key] = value
+    ep_options = {key: value for key, value in ep_options.items() if key not in _NOT_THE_APPS}
+    return SessionOptions(_LEVELS.get(told["level"], "all"), ep_options, config)

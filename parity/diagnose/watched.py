@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from parity.diagnose.builds import release_mismatch
 from parity.diagnose.catalogue import CATALOGUE
+from parity.diagnose.fallbacks import Terms, advice
 from parity.diagnose.findings import FAULTS, diagnose, explain
 from parity.diagnose.growth import memory_growth
 from parity.diagnose.placement import CPU, read_placement, summarise
 from parity.diagnose.story import GPU_PROVIDERS, Session, Story
 from parity.records.graph import NodeFacts
 from parity.records.jobs import Event, Loaded
-from parity.records.results import Adapter, Finding, Placement
+from parity.records.results import Adapter, Finding, Placement, Severity
 from parity.records.serial import from_plain
 from parity.records.watching import Watched, WatchedSession
 
@@ -27,7 +29,13 @@ RUNTIME_ERRORS = (
     r"|Can't (create a session|create tensor|append execution provider|bind |initialize onnxruntime)"
     r"|External buffer must be provided|Not supported preferred output location|unsupported data type: "
     r"|Session already started|Session mismatch|another WebGPU EP inference session"
-    r"|input '.*' is missing in 'feeds'|The device \(webgpu\) does not support fp16)"
+    r"|input '.*' is missing in 'feeds'|The device \(webgpu\) does not support fp16|Unsupported device: \S+ Should be"
+    r"|An error occurred during model execution|The data is not (on CPU|stored as a Web)|The tensor is disposed"
+    r"|The current tensor is |Cannot reshape a tensor that owns|invalid data location: |Tensor's size\("
+    r"|A \w+ tensor's data must be|A tensor's dims must be|Unsupported tensor type: |dims\[\d+\] must be a"
+    r"|Creating a \w+ tensor from number array|unsupported type \S+ to create tensor|'(feeds|fetches)' (must|c)"
+    r"|cannot (run inference|release session)\. |.{0,60} is not supported for proxy\.|not supported execution provider"
+    r"|unsupported (graph optimization level|execution mode)|Invalid GPU device set in|Can't set a (session|free))"
 )
 _LOGGED_FAILURE = re.compile(r"\[[EF]:onnxruntime|^Aborted\(|^ggml_webgpu: Device (lost|error)! Reason: (?!2\b)")
 _SEVERITIES = ("error", "warning", "info")
@@ -44,8 +52,9 @@ def judge_page(url: str, story: Story, read_graph: GraphReader) -> Watched:
     adapter = _adapter(story)
     worked = bool(on_gpu or any(each.runs for each in sessions))
     findings = explain([*_evidence(story, worked), *_mixed_releases(story)], idle=not worked and not sessions)
+    findings = _after_release(story, findings)
     findings += _llama_drop(story)
-    findings += _fallbacks(placed, on_gpu)
+    findings += _fallbacks(placed, on_gpu, story.library)
     findings += _missing_gpu(story, findings)
     failed = any(finding.severity == "error" for finding in findings)
     findings += [] if failed else _not_requested(story)
@@ -54,10 +63,10 @@ def judge_page(url: str, story: Story, read_graph: GraphReader) -> Watched:
     if on_gpu is None and not failed:
         findings.append(CATALOGUE["no-inference"].finding())
     first_of_each = {finding.code: finding for finding in reversed(findings)}
-    ordered = sorted(first_of_each.values(), key=lambda each: (_SEVERITIES.index(each.severity), findings.index(each)))
+    ordered = in_order(sorted(first_of_each.values(), key=findings.index))
     return Watched(
         url=url,
-        findings=tuple(ordered),
+        findings=tuple(map(_in_transformers_terms, ordered)) if story.library == "transformers.js" else ordered,
         ran_on_gpu=on_gpu,
         dispatches=story.dispatches,
         adapter=adapter,
@@ -65,6 +74,32 @@ def judge_page(url: str, story: Story, read_graph: GraphReader) -> Watched:
         sessions=sessions,
         notes=tuple(dict.fromkeys([*_layers(story), *(event.text for event in story.of("skipped"))])),
     )
+
+
+def in_order(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    return tuple(sorted(findings, key=lambda finding: _SEVERITIES.index(finding.severity)))
+
+
+def _in_transformers_terms(finding: Finding) -> Finding:
+    return replace(finding, fix=CATALOGUE[finding.code].fix_in_transformers or finding.fix)
+
+
+def _after_release(story: Story, findings: list[Finding]) -> list[Finding]:
+    """An adapter that served a session is not missing for the next, whatever the runtime says."""
+    alive: Counter[str] = Counter()
+    emptied: set[str] = set()  # The scopes that have released every session that they made.
+    for event in story.of("create-end", "released", *FAULTS):
+        scope = event.data.get("scope", "")
+        if event.kind in FAULTS:
+            if scope not in emptied or not findings or findings[0].code not in ("no-adapter", "unknown"):
+                break
+            if findings[0].code == "no-adapter" or event.text.isdigit():
+                found = CATALOGUE["device-released"].finding(*findings[0].evidence)
+                return [replace(found, echoes=findings[0].echoes), *findings[1:]]
+        elif event.data["session"]:
+            alive[scope] += 1 if event.kind == "create-end" else -1
+            emptied = emptied - {scope} if alive[scope] else emptied | {scope}
+    return findings
 
 
 def _evidence(story: Story, worked: bool) -> Iterator[Event]:
@@ -99,7 +134,9 @@ def _adapter(story: Story) -> Adapter | None:
 def _placement(session: Session, read_graph: GraphReader) -> tuple[Placement | None, bool]:
     """And whether the graph was at hand, without which the reasons are guesses."""
     graph = read_graph(session.model) if session.model and session.provider != CPU else {}
-    placement = read_placement(Loaded(tuple(session.log), ok=True), session.provider, lambda: graph)
+    placement = read_placement(
+        Loaded(tuple(session.log), ok=True), session.provider, lambda: graph, session.options.forced_to_cpu
+    )
     if placement is None:
         return None, False
     # The runtime logs no name for a node that has none, so such a node is given the benefit of the doubt.
@@ -128,7 +165,9 @@ def _ran_on_gpu(story: Story, sessions: Sequence[WatchedSession]) -> bool | None
     return False if all_on_cpu or (story.builds and not story.of("adapter", *FAULTS)) else None
 
 
-def _fallbacks(placed: Sequence[tuple[Session, Placement | None, bool]], on_gpu: bool | None) -> list[Finding]:
+def _fallbacks(
+    placed: Sequence[tuple[Session, Placement | None, bool]], on_gpu: bool | None, terms: Terms
+) -> list[Finding]:
     known = CATALOGUE["cpu-fallback"]
     asked = [each for each in placed if each[0].provider in GPU_PROVIDERS]
     elsewhere = on_gpu or any(placement and placement.on_provider for _, placement, _ in asked)
@@ -137,14 +176,18 @@ def _fallbacks(placed: Sequence[tuple[Session, Placement | None, bool]], on_gpu:
         if placement is None and session.runs and not session.dispatches:
             message = "WebGPU was asked for, but no shader was dispatched, so it is likely that all ran on the CPU."
             findings.append(Finding(known.code, "warning" if elsewhere else "error", message, known.fix))
+        elif placement and (nodes := placement.beyond_shapes) and all(node.reason == "forced" for node in nodes):
+            message = f"As the page asked, these ran on the CPU: {summarise(nodes)}."
+            findings.append(Finding(known.code, "info", message))
         elif placement and placement.all_on_cpu:
             message = f"WebGPU was asked for, but every node ran on the CPU: {summarise(placement.cpu_nodes)}."
-            findings.append(Finding(known.code, "warning" if elsewhere else "error", message, known.fix))
+            findings.append(Finding(known.code, "warning" if elsewhere else "error", message, advice(placement, terms)))
         elif placement and (nodes := placement.beyond_shapes):
             message = f"{len(nodes)} node{'s' * (len(nodes) != 1)} ran on the CPU: {summarise(nodes)}."
             unsure = " They may be only shape arithmetic, which does no harm." * (not explained)
-            findings.append(Finding(known.code, "warning" if explained else "info", message + unsure, known.fix))
-    return sorted(findings, key=lambda finding: _SEVERITIES.index(finding.severity))
+            severity: Severity = "warning" if explained else "info"
+            findings.append(Finding(known.code, severity, message + unsure, advice(placement, terms)))
+    return list(in_order(findings))
 
 
 def _llama_drop(story: Story) -> list[Finding]:
@@ -154,7 +197,7 @@ def _llama_drop(story: Story) -> list[Finding]:
             adapter = request.data["adapter"]
             if adapter and "shader-f16" not in adapter["features"]:
                 message = "wllama needs the feature shader-f16, which the adapter lacks, so it ran on wasm silently."
-                fix = "Use a GPU that has it. Check the CPU path with: parity generate MODEL.gguf -t web:wasm"
+                fix = "Use a GPU that has it. Check wasm with: parity generate MODEL.gguf --prompt TEXT -t web:wasm"
                 evidence = f"It was offered {adapter['description']}, and made no device on it."
                 return [Finding("shader-f16", "error", message, fix, (evidence,))]
     return []
@@ -196,7 +239,7 @@ def _not_requested(story: Story) -> list[Finding]:
 
 
 def _advice(story: Story) -> list[Finding]:
-    findings = memory_growth(story.of("run-end", "read-back"))
+    findings = memory_growth(story.of("run-end", "read-back", "usage"))
     if unseen := story.of("unseen"):
         findings.append(CATALOGUE["unseen-scope"].finding(*(event.text for event in unseen)))
     return findings

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from parity.records.results import Adapter, Finding, Placement
+from parity.records.results import Adapter, Finding, Placement, Result
 from parity.records.serial import Document
 
 
@@ -25,6 +25,13 @@ class CapturedCase:
 
 
 @dataclass(frozen=True)
+class JudgedModel:
+    name: str  # Its URL, where that is known.
+    runs: tuple[int, ...]  # Which of its runs were sampled, each counted in its session from 1.
+    result: Result  # A case for each of them. The target `captured` is what the page computed.
+
+
+@dataclass(frozen=True)
 class Watched(Document):
     kind: ClassVar = "watch"
     DERIVED: ClassVar = ("ok",)
@@ -39,6 +46,7 @@ class Watched(Document):
     captured: tuple[CapturedCase, ...] = ()
     notes: tuple[str, ...] = ()
     versions: dict[str, str] = field(default_factory=dict)
+    judged: tuple[JudgedModel, ...] = ()
 
     @property
     def ok(self) -> bool:

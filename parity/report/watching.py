@@ -8,7 +8,9 @@ from pathlib import Path
 
 from rich.text import Text
 
-from parity.records.watching import Watched, WatchedSession
+from parity.records.lists import first_few
+from parity.records.status import worst
+from parity.records.watching import JudgedModel, Watched, WatchedSession
 from parity.report import wording
 from parity.report.terminal import finding_lines, line, marked, table
 from parity.report.wording import plural
@@ -29,6 +31,10 @@ def lines(watched: Watched) -> Iterator[Text]:
         yield Text()
         head = ("session", "provider", "nodes on GPU", "runs", "dispatches", "in")
         yield from table(head, (_row(number, each) for number, each in enumerate(watched.sessions, 1)))
+    if watched.judged:
+        yield Text()
+        head = ("values of", "runs judged", "computed by", "status", "worst error")
+        yield from table(head, (row for each in watched.judged for row in _judged_rows(each)))
     if watched.findings:
         yield Text()
     for finding in watched.findings:
@@ -60,3 +66,14 @@ def _row(number: int, session: WatchedSession) -> tuple[str, ...]:
     provider = session.provider.removesuffix("ExecutionProvider").replace("Js", "JSEP").replace("Gpu", "GPU")
     nodes = "none" if provider == "CPU" else wording.placement_text(session.placement)
     return (str(number), provider, nodes, *counts, session.scope)
+
+
+def _judged_rows(judged: JudgedModel) -> Iterator[tuple[str | tuple[str, str], ...]]:
+    """The page first, and then each target that ran the same inputs."""
+    labels = (judged.name, first_few(list(map(str, judged.runs)), 6))
+    columns = zip(*(case.targets for case in judged.result.cases), strict=True)
+    for runs in sorted(columns, key=lambda runs: runs[0].id != "captured"):
+        errors = [each.worst_error for each in runs if each.worst_error is not None]
+        who = "the page" if runs[0].id == "captured" else runs[0].id
+        yield (*labels, who, marked(worst(each.status for each in runs)), wording.number(max(errors, default=None)))
+        labels = ("", "")

@@ -42,6 +42,12 @@ export function watchBuilds() {
   wasm.Module = new Proxy(wasm.Module, {
     construct: (Module, args, target) => (guarded(() => readSource(args[0])), Reflect.construct(Module, args, target)),
   });
+  let suspends = false;
+  intercept(wasm, "promising", (call, args) => {
+    if (!suspends) tell({ kind: "jspi" });
+    suspends = true;
+    return call(...args);
+  });
   // A bundler hides `ort.env`, but the release is still put there by this call.
   intercept(Object, "defineProperty", (call, args) => {
     const [owner, key, { value = undefined } = {}] = args[1] === "web" ? args : [];

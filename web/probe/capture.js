@@ -1,7 +1,7 @@
-// `--capture`: the weights, the inputs and the outputs of a page's runs.
+// The weights, the inputs and the outputs of a page's runs, to be judged or captured.
 
-import { appendBytes, awaited, sendBytes, tell } from "./outlet.js";
-import { bytesAt, onExport, wordsAt } from "./runtime.js";
+import { appendBytes, awaited, sendBytes, sendOnce, tell } from "./outlet.js";
+import { bytesAt, onExport, runtime, wordsAt } from "./runtime.js";
 import { readBuffer } from "./usage.js";
 
 /** @typedef {import("./runtime.js").TensorHandle} TensorHandle */
@@ -10,6 +10,12 @@ import { readBuffer } from "./usage.js";
 // By ONNX's number for the type. Strings have no entry.
 /** @type {Record<number, number>} */
 const BITS = { 1: 32, 2: 8, 3: 8, 4: 16, 5: 16, 6: 32, 7: 64, 9: 8, 10: 16, 11: 64, 12: 32, 13: 64, 21: 4, 22: 4 };
+
+const SAMPLED_SHAPES = 4;
+const SAMPLED_BYTES = 2 ** 27; // Of each model's inputs and outputs.
+
+/** @param {TensorHandle} tensor */
+const lengthOf = ({ type, shape }) => Math.ceil((shape.reduce((count, size) => count * size, 1) * BITS[type]) / 8);
 
 /**
  * Reads at once what lies in the heap, which the next call may reuse.
@@ -20,7 +26,7 @@ const BITS = { 1: 32, 2: 8, 3: 8, 4: 16, 5: 16, 6: 32, 7: 64, 9: 8, 10: 16, 11: 
 async function sendTensor(module, name, tensor) {
   if (!tensor || !BITS[tensor.type]) throw new Error(`'${name}' is no tensor of numbers`);
   const { type, shape, address, onGpu } = tensor;
-  const length = Math.ceil((shape.reduce((count, size) => count * size, 1) * BITS[type]) / 8);
+  const length = lengthOf(tensor);
   const bufferOf = module.webgpuGetBuffer ?? module.jsepGetBuffer;
   if (!length) return { name, type, shape, blob: sendBytes() };
   const bytes = onGpu ? await readBuffer(bufferOf(address), length) : bytesAt(module, address, length);
@@ -49,39 +55,73 @@ function tellTensors(kind, run, tensors) {
   );
 }
 
+/** Gives what tells whether a run is one of the sample: the first two, each doubling, and a few of new shapes. */
+function sampler() {
+  /** @type {Set<string>} */
+  const shapes = new Set();
+  let runs = 0;
+  return (/** @type {RunCall} */ { inputs }) => {
+    const before = shapes.size;
+    if (before < SAMPLED_SHAPES) shapes.add(String(inputs.map(({ tensor }) => tensor?.shape.join("x"))));
+    runs++;
+    return shapes.size > before || (runs & (runs - 1)) === 0;
+  };
+}
+
 /**
  * Gives what records one run.
- * @param {number} limit How many runs of each session are kept.
+ * @param {{capture: number, judge: boolean, room: number}} settings `capture`: so many runs of each session are kept.
  */
-export function recorder(limit) {
-  /** @type {Map<number, number>} */
-  const counts = new Map();
-  let runs = 0;
-  onExport("_OrtCreateSession", () => (session) => void counts.delete(session));
+export function recorder({ capture, judge, room }) {
+  /** @typedef {{isSampled: ReturnType<typeof sampler>, bytes: number}} Sample */
+  /** @type {Map<string, Sample>} By model and options, so that a session made anew for each frame is sampled too. */
+  const samples = new Map();
+  /** @type {Map<number, {count: number, sample?: Sample}>} */
+  const sessions = new Map();
+  let [runs, weights] = [0, 0];
+  onExport("_OrtCreateSession", (_module, [, length]) => (session) => {
+    const key = runtime.creating;
+    if (!samples.has(key)) samples.set(key, { isSampled: sampler(), bytes: 0 });
+    const fits = length + weights <= room;
+    if (judge && !fits) tell({ kind: "too-large" });
+    sessions.set(session, { count: 0, sample: judge && fits ? samples.get(key) : undefined });
+    weights = 0;
+  });
   onExport("mountExternalData", (_module, [path, data]) => {
-    const blob = sendBytes();
+    weights += data.size ?? data.length;
+    if (weights > room) return;
+    const blob = data instanceof Blob ? sendBytes() : sendOnce(data);
     tell({ kind: "weights", text: path, data: { blob } });
     if (data instanceof Blob) awaited(data.arrayBuffer()).then((buffer) => appendBytes(blob, new Uint8Array(buffer)));
-    else appendBytes(blob, data);
   });
 
-  return (/** @type {any} */ module, /** @type {RunCall} */ { session, inputs, outputs, results }) => {
-    const count = (counts.get(session) ?? 0) + 1;
-    counts.set(session, count);
-    if (count === limit + 1) tell({ kind: "skipped", text: `Only a session's first ${limit} runs were captured.` });
-    if (count > limit) return;
+  return (/** @type {any} */ module, /** @type {RunCall} */ call) => {
+    const { session, inputs, outputs, results } = call;
+    const own = sessions.get(session) ?? { count: 0 };
+    const [saved, sample] = [++own.count <= capture, own.sample];
+    const sampled = Boolean(sample && sample.bytes < SAMPLED_BYTES && sample.isSampled(call));
+    if (capture && own.count === capture + 1) {
+      tell({ kind: "skipped", text: `Only a session's first ${capture} runs were captured.` });
+    }
+    if (!saved && !sampled) return;
+    /** @param {string} name @param {TensorHandle | undefined} tensor */
+    function send(name, tensor) {
+      if (sample && sampled && tensor) sample.bytes += lengthOf(tensor) || 0;
+      return sendTensor(module, name, tensor);
+    }
     const run = { session, run: runs++ };
-    tell({ kind: "capturing", data: run });
-    tellTensors("inputs", run, inputs.map(({ name, tensor }) => sendTensor(module, name, tensor)));
+    const preallocated = outputs.some(({ tensor }) => tensor && !tensor.onGpu);
+    tell({ kind: "capturing", data: { ...run, number: own.count, saved, sampled, preallocated } });
+    tellTensors("inputs", run, inputs.map(({ name, tensor }) => send(name, tensor)));
     // onnxruntime-web never copies back into a CPU tensor that the page preallocated: the page keeps what was in it.
-    const kept = outputs.map(({ name, tensor }) => (tensor && !tensor.onGpu ? sendTensor(module, name, tensor) : null));
+    const kept = outputs.map(({ name, tensor }) => (tensor && !tensor.onGpu ? send(name, tensor) : null));
     kept.forEach((sending) => sending?.catch(() => {})); // Told with the others, if the run ends.
     return (/** @type {boolean} */ ok) => {
       if (!ok) return;
       const handles = wordsAt(module, results, outputs.length);
       const got = outputs.map(
         ({ name, tensor, onGpu = false }, index) =>
-          kept[index] ?? sendTensor(module, name, tensor ?? resultTensor(module, handles[index], onGpu)),
+          kept[index] ?? send(name, tensor ?? resultTensor(module, handles[index], onGpu)),
       );
       tellTensors("outputs", run, got);
     };

@@ -43,6 +43,19 @@ export function sendBytes(...parts) {
   return blob;
 }
 
+/** @type {Map<string, string>} */
+const sentBlobs = new Map();
+
+/** As `sendBytes`, for a model or weights that a page may load again and again. @param {Uint8Array} bytes */
+export function sendOnce(bytes) {
+  let hash = 0;
+  for (let index = 0; index < bytes.length; index++) hash = Math.imul(hash ^ bytes[index], 0x01000193);
+  const key = `${bytes.length} ${hash}`;
+  const blob = sentBlobs.get(key) ?? sendBytes(bytes);
+  sentBlobs.set(key, blob);
+  return blob;
+}
+
 /** @template T @param {Promise<T>} promise */
 export function awaited(promise) {
   const done = () => void outlet.waiting--;

@@ -1,7 +1,7 @@
 // The calls that onnxruntime-web makes into its wasm module. Their names outlive every bundler.
 
 import { scope } from "./hooks.js";
-import { guarded, outlet, sendBytes, tell } from "./outlet.js";
+import { guarded, outlet, sendOnce, tell } from "./outlet.js";
 import { usage } from "./usage.js";
 import { describeThrown } from "./wasm.js";
 
@@ -20,6 +20,7 @@ export const runtime = {
   calls: 0, // Creations and runs that are under way.
   raisedLog: false,
   placedOnCpu: false,
+  creating: "", // The model and options of the latest session.
 };
 
 /** @type {Map<string, Listener[]>} */
@@ -103,28 +104,49 @@ function beginCall(kind, data) {
   };
 }
 
-/** @param {boolean} capture */
-function watchSessions(capture) {
-  let provider = "";
-  /** @param {string} name */
-  const ask = (name) => (tell({ kind: "provider", text: name }), void (provider ||= name));
-  onExport("_OrtInit", () => ((runtime.inUse = true), tell({ kind: "runtime" })));
+/** Gives what returns the options of the session that is being made. */
+function watchOptions() {
+  const fresh = (/** @type {number} */ level) => ({ provider: "", level, ep_options: {}, session_config: {} });
+  /** @type {{provider: string, level: number} & Record<"ep_options" | "session_config", Record<string, string>>} */
+  let options = fresh(0);
+  /** @param {any} module @param {string} name @param {number[]} table The keys, the values, and their count. */
+  function ask(module, name, [keys, values, count = 0]) {
+    tell({ kind: "provider", text: name });
+    options.provider ||= name;
+    const textsAt = (/** @type {number} */ at) => wordsAt(module, at, count).map((text) => module.UTF8ToString(text));
+    const texts = textsAt(values);
+    textsAt(keys).forEach((key, index) => (options.ep_options[key] = texts[index]));
+  }
   onExport("_OrtCreateSessionOptions", (_module, args) => {
-    provider = "";
+    options = fresh(args[0]);
     runtime.raisedLog ||= args[LOG_SEVERITY_ARGUMENT] > 0;
     args[LOG_SEVERITY_ARGUMENT] = 0; // Placement is told in the verbose log only.
   });
-  onExport("_OrtAppendExecutionProvider", (module, [, name]) => ask(module.UTF8ToString(name)));
-  onExport("_OrtAppendExecutionProviderV2", () => ask("WebGPU"));
+  onExport("_OrtAppendExecutionProvider", (module, [, name, ...table]) => ask(module, module.UTF8ToString(name), table));
+  onExport("_OrtAppendExecutionProviderV2", (module, [, , , ...table]) => ask(module, "WebGPU", table));
+  onExport("_OrtAddSessionConfigEntry", (module, [, key, value]) => {
+    options.session_config[module.UTF8ToString(key)] = module.UTF8ToString(value);
+  });
+  return () => options;
+}
+
+/** @param {number} room */
+function watchSessions(room) {
+  const optionsNow = watchOptions();
+  onExport("_OrtInit", () => ((runtime.inUse = true), tell({ kind: "runtime" })));
+  onExport("_OrtReleaseSession", (_module, [session]) => tell({ kind: "released", data: { session } }));
   onExport("_OrtCreateSession", (module, [address, length]) => {
     const head = String.fromCharCode(...bytesAt(module, address, Math.min(length, 64)));
     if (/^\W{0,8}<(!doctype|html)/i.test(head)) tell({ kind: "note", text: `The model is an HTML page: ${head}` });
-    const send = () => sendBytes(bytesAt(module, address, length));
-    const end = beginCall("create", { provider, model: capture ? send() : undefined });
+    const send = () => sendOnce(bytesAt(module, address, length));
+    const [options, wanted] = [optionsNow(), length <= room];
+    const asked = { ...options, size: length, model: wanted ? send() : undefined };
+    const end = beginCall("create", asked);
+    runtime.creating = JSON.stringify(asked);
     runtime.placedOnCpu = false;
     return (session) => {
       // Only the graph can tell shape arithmetic, which belongs on the CPU, from a real fallback.
-      const needed = !capture && provider && runtime.placedOnCpu && length <= MAX_MODEL_BYTES_FOR_PLACEMENT;
+      const needed = !wanted && options.provider && runtime.placedOnCpu && length <= MAX_MODEL_BYTES_FOR_PLACEMENT;
       end({ session: session || null, ...(needed ? { model: send() } : {}) });
     };
   });
@@ -140,7 +162,13 @@ function watchRuns(record) {
     const tensor = { type, address, shape: wordsAt(module, dims, rank), onGpu: location === LOCATION_GPU };
     return (handle) => void tensors.set(handle >>> 0, tensor);
   });
-  onExport("_OrtReleaseTensor", (_module, [handle]) => void tensors.delete(handle >>> 0));
+  /** @type {Map<number, number>} The outputs in GPU buffers that the page holds, each with its session. */
+  const held = new Map();
+  onExport("_OrtReleaseTensor", (_module, [handle]) => {
+    tensors.delete(handle >>> 0);
+    held.delete(handle >>> 0);
+    usage.tensors = held.size;
+  });
   onExport("_OrtCreateBinding", () => (handle) => void bindings.set(handle, { inputs: new Map(), outputs: new Map() }));
   onExport("_OrtClearBoundOutputs", (_module, [handle]) => bindings.get(handle)?.outputs.clear());
   for (const [call, side] of /** @type {const} */ ([["_OrtBindInput", "inputs"], ["_OrtBindOutput", "outputs"]])) {
@@ -156,8 +184,12 @@ function watchRuns(record) {
     const recorded = guarded(() => record(module, call));
     const before = usage.dispatches;
     const work = `${call.session}:${call.inputs.map(({ tensor }) => tensor?.shape.join("x"))}`;
-    const end = beginCall("run", { session: call.session, work });
+    const kept = [...held.values()].filter((owner) => owner === call.session).length;
+    const end = beginCall("run", { session: call.session, work, kept });
     return (code) => {
+      const handles = code === 0 ? wordsAt(module, call.results, call.outputs.length) : [];
+      handles.forEach((handle, index) => call.outputs[index].onGpu && handle && held.set(handle, call.session));
+      usage.tensors = held.size;
       end({ ...usage, ok: code === 0, own: usage.dispatches - before });
       recorded?.(code === 0);
     };
@@ -179,31 +211,10 @@ function watchRuns(record) {
 }
 
 /**
- * An app may catch what the runtime throws and tell nobody, so errors are read as they are made.
- * @param {RegExp} wanted
- */
-function watchRaised(wanted) {
-  /** @param {Error} error @param {Function | false} frame The probe's own, which is cut from the stack. */
-  function seen(error, frame) {
-    if (frame) scope.Error.captureStackTrace(error, frame);
-    if (wanted.test(error.message)) tell({ kind: "thrown", text: String(error) });
-    return error;
-  }
-  /** @type {Required<Pick<ProxyHandler<ErrorConstructor>, "apply" | "construct">>} */
-  const traps = {
-    apply: (Made, _self, args) => seen(Made(...args), traps.apply),
-    construct: (Made, args, target) => seen(Reflect.construct(Made, args, target), target === proxy && traps.construct),
-  };
-  const proxy = new Proxy(Error, traps);
-  scope.Error = Error.prototype.constructor = proxy;
-}
-
-/**
- * @param {{capture: number, raised: string}} settings
+ * @param {number} room The most bytes that a model may have to be sent for its own sake.
  * @param {Parameters<typeof watchRuns>[0]} record
  */
-export function watchRuntime({ capture, raised }, record) {
-  watchSessions(capture > 0);
+export function watchRuntime(room, record) {
+  watchSessions(room);
   watchRuns(record);
-  watchRaised(new RegExp(raised));
 }

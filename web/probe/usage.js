@@ -4,7 +4,7 @@ import { describeAdapter } from "./gpu.js";
 import { intercept, observe, scope } from "./hooks.js";
 import { awaited, tell } from "./outlet.js";
 
-export const usage = { dispatches: 0, workgroups: 0, bytes: 0, peak: 0 };
+export const usage = { dispatches: 0, workgroups: 0, tensors: 0, bytes: 0, peak: 0 };
 
 // Taken before any hook, so that the probe's own copies are neither counted nor diagnosed.
 const createUncounted = scope.GPUDevice?.prototype.createBuffer;

@@ -7,6 +7,7 @@ import { provoke } from "./faults.js";
 import { watchDevices, watchGpuCalls } from "./gpu.js";
 import { intercept, scope } from "./hooks.js";
 import { outlet, tell } from "./outlet.js";
+import { watchRaised } from "./raised.js";
 import { runtime, watchRuntime } from "./runtime.js";
 import { usage, watchUsage } from "./usage.js";
 import { watchWasm } from "./wasm.js";
@@ -42,7 +43,9 @@ function sieve() {
   };
 }
 
-/** @param {{binding: string, fault: string | null, capture: number, raised: string}} settings */
+/** @typedef {Parameters<typeof recorder>[0] & {binding: string, fault: string | null, raised: string}} Settings */
+
+/** @param {Settings} settings */
 export function watchScope(settings) {
   const installed = Symbol.for(settings.binding);
   if (scope[installed] || !scope[settings.binding]) return;
@@ -59,7 +62,12 @@ export function watchScope(settings) {
   watchDevices(report);
   watchGpuCalls(report);
   watchUsage(() => runtime.inUse);
-  watchRuntime(settings, settings.capture ? recorder(settings.capture) : () => {});
+  watchRuntime(settings.room, recorder(settings));
+  watchRaised(settings.raised);
+  intercept(scope.CacheStorage?.prototype, "open", (call, args) => {
+    if (args[0] === "transformers-cache") report({ kind: "transformers", text: args[0] });
+    return call(...args);
+  });
   intercept(scope.Worklet?.prototype, "addModule", (call, args, worklet) => {
     tell({ kind: "unseen", text: `${worklet.constructor.name}: ${String(args[0]).slice(0, 200)}` });
     return call(...args);

@@ -24,23 +24,27 @@ def command(
         Path | None,
         typer.Option("--capture", metavar="DIR", help="Save what the page ran as cases for `parity check`."),
     ] = None,
+    no_check: Annotated[
+        bool, typer.Option("--no-check", help="Do not judge the values that the page computed.")
+    ] = False,
     json_file: flags.JsonFile = None,
     **options: Any,
 ) -> None:
-    """Open your own page, and tell whether it ran on the GPU and why not.
+    """Open your own page, and tell whether it ran on the GPU and computed the right values.
 
     With --headed you drive the page, and the report comes when you close its window.
     """
+    from parity.checker import Engine
     from parity.cli.console import progress, show
     from parity.records.options import Options
     from parity.report.watching import lines
-    from parity.targets.shared import Shared
     from parity.workflows.apps.watch import plan_for, watch
 
     given = Options().updated(**options)
     plan = plan_for(clicks or (), wait, given.timeout if "timeout" in options else None, headed=given.headed)
-    with progress() as tell, closing(Shared()) as shared:
+    checking = Options(browser=given.browser, adapter=given.adapter)
+    with progress() as tell, closing(Engine(checking, tell)) as engine:
         tell("watching; close the window to get the report" if given.headed and wait is None else f"watching {where}")
-        watched = watch(shared, where, given.machine, plan, capture)
+        watched = watch(engine.pool.shared, where, given.machine, plan, capture, None if no_check else engine)
     show(watched, lines(watched), json_file)
     raise typer.Exit(0 if watched.ok else 1)

@@ -22,10 +22,11 @@ if TYPE_CHECKING:
     from playwright.async_api import Browser
 
 # Each after those whose values it reads while it loads.
-_MODULES = "hooks gpu wasm errors faults outlet usage builds runtime capture watch"
+_MODULES = "hooks gpu wasm errors faults outlet usage builds runtime raised capture watch"
 _FRAMES, _WORKERS = ("page", "iframe"), ("worker", "shared_worker", "service_worker")
 _AUTO_ATTACH = {"autoAttach": True, "waitForDebuggerOnStart": True, "flatten": True}
 _BLOB_NAME = re.compile(r"[\d-]{1,64}")
+_WANTED_FILE = re.compile(r"(\.onnx|\.ort|/ort[\w.]*\.mjs)(\?|$)")  # A model, or a bundle of the runtime.
 _BLOCKED_SECONDS = 1.0  # Several missed beats.
 _SLOW_SERVER_SECONDS = 15  # A request that waits longer is taken for a long poll.
 
@@ -65,7 +66,7 @@ class Observer:
         self._script = probe_script({**settings, "binding": self._binding})
         self._requests: dict[str, tuple[str, float]] = {}
         self._targets: dict[str, str] = {}  # By session.
-        self._usage: dict[str, tuple[int, int]] = {}
+        self._usage: dict[str, tuple[int, ...]] = {}
         self._failed = False
 
     async def attach(self, browser: Browser) -> None:
@@ -155,8 +156,8 @@ class Observer:
             del thread.calls[:1]
 
     def _beat(self, beat: Event) -> None:
-        before = self._usage.get(beat.data["scope"], (0, 0))
-        self._usage[beat.data["scope"]] = used = (beat.data["dispatches"], beat.data["bytes"])
+        before = self._usage.get(beat.data["scope"], (0, 0, 0))
+        self._usage[beat.data["scope"]] = used = tuple(beat.data[key] for key in ("dispatches", "bytes", "tensors"))
         if used != before and used[0]:
             self.note(Event("usage", data=beat.data))
         # After a failure the runtime may leave a promise pending for ever.
@@ -173,6 +174,9 @@ class Observer:
             self.active = time.monotonic()
             if problem := _download_problem(told):
                 self.note(Event("download", f"GET {url.partition('?')[0]} {problem}"))
+            elif "response" in told and _WANTED_FILE.search(url):
+                size = {key.lower(): value for key, value in told["response"]["headers"].items()}.get("content-length")
+                self.note(Event("fetched", url.partition("?")[0], {"size": size}))
 
 
 def _download_problem(told: Mapping[str, Any]) -> str | None:

@@ -1,4 +1,4 @@
-"""`watch --capture`: what a page ran, as case folders."""
+"""What a page ran, as case folders: for `--capture`, and for judging."""
 
 from __future__ import annotations
 
@@ -6,12 +6,14 @@ import hashlib
 import itertools
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from parity.diagnose.story import Session
-from parity.model import dtypes
+from parity.diagnose.story import CapturedRun, Session, Story
+from parity.model import dtypes, session_file
 from parity.model.cases import write_data_set
 from parity.records.errors import UsageError
 from parity.records.jobs import Tensors
@@ -28,22 +30,44 @@ def require_writable(folder: Path) -> None:
         raise UsageError(f"Cannot capture into {folder}: {reason}.") from error
 
 
-def save_cases(sessions: Sequence[Session], blobs: Path, folder: Path) -> Iterator[CapturedCase]:
-    """A case for each model that ran. Cases that are in the folder already stay as they are."""
-    by_model: dict[tuple[str, ...], list[Session]] = {}
-    for session in sessions:
-        if session.model and any(run.inputs is not None for run in session.captured):
-            by_model.setdefault(tuple(map(_digest, (session.model, *session.weights.values()))), []).append(session)
-    for alike in by_model.values():
-        case = next(path for number in itertools.count(1) if not (path := folder / f"model_{number}").exists())
-        try:
-            # Hidden until whole, so that an interrupted capture is never taken for a case.
-            with tempfile.TemporaryDirectory(prefix=".", dir=folder) as scratch:
-                count = _write_case(Path(scratch, "case"), alike, blobs)
-                Path(scratch, "case").rename(case)
-        except OSError as error:
-            raise UsageError(f"Cannot write {case}: {error.strerror}.") from error
-        yield CapturedCase(str(case), count)
+@dataclass
+class RanModel:
+    """One model under one build and one set of options, with the runs of all its sessions."""
+
+    session: Session  # The first.
+    runtime: tuple[str, str] | None  # The variant and the release of onnxruntime-web.
+    runs: list[CapturedRun] = field(default_factory=list)
+    saved_at: Path | None = None
+
+    @property
+    def build(self) -> str | None:
+        return self.runtime and "web:{}@{}".format(*self.runtime)
+
+
+def models_that_ran(story: Story) -> list[RanModel]:
+    found: dict[object, RanModel] = {}
+    digest = cache(_digest)
+    for session in story.sessions:
+        if session.model and (runs := [run for run in session.captured if run.inputs is not None]):
+            runtime, files = story.runtime_of(session), (session.model, *session.weights.values())
+            key = (*map(digest, files), runtime, repr(session.options))
+            found.setdefault(key, RanModel(session, runtime)).runs += runs
+    return list(found.values())
+
+
+def save_case(ran: RanModel, blobs: Path, folder: Path) -> CapturedCase:
+    """Cases that are in the folder already stay as they are."""
+    case = next(path for number in itertools.count(1) if not (path := folder / f"model_{number}").exists())
+    runs = [run for run in ran.runs if run.saved]
+    try:
+        # Hidden until whole, so that an interrupted capture is never taken for a case.
+        with tempfile.TemporaryDirectory(prefix=".", dir=folder) as scratch:
+            write_case(Path(scratch, "case"), ran, runs, blobs)
+            Path(scratch, "case").rename(case)
+    except OSError as error:
+        raise UsageError(f"Cannot write {case}: {error.strerror}.") from error
+    ran.saved_at = case
+    return CapturedCase(str(case), len(runs))
 
 
 def _digest(path: Path) -> str:
@@ -51,20 +75,19 @@ def _digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _write_case(case: Path, sessions: Sequence[Session], blobs: Path) -> int:
-    model = sessions[0].model
+def write_case(case: Path, ran: RanModel, runs: Sequence[CapturedRun], blobs: Path) -> None:
+    model = ran.session.model
     assert model is not None
-    for location, source in sessions[0].weights.items():
+    for location, source in ran.session.weights.items():
         wanted = PureWindowsPath(location)
         if wanted.parts and not wanted.anchor and ".." not in wanted.parts:  # No model may name any other.
             _copy(source, case.joinpath(*wanted.parts))
     with model.open("rb") as file:
         _copy(model, case / ("model.ort" if file.read(8)[4:] == b"ORTM" else "model.onnx"))
-    runs = [run for session in sessions for run in session.captured if run.inputs is not None]
+    session_file.write(case, ran.build, ran.session.options)
     for number, run in enumerate(runs):
         (case / f"test_data_set_{number}").mkdir()
         write_data_set(case, number, input=_tensors(run.inputs, blobs), observed=_tensors(run.outputs, blobs))
-    return len(runs)
 
 
 def _copy(source: Path, target: Path) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from concurrent.futures import wait
@@ -12,15 +13,21 @@ from pathlib import Path
 from urllib.parse import quote, urlsplit
 from urllib.request import url2pathname
 
+from google.protobuf.message import DecodeError
+
 import parity
+from parity.checker import Engine
 from parity.diagnose.catalogue import CATALOGUE
 from parity.diagnose.story import Story
 from parity.diagnose.watched import RUNTIME_ERRORS, judge_page
+from parity.model.model import Model, name_nodes
+from parity.model.skeleton import OWN_FILE, read_skeleton
+from parity.model.traits import node_facts
 from parity.records.errors import UsageError
 from parity.records.graph import NodeFacts
 from parity.records.jobs import Event
 from parity.records.options import Machine
-from parity.records.watching import Watched
+from parity.records.watching import CapturedCase, Watched
 from parity.targets.shared import Shared
 from parity.targets.web.chromium import Chromium
 from parity.targets.web.faults import require_fault
@@ -28,6 +35,8 @@ from parity.targets.web.loop import Loop
 from parity.targets.web.observer import Observer
 from parity.targets.web.site import Site
 from parity.targets.web.visit import Plan, Visit
+from parity.workflows.apps.capture import models_that_ran, require_writable, save_case
+from parity.workflows.apps.values import MAX_JUDGED_BYTES, ValueJudge
 
 CAPTURED_RUNS = 32  # Of each session. A decoder runs once for every token.
 _TIMEOUT_SECONDS = 60.0
@@ -42,16 +51,23 @@ def plan_for(clicks: Sequence[str], seconds: float | None, timeout: float | None
     return Plan(tuple(clicks), seconds, timeout or _TIMEOUT_SECONDS + (seconds or 0))
 
 
-def watch(shared: Shared, where: str, machine: Machine, plan: Plan, capture: Path | None = None) -> Watched:
-    """`shared` keeps the browser, which may serve many calls, one at a time."""
+def watch(
+    shared: Shared, where: str, machine: Machine, plan: Plan, capture: Path | None = None, judge: Engine | None = None
+) -> Watched:
+    """`shared` keeps the browser, which may serve many calls, one at a time. `judge` checks the page's values."""
     require_fault(machine.fault)
     page = _locate(where)
     chromium = Chromium.of(machine, shared)
     if capture:
-        from parity.workflows.apps.capture import require_writable
-
         require_writable(capture)
-    settings = {"fault": machine.fault, "capture": CAPTURED_RUNS if capture else 0, "raised": RUNTIME_ERRORS}
+    judge = None if machine.fault else judge
+    settings = {
+        "fault": machine.fault,
+        "capture": CAPTURED_RUNS if capture else 0,
+        "judge": judge is not None,
+        "room": sys.maxsize if capture else MAX_JUDGED_BYTES if judge else 0,
+        "raised": RUNTIME_ERRORS,
+    }
     with tempfile.TemporaryDirectory(prefix="parity-") as scratch:
         blobs = Path(scratch)
         observer = Observer(blobs, settings)
@@ -64,8 +80,12 @@ def watch(shared: Shared, where: str, machine: Machine, plan: Plan, capture: Pat
             notes=(*watched.notes, *visit.notes),
             versions={"parity": parity.__version__, "browser": chromium.version},
         )
+        models = models_that_ran(story)
         if capture:
-            watched = _with_cases(watched, story, blobs, capture)
+            watched = _with_cases(watched, story, [save_case(each, blobs, capture) for each in models])
+        if judge:
+            site = page.parent if isinstance(page, Path) else None
+            watched = ValueJudge(judge, story, blobs, site).judged(watched, models)
     if machine.adapter == "hardware" and watched.adapter and watched.adapter.software:
         evidence = f"A hardware adapter was asked for, but the one at hand is {watched.adapter.description}."
         watched = replace(watched, findings=(CATALOGUE["no-adapter"].finding(evidence), *watched.findings))
@@ -129,12 +149,6 @@ def _without(origin: str, event: Event) -> Event:
 
 
 def _read_graph(path: Path) -> Mapping[str, NodeFacts]:
-    from google.protobuf.message import DecodeError
-
-    from parity.model.model import Model, name_nodes
-    from parity.model.skeleton import OWN_FILE, read_skeleton
-    from parity.model.traits import node_facts
-
     try:
         proto = read_skeleton(path)
         name_nodes(proto)
@@ -143,13 +157,10 @@ def _read_graph(path: Path) -> Mapping[str, NodeFacts]:
         return {}
 
 
-def _with_cases(watched: Watched, story: Story, blobs: Path, folder: Path) -> Watched:
-    from parity.workflows.apps.capture import save_cases
-
-    cases = tuple(save_cases(story.sessions, blobs, folder))
+def _with_cases(watched: Watched, story: Story, cases: Sequence[CapturedCase]) -> Watched:
     why = "no run was seen" if story.of("runtime") or not story.builds else "only onnxruntime-web's runs can be read"
     notes = () if cases else (f"Nothing was captured: {why}.",)
-    return replace(watched, captured=cases, notes=(*watched.notes, *notes))
+    return replace(watched, captured=tuple(cases), notes=(*watched.notes, *notes))
 
 
 def _with_fault_checked(watched: Watched, fault: str | None) -> Watched:

@@ -19,7 +19,7 @@ export async function infer({ bundle = "ort.webgpu.min.mjs", options = { executi
     const fetches = app.preallocate ? [{ y: new ort.Tensor(new Float32Array(8), [2, 4]) }] : [];
     const { y } = await session.run({ x }, ...fetches);
     if (usage) x.gpuBuffer.destroy();
-    if (!app.leak) await y.getData(true);
+    await y.getData(true);
   }
 
   if (app.together) await Promise.all([run(0), run(1)]);

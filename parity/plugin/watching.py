@@ -1,0 +1,41 @@
+"""The fixture `parity_watch`: an app's build as a test."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import pytest
+
+from parity.checker import Checker, engine_of
+from parity.records.results import ParityAssertionError
+from parity.records.watching import Watched
+from parity.report.watching import lines
+from parity.workflows.apps.watch import plan_for, watch
+
+
+class Watcher:
+    def __init__(self, item: pytest.Item, checker: Checker) -> None:
+        self._item, self._engine = item, engine_of(checker)
+
+    def watch(
+        self,
+        where: str | os.PathLike[str],
+        *,
+        click: str | Sequence[str] = (),
+        wait: float | None = None,
+        timeout: float | None = None,
+        capture: str | os.PathLike[str] | None = None,
+        check: bool = True,
+    ) -> Watched:
+        """A page that ran nothing fails too, since nothing was tested."""
+        __tracebackhide__ = True
+        engine, options = self._engine, self._engine.options
+        limit = None if timeout is None else options.updated(timeout=timeout).timeout
+        plan = plan_for([click] if isinstance(click, str) else click, wait, limit, headed=False)
+        folder = Path(capture) if capture else None
+        watched = watch(engine.pool.shared, os.fspath(where), options.machine, plan, folder, engine if check else None)
+        if not watched.ok or watched.ran_on_gpu is None:
+            raise ParityAssertionError("\n".join(each.plain for each in lines(watched)))
+        return watched
