@@ -95,7 +95,8 @@ def test_the_main_job_and_the_plugin_run_on_the_lowest_stated_versions(wheel, tm
     faulty = CASES / "dequant_blocked_1d"
     run("parity", "check", faulty, "--html", "r.html", "--repro", "bugs", "--json", "r.json", exits=1)
     (case,) = valid_json((tmp_path / "r.json").read_text("utf-8"))["cases"]
-    assert [[each["op"] for each in target["culprits"]] for target in case["targets"]] == [["DequantizeLinear"]] * 2
+    assert [target["status"] for target in case["targets"]] == ["mismatch", "mismatch"]
+    assert {culprit["op"] for culprit in case["culprits"]} == {"DequantizeLinear"}
     run("parity", "check", MINILM, "-t", "native", "--text", "The lowest versions.")
 
     save(tmp_path / "relu.onnx", RELU)

@@ -76,6 +76,8 @@ def test_doctor_can_list_the_providers_alone():
     [
         (Adapter("SwiftShader", True), Adapter("SwiftShader Device (Subzero)", True), []),
         (Adapter("nvidia hopper", False, vendor="nvidia"), Adapter("NVIDIA H100", False, vendor="nvidia"), []),
+        (Adapter("Apple M2 Pro", False, vendor="apple"), Adapter("Apple GPU", False, vendor="apple"), []),
+        (Adapter("Iris Xe", False, vendor="intel"), Adapter("not known: Iris Xe or RTX 4070", False), []),
         (Adapter("intel gen-12lp", False, vendor="intel"), Adapter("RTX 4070", False, vendor="nvidia"), ["adapters"]),
         (Adapter("SwiftShader", True), Adapter("llvmpipe", True, ("shader-f16",)), ["adapters", "features"]),
     ],

@@ -115,7 +115,7 @@ def test_a_wildcard_is_expanded_in_a_path_on_windows_and_never_in_a_value(folder
 
 def test_a_culprit_is_named_and_its_reproduction_shows_the_fault():
     (case,) = parity("check", "faulty case", *NATIVE, "--repro", "répro 1", exits=1)["cases"]
-    assert "DequantizeLinear" in str(case["targets"][0]["replay"]["culprits"])
+    assert [culprit["op"] for culprit in case["culprits"]] == ["DequantizeLinear"]
     done = python(next(Path("répro 1").rglob("repro.py")))
     assert (done.returncode, "WRONG" in done.stdout) == (1, True), done.stderr
 
