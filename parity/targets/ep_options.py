@@ -15,7 +15,8 @@ _WITH_DEVICE_MEMORY = ("CUDAExecutionProvider", "NvTensorRTRTXExecutionProvider"
 _SWITCH = ("0", "1")
 _SWITCH_WORDS = {"true": "1", "false": "0", "on": "1", "off": "0"}
 _CACHE_MODES = ("disabled", "lazyRelease", "simple", "bucket")
-_BUILDS = {"native": "the native provider", "web": "onnxruntime-web/webgpu", "jsep": "JSEP"}
+_BUILDS = {"native": "the native provider", "web": "onnxruntime-web/webgpu", "jsep": "JSEP", "node": "onnxruntime-node"}
+_CPP = ("native", "web", "node")
 
 
 @dataclass(frozen=True)
@@ -27,17 +28,17 @@ class _Option:
 
 _OPTIONS = {
     "preferredLayout": _Option(("NCHW", "NHWC"), tuple(_BUILDS)),
-    "enableGraphCapture": _Option(_SWITCH, tuple(_BUILDS)),
-    "validationMode": _Option(("disabled", "wgpuOnly", "basic", "full"), of_the_device=True),
-    "forceCpuNodeNames": _Option(),
-    "storageBufferCacheMode": _Option(_CACHE_MODES, of_the_device=True),
-    "uniformBufferCacheMode": _Option(_CACHE_MODES, of_the_device=True),
-    "queryResolveBufferCacheMode": _Option(_CACHE_MODES, of_the_device=True),
-    "defaultBufferCacheMode": _Option(_CACHE_MODES, of_the_device=True),
-    "powerPreference": _Option(("high-performance", "low-power"), tuple(_BUILDS), of_the_device=True),
+    "enableGraphCapture": _Option(_SWITCH, ("native", "web", "jsep")),
+    "validationMode": _Option(("disabled", "wgpuOnly", "basic", "full"), _CPP, of_the_device=True),
+    "forceCpuNodeNames": _Option(builds=_CPP),
+    "storageBufferCacheMode": _Option(_CACHE_MODES, _CPP, of_the_device=True),
+    "uniformBufferCacheMode": _Option(_CACHE_MODES, _CPP, of_the_device=True),
+    "queryResolveBufferCacheMode": _Option(_CACHE_MODES, _CPP, of_the_device=True),
+    "defaultBufferCacheMode": _Option(_CACHE_MODES, _CPP, of_the_device=True),
+    "powerPreference": _Option(("high-performance", "low-power"), ("native", "web", "jsep"), of_the_device=True),
     "enableInt64": _Option(_SWITCH),
-    "enableRobustness": _Option(_SWITCH, ("native",), of_the_device=True),
-    "enableMatmulFp32Accumulation": _Option(_SWITCH, ("web",)),
+    "enableRobustness": _Option(_SWITCH, ("native", "node"), of_the_device=True),
+    "enableMatmulFp32Accumulation": _Option(_SWITCH, ("web", "node")),
     "enablePIXCapture": _Option(_SWITCH, ("native",)),
     "preserveDevice": _Option(_SWITCH, ("native",), of_the_device=True),
     "dawnBackendType": _Option(("D3D12", "Vulkan"), ("native",), of_the_device=True),
@@ -79,11 +80,16 @@ def of_the_device(options: Mapping[str, str]) -> dict[str, str]:
     return {key: value for key, value in options.items() if key in _OPTIONS and _OPTIONS[key].of_the_device}
 
 
-def warnings(session: SessionOptions, provider: str, language: str) -> list[Finding]:
+def is_heeded(key: str, build: str) -> bool:
+    return key in _OPTIONS and build in _OPTIONS[key].builds
+
+
+def warnings(session: SessionOptions, provider: str, language: str, build: str | None = None) -> list[Finding]:
     """One for each option that will do nothing on this target, or not what it should."""
     if session.on_cpu:
         return []
-    findings = _of_options(session, provider, language)
+    build = build or ("jsep" if provider == JSEP else "web" if language == "javascript" else "native")
+    findings = _of_options(session, provider, build)
     if session.io == "preallocated" and language == "javascript":
         message = "onnxruntime-web 1.31.1 is known to leave outputs that the caller allocated on the host at zero."
         findings.append(
@@ -92,11 +98,10 @@ def warnings(session: SessionOptions, provider: str, language: str) -> list[Find
     return findings
 
 
-def _of_options(session: SessionOptions, provider: str, language: str) -> list[Finding]:
+def _of_options(session: SessionOptions, provider: str, build: str) -> list[Finding]:
     keys = session.ep_options
     if provider in (WEBGPU, JSEP):
-        build = "jsep" if provider == JSEP else "web" if language == "javascript" else "native"
-        return [_ignored(key, build) for key in keys if key not in _OPTIONS or build not in _OPTIONS[key].builds]
+        return [_ignored(key, build) for key in keys if not is_heeded(key, build)]
     messages = []
     if theirs := ", ".join(key for key in keys if key in _OPTIONS):
         messages.append(f"{provider} does not take WebGPU's options, so it ran without {theirs}.")

@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import re
 import sys
 from dataclasses import replace
 from typing import Any
@@ -8,13 +7,13 @@ from typing import Any
 from parity.records.errors import UnavailableError
 from parity.records.jobs import Loaded, PlacedNode, Run, SessionOptions
 from parity.records.options import Machine
-from parity.records.results import Adapter, Finding
-from parity.records.serial import from_plain
+from parity.records.results import Finding
 from parity.targets import ep_options, selection
-from parity.targets.base import CPU_PROVIDER, Target, Worker
+from parity.targets.base import CPU_PROVIDER, Worker
 from parity.targets.frames import wire
 from parity.targets.installed import find_swiftshader
 from parity.targets.native import releases
+from parity.targets.native.dawn import DawnTarget
 from parity.targets.process import ProcessWorker
 from parity.targets.shared import Shared
 from parity.targets.spec import Spec
@@ -51,7 +50,7 @@ def _with_cpu_nodes_as_told(loaded: Loaded) -> Loaded:
     return replace(loaded, nodes=(*on_provider, *(PlacedNode(*node) for node in told)))
 
 
-class NativeTarget(Target):
+class NativeTarget(DawnTarget):
     """Where a policy or a device picks the provider, `id`, `runtime` and `provider` are known after the first load."""
 
     def __init__(self, spec: Spec, machine: Machine, shared: Shared) -> None:
@@ -139,20 +138,6 @@ class NativeTarget(Target):
     def advice(self, options: SessionOptions) -> list[Finding]:
         provider = self.found.get("provider", self.provider)
         return [] if provider == _UNDECIDED else ep_options.warnings(options, provider, self.language)
-
-    def survives(self, job: str, failure: Run) -> bool:
-        return not re.search(r"device.{0,20}lost|OUT_OF_\w+_MEMORY|Invalid \w+", failure.failure, re.IGNORECASE)
-
-    def read_adapter(self, loaded: Loaded) -> Adapter | None:
-        """Of several, the one that the Vulkan loader's log names, which it does when the device is made."""
-        offered = [from_plain(Adapter, adapter) for adapter in loaded.extra.get("adapters", ())]
-        log = "\n".join(event.text for event in loaded.events)
-        named = [adapter for adapter in offered if f'Using "{adapter.description}"' in log]
-        if named or not offered or self.adapter in offered:
-            return next(iter(named), None)
-        first, *others = (adapter for adapter in offered if adapter.software == offered[0].software)
-        names = " or ".join(adapter.description for adapter in (first, *others))
-        return Adapter(f"not known: {names}", first.software) if others else first
 
     def close(self) -> None:
         """Windows ML wants its providers' sessions released, and then their libraries unregistered."""

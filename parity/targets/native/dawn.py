@@ -1,0 +1,26 @@
+"""What the targets share whose WebGPU is Dawn, in a process with no browser around it."""
+
+from __future__ import annotations
+
+import re
+
+from parity.records.jobs import Loaded, Run
+from parity.records.results import Adapter
+from parity.records.serial import from_plain
+from parity.targets.base import Target
+
+
+class DawnTarget(Target):
+    def survives(self, job: str, failure: Run) -> bool:
+        return not re.search(r"device.{0,20}lost|OUT_OF_\w+_MEMORY|Invalid \w+", failure.failure, re.IGNORECASE)
+
+    def read_adapter(self, loaded: Loaded) -> Adapter | None:
+        """Of several, the one that the Vulkan loader's log names, which it does when the device is made."""
+        offered = [from_plain(Adapter, adapter) for adapter in loaded.extra.get("adapters", ())]
+        log = "\n".join(event.text for event in loaded.events)
+        named = [adapter for adapter in offered if f'Using "{adapter.description}"' in log]
+        if named or not offered or self.adapter in offered:
+            return next(iter(named), None)
+        first, *others = (adapter for adapter in offered if adapter.software == offered[0].software)
+        names = " or ".join(adapter.description for adapter in (first, *others))
+        return Adapter(f"not known: {names}", first.software) if others else first
