@@ -20,7 +20,8 @@ _PYTHON_FOLDER = "Python für Windows"
 _PACKAGES = ("wine", "wine64", "xvfb", "xauth", "libvulkan1", "binutils-mingw-w64-x86-64")
 _LINKER = "x86_64-w64-mingw32-ld"
 _OWN_LIBRARIES = "ucrtbase,msvcp140,msvcp140_1,vcruntime140,vcruntime140_1,bcryptprimitives,vulkan-1"
-_TESTS = ("test_native_journeys.py", "support.py", "cases/dequant_blocked_1d")
+_FILES = ("tests/test_native_journeys.py", "tests/support.py", "build_scripts/environment.py")
+_CASE = "cases/dequant_blocked_1d"
 
 
 def wine(home: Path, *arguments: str | Path, folder: Path | None = None) -> int:
@@ -79,9 +80,9 @@ def main() -> int:
     with tempfile.TemporaryDirectory(prefix="parity été ") as name:
         scratch = Path(name)
         install_wheel(home / _PYTHON_FOLDER, scratch)
-        for each in _TESTS:
-            source = environment.ROOT / "tests" / each
-            (shutil.copytree if source.is_dir() else shutil.copyfile)(source, scratch / each)
+        for each in _FILES:
+            shutil.copy(environment.ROOT / each, scratch)
+        shutil.copytree(environment.ROOT / "tests" / _CASE, scratch / _CASE)
         options = ["-o", "markers=slow", "--basetemp", "temporary files"]
         return wine(home, home / _PYTHON_FOLDER / "python.exe", "-m", "pytest", *options, *sys.argv[1:], folder=scratch)
 

@@ -12,6 +12,7 @@ import time
 import urllib.request
 from pathlib import Path
 
+import environment
 import onnx
 import psutil
 import pytest
@@ -65,8 +66,7 @@ def parity(*arguments, exits=0):
 
 
 def only_target(document):
-    (case,) = document["cases"]
-    (target,) = case["targets"]
+    (target,) = document["cases"][0]["targets"]
     return target
 
 
@@ -163,12 +163,26 @@ def test_ctrl_c_ends_a_run_that_hangs_and_its_workers(command):
     save(Path("endless.onnx"), ENDLESS)
     with started("-m", "parity", command, "endless.onnx", "-t", "cpu") as process:
         deadline = time.monotonic() + 120
-        while not any("python" in each.name().lower() for each in psutil.Process(process.pid).children()):
+        while len(psutil.Process(process.pid).children()) < 2:
             assert process.poll() is None and time.monotonic() < deadline
             time.sleep(0.5)
-        time.sleep(15)  # For the worker to start, and get into the loop.
+        time.sleep(15)  # For the workers to start, and get into the loop.
         press_ctrl_c(process)
     assert process.returncode == 130
+
+
+def test_ctrl_c_through_the_set_up_script_lets_the_program_stop_in_order():
+    program = "import time\ntry: print('up', flush=True); time.sleep(99)\nexcept: time.sleep(2); print('tidy')"
+    script = f"""
+import pathlib, sys
+sys.path.insert(0, {str(Path(environment.__file__).parent)!r})
+import environment
+environment.PYTHON = pathlib.Path(sys.executable)
+environment.hand_over("-c", {program!r})
+"""
+    with started("-c", script) as process:
+        assert process.stdout.readline().strip() == "up"
+        assert (press_ctrl_c(process).strip(), process.returncode) == ("tidy", 0)
 
 
 def test_the_plugin_runs_under_xdist():
@@ -180,4 +194,5 @@ def test_the_plugin_runs_under_xdist():
     )
     done = python("-m", "pytest", "-n", "2", "--parity-target", "native", "--parity-report", "rapport é")
     assert ("1 failed, 1 passed" in done.stdout, "DequantizeLinear" in done.stdout) == (True, True), done.stdout
-    assert len(valid_json(next(Path("rapport é").glob("*.json")).read_text("utf-8"))["cases"]) == 2
+    report = valid_json(next(Path("rapport é").glob("*.json")).read_text("utf-8"))
+    assert {case["name"] for case in report["cases"]} == {"relu.onnx", "faulty case"}

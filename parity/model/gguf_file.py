@@ -11,11 +11,11 @@ from typing import Any
 import gguf
 import numpy as np
 
+from parity.model.export_names import shards_of
 from parity.records.errors import UsageError
 from parity.records.jobs import Array
 
 TOKENS = "tokenizer.ggml.tokens"
-_SHARD = re.compile(r"(.*)-(\d{5})-of-(\d{5})(\.gguf)", re.IGNORECASE)
 _FIXED_PART = 24  # The magic, the version and two counts.
 
 
@@ -59,19 +59,12 @@ class _Reader(gguf.GGUFReader):
 
 
 def read_gguf(path: Path) -> GgufModel:
-    files = _shards(path)
+    files = tuple(map(path.with_name, shards_of(path.name)))
     readers = [_open(file) for file in files]
     try:
         return _describe(files, readers)
     except (ValueError, TypeError, IndexError) as error:
         raise UsageError(f"{path} is no language model that can be read: {error}.") from error
-
-
-def _shards(path: Path) -> tuple[Path, ...]:
-    match = _SHARD.fullmatch(path.name)
-    if match is None or not int(match[3]):
-        return (path,)
-    return tuple(path.with_name(f"{match[1]}-{n + 1:05}-of-{match[3]}{match[4]}") for n in range(int(match[3])))
 
 
 def _open(path: Path) -> gguf.GGUFReader:

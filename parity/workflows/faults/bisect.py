@@ -32,7 +32,8 @@ def bisect(engine: Engine, path: str, inputs: Inputs | None, options: Options, e
         raise UsageError("bisect takes one web or native target with no version, such as -t web:jsep or -t native.")
     if len(cases := find_cases(path)) > 1:
         raise UsageError(f"bisect takes one model or case, and {path} holds {len(cases)}.")
-    target, candidates = f"{spec.kind}:{spec.variant or 'webgpu'}", _releases_between(spec.kind, *ends)
+    variant = spec.variant or (spec.kind == "native" and options.ep) or "webgpu"
+    target, candidates = f"{spec.kind}:{variant}", _releases_between(spec.kind, *ends)
     tried: dict[str, Tried] = {}
 
     def attempt(version: str) -> Tried:
