@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import importlib.metadata
 import shutil
+import sys
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -42,7 +43,11 @@ class Stages:
         asked = job.header["options"]
         on_cpu = asked["on_cpu"]
         target = self._runtime.create_cpu_target() if on_cpu else winml_devices.choose(self._runtime, self._settings)
-        model = self._model(job)
+        try:
+            model = self._model(job)
+        except winml.WinMLError as error:
+            self._require_runtime(error)
+            raise
         try:
             built = self._build(model, target, asked)
         except winml.WinMLError as error:
@@ -126,6 +131,13 @@ class Stages:
         for index in range(len(outputs)):
             stage.request_output(index)
         return _Built(model, stage, builder.build(), inputs, outputs, target if asked["io"] == "gpu" else None)
+
+    def _require_runtime(self, error: Any) -> None:
+        """The API comes without ONNX Runtime, and first misses it when a model is loaded."""
+        if not any(importlib.metadata.distributions(name="onnxruntime-windowsml")):
+            fix = f'{sys.executable} -m pip install "windowsml[with-ort]=={self._settings["version"]}"'
+            message = f"Windows ML's own ONNX Runtime is not installed, and the model does not load: {error}"
+            raise UnavailableError("no-provider", message, fix) from error
 
     def _explain(self, error: Any, model: Any, target: Any, asked: dict[str, Any]) -> None:
         """A failed build gives a number and no words."""

@@ -1,7 +1,7 @@
 """Other releases of onnxruntime: `native@VERSION`, and `bisect` over them."""
 
 import pytest
-from support import CPU_ONLY, RELU, build, codes, statuses
+from support import CPU_ONLY, RELU, build, codes, run_cli, save, statuses, valid_json
 
 import parity
 from parity.records.errors import UsageError
@@ -30,6 +30,14 @@ def test_minilm_has_the_same_verdict_and_cpu_nodes_in_every_release(minilm):
     assert statuses(result) == ["match"] * 3
     (cpu_nodes,) = {frozenset(target.placement.cpu_nodes) for target in result.targets}
     assert 0 < len(cpu_nodes) < min(target.placement.on_provider for target in result.targets)
+
+
+def test_bisect_walks_the_native_releases_and_skips_those_with_no_provider(tmp_path):
+    done = run_cli(
+        "bisect", save(tmp_path / "m.onnx", RELU), "-t", "native", "--from", "1.24.3", "--to", "1.30.0", "--json", "-"
+    )
+    tried = {each["version"]: each["verdict"] for each in valid_json(done.stdout)["tried"]}
+    assert tried == {"1.24.3": None, "1.24.4": "match", "1.30.0": "match"}
 
 
 @pytest.mark.parametrize(("release", "message"), [("1.23.2", "The oldest is 1.24.4"), ("1.30.99", "latest releases")])

@@ -139,6 +139,11 @@ def test_an_absent_provider_or_adapter_is_untestable(windows, options, code):
     assert (gpu.status, codes(gpu), windows.stages) == ("untestable", [code], [])
 
 
+def test_the_api_without_its_runtime_is_untestable(windows):
+    (gpu,) = windows.has(no_runtime=True).check(["winml:gpu"]).targets
+    assert (gpu.status, codes(gpu), "[with-ort]" in gpu.findings[0].fix) == ("untestable", ["no-provider"], True)
+
+
 def test_a_provider_is_downloaded_only_when_asked(windows):
     (npu,) = windows.has(catalog={QNN: False}).check(["winml"], ep="qnn").targets
     assert (npu.status, windows.stages) == ("untestable", []) and "--install-ep" in npu.findings[0].fix
@@ -187,4 +192,4 @@ def test_without_windows_ml_it_is_untestable(checker):
 
 def test_the_extra_pins_the_version_that_is_tested():
     project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
-    assert project["optional-dependencies"]["winml"][0].startswith(f"windowsml=={PINNED_VERSION};")
+    assert project["optional-dependencies"]["winml"][0].startswith(f"windowsml[with-ort]=={PINNED_VERSION};")

@@ -3,6 +3,7 @@
 devices: each class of device that it has, and its providers, the default first.
 resolves: the class and provider that every stage ends up on, whatever was asked.
 needs_cpu: stages have nodes that only the CPU runs.
+no_runtime: ONNX Runtime's library is missing.
 wrong_on: a provider that adds 1 to each float output.
 journal: a file that gets a line for each stage built.
 """
@@ -21,7 +22,7 @@ CPU = "CPUExecutionProvider"
 _DEVICES = {"CPU": [CPU], **MACHINE.get("devices", {})}
 _KINDS = [None, "CPU", "GPU", "NPU"]
 _TYPES = "- float32 float16 - int8 uint8 int16 uint16 int32 uint32 int64 uint64 float64 bool".split()
-_NOT_FOUND, _NOT_SUPPORTED = 0x80070490, 0x80070032
+_NOT_FOUND, _NOT_SUPPORTED, _NO_MODULE = 0x80070490, 0x80070032, 0x8007007E
 
 
 class _Description(ctypes.Structure):
@@ -113,6 +114,8 @@ class Model:
     interfaces = ("IWinMLModelSchema", "IWinMLOrtModelSchema")
 
     def __init__(self, source):
+        if MACHINE.get("no_runtime"):
+            raise COMError(_NO_MODULE)
         self.session = ort.InferenceSession(source, providers=[CPU])
         self.inputs, self.outputs = self.session.get_inputs(), self.session.get_outputs()
 
