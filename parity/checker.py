@@ -1,34 +1,18 @@
-"""The main job: run a case on each target, judge the outputs, locate the fault, and give the Result."""
+"""The public face of the main job, which checking/job.py does."""
 
 from __future__ import annotations
 
-import atexit
-import threading
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
-from functools import partial
-from itertools import groupby, islice
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Self, Unpack
 
-import parity
-from parity.records.errors import UsageError
-from parity.records.jobs import Case
+from parity.checking.engine import Engine
+from parity.records.jobs import Tensors
+from parity.records.keywords import CheckerOptions, CheckOptions
 from parity.records.options import Options
-from parity.records.results import INCOMPLETE, CaseResult, Interrupted, ParityAssertionError, Result
-from parity.targets.base import Target
-from parity.targets.lanes import Lanes
-from parity.targets.pool import Pool
+from parity.records.results import ParityAssertionError, Result
 
 if TYPE_CHECKING:
     from parity.model.cases import Inputs, ModelLike
-    from parity.model.model import Model
-    from parity.verdict.subject import Subject
-
-T = TypeVar("T")
-NOTHING_NAMED = Options()  # As `must_fit`, for a model among others: the options may name what it lacks.
 
 
 class Checker:
@@ -39,13 +23,23 @@ class Checker:
         targets: Sequence[str] | str | None = None,
         *,
         progress: Callable[[str], None] | None = None,
-        **options: Any,
+        **options: Unpack[CheckerOptions],
     ) -> None:
         self._engine = Engine(Options().updated(targets=targets, **options), progress)
 
-    def check(self, model: ModelLike, inputs: Inputs | None = None, **options: Any) -> Result:
-        """Checks a model, a case folder or a folder of cases. Inputs that are not given are made up."""
-        return self._engine.check([model], inputs, self._engine.options.updated(**options))
+    def check(
+        self,
+        model: ModelLike,
+        inputs: Inputs | None = None,
+        *,
+        expected: Tensors | Sequence[Tensors] | None = None,
+        **options: Unpack[CheckOptions],
+    ) -> Result:
+        """Checks a model, a case folder or a folder of cases. Inputs that are not given are made up.
+
+        `expected` has the right outputs by name, for the inputs or for each of them, as a case folder stores them.
+        """
+        return self._engine.check([model], inputs, self._engine.options.updated(**options), expected=expected)
 
     def close(self) -> None:
         self._engine.close()
@@ -57,16 +51,30 @@ class Checker:
         self.close()
 
 
-def check(model: ModelLike, inputs: Inputs | None = None, **options: Any) -> Result:
+def check(
+    model: ModelLike,
+    inputs: Inputs | None = None,
+    *,
+    expected: Tensors | Sequence[Tensors] | None = None,
+    progress: Callable[[str], None] | None = None,
+    **options: Unpack[CheckOptions],
+) -> Result:
     """One check, on workers of its own."""
-    with Checker(**options) as checker:
-        return checker.check(model, inputs)
+    with Checker(progress=progress, **options) as checker:
+        return checker.check(model, inputs, expected=expected)
 
 
-def assert_parity(model: ModelLike, inputs: Inputs | None = None, **options: Any) -> Result:
+def assert_parity(
+    model: ModelLike,
+    inputs: Inputs | None = None,
+    *,
+    expected: Tensors | Sequence[Tensors] | None = None,
+    progress: Callable[[str], None] | None = None,
+    **options: Unpack[CheckOptions],
+) -> Result:
     """As `check`, but raises an AssertionError with the report unless the result is ok."""
     __tracebackhide__ = True
-    return require_ok(check(model, inputs, **options))
+    return require_ok(check(model, inputs, expected=expected, progress=progress, **options))
 
 
 def require_ok(result: Result) -> Result:
@@ -81,194 +89,3 @@ def require_ok(result: Result) -> Result:
 def engine_of(checker: Checker) -> Engine:
     """For this package's workflows, which need more than `check`. Not part of the public API."""
     return checker._engine
-
-
-class Engine:
-    """What a Checker is made of. What reads models is imported late, so that workers start meanwhile."""
-
-    def __init__(self, options: Options, progress: Callable[[str], None] | None = None) -> None:
-        self.options, self.progress = options, progress or (lambda text: None)
-        self.pool = Pool()
-        self.versions = {"parity": parity.__version__}
-        self._models: dict[Path, tuple[list[str], Model]] = {}
-        self._one_at_a_time = threading.RLock()
-        atexit.register(self.close)
-
-    def start(self, options: Options) -> list[Target]:
-        """The targets, with their workers on the way."""
-        targets = [self.pool.get(spec, options) for spec in options.targets]
-        if options.fault and not any(target.spec.kind == "web" for target in targets):
-            raise UsageError("--fault breaks the browser, so it needs a web target.")
-        for target in (*targets, self.pool.cpu_reference(options)):
-            target.warm_up()
-        return targets
-
-    @contextmanager
-    def working(self, options: Options) -> Iterator[list[Target]]:
-        """The targets, for this thread alone. An interruption ends their workers."""
-        with self._one_at_a_time:
-            targets = self.start(options)
-            try:
-                yield targets
-            except (KeyboardInterrupt, SystemExit):
-                self.pool.abandon()
-                raise
-            self._note_versions(options, targets)
-
-    def _note_versions(self, options: Options, targets: Sequence[Target]) -> None:
-        for target in (self.pool.cpu_reference(options), *targets):
-            self.versions |= target.versions
-
-    def check(
-        self,
-        models: Sequence[ModelLike],
-        inputs: Inputs | None,
-        options: Options,
-        *,
-        choose: Callable[[list[Case]], Sequence[Case]] = list,
-        options_for: Callable[[Case], Options] | None = None,
-    ) -> Result:
-        """`choose` picks from the cases found, and `options_for` adds what a project sets for each."""
-        self.start(options)
-        from parity.model.cases import find_all_cases, left_out
-
-        found = find_all_cases(models)
-        if inputs is not None and len(found) > 1:
-            raise UsageError("Inputs can be given for one model only, and this is a folder of cases.")
-        cases, options_for = choose(found), options_for or (lambda case: options)
-        if cases and len(found) == 1 and (inputs is not None or found[0].folder in (None, Path(str(models[0])))):
-            results = self.check_case(cases[0], options_for(cases[0]), inputs, must_fit=options)
-        else:
-            results = self.check_suite(cases, options_for)
-        return self.result(results, [note for given in models for note in left_out(given)])
-
-    def check_case(
-        self,
-        case: Case,
-        options: Options,
-        inputs: Inputs | None = None,
-        *,
-        label: str | None = None,
-        must_fit: Options | None = None,
-    ) -> list[CaseResult]:
-        """A result for each data set."""
-        with self.working(options) as targets, Lanes() as lanes:
-            from parity.verdict.underway import Underway
-
-            subject = self.subject(case, options, inputs, label=label, must_fit=must_fit)
-            subject.progress("running")
-            return Underway(case.name, subject, targets, lanes).results()
-
-    def check_suite(
-        self,
-        cases: Sequence[Case],
-        options_for: Callable[[Case], Options],
-        *,
-        ahead: int = 0,
-        finished: Callable[[Case, list[CaseResult]], None] = lambda case, results: None,
-    ) -> list[CaseResult]:
-        """A case that cannot be read is an `error`, and the rest go on. `finished` is told of each, in order.
-
-        A target may get so many cases `ahead` of the slowest. Their tensors are all held, so they must be small.
-        """
-        results: list[CaseResult] = []
-        labelled = [(f"[{number}/{len(cases)}] {case.name}", case) for number, case in enumerate(cases, 1)]
-        done = 0
-        try:
-            for options, alike in groupby(labelled, lambda pair: options_for(pair[1])):
-                with self.working(options) as targets, Lanes() as lanes:
-                    begun = ((label, case, self._begin(label, case, options, targets, lanes)) for label, case in alike)
-                    for label, case, await_results in _drawn_ahead(begun, ahead):
-                        self.progress(f"{label}: running")
-                        try:
-                            own = await_results()
-                        except UsageError as error:
-                            own = _unreadable(case, options, targets, error)
-                        del await_results  # It holds the case's tensors, and the next case is read now.
-                        self._note_versions(options, targets)
-                        finished(case, own)
-                        results += own
-                        done += 1
-        except (KeyboardInterrupt, SystemExit) as stop:
-            gap = f"{INCOMPLETE}the run was interrupted, and {len(cases) - done} of {len(cases)} cases did not finish."
-            code = stop.code if isinstance(stop, SystemExit) and isinstance(stop.code, int) else 130
-            raise Interrupted(replace(self.result(results, [gap]), missing=(gap,)), code) from stop
-        return results
-
-    def _begin(
-        self, label: str, case: Case, options: Options, targets: Sequence[Target], lanes: Lanes
-    ) -> Callable[[], list[CaseResult]]:
-        """Gives what waits for the results."""
-        from parity.verdict.underway import Underway
-
-        try:
-            subject = self.subject(case, options, label=label, must_fit=NOTHING_NAMED)
-        except UsageError as error:
-            return partial(_unreadable, case, options, targets, error)
-        return Underway(case.name, subject, targets, lanes).results
-
-    def subject(
-        self,
-        case: Case,
-        options: Options,
-        inputs: Inputs | None = None,
-        *,
-        label: str | None = None,
-        must_fit: Options | None = None,
-    ) -> Subject:
-        """The case read, and held against the options.
-
-        The model must have every input and output that they name; or that `must_fit` names, which is the part of
-        them that was given for this model alone.
-        """
-        from parity.model.cases import given_data_sets, read_data_sets
-        from parity.model.fitting import require_fit
-        from parity.verdict.subject import Subject
-
-        model = self.read(case.model, options)
-        require_fit(model, options, must_fit or options)
-        given = given_data_sets(inputs, model) if inputs is not None else case.data_sets
-        if inputs is None and case.folder:
-            given = read_data_sets(case.folder, model)
-        chosen = self.pool.reference(options.reference, options) if options.reference else None
-        cpu, name = self.pool.cpu_reference(options), label or case.name
-        return Subject(model, given, options, cpu, chosen, lambda text: self.progress(f"{name}: {text}"))
-
-    def read(self, source: Path | bytes, options: Options) -> Model:
-        """A model that was read before is read again only if its files have changed."""
-        from parity.locate.bench import UNOPTIMISED
-        from parity.model.reading import read_model, stamps
-        from parity.records.jobs import Run
-
-        if isinstance(source, bytes):
-            return read_model(source)
-        known = self._models.pop(source.absolute(), None)
-        model = known[1] if known and known[0] == stamps(source, known[1]) else read_model(source)
-        if not model.has_graph and not model.outputs:
-            loaded = self.pool.cpu_reference(options).load(model.files, UNOPTIMISED)
-            if not loaded.ok:
-                raise UsageError(f"{source} is no .ort model that this runtime reads: {Run(loaded).failure}")
-            model.inputs, model.outputs = loaded.inputs, loaded.outputs
-        self._models = dict([*self._models.items(), (source.absolute(), (stamps(source, model), model))][-8:])
-        return model
-
-    def result(self, cases: Sequence[CaseResult], notes: Sequence[str] = ()) -> Result:
-        return Result(tuple(cases), dict(self.versions), notes=tuple(notes))
-
-    def close(self) -> None:
-        atexit.unregister(self.close)
-        self.pool.close()
-
-
-def _unreadable(case: Case, options: Options, targets: Sequence[Target], error: UsageError) -> list[CaseResult]:
-    from parity.verdict.assemble import unreadable
-
-    return [unreadable(case.name, options.targets, [target.id for target in targets], str(error))]
-
-
-def _drawn_ahead(items: Iterator[T], count: int) -> Iterator[T]:
-    """Gives each item once `count` more have been drawn."""
-    drawn = deque(islice(items, count + 1))
-    while drawn:
-        yield drawn.popleft()
-        drawn.extend(islice(items, 1))

@@ -5,7 +5,8 @@ import json
 import numpy as np
 
 from parity.judge.compare import compare
-from parity.judge.decide import decide
+from parity.judge.facts import Facts
+from parity.judge.status import status_of
 from parity.records.graph import Traits
 from parity.records.serial import to_plain
 
@@ -38,7 +39,7 @@ def answers():
     found = {}
     for name, got, reference in samples():
         diffs = [compare(name, got, reference, tolerance) for tolerance in (None, (1e-2, 1e-2))]
-        kinds = (Traits(), Traits(half_precision=True), Traits(quantises=True))
-        statuses = [decide([diff], traits).status for diff in diffs for traits in kinds]
+        kinds = (Traits(), Traits(half_outputs=(name,)), Traits(quantised_outputs=(name,)))
+        statuses = [status_of(Facts(traits, (diff,))).status for diff in diffs for traits in kinds]
         found[name] = {"statuses": statuses, "diff": to_plain(diffs[0])}
     return json.dumps(found)

@@ -1,4 +1,4 @@
-"""Comparing tensors and deciding a status."""
+"""Comparing tensors."""
 
 import json
 
@@ -10,15 +10,11 @@ from hypothesis.extra import numpy as arrays
 from support import normal
 
 from parity.judge.compare import compare, distance, distance_of
-from parity.judge.decide import NodeRef, ReplayFacts, decide
 from parity.judge.nodes import Allowance, find_fault
-from parity.records.graph import Traits
 from parity.records.results import OutputDiff
 from parity.records.serial import from_plain, to_plain
 
 SEEDED = settings(derandomize=True, max_examples=300, deadline=None)
-FLOAT32, HALF, QUANTISING = Traits(), Traits(half_precision=True), Traits(quantises=True)
-CLEAN = ReplayFacts()
 
 
 def by_definition(got, reference):
@@ -80,30 +76,6 @@ def test_logits_say_whether_the_top_class_agrees():
     logits = np.array([[1, 2, 2.001]], "f4")
     assert compare("logits", logits * 1.01, logits).top_class_agrees is True
     assert compare("logits", logits[:, [0, 2, 1]], logits).top_class_agrees is False
-
-
-@pytest.mark.parametrize(
-    ("error", "traits", "replay", "movement", "status", "code"),
-    [
-        (1e-5, FLOAT32, None, 0, "match", None),
-        (1e-3, FLOAT32, CLEAN, 0, "rounding", None),
-        (1e-3, FLOAT32, None, 0, "rounding", None),
-        (1e-3, FLOAT32, ReplayFacts(culprits=1), 0, "mismatch", None),
-        (1e-3, FLOAT32, ReplayFacts(needs_context=True), 0, "mismatch", None),
-        (0.1, FLOAT32, CLEAN, 0, "mismatch", "unexplained"),
-        (0.1, HALF, CLEAN, 0, "rounding", None),
-        (0.9, HALF, ReplayFacts(overflow=NodeRef("n", "Pow")), 0, "mismatch", "overflow"),
-        (0.9, QUANTISING, CLEAN, 0, "rounding", "amplified"),
-        (0.9, QUANTISING, None, 0, "untestable", "no-replay"),
-        (0.9, QUANTISING, ReplayFacts(step=NodeRef("n", "Ceil")), 0, "mismatch", "amplified"),
-        (0.9, FLOAT32, CLEAN, 0.5, "rounding", "amplified"),
-        (np.nan, QUANTISING, CLEAN, 0, "mismatch", "unexplained"),
-    ],
-)
-def test_the_steps_of_the_verdict(error, traits, replay, movement, status, code):
-    reference = np.ones(4, "f4")
-    decision = decide([compare("y", reference + np.float32(2 * error), reference)], traits, replay, movement)
-    assert (decision.status, [finding.code for finding in decision.findings]) == (status, [code] if code else [])
 
 
 def test_one_outlier_does_not_hide_a_nodes_other_elements():

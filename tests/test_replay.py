@@ -14,7 +14,7 @@ from browsing import chromium, static_host
 from support import CASES, build, codes, normal, statuses
 
 from parity.checker import engine_of
-from parity.locate.bench import Bench
+from parity.locate.reference import Reference
 from parity.model.reading import read_model
 from parity.targets.web.runtime import resolve
 
@@ -102,20 +102,20 @@ def test_slices_find_the_same_culprit_and_judge_every_node(checker):
     assert (named(result), result.targets[0].replay.judged) == (["wrong"], 5)
 
 
-def test_branches_functions_and_contrib_operators_are_each_judged_as_one_node(checker):
+def test_branches_functions_and_contrib_operators_are_judged_node_by_node(checker):
     model = build(
         f"""g (float[2,8] x, bool flag) => (float[2,8] y) {{
             [gelu] g = com.microsoft.FastGelu(x)
             [call] f = local.Twice(g)
             [branch] y = If(flag) <
-                then_branch = yes () => (float[2,8] a) {{ {WRONG} a = Add(f, bias) }},
+                then_branch = yes () => (float[2,8] a) {{ [wrong] {WRONG} a = Add(f, bias) }},
                 else_branch = no () => (float[2,8] b) {{ b = Neg(f) }}>
         }}
         <domain: "local", opset_import: ["": 21]> Twice (v) => (w) {{ w = Add(v, v) }}""",
         **WRONG_WEIGHTS,
     )
     result = checker.check(model, {"x": normal(2, 8), "flag": np.array(True)}, targets=NATIVE)
-    assert (named(result), result.targets[0].replay.judged) == (["branch"], 3)
+    assert (named(result), result.targets[0].replay.judged) == (["wrong"], 4)
 
 
 def test_external_weights_inside_a_branch_and_unnamed_nodes_are_replayed(checker, tmp_path):
@@ -135,7 +135,7 @@ def test_external_weights_inside_a_branch_and_unnamed_nodes_are_replayed(checker
 def test_a_half_precision_node_with_no_cpu_kernel_is_widened(checker):
     model = read_model(build("g (bfloat16[4] x) => (bfloat16[4] y) { y = Tanh(x) }").SerializeToString())
     engine, x = engine_of(checker), normal(4).astype(ml_dtypes.bfloat16)
-    replayed = Bench(engine.pool.cpu_reference(engine.options), model, 2**20).replay(model.nodes, {"x": x})
+    replayed = Reference(model, engine.pool.cpu_reference(engine.options), 2**20).replay(model.nodes, {"x": x})
     assert replayed["y"].tobytes() == np.tanh(x.astype("f4")).astype(x.dtype).tobytes()
 
 
@@ -154,7 +154,7 @@ def test_a_limit_does_not_excuse_a_culprit_behind_a_random_output(checker):
 
 
 def test_a_dropout_that_is_switched_off_inside_a_branch_is_not_random(checker):
-    branch = f"off = Constant<value = bool {{0}}>() d = Dropout(x, ratio, off) {WRONG} a = Add(d, bias)"
+    branch = f"off = Constant<value = bool {{0}}>() d = Dropout(x, ratio, off) [wrong] {WRONG} a = Add(d, bias)"
     model = build(
         f"""g (float[8] x, bool flag) => (float[8] y) {{ [branch] y = If(flag) <
             then_branch = yes () => (float[8] a) {{ {branch} }},
@@ -162,21 +162,21 @@ def test_a_dropout_that_is_switched_off_inside_a_branch_is_not_random(checker):
         ratio=np.float32(0.5),
         **WRONG_WEIGHTS,
     )
-    assert named(checker.check(model, runs=1, targets=NATIVE)) == ["branch"]
+    assert named(checker.check(model, runs=1, targets=NATIVE)) == ["wrong"]
 
 
-def test_drift_that_begins_at_a_skipped_node_is_no_pass(checker):
+def test_a_wrong_node_beside_a_sequence_in_a_quantised_branch_is_named(checker):
     model = build(
         f"""g (float[8] x, bool flag) => (float[8] y) {{
             u, step, zero = DynamicQuantizeLinear(x) f = Cast<to=1>(u) list = SequenceConstruct(f)
             [branch] y = If(flag) <
-                then_branch = yes () => (float[8] a) {{ {WRONG} v = SequenceAt(list, first) a = Mul(v, bias) }},
+                then_branch = yes () => (float[8] a) {{ [wrong] {WRONG} v = SequenceAt(list, at) a = Mul(v, bias) }},
                 else_branch = no () => (float[8] b) {{ b = Neg(f) }}> }}""",
-        first=np.int64(0),
+        at=np.int64(0),
         **WRONG_WEIGHTS,
     )
     result = checker.check(model, runs=1, targets=NATIVE, allow_fallback="all")
-    assert (result.verdict, "If 'branch'" in finding(result, "no-replay").message) == ("untestable", True)
+    assert (result.verdict, named(result)) == ("mismatch", ["wrong"])
 
 
 def test_a_stale_output_is_no_drift_of_a_sensitive_model(checker, monkeypatch):

@@ -54,8 +54,8 @@ def test_a_further_check_loads_nothing_again(checker, tmp_path):
 
     def loaded():
         assert checker.check(tmp_path).ok
-        subject = engine.subject(find_cases(tmp_path)[0], engine.options)
-        return [target.load(subject.model.files, subject.session) for target in engine.start(engine.options)]
+        prepared = engine.prepare(find_cases(tmp_path)[0], engine.options)
+        return [target.load(prepared.model.files, prepared.session) for target in engine.start(engine.options)]
 
     assert all(first is second for first, second in zip(loaded(), loaded(), strict=True))
 
@@ -67,8 +67,8 @@ def test_a_page_outlives_a_kernels_refusal_and_nothing_worse(checker, spec):
     (target,) = engine.start(options)
 
     def kept_after(model):
-        subject = engine.subject(Case("throws", model.SerializeToString()), options)
-        job = Job(subject.model.files, subject.data_sets[0].feeds, subject.session)
+        prepared = engine.prepare(Case("throws", model.SerializeToString()), options)
+        job = Job(prepared.model.files, prepared.data_sets[0].feeds, prepared.session)
         first = target.run(job)
         kept = target.runs > 0
         assert first.loaded.ok and "OrtRun" in first.failure

@@ -2,17 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
+import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
 from parity.model import dtypes, walk
 from parity.model.model import Model, external_place
-from parity.records.jobs import Array, Tensors
+from parity.records.jobs import Tensors
 
 REPLAYED = "::replayed"
 _HALF = ("float16", "bfloat16")
+_EMBEDDED_UP_TO = 2**26
+
+
+@dataclass(frozen=True)
+class Part:
+    """A derived model, and its inputs."""
+
+    model: Model
+    feeds: Tensors
 
 
 def _copy(model: Model) -> onnx.ModelProto:
@@ -40,9 +51,7 @@ def measure(model: Model, tensors: Iterable[str]) -> Model:
     proto.graph.node.extend(sizes)
     del proto.graph.output[:]
     proto.graph.output.extend(_untyped(node.output[0] for node in sizes))
-    if not any(opset.domain in ("", "ai.onnx") for opset in proto.opset_import):
-        proto.opset_import.add(domain="", version=17)
-    return Model(proto, model.weight_files)
+    return _with_onnx_domain(Model(proto, model.weight_files))
 
 
 def with_weights(model: Model, weights: Tensors) -> Model:
@@ -69,9 +78,14 @@ def needs(nodes: Sequence[onnx.NodeProto]) -> list[str]:
 
 
 def cut_out(
-    model: Model, nodes: Sequence[onnx.NodeProto], tensors: Tensors, outputs: Sequence[str] | None = None
-) -> tuple[Model, dict[str, Array]]:
-    """The nodes as a model, and its inputs. What they need comes from `tensors`, else from the weights."""
+    model: Model,
+    nodes: Sequence[onnx.NodeProto],
+    tensors: Tensors,
+    outputs: Sequence[str] | None = None,
+    *,
+    embed: bool = True,
+) -> Part:
+    """The nodes as a model. What they need comes from `tensors`, else from the weights."""
     feeds = {name: tensors[name] for name in needs(nodes) if name in tensors}
     if outputs is None:
         used = {name for node in nodes for name in walk.reads(node)} - {spec.name for spec in model.outputs}
@@ -83,7 +97,28 @@ def cut_out(
         else onnx.ValueInfoProto(name=name)
         for name in outputs
     ]
-    return _assemble(model, nodes, inputs, declared), feeds
+    part = _assemble(model, nodes, inputs, declared)
+    return Part(self_contained(part) if embed and part.files.size <= _EMBEDDED_UP_TO else part, feeds)
+
+
+def feed_in(model: Model, feeds: Tensors, values: Tensors) -> Part:
+    """The model with these values fed in place of inner tensors. It lacks the outputs that are among them."""
+    nodes = [_renamed(node, {}, REPLAYED, only=values) for node in model.nodes]
+    computed = {name for node in nodes for name in node.output}
+    outputs = [spec.name for spec in model.outputs if spec.name in computed]
+    return cut_out(model, walk.upstream(nodes, outputs), {**feeds, **values}, outputs, embed=False)
+
+
+def trivial_like(model: Model) -> Part:
+    """A model of the same versions that any working runtime runs."""
+    node, feeds = helper.make_node("Neg", ["x"], ["y"], "neg"), {"x": np.ones(4, np.float32)}
+    return Part(_with_onnx_domain(_assemble(model, [node], [_declare("x", "float32", [4])], _untyped("y"))), feeds)
+
+
+def _with_onnx_domain(model: Model) -> Model:
+    if not any(opset.domain in ("", "ai.onnx") for opset in model.proto.opset_import):
+        model.proto.opset_import.add(domain="", version=17)
+    return model
 
 
 def side_by_side(model: Model, nodes: Sequence[onnx.NodeProto], fed: Mapping[str, str]) -> Model:
@@ -103,11 +138,13 @@ def widened(model: Model, node: onnx.NodeProto, fed: Mapping[str, str]) -> Model
     return _assemble(model, [*casts, last], inputs, _untyped(walk.writes(last)))
 
 
-def _renamed(node: onnx.NodeProto, inputs: Mapping[str, str], suffix: str) -> onnx.NodeProto:
+def _renamed(
+    node: onnx.NodeProto, inputs: Mapping[str, str], suffix: str, only: Container[str] | None = None
+) -> onnx.NodeProto:
     copy = onnx.NodeProto()
     copy.CopyFrom(node)
     copy.input[:] = [inputs.get(name, name) for name in node.input]
-    copy.output[:] = [name and name + suffix for name in node.output]
+    copy.output[:] = [name + suffix if name and (only is None or name in only) else name for name in node.output]
     return copy
 
 

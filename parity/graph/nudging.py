@@ -15,6 +15,7 @@ from parity.model.model import Model
 from parity.records.jobs import Array, Tensors
 
 ULPS = 4
+HARD = 4e-3  # Enough to flip a quantiser, whose steps are 1/255 of its range.
 _NUDGED_TYPES = ("float16", "bfloat16", "float32", "float64")
 _LARGEST_NUDGED = 2.0**24
 _SMALL_WEIGHT = 2**16
@@ -26,14 +27,14 @@ def can_nudge(array: Array) -> bool:
     return array.dtype.name in _NUDGED_TYPES
 
 
-def nudge(array: Array, random: np.random.Generator, direction: int | None = None) -> Array:
-    """Each element by up to 4 ulps, or all by the full amount in one `direction`. Zero stays zero."""
+def nudge(array: Array, random: np.random.Generator, direction: int | None = None, by: float = 0.0) -> Array:
+    """Each element by up to 4 ulps or the share `by`; or all by the full amount in one `direction`. Zero stays zero."""
     # Float64 is nudged as float32 is, since the limits are the same for both.
-    epsilon = max(float(ml_dtypes.finfo(array.dtype).eps), 2.0**-23)
-    steps = direction * ULPS if direction else random.uniform(-ULPS, ULPS, array.shape)
+    share = max(0.75 * ULPS * max(float(ml_dtypes.finfo(array.dtype).eps), 2.0**-23), by)
+    steps = direction or random.uniform(-1, 1, array.shape)
     with np.errstate(all="ignore"):
         wide = array.astype("f8")
-        moved = np.asarray(wide * (1 + steps * epsilon * 0.75)).astype(array.dtype)
+        moved = np.asarray(wide * (1 + steps * share)).astype(array.dtype)
         return np.where((np.abs(wide) < _LARGEST_NUDGED) & np.isfinite(moved), moved, array)
 
 
@@ -46,20 +47,24 @@ def is_whole(array: Array) -> bool:
         return not (np.nan_to_num(array.astype("f8"), posinf=0, neginf=0) % 1).any()
 
 
-def nudged_model(model: Model, feeds: Tensors, seed: int) -> tuple[Model, Tensors]:
-    """With its float inputs nudged. A model that takes only integers has its small weights nudged instead."""
+def nudged_model(model: Model, feeds: Tensors, seed: int, by: float = 0.0) -> tuple[Model, Tensors]:
+    """With its float inputs nudged, or its small weights where it takes only integers.
+
+    Every other hard nudge moves both, since a float input such as a cache may reach few of the quantisers.
+    """
     random, fixed = np.random.default_rng(seed), settings_of(walk.nested(model.nodes))
 
     def nudged(tensors: Iterable[tuple[str, Array]]) -> dict[str, Array]:
         # Whole numbers are counts or indices in disguise.
         return {
-            name: nudge(array, random)
+            name: nudge(array, random, by=by)
             for name, array in tensors
             if can_nudge(array) and name not in fixed and not is_whole(array)
         }
 
-    if moved := nudged(feeds.items()):
+    moved = nudged(feeds.items())
+    if moved and not (by and seed % 2):
         return model, {**feeds, **moved}
     small = (name for name, tensor in model.weights.items() if math.prod(tensor.dims) <= _SMALL_WEIGHT)
     weights = nudged((name, model.value(name)) for name in small)
-    return (derive.with_weights(model, weights) if weights else model), feeds
+    return (derive.with_weights(model, weights) if weights else model), {**feeds, **moved}

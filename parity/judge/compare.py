@@ -9,11 +9,12 @@ from dataclasses import replace
 import numpy as np
 
 from parity.judge.blocks import blocks, errors_of, identical, is_float, scale_of, square_sum
-from parity.judge.limits import MATCH
+from parity.judge.limits import MASK_BELOW, MATCH, OWN_SIZE
 from parity.judge.pictures import Pictures, element_at
 from parity.records.jobs import Array, Tensors
 from parity.records.results import Defect, OutputDiff
 
+_DENORMAL = 1e-37  # A shader may flush these to zero.
 Tolerance = tuple[float, float]  # The user's rtol and atol.
 
 
@@ -29,7 +30,7 @@ def compare_all(
 
 
 def compare(name: str, got: Array, reference: Array, tolerance: Tolerance | None = None) -> OutputDiff:
-    """`match` or `mismatch`. Whether a difference is rounding takes more facts: see `decide`."""
+    """`match` or `mismatch`. Whether a difference is rounding takes more facts: see `status_of`."""
     diff = OutputDiff(name, "mismatch", dtype=got.dtype.name, shape=got.shape)
     if got.shape != reference.shape:
         return replace(diff, defect="shape", note=f"has shape {list(got.shape)}, expected {list(reference.shape)}")
@@ -59,6 +60,25 @@ def distance(got: Array, reference: Array) -> float:
         return max(float(errors_of(ours, theirs, scale)[1].max()) for _, (ours, theirs) in blocks(got, reference))
 
 
+def spread(got: Array, reference: Array) -> tuple[float, float]:
+    """The relative L2 error and the ratio of the norms, without masks. Both are infinite for a wrong shape or NaN."""
+    if got.shape != reference.shape:
+        return math.inf, math.inf
+    apart = ours_square = theirs_square = 0.0
+    with np.errstate(all="ignore"):
+        for _, (ours, theirs) in blocks(got, reference):
+            if not (theirs.min() > MASK_BELOW and theirs.max() < math.inf):
+                ordinary = (theirs > MASK_BELOW) & (theirs < math.inf)
+                ours, theirs = ours[ordinary], theirs[ordinary]
+            apart += square_sum(ours - theirs)
+            ours_square, theirs_square = ours_square + square_sum(ours), theirs_square + square_sum(theirs)
+    if not apart:
+        return 0.0, 1.0
+    if not (math.isfinite(apart) and theirs_square):
+        return math.inf, math.inf
+    return math.sqrt(apart / theirs_square), math.sqrt(ours_square / theirs_square)
+
+
 def distance_of(diff: OutputDiff) -> float:
     return math.inf if diff.defect or diff.error is None else diff.error
 
@@ -67,6 +87,7 @@ def _measure(diff: OutputDiff, got: Array, reference: Array) -> OutputDiff:
     scale, pictures = scale_of(reference), Pictures(got.shape)
     error = max_abs = product = got_square = reference_square = 0.0
     defect: Defect | None = None
+    inexact = 0
     for start, (ours, theirs) in blocks(got, reference, size=pictures.block_size):
         distances, errors = errors_of(ours, theirs, scale)
         largest = float(errors.max())
@@ -84,6 +105,7 @@ def _measure(diff: OutputDiff, got: Array, reference: Array) -> OutputDiff:
             )
             largest = float(errors[finite].max(initial=0))
         error, max_abs = max(error, largest), max(max_abs, float(distances.max(initial=0)))
+        inexact += int(np.count_nonzero(distances > OWN_SIZE * np.abs(theirs) + _DENORMAL))
         product += float(np.dot(ours, theirs))
         got_square += square_sum(ours)
         reference_square += square_sum(theirs)
@@ -95,6 +117,8 @@ def _measure(diff: OutputDiff, got: Array, reference: Array) -> OutputDiff:
     norms = math.sqrt(got_square) * math.sqrt(reference_square)
     cosine = max(-1.0, min(1.0, product / norms)) if 0 < norms < math.inf and math.isfinite(product) else None
     diff = replace(diff, error=error, max_abs=max_abs, cosine=cosine, worst_index=worst[0].index if worst else None)
+    relative_l2, magnitude = spread(got, reference) if defect or error > MATCH or inexact else (None, None)
+    diff = replace(diff, share_inexact=inexact / got.size, relative_l2=relative_l2, magnitude=magnitude)
     if defect is None and error <= MATCH:
         return replace(diff, status="match")
     notes = {"nan": "has NaN in other places", "infinity": "has infinities in other places"}

@@ -119,9 +119,3 @@ def movement_between(nudged: Array, expected: Array) -> Array | float:
         ours, theirs = nudged.astype("f8"), expected.astype("f8")
         alike = (ours == theirs) | (np.isnan(ours) & np.isnan(theirs))
         return np.where(alike, 0.0, np.nan_to_num(np.abs(ours - theirs), nan=np.inf, posinf=np.inf))
-
-
-def relative_l2(got: Array, expected: Array) -> float:
-    with np.errstate(all="ignore"):
-        ours, theirs = got.astype("f8").ravel(), expected.astype("f8").ravel()
-        return float(np.linalg.norm(ours - theirs) / (np.linalg.norm(theirs) or 1.0))

@@ -13,9 +13,10 @@ import onnx
 from parity.graph import nudging
 from parity.judge import nodes as rule
 from parity.judge.blocks import is_float
+from parity.judge.compare import spread
 from parity.judge.nodes import Allowance, Fault
 from parity.locate import operators
-from parity.locate.bench import Bench
+from parity.locate.reference import Reference
 from parity.model import walk
 from parity.model.model import attributes
 from parity.model.traits import is_unordered, quantises, traits_of
@@ -29,16 +30,16 @@ _LARGEST_DIVISOR = 2.0**126  # WGSL promises nothing for a larger one.
 class NodeJudge:
     """`tensors` holds the node's inputs and outputs as the target computed them."""
 
-    def __init__(self, bench: Bench, node: onnx.NodeProto, tensors: Tensors, expected: Tensors) -> None:
-        self._bench, self._node, self._tensors = bench, node, tensors
+    def __init__(self, reference: Reference, node: onnx.NodeProto, tensors: Tensors, expected: Tensors) -> None:
+        self._reference, self._node, self._tensors = reference, node, tensors
         self._names = [name for name in walk.writes(node) if name in tensors]
         self._got = self._canonical(tensors)
         self._expected = self._canonical(expected)
-        self._ops = {inner.op_type for inner in bench.model.inside(node)}
+        self._ops = {inner.op_type for inner in reference.model.inside(node)}
         self._composite = self._ops != {node.op_type}
         fed = (tensors[name] for name in (*walk.reads(node), *self._names) if name in tensors)
         self._precision = rule.precision_of(*fed)
-        if self._composite and traits_of(bench.model).half_precision:
+        if self._composite and traits_of(reference.model).half_precision:
             self._precision = rule.FLOAT16
 
     def fault(self) -> tuple[str, Fault] | None:
@@ -48,7 +49,7 @@ class NodeJudge:
         if found is None or found[1].worst is None:
             return found
         if self._quantises_activations():
-            off = rule.relative_l2(self._got[found[0]], self._expected[found[0]])
+            off, _ = spread(self._got[found[0]], self._expected[found[0]])
             return None if off <= rule.QUANTISED_ACTIVATIONS_L2 else found
         inputs = self._inputs()
         movement = self._movement(inputs)
@@ -70,7 +71,7 @@ class NodeJudge:
         return outputs
 
     def _quantises_activations(self) -> bool:
-        return self._node.op_type == "MatMulNBits" and quantises(self._bench.model, self._node)
+        return self._node.op_type == "MatMulNBits" and quantises(self._reference.model, self._node)
 
     def _plain_allowance(self, name: str) -> Allowance:
         if not is_float(self._got[name]) or self._node.op_type in operators.EXACT:
@@ -85,7 +86,7 @@ class NodeJudge:
 
     def _inputs(self) -> dict[str, Array]:
         """With the weights, but for those too large to be worth nudging."""
-        model = self._bench.model
+        model = self._reference.model
         return {
             name: self._tensors[name] if name in self._tensors else model.value(name)
             for name in walk.reads(self._node)
@@ -94,17 +95,17 @@ class NodeJudge:
         }
 
     def _rerun(self, inputs: Tensors) -> dict[str, Array] | None:
-        outputs = self._bench.replay([self._node], inputs)
+        outputs = self._reference.replay([self._node], inputs)
         return self._canonical(outputs) if outputs else None
 
     def _movement(self, inputs: Tensors) -> dict[str, Array | float]:
         """What each output may be off by, because its inputs could as well have been rounded otherwise."""
-        quantiser = quantises(self._bench.model, self._node)
+        quantiser = quantises(self._reference.model, self._node)
         factors = {
             name: self._precision.movements if is_float(got) else float(quantiser or self._composite)
             for name, got in self._got.items()
         }
-        fixed = nudging.settings_of(self._bench.model.inside(self._node))
+        fixed = nudging.settings_of(self._reference.model.inside(self._node))
         if self._node.op_type == "Pow" and nudging.is_whole(inputs.get(self._node.input[1], np.zeros(0))):
             fixed.add(self._node.input[1])
         movable = [name for name, array in inputs.items() if nudging.can_nudge(array) and name not in fixed]
@@ -144,7 +145,7 @@ class NodeJudge:
         return 0.0
 
     def _value(self, name: str, inputs: Tensors) -> Array:
-        return inputs[name] if name in inputs else self._bench.model.value(name)
+        return inputs[name] if name in inputs else self._reference.model.value(name)
 
     def _summation_error(self, name: str, size: Array, inputs: Tensors) -> Array | float:
         """Each partial sum is rounded: n terms of one sign err by n ulps, and others by sqrt(n) of their sizes."""

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+import numpy as np
 import onnx
 
-from parity.model.model import attributes
-from parity.records.jobs import Array
+from parity.model.model import Model, attributes
+from parity.records.jobs import Array, Tensors
+
+Unspecified = Callable[[Model, onnx.NodeProto, Tensors], dict[str, Array]]
 
 EXACT = {"Floor", "Ceil", "Round", "Sign"}
 # A small change of the input can make the output jump.
@@ -30,6 +33,31 @@ SUMS = {
 INTERPOLATIONS = {"Resize", "Upsample"}
 # Wrong on SwiftShader and lavapipe, and right on a GPU.
 SOFTWARE_ADAPTER_FAULTS = {"MultiHeadAttention": "from sequence length 32"}
+
+
+def _padded_cache(lengths_slot: int, extra: int) -> Unspecified:
+    """The rows of an attention cache past each sequence's own length, which an input gives less `extra`."""
+
+    def masks(model: Model, node: onnx.NodeProto, tensors: Tensors) -> dict[str, Array]:
+        name, caches = node.input[lengths_slot], [each for each in node.output[1:3] if each in tensors]
+        if name not in tensors and name not in model.constants:
+            return {}
+        lengths = (tensors[name] if name in tensors else model.value(name)).reshape(-1, 1, 1, 1) + extra
+        shapes = {
+            each: tensors[each].shape
+            for each in caches
+            if tensors[each].ndim == 4 and len(tensors[each]) == len(lengths)
+        }
+        return {each: np.broadcast_to(np.arange(shape[2])[:, None] >= lengths, shape) for each, shape in shapes.items()}
+
+    return masks
+
+
+# For each operator that leaves elements of its outputs open: which they are, given the tensors around a node.
+UNSPECIFIED: dict[str, Unspecified] = {
+    "GroupQueryAttention": _padded_cache(5, 1),
+    "SparseAttention": _padded_cache(8, 0),
+}
 
 
 def terms_summed(node: onnx.NodeProto, inputs: Sequence[Array], output: Array) -> int:

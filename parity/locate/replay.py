@@ -9,20 +9,20 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import onnx
 
-from parity.graph import derive
+from parity.graph.inline import Inlined, own_name
 from parity.judge.blocks import identical, is_float
 from parity.judge.compare import distance
-from parity.judge.decide import NodeRef
+from parity.judge.facts import NodeRef
 from parity.judge.limits import MASK_BELOW, MATCH, base_envelope
 from parity.judge.nodes import Allowance, Fault, find_fault
 from parity.locate import operators
-from parity.locate.bench import Bench
 from parity.locate.node_judge import NodeJudge
+from parity.locate.reference import Reference, attempt, lenient
 from parity.model import dtypes, walk
 from parity.model.model import Model, attributes
 from parity.model.traits import RANDOM_OPS, is_random, traits_of
-from parity.records.jobs import Array, Job, SessionOptions, Tensors
-from parity.records.results import Culprit, DriftPoint, OutputDiff, Replay, SkippedNode, TensorInfo
+from parity.records.jobs import Array, Job, Run, SessionOptions, Tensors
+from parity.records.results import Culprit, DriftPoint, Replay, SkippedNode, TensorInfo
 from parity.targets.base import Target
 
 _DRIFT_POINTS = 300
@@ -30,46 +30,56 @@ _LEAP = 10
 _RANDOM = "random"
 
 
+@dataclass(frozen=True)
+class Sighting:
+    """A node that looks wrong, and what it was fed. One that was only near a throw has no `fault` yet."""
+
+    node: onnx.NodeProto
+    inputs: Tensors
+    fault: Culprit | None = None
+    got: Tensors = field(default_factory=dict)
+    expected: Tensors = field(default_factory=dict)
+
+
 @dataclass
 class Replayed:
-    """What replay has found so far. `culprit_inputs` keeps what each culprit was fed, for a reproduction."""
+    """What replay has found so far, in the model as it ran."""
 
-    model: Model
+    flat: Inlined
     judged: int = 0
     skipped: list[SkippedNode] = field(default_factory=list)
-    culprits: list[Culprit] = field(default_factory=list)
-    culprit_inputs: dict[str, Tensors] = field(default_factory=dict)
+    sightings: list[Sighting] = field(default_factory=list)
     drift: dict[str, float] = field(default_factory=dict)
     overflows: set[str] = field(default_factory=set)
     steps: set[str] = field(default_factory=set)
     exposed_outputs: list[Tensors] = field(default_factory=list)
 
-    def deciding_culprits(self, outputs: Sequence[OutputDiff]) -> int:
-        """Where the user set a limit, it decides, and replay only names the node."""
-        limited = {output.name for output in outputs if output.within_tolerance is not None}
-        limited -= set(traits_of(self.model).random_outputs)  # No limit can be held against these.
-        rest = walk.upstream(self.model.nodes, {spec.name for spec in self.model.outputs} - limited)
-        return len({node.name for node in rest} & {culprit.node for culprit in self.culprits})
+    @property
+    def model(self) -> Model:
+        return self.flat.model
+
+    def _envelope(self, outputs: Collection[str]) -> float:
+        return min((base_envelope(traits_of(self.model), name) for name in outputs), default=0.0)
 
     def overflow(self, outputs: Collection[str]) -> NodeRef | None:
         found = (node for node in walk.upstream(self.model.nodes, outputs) if node.name in self.overflows)
-        return next((NodeRef(node.name, node.op_type) for node in found), None)
+        return next((ref_of(node) for node in found), None)
 
     def step(self, outputs: Collection[str], *, anywhere: bool) -> NodeRef | None:
         """The step operator at which the drift of these outputs begins; or, with `anywhere`, the first to jump."""
-        limit = base_envelope(traits_of(self.model))
+        limit = self._envelope(outputs)
         drifting = [node for node in walk.upstream(self.model.nodes, outputs) if self.drift.get(node.name, 0) > limit]
         found = (node for node in (drifting if anywhere else drifting[:1]) if node.name in self.steps)
-        return next((NodeRef(node.name, node.op_type) for node in found), None)
+        return next((ref_of(node) for node in found), None)
 
     def unjudged_jump(self, outputs: Collection[str]) -> NodeRef | None:
         """A skipped node at which the drift leaps, so that nothing shows it to be rounding."""
         skipped = {each.node for each in self.skipped if each.reason != _RANDOM}
-        before = base_envelope(traits_of(self.model)) / _LEAP
+        before = self._envelope(outputs) / _LEAP
         for node in walk.upstream(self.model.nodes, outputs):
             drift = self.drift.get(node.name, 0.0)
             if node.name in skipped and drift > _LEAP * before:
-                return NodeRef(node.name, node.op_type)
+                return ref_of(node)
             before = max(before, drift)
         return None
 
@@ -78,7 +88,7 @@ class Replayed:
 
         That node's result is so near zero that its own rounding is large beside it, which nudging cannot show.
         """
-        nodes, limit = walk.upstream(self.model.nodes, [output]), base_envelope(traits_of(self.model))
+        nodes, limit = walk.upstream(self.model.nodes, [output]), self._envelope([output])
         onset = next((node for node in nodes if self.drift.get(node.name, 0) > limit), None)
         if onset is None or any(each.node == onset.name for each in self.skipped):
             return False
@@ -87,73 +97,83 @@ class Replayed:
 
     def record(self) -> Replay:
         points = [
-            DriftPoint(position, node.name, node.op_type, self.drift[node.name])
+            DriftPoint(position, own_name(node.name), node.op_type, self.drift[node.name])
             for position, node in enumerate(self.model.nodes)
-            if node.name in self.drift
+            if node.name in self.drift and node.name not in self.flat.glue
         ]
-        stride, named = (
+        stride, seen = (
             math.ceil(len(points) / _DRIFT_POINTS) or 1,
-            {culprit.node for culprit in self.culprits},
+            {own_name(each.node.name) for each in self.sightings},
         )
-        kept = {max(points[at : at + stride], key=lambda p: p.error).node for at in range(0, len(points), stride)}
-        return Replay(self.judged, tuple(self.skipped), tuple(p for p in points if p.node in kept or p.node in named))
+        kept = {max(points[at : at + stride], key=lambda p: p.error).position for at in range(0, len(points), stride)}
+        skipped = dict.fromkeys(replace(each, node=own_name(each.node)) for each in self.skipped)
+        return Replay(self.judged, tuple(skipped), tuple(p for p in points if p.position in kept or p.node in seen))
 
 
-def for_replay(options: SessionOptions) -> SessionOptions:
-    """The user's options, less those that only their own model can meet."""
-    ep_options = {key: value for key, value in options.ep_options.items() if key != "enableGraphCapture"}
-    config = {key: value for key, value in options.session_config.items() if "cpu_ep_fallback" not in key}
-    extra = {key: value for key, value in options.extra.items() if key != "keep"}
-    return replace(options, ep_options=ep_options, session_config=config, io="cpu", placement=False, extra=extra)
+def ref_of(node: onnx.NodeProto) -> NodeRef:
+    return NodeRef(own_name(node.name), node.op_type)
 
 
-def replay(bench: Bench, target: Target, feeds: Tensors, options: SessionOptions) -> Replayed | str:
-    """Gives the reason where the target cannot run with its tensors exposed."""
-    found, options, types = Replayed(bench.model), for_replay(options), bench.types()
-    slices = bench.slices(feeds)
+def replay(
+    reference: Reference, target: Target, feeds: Tensors, options: SessionOptions, found: Replayed
+) -> Run | None:
+    """Adds to `found`. Gives the run that threw, if the target cannot run with its tensors exposed."""
+    options, slices = lenient(options), reference.slices(feeds)
     for nodes in slices:
-        names = bench.around(nodes)
-        exposed = bench.exposed(name for name in names if not types[name].startswith(target.unfed_types))
-        run = target.run(Job(bench.hold(target, exposed), feeds, options))
+        names = reference.around(nodes, target)
+        exposed = reference.exposed(names)
+        run = attempt(target, Job(reference.hold(target, exposed), feeds, options))
         if not run.loaded.ok:  # Some fusions forget that a tensor is an output.
-            run = target.run(Job(exposed.files, feeds, replace(options, opt_level="disabled")))
+            run = attempt(target, Job(exposed.files, feeds, replace(options, opt_level="disabled")))
         if (outputs := run.sound_outputs) is None:
-            return run.failure
+            return run
+        found.exposed_outputs.append({spec.name: outputs[spec.name].copy() for spec in reference.model.outputs})
+        tensors = {**feeds, **outputs}
+        judge_nodes(reference, nodes, tensors, found, target.id)
+        own = reference.exposed(reference.around(nodes, reference.runtime))
+        _trace(nodes, tensors, reference.run(own, feeds) or {}, found)
         if len(slices) > 1:
             target.release(exposed.files)
-        found.exposed_outputs.append({spec.name: outputs[spec.name].copy() for spec in bench.model.outputs})
-        tensors = {**feeds, **outputs}
-        judge_nodes(bench, nodes, tensors, found, target.id)
-        _trace(nodes, tensors, bench.inner(names, feeds), found)
-        if len(slices) > 1:
-            bench.cpu.release(bench.exposed(names).files)
-    return found
+            reference.runtime.release(own.files)
+    return None
 
 
-def judge_nodes(bench: Bench, nodes: Sequence[onnx.NodeProto], tensors: Tensors, found: Replayed, target: str) -> None:
+def judge_nodes(
+    reference: Reference, nodes: Sequence[onnx.NodeProto], tensors: Tensors, found: Replayed, target: str
+) -> None:
     """Judges the nodes whose inputs and outputs are in `tensors`, and notes why the others are skipped."""
-    reasons = {node.name: _why_not(bench.model, node, tensors) for node in nodes}
-    expected = bench.replay([node for node in nodes if reasons[node.name] in ("", _RANDOM)], tensors)
+    model, nodes = reference.model, [node for node in nodes if node.name not in found.flat.glue]
+    reasons = {node.name: _why_not(model, node, tensors) for node in nodes}
+    expected = reference.replay([node for node in nodes if reasons[node.name] in ("", _RANDOM)], tensors)
     for node in nodes:
         names, reason = [name for name in walk.writes(node) if name in tensors], reasons[node.name]
-        if reason == _RANDOM and node.op_type in RANDOM_OPS and (wrong := _malformed(names, tensors, expected)):
-            found.culprits.append(describe(bench.model, node, tensors, target, *wrong))
-            found.culprit_inputs[node.name] = {name: tensors[name] for name in walk.reads(node) if name in tensors}
+        inputs = {name: tensors[name] for name in walk.reads(node) if name in tensors}
+        wrong = _malformed(names, tensors, expected) if reason == _RANDOM and node.op_type in RANDOM_OPS else None
         if not reason and not all(name in expected for name in names):
-            reason = "the CPU cannot run it on these inputs"
+            reason = "the reference cannot run it on these inputs"
         if not reason and not all(identical(tensors[name], expected[name]) for name in names):
-            inputs = {name: tensors[name] for name in walk.reads(node) if name in tensors}
-            if wrong := NodeJudge(bench, node, tensors, expected).fault():
-                reason = _excuse(inputs, after_overflow=bool(found.overflows))
-                if not reason:
-                    found.culprits.append(describe(bench.model, node, tensors, target, *wrong))
-                    found.culprit_inputs[node.name] = {name: array.copy() for name, array in inputs.items()}
+            expected |= _as_left_open(model, node, tensors, expected)
+            wrong = NodeJudge(reference, node, tensors, expected).fault()
+            if wrong and (reason := _excuse(inputs, after_overflow=bool(found.overflows))):
+                wrong = None
+        if wrong:
+            fed, got, right = (
+                {n: each[n].copy() for n in own if n in each}
+                for each, own in ((inputs, inputs), (tensors, names), (expected, names))
+            )
+            found.sightings.append(Sighting(node, fed, describe(model, node, tensors, target, *wrong), got, right))
         if reason:
             found.skipped.append(SkippedNode(node.name, node.op_type, reason))
         else:
             found.judged += 1
-        if _overflows(bench.model, node, tensors):
+        if _overflows(model, node, tensors):
             found.overflows.add(node.name)
+
+
+def _as_left_open(model: Model, node: onnx.NodeProto, tensors: Tensors, expected: Tensors) -> dict[str, Array]:
+    """Where an operator leaves elements unspecified, the target's own are as right as any."""
+    masks = operators.UNSPECIFIED[node.op_type](model, node, tensors) if node.op_type in operators.UNSPECIFIED else {}
+    return {n: np.where(mask, tensors[n], expected[n]) for n, mask in masks.items() if mask.shape == expected[n].shape}
 
 
 def _malformed(names: Sequence[str], tensors: Tensors, expected: Tensors) -> tuple[str, Fault] | None:
@@ -214,29 +234,17 @@ def describe(model: Model, node: onnx.NodeProto, tensors: Tensors, target: str, 
     inputs = []
     for name in walk.reads(node):
         if name in tensors:
-            inputs.append(TensorInfo(name, tensors[name].dtype.name, tensors[name].shape))
+            inputs.append(TensorInfo(own_name(name), tensors[name].dtype.name, tensors[name].shape))
         elif (weight := model.constants.get(name)) is not None:
-            inputs.append(TensorInfo(name, dtypes.name_of(weight.data_type) or "?", tuple(weight.dims)))
+            inputs.append(TensorInfo(own_name(name), dtypes.name_of(weight.data_type) or "?", tuple(weight.dims)))
     return Culprit(
         target,
-        node.name,
+        own_name(node.name),
         node.op_type,
         fault.reason,
         attributes(node),
         tuple(inputs),
-        output,
+        own_name(output),
         fault.worst,
         fault.share_off,
     )
-
-
-def replay_part(
-    bench: Bench, nodes: Sequence[onnx.NodeProto], target: Target, feeds: Tensors, options: SessionOptions
-) -> Replayed | str:
-    """Replays some nodes as a model of their own."""
-    part, part_feeds = derive.cut_out(bench.model, nodes, feeds)
-    own_bench = Bench(bench.cpu, part, bench.memory)
-    try:
-        return replay(own_bench, target, part_feeds, options)
-    finally:
-        own_bench.close()

@@ -1,62 +1,80 @@
-"""The node at fault when a run throws."""
+"""The nodes to suspect when a model throws or does not load."""
 
 from __future__ import annotations
 
 import re
 from bisect import bisect_left
+from collections.abc import Sequence
 
 import onnx
 
-from parity.diagnose.placement import own_name
+from parity.diagnose.placement import own_name as unoptimised_name
 from parity.graph import derive
-from parity.judge.nodes import Fault
-from parity.locate.bench import Bench
-from parity.locate.replay import Replayed, describe, for_replay, replay_part
+from parity.graph.inline import own_name
+from parity.locate.reference import NoAnswerError, Reference, lenient
+from parity.locate.replay import Replayed, Sighting, replay
 from parity.model import walk
-from parity.records.jobs import Job, Run, SessionOptions, Tensors
+from parity.model.model import attributes
+from parity.records.jobs import Job, Run, SessionOptions
 from parity.targets.base import Target
 
 _NAMED = (r"node\. Name:'(.*?)' Status", r'Kernel "\[\w+\] (.*?)" failed', r"node with name '(.*?)'")
+_ROUNDS = 8
 
 
-def find_thrower(bench: Bench, target: Target, run: Run, feeds: Tensors, options: SessionOptions) -> Replayed:
-    """The node that threw; or an earlier one that is wrong, since a wrong shape often makes the next one throw."""
-    found, model = Replayed(bench.model), bench.model
-    node = _named_in(run, bench) or (_first_to_throw(bench, target, feeds, options) if run.loaded.ok else None)
-    if node is None:
-        return found
-    if run.loaded.ok and (earlier := walk.upstream(model.nodes, walk.reads(node))):
-        before = replay_part(bench, earlier, target, feeds, options)
-        if isinstance(before, Replayed) and before.culprits:
-            return before
-    tensors = bench.inner(bench.around([node]), feeds)
-    found.culprits.append(describe(model, node, tensors, target.id, "", Fault(f"throws: {_gist(run.failure)}")))
-    if all(name in tensors or name in model.constants for name in walk.reads(node)):
-        found.culprit_inputs[node.name] = {name: tensors[name] for name in walk.reads(node) if name in tensors}
-    return found
+def replay_around_throwers(
+    reference: Reference, target: Target, failed: Run, options: SessionOptions, found: Replayed
+) -> None:
+    """Takes out each node that throws, feeds the reference's values in its place, and replays the rest.
+
+    So a wrong node is found before or after one that throws, and a wrong shape though a later node throws on it.
+    """
+    feeds, nodes = found.flat.feeds, reference.model.nodes
+    part, failure = derive.Part(reference.model, feeds), failed
+    for _ in range(_ROUNDS):
+        first = nodes[0] if len(nodes) == 1 else named_in(failure, nodes) or _first_to_throw(part, target, options)
+        if first is None:
+            return
+        # Its twins are likely to throw as well, and finding them one by one would take a round each.
+        twins = [node for node in nodes if node.op_type == first.op_type and attributes(node) == attributes(first)]
+        tensors = reference.inner((name for node in twins for name in walk.reads(node)), feeds)
+        for node in (node for node in twins if node.name not in found.flat.glue):
+            if all(name in tensors or name in reference.model.constants for name in walk.reads(node)):
+                found.sightings.append(
+                    Sighting(node, {name: tensors[name] for name in walk.reads(node) if name in tensors})
+                )
+        taken = {node.name for node in twins}
+        nodes = [node for node in nodes if node.name not in taken]
+        if (rest := reference.cut(nodes, feeds)) is None:
+            return
+        with reference.of(rest.model) as own:
+            thrown = replay(own, target, rest.feeds, options, found)
+        if thrown is None:
+            return
+        part, failure = rest, thrown
 
 
-def _named_in(run: Run, bench: Bench) -> onnx.NodeProto | None:
-    """The top-level node that the runtime's message names, or that holds the one it names."""
-    owners = {inner.name: node for node in bench.model.nodes for inner in walk.nested([node])}
-    names = (own_name(name, owners) for pattern in _NAMED for name in re.findall(pattern, run.failure))
+def named_in(run: Run, nodes: Sequence[onnx.NodeProto]) -> onnx.NodeProto | None:
+    """The node that the runtime's message names, or that holds the one it names."""
+    inside = [(inner.name, node) for node in nodes for inner in walk.nested([node])]
+    owners = {own_name(name): node for name, node in reversed(inside)} | dict(inside)
+    names = (
+        unoptimised_name(name, owners) for pattern in _NAMED for name in re.findall(pattern, run.failure, re.DOTALL)
+    )
     return next((owners[name] for name in names if name in owners), None)
 
 
-def _first_to_throw(bench: Bench, target: Target, feeds: Tensors, options: SessionOptions) -> onnx.NodeProto | None:
-    """Bisects for the shortest start of the graph that fails."""
-    nodes = bench.model.nodes
+def _first_to_throw(part: derive.Part, target: Target, options: SessionOptions) -> onnx.NodeProto | None:
+    """Bisects for the shortest start of the graph that fails. It is a hint, which the oracle must confirm."""
+    nodes = part.model.nodes
 
     def throws(count: int) -> bool:
-        start, start_feeds = derive.cut_out(bench.model, nodes[: count + 1], feeds)
-        return bool(target.run_once(Job(start.files, start_feeds, for_replay(options))).failure)
+        start = derive.cut_out(part.model, nodes[: count + 1], part.feeds)
+        run = target.run_once(Job(start.model.files, start.feeds, lenient(options)))
+        if run.saw("timeout"):
+            raise NoAnswerError(f"{target.id}: {run.failure}")
+        return bool(run.failure)
 
     if not nodes or not throws(len(nodes) - 1):
         return None
     return nodes[bisect_left(range(len(nodes) - 1), True, key=throws)]
-
-
-def _gist(message: str) -> str:
-    """The runtime's own words come last, after its source paths and signatures."""
-    words = " ".join(message.partition("Status Message:")[2].split() or message.split())
-    return words if len(words) <= 240 else "..." + words[-240:]

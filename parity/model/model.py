@@ -107,6 +107,9 @@ class Model:
     def _functions(self) -> dict[tuple[str, str], onnx.FunctionProto]:
         return {(function.domain, function.name): function for function in self.proto.functions}
 
+    def function_of(self, node: onnx.NodeProto) -> onnx.FunctionProto | None:
+        return self._functions.get((node.domain, node.op_type))
+
     def node(self, name: str) -> onnx.NodeProto:
         return next(node for node in self.nodes if node.name == name)
 
@@ -149,7 +152,7 @@ def byte_size(tensor: onnx.TensorProto) -> int:
 def file_stamp(path: Path) -> str:
     """Changes when the file does, without reading it."""
     stat = path.stat()
-    return f"{path}:{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}"
+    return f"{path!a}:{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}"
 
 
 def attributes(node: onnx.NodeProto) -> dict[str, Any]:

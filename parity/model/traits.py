@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from weakref import WeakKeyDictionary
 
 import onnx
@@ -12,6 +13,7 @@ from parity.model.model import Model, attributes, constant_of
 from parity.records.graph import NodeFacts, Traits
 
 _HALF = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
+_HALF_NAMES = ("float16", "bfloat16")
 RANDOM_OPS = {
     "RandomNormal",
     "RandomNormalLike",
@@ -23,6 +25,7 @@ RANDOM_OPS = {
 _QUANTISERS = {"QuantizeLinear", "DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"}
 _QUANTISERS |= {"QAttention", "QGemm"}
 _SHAPE_SOURCES = {"Shape", "Size"}
+_SIZED_BY_VALUES = {"Compress", "Loop", "NonMaxSuppression", "NonZero", "Unique"}
 # Operators that exporters use to compute one shape from others.
 _SHAPE_STEPS = {
     *"Abs Add And Cast Ceil Clip Concat ConstantOfShape Div Equal Expand Flatten Floor Gather Greater".split(),
@@ -40,14 +43,28 @@ _facts: WeakKeyDictionary[Model, dict[str, NodeFacts]] = WeakKeyDictionary()
 def traits_of(model: Model) -> Traits:
     if model not in _traits:
         random = [node for node in model.nodes if is_random(model, node) or is_unordered(node)]
-        tainted = walk.downstream(model.nodes, (name for node in random for name in node.output))
+        half = [node for node in model.nodes if _has_half_precision(model, node)]
+        declared = {spec.name for spec in model.outputs if spec.dtype in _HALF_NAMES}
+        computing = _outputs_behind(model, (node for node in half if not _only_widens(node)))
         _traits[model] = Traits(
-            half_precision=_has_half_precision(model),
-            quantises=any(quantises(model, node) for node in model.nodes),
-            random_outputs=tuple(output.name for output in model.outputs if output.name in tainted),
+            half_precision=bool(half or declared),
+            half_outputs=tuple(sorted({*computing, *declared})),
+            quantised_outputs=_outputs_behind(model, (node for node in model.nodes if quantises(model, node))),
+            random_outputs=_outputs_behind(model, random),
             random_nodes=tuple(node.name for node in random),
         )
     return _traits[model]
+
+
+def _outputs_behind(model: Model, nodes: Iterable[onnx.NodeProto]) -> tuple[str, ...]:
+    """Those that the nodes' values reach. A tensor's shape has none of its values."""
+    carriers = [node for node in model.nodes if node.op_type not in _SHAPE_SOURCES or _sizes_vary(model)]
+    reached = walk.downstream(carriers, (name for node in nodes for name in walk.writes(node)))
+    return tuple(output.name for output in model.outputs if output.name in reached)
+
+
+def _sizes_vary(model: Model) -> bool:
+    return any(node.op_type in _SIZED_BY_VALUES for node in walk.nested(model.nodes))
 
 
 def is_random(model: Model, node: onnx.NodeProto) -> bool:
@@ -84,15 +101,21 @@ def quantises(model: Model, node: onnx.NodeProto) -> bool:
     )
 
 
-def _has_half_precision(model: Model) -> bool:
-    if not model.has_graph:
-        return False
-    if any(spec.dtype in ("float16", "bfloat16") for spec in (*model.inputs, *model.outputs)):
-        return True
-    casts = (inner for node in model.nodes for inner in model.inside(node) if inner.op_type == "Cast")
-    return any(tensor.data_type in _HALF for tensor in walk.all_tensors(model.proto)) or any(
-        attributes(cast).get("to") in _HALF for cast in casts
+def _has_half_precision(model: Model, node: onnx.NodeProto) -> bool:
+    """Whether it reads an input or a weight in half precision, or makes such a tensor of something else."""
+    read, inside = walk.reads(node), list(model.inside(node))
+    held = [*(model.constants[name] for name in read if name in model.constants), *walk.held_tensors(inside)]
+    types = (each.i for inner in inside for each in inner.attribute if each.name in ("to", "dtype", "output_dtype"))
+    return (
+        any(spec.dtype in _HALF_NAMES and spec.name in read for spec in model.inputs)
+        or any(tensor.data_type in _HALF for tensor in held)
+        or any(kind in _HALF for kind in types)
     )
+
+
+def _only_widens(node: onnx.NodeProto) -> bool:
+    """As for weights that are stored in half precision, and used in full."""
+    return node.op_type in _SHAPE_SOURCES or (node.op_type == "Cast" and attributes(node).get("to") not in _HALF)
 
 
 def node_facts(model: Model) -> dict[str, NodeFacts]:

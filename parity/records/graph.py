@@ -17,7 +17,18 @@ class NodeFacts:
 class Traits:
     """What decides how far a model's outputs may drift."""
 
-    half_precision: bool = False
-    quantises: bool = False  # At run time. Quantised weights alone do not count.
+    half_precision: bool = False  # Anywhere among the nodes that run.
+    half_outputs: tuple[str, ...] = ()  # Those that arithmetic in half precision reaches.
+    quantised_outputs: tuple[str, ...] = ()  # Those behind a quantiser at run time. Quantised weights do not count.
     random_outputs: tuple[str, ...] = ()
     random_nodes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Noise:
+    """What nudged runs of the reference do to an output that amplifies rounding."""
+
+    drift: float  # The largest relative L2 error.
+    smallest: float = 1.0  # The least and the greatest of their magnitudes, as ratios to the plain run's.
+    largest: float = 1.0
+    erratic: bool = False  # Its shape, or the places of NaN and infinity, changed.

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from numpy.typing import NDArray
 
-from parity.records.results import Adapter, InputSource
+from parity.records.results import Adapter, Finding, InputSource
 
 Array = NDArray[Any]
 Tensors = Mapping[str, Array]
@@ -40,7 +40,7 @@ class SessionOptions:
 
     @property
     def forced_to_cpu(self) -> list[str]:
-        return self.ep_options.get("forceCpuNodeNames", "").splitlines()
+        return [name for name in self.ep_options.get("forceCpuNodeNames", "").split("\n") if name]
 
 
 @dataclass(frozen=True)
@@ -110,6 +110,18 @@ class Run:
         ended = ("thrown", "timeout", "crash", "unavailable", "gpu-error", "device-lost")
         return next((event.text for event in self.evidence if event.kind in ended), "")
 
+    def saw(self, *kinds: str) -> bool:
+        return any(event.kind in kinds for event in self.evidence)
+
+    @property
+    def lost(self) -> bool:
+        """Whether it ended for a reason that says nothing of the model."""
+        return self.saw("timeout", "crash", "device-lost", "unavailable")
+
+    @property
+    def refused_inputs(self) -> bool:
+        return any(event.kind == "thrown" for event in self.events) and not self.lost
+
     @property
     def sound_outputs(self) -> Tensors | None:
         """The outputs, unless the device reported an error while making them."""
@@ -128,6 +140,18 @@ class DataSet:
     @property
     def made_up(self) -> bool:
         return "made-up" in self.sources.values()
+
+
+@dataclass(frozen=True)
+class Expected:
+    """What a data set should give. `refused`: the reference cannot run the model. `lost`: it hung or died."""
+
+    name: str  # "stored", "cpu", a target's id, or "none".
+    outputs: Tensors | None
+    state: Literal["known", "refused", "lost", "useless inputs"] = "known"
+    findings: tuple[Finding, ...] = ()
+    # How far the CPU is from stored outputs that it contradicts, as relative L2 errors. None where it hung or died.
+    contradicted: Mapping[str, float] | None = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

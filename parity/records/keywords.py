@@ -39,6 +39,7 @@ class CheckerOptions(TypedDict, total=False):
     replay: Literal["auto", "always", "never"] | None
     replay_memory: int | str | None
     repro: PathText | None
+    keep_outputs: bool | None
 
     ep: str | None
     device: Literal["cpu", "gpu", "npu", "auto"] | None

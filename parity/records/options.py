@@ -59,6 +59,7 @@ class Options(Machine):
     session_config: Mapping[str, str] = field(default_factory=dict)
     opt_level: str = "all"
     io: str = "cpu"
+    keep_outputs: bool = False  # Each target's tensors stay in the result, in Python.
     text: tuple[str, ...] = ()
     image: tuple[str, ...] = ()
     audio: tuple[str, ...] = ()
@@ -228,6 +229,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "targets": _targets,
     "timeout": _seconds,
     "headed": _switch,
+    "keep_outputs": _switch,
     "install_ep": _switch,
     "device_luid": str,
     "shapes": _named(_shape),

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
 from parity.records.errors import ParityError
-from parity.records.serial import Document
+from parity.records.serial import NOT_STORED, Document
 from parity.records.status import EXIT_CODES, WORST_FIRST, Status, worst
 
 Severity = Literal["info", "warning", "error"]
@@ -26,6 +26,10 @@ class Finding:
     fix: str = ""
     evidence: tuple[str, ...] = ()
     echoes: tuple[str, ...] = ()  # Later errors that follow from this one.
+
+
+def worst_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    return tuple(sorted(findings, key=lambda finding: ("error", "warning", "info").index(finding.severity)))
 
 
 @dataclass(frozen=True)
@@ -103,6 +107,10 @@ class OutputDiff:
     worst: tuple[Element, ...] = ()
     histogram: Histogram | None = None
     heatmap: Heatmap | None = None
+    share_inexact: float = 0.0  # Of elements that are off by more than a thousandth of their own size.
+    relative_l2: float | None = None
+    magnitude: float | None = None  # Its norm, as a ratio to the reference's.
+    envelope: float | None = None  # For a sensitive output: the relative L2 error that rounding may cause.
 
 
 @dataclass(frozen=True)
@@ -134,6 +142,7 @@ class Culprit:
     share_off: float | None = None
     repro: str | None = None
     within: tuple[str, ...] = ()  # The If, Loop, Scan or function calls around it, outermost first.
+    throws: bool = False  # Or does not load, as opposed to giving wrong values.
 
 
 @dataclass(frozen=True)
@@ -185,6 +194,7 @@ class TargetResult:
     options: dict[str, Any] = field(default_factory=dict)
     run_ms: float | None = None
     way_out: WayOut | None = None
+    tensors: Mapping[str, Any] | None = field(default=None, repr=False, compare=False, metadata=NOT_STORED)
 
     @property
     def worst_error(self) -> float | None:
@@ -213,6 +223,7 @@ class CaseResult:
     notes: tuple[str, ...] = ()
     details: dict[str, Any] = field(default_factory=dict)  # What a workflow adds, such as a pipeline's step.
     versions: dict[str, str] = field(default_factory=dict)  # Its own, where results of several runs were merged.
+    operators: tuple[str, ...] = ()  # All that the model has.
 
     @property
     def verdict(self) -> Status:

@@ -14,6 +14,7 @@ from typing import Any, ClassVar, Literal, Self, TypeVar, Union, cast, get_args,
 from parity.records.errors import UsageError
 
 SCHEMA_VERSION = 1
+NOT_STORED = {"stored": False}  # As a field's metadata, keeps it out of JSON.
 T = TypeVar("T")
 
 
@@ -60,7 +61,7 @@ def derived_fields(record_type: type) -> tuple[str, ...]:
 @cache
 def field_types(record_type: type) -> dict[str, Any]:
     hints = get_type_hints(record_type)
-    return {field.name: hints[field.name] for field in dataclasses.fields(record_type)}
+    return {field.name: hints[field.name] for field in dataclasses.fields(record_type) if field.metadata != NOT_STORED}
 
 
 def to_plain(value: Any) -> Any:

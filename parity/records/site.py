@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from parity.records.graph import NodeFacts, Traits
+from parity.records.graph import NodeFacts, Noise, Traits
 from parity.records.results import Finding, InputInfo
 from parity.records.serial import Document
 from parity.records.status import Status
@@ -53,7 +53,7 @@ class SiteDataSet:
     feeds: str
     reference: str
     expected: str | None
-    movement: dict[str, float]
+    noise: dict[str, Noise] | None  # Of the sensitive outputs. None where it could not be measured.
     recorded: tuple[RecordedRun, ...]
     findings: tuple[Finding, ...]
     notes: tuple[str, ...]

@@ -29,6 +29,10 @@ class Pool:
         """The reference that the user chose. Its worker is its own, so that no target's runs disturb it."""
         return self._get(parse_spec(spec), options.machine, "chosen reference", options.timeout)
 
+    def spare(self, spec: str, options: Options, beside: Target) -> Target:
+        """A worker for the follow-ups of one target, which run on its lane."""
+        return self._get(parse_spec(spec), options.machine, f"beside {beside.id}", options.timeout)
+
     def _get(self, spec: Spec, machine: Machine, role: str, timeout: float) -> Target:
         key = (spec, machine, role)
         if key not in self._targets:

@@ -19,6 +19,7 @@ import real_models
 
 import parity
 from parity.checker import engine_of
+from parity.graph.inline import Inlined
 from parity.locate.replay import Replayed, judge_nodes
 from parity.model import walk
 from parity.records.jobs import Case, Job
@@ -71,23 +72,23 @@ def nodes(checker, only):
 def smallest_caught(checker, source, feeds=None):
     """For one node of each operator: its real output on the first target, scaled by less and less."""
     engine = engine_of(checker)
-    subject = engine.subject(Case("planted", source), engine.options, feeds)
-    bench, feeds, target = subject.bench, subject.data_sets[0].feeds, engine.start(engine.options)[0]
-    tensors = {**feeds, **target.run_once(Job(bench.exposed(bench.types()).files, feeds)).outputs}
+    prepared = engine.prepare(Case("planted", source), engine.options, feeds)
+    reference, feeds, target = prepared.reference, prepared.data_sets[0].feeds, engine.start(engine.options)[0]
+    tensors = {**feeds, **target.run_once(Job(reference.exposed(reference.types()).files, feeds)).outputs}
     caught = {}
-    for node in {node.op_type: node for node in subject.model.nodes}.values():
+    for node in {node.op_type: node for node in prepared.model.nodes}.values():
         name = walk.writes(node)[0]
         if tensors[name].dtype.kind != "f" or not tensors[name].any():
             continue
         caught[node.op_type] = None
         for error in ERRORS:
-            found = Replayed(subject.model)
+            found = Replayed(Inlined(prepared.model, feeds))
             planted = (tensors[name].astype("f8") * (1 - error)).astype(tensors[name].dtype)
-            judge_nodes(bench, [node], {**tensors, name: planted}, found, target.id)
-            if not found.culprits:
+            judge_nodes(reference, [node], {**tensors, name: planted}, found, target.id)
+            if not found.sightings:
                 break
             caught[node.op_type] = error
-    bench.close()
+    reference.close()
     return caught
 
 

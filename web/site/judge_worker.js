@@ -14,7 +14,7 @@ answerCalls({
   /** @param {string} bundle @param {string} plan @param {string} browser */
   async start(bundle, plan, browser) {
     python = await loadPython(bundle, ["jinja2", "markupsafe"]);
-    visit = python.pyimport("parity.verdict.visit").Visit(plan, browser);
+    visit = python.pyimport("parity.checking.in_page").PageCheck(plan, browser);
     html = python.pyimport("parity.report.html");
   },
 

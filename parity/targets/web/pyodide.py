@@ -32,7 +32,7 @@ _RUNTIME = {
 }
 _LOCK = "pyodide-lock.json"
 _JUDGE_SOURCES = ("__init__.py", "records/*.py", "judge/*.py", "diagnose/*.py", "report/*.py")
-_JUDGE_SOURCES_ABOVE = ("verdict/__init__.py", "verdict/rules.py", "verdict/visit.py")
+_JUDGE_SOURCES_ABOVE = ("checking/__init__.py", "checking/in_page.py")
 _REPORT_LIBRARIES = ("jinja2", "markupsafe")  # Pure Python suffices for both, so the installed ones are packed.
 
 Files = Mapping[str, bytes]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from parity.checker import Engine
+from parity.checking.engine import Engine
 from parity.model.cases import Inputs, find_cases
 from parity.records.bisection import Bisection, Tried
 from parity.records.errors import UnavailableError, UsageError

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from parity.checker import Engine
+from parity.checking.engine import Engine
 from parity.records.jobs import Array, Case
 from parity.records.results import Result
 from parity.records.status import passes

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from parity.checker import Engine
+from parity.checking.case import session_options
+from parity.checking.engine import Engine
 from parity.diagnose import fallbacks
 from parity.diagnose.catalogue import CATALOGUE
 from parity.diagnose.findings import diagnose
 from parity.diagnose.placement import fallback_finding, nodes_in_log, read_placement
-from parity.judge.decide import failure_status
+from parity.judge.facts import failure_status
 from parity.model import hazards
 from parity.model.cases import ModelLike, one_case
 from parity.model.fitting import require_fit
@@ -28,7 +29,6 @@ from parity.targets.ep_options import JSEP, WEBGPU
 from parity.targets.lanes import side_by_side
 from parity.targets.native.inventory import take_inventory
 from parity.targets.spec import Spec, parse_spec
-from parity.verdict.subject import session_options
 
 
 def analyze(engine: Engine, given: ModelLike, typed: Options | None = None) -> Analysis:

@@ -9,10 +9,12 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from parity.checker import Engine
+from parity.checking.case import PreparedCase
+from parity.checking.engine import Engine
 from parity.diagnose.findings import diagnose
 from parity.judge.compare import compare_all
-from parity.judge.decide import decide, failure_status
+from parity.judge.facts import Facts, failure_status
+from parity.judge.status import status_of
 from parity.model.cases import Inputs, ModelLike, one_case
 from parity.model.model import file_stamp
 from parity.model.reading import weight_locations
@@ -25,7 +27,6 @@ from parity.records.status import WORST_FIRST
 from parity.targets.cache import cached
 from parity.targets.native.target import NativeTarget
 from parity.targets.spec import parse_spec
-from parity.verdict.subject import Subject
 
 _MODEL, _WEIGHTS = "model.onnx", "model.onnx.data"
 
@@ -47,36 +48,38 @@ def compile_model(
     assert isinstance(target, NativeTarget)
     target.warm_up()
     case = one_case(given)
-    subject = engine.subject(case, options, inputs, must_fit=typed)
-    if not (isinstance(case.model, Path) and subject.model.has_graph):
+    prepared = engine.prepare(case, options, inputs, must_fit=typed)
+    if not (isinstance(case.model, Path) and prepared.model.has_graph):
         raise UsageError(f"{case.name} cannot be compiled: that needs an .onnx file.")
-    session = replace(subject.session, placement=False)
+    session = replace(prepared.session, placement=False)
     described = target.describe()
     outcome = Compilation(str(case.model), False, False, target.id, target.found.get("provider", ""))
     outcome = replace(outcome, versions=engine.versions | target.found.get("versions", {}))
     if described.failure:
         return _failed(outcome, described)
     try:
-        path, was_cached = _compiled(target, subject, case.model.absolute(), session)
+        path, was_cached = _compiled(target, prepared, case.model.absolute(), session)
     except _NotCompiledError as stopped:
         if stopped.run.failure:
             return _failed(outcome, stopped.run)
         message = f"{outcome.provider} compiles nothing of this model ahead of time, so use the original."
         return replace(outcome, findings=(Finding("nothing-compiled", "info", message), *target.advice(session)))
-    subject.progress("checking the compiled model against the original")
-    outcome = _checked(replace(outcome, path=str(path), compiled=True, cached=was_cached), target, subject, session)
+    prepared.progress("checking the compiled model against the original")
+    outcome = _checked(replace(outcome, path=str(path), compiled=True, cached=was_cached), target, prepared, session)
     return replace(outcome, findings=(*outcome.findings, *target.advice(session)))
 
 
-def _compiled(target: NativeTarget, subject: Subject, original: Path, session: SessionOptions) -> tuple[Path, bool]:
+def _compiled(
+    target: NativeTarget, prepared: PreparedCase, original: Path, session: SessionOptions
+) -> tuple[Path, bool]:
     """The compiled model, and whether the cache had it."""
     weights = [original.parent / location for location in weight_locations(original)]
     made = False
 
     def fill(folder: Path) -> None:
         nonlocal made
-        subject.progress(f"compiling for {target.id}")
-        answer = Run(target.load(subject.model.files, session))
+        prepared.progress(f"compiling for {target.id}")
+        answer = Run(target.load(prepared.model.files, session))
         if not answer.failure:
             asked = dataclasses.asdict(replace(session, ep_options=target.provider_options(session)))
             job = {
@@ -105,13 +108,15 @@ def _key(files: list[Path], target: NativeTarget, session: SessionOptions) -> st
     return f"{name}-{hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:24]}"
 
 
-def _checked(outcome: Compilation, target: NativeTarget, subject: Subject, session: SessionOptions) -> Compilation:
+def _checked(
+    outcome: Compilation, target: NativeTarget, prepared: PreparedCase, session: SessionOptions
+) -> Compilation:
     """Both on the same provider, and also from the cache: a new driver can spoil what the old one compiled."""
     path = Path(outcome.path)
     compiled = ModelFiles(file_stamp(path), path, size=path.stat().st_size)
     decisions = []
-    for data_set in subject.data_sets:
-        original = target.run(Job(subject.model.files, data_set.feeds, session))
+    for data_set in prepared.data_sets:
+        original = target.run(Job(prepared.model.files, data_set.feeds, session))
         if original.sound_outputs is None:
             return _failed(outcome, original)
         run = target.run(Job(compiled, data_set.feeds, session))
@@ -120,8 +125,8 @@ def _checked(outcome: Compilation, target: NativeTarget, subject: Subject, sessi
             fix = f"Ship the original, or try another release of the provider. To compile anew, delete {path.parent}."
             finding = Finding("compiled-unusable", "error", message, fix, (run.failure,))
             return replace(outcome, status="error", findings=(finding,))
-        diffs = compare_all(run.sound_outputs, original.sound_outputs, subject.options.tolerance)
-        decisions.append(decide(diffs, subject.traits))
+        diffs = compare_all(run.sound_outputs, original.sound_outputs, prepared.options.tolerance)
+        decisions.append(status_of(Facts(prepared.traits, diffs)))
     decision = min(decisions, key=lambda each: WORST_FIRST.index(each.status))
     return replace(outcome, status=decision.status, outputs=decision.outputs, findings=decision.findings)
 

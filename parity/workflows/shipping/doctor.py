@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from parity.checker import Engine
+from parity.checking.engine import Engine
 from parity.diagnose.findings import diagnose
 from parity.records.errors import UnavailableError
 from parity.records.jobs import Case

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from parity.checker import NOTHING_NAMED, Engine
+from parity.checking.engine import NOTHING_NAMED, Engine
 from parity.diagnose.findings import diagnose
 from parity.diagnose.profile import time_by_operator
 from parity.model.cases import Inputs, ModelLike, one_case
@@ -68,19 +68,19 @@ def perf(engine: Engine, given: ModelLike, inputs: Inputs | None, plan: Plan, ty
     options, engine.pool.shared.true_speed = engine.options, True
     targets = [engine.pool.get(spec, options) for spec in options.targets]
     case = one_case(given)
-    subject = engine.subject(case, options, inputs, must_fit=typed)
-    job = timed_job(subject.model, subject.data_sets[0].feeds, subject.session, memory=True)
+    prepared = engine.prepare(case, options, inputs, must_fit=typed)
+    job = timed_job(prepared.model, prepared.data_sets[0].feeds, prepared.session, memory=True)
     measured = {}
     for target in dict.fromkeys(targets):
-        subject.progress(f"timing {target.id}")
+        prepared.progress(f"timing {target.id}")
         target.refresh()
-        measured[target] = None if subject.unfed_by(target) else measure(target, job, plan)
+        measured[target] = None if prepared.unfed_by(target) else measure(target, job, plan)
     results = engine.check_case(case, options, inputs, must_fit=NOTHING_NAMED)
     timings = (
         timing_of(measured[target], [result.targets[position] for result in results])
         for position, target in enumerate(targets)
     )
-    return Timing(case.name, tuple(timings), results[0].inputs, dict(engine.versions), subject.model.files.size)
+    return Timing(case.name, tuple(timings), results[0].inputs, dict(engine.versions), prepared.model.files.size)
 
 
 def timed_job(model: Model, feeds: Tensors, session: SessionOptions, *, memory: bool = False) -> Job:

@@ -10,7 +10,7 @@ from importlib.metadata import distributions, version
 from pathlib import Path
 from typing import Any
 
-from parity.checker import Engine
+from parity.checking.engine import Engine
 from parity.records.errors import UsageError, unknown_name
 from parity.records.files import write_atomically
 from parity.records.jobs import Case

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from parity.checker import Engine
+from parity.checking.engine import Engine
 from parity.records.files import relative_text
 from parity.records.jobs import Case
 from parity.records.options import Options

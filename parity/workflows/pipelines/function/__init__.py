@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Unpack
 
-from parity.checker import Checker, Engine, engine_of
+from parity.checker import Checker, engine_of
+from parity.checking.engine import Engine
+from parity.records.keywords import CheckOptions
 from parity.records.options import Options
 from parity.records.results import Result
 
@@ -16,14 +18,15 @@ def check_pipeline(
     *,
     save: str | os.PathLike[str] | None = None,
     pyodide: bool = False,
-    **options: Any,
+    progress: Callable[[str], None] | None = None,
+    **options: Unpack[CheckOptions],
 ) -> Result:
     """Checks `function(run)`, which calls `run(model, feeds)` as often as it likes and returns its result.
 
     `save` writes the recorded calls as cases, and `pyodide` also runs the function in the browser. The other
     options are those of `check`.
     """
-    with Checker(**options) as checker:
+    with Checker(progress=progress, **options) as checker:
         engine = engine_of(checker)
         return run_pipeline(engine, function, engine.options, save=save, pyodide=pyodide, typed=options)
 

@@ -11,11 +11,12 @@ import numpy as np
 
 from parity.judge import limits
 from parity.judge.blocks import is_float
-from parity.records.jobs import Array, Run, Tensors
+from parity.judge.facts import Facts
+from parity.locate.outcome import Outcome
+from parity.records.jobs import Array, Expected, Run, Tensors
 from parity.records.pipeline import Parting
 from parity.records.results import Culprit, Finding, OutputDiff
 from parity.records.status import Status, passes
-from parity.verdict.examine import Outcome
 from parity.workflows.pipelines.function.parting import envelope_of, find_parting, largest_distance, shared_path
 from parity.workflows.pipelines.function.returned import compare_returned, not_finite
 from parity.workflows.pipelines.function.stages import Setting, Stage
@@ -83,7 +84,7 @@ class FreePass:
     def _failed(self, lane: Lane, free: FreeRun) -> FreeRun:
         calls = free.trace.calls
         steps = Steps(self._setting, calls, recorded=True)
-        outcome = steps.judge(lane, calls[-1], replace(calls[-1].run, outputs=None))
+        outcome = steps.judge(lane, calls[-1], replace(calls[-1].run, outputs=None), briefly=True)
         where = Finding("bad-step", "info", f"The free run ended at {calls[-1].name}.")
         causes = (finding for finding in outcome.findings if finding.severity == "error")
         return free.judged("untestable" if outcome.values == "untestable" else "error", *causes, where)
@@ -119,8 +120,15 @@ class FreePass:
             message = f"On this target's outputs alone, the function raised {raised.where}. {where}"
             return free.judged("mismatch", Finding("raised", "error", message, evidence=(raised.traceback,)))
         past_limit = any(output.within_tolerance is False for output in free.outputs)
-        stopped = f" It was stopped after {len(trace.calls):,} calls." * (trace.returned is None)
-        message = f"Every step is right, but the pipeline amplifies rounding. {where}{stopped}"
+        if trace.returned is None:
+            message = (
+                f"It did not end, as it does on the reference, and was stopped after {len(trace.calls):,} calls. "
+                f"{where}"
+            )
+            return free.judged(
+                "untestable", Finding("incomplete", "error", message, "Give the function's loops a bound.")
+            )
+        message = f"Every step is right, but the pipeline amplifies rounding. {where}"
         fix = "Expect results to vary between devices here, and judge them by the task's own metric."
         finding = Finding("amplified", "error" if past_limit else "warning", message, fix)
         return free.judged("mismatch" if past_limit else "rounding", finding)
@@ -133,7 +141,7 @@ class FreePass:
         try:
             for call, judged_before in zip(calls, as_locked, strict=True):
                 self._setting.engine.progress(f"judging the free run's {call.name} on {lane.target.id}")
-                outcomes.append(Outcome(call.run, "match") if judged_before else steps.judge(lane, call, call.run))
+                outcomes.append(_passed(call) if judged_before else steps.judge(lane, call, call.run))
                 if not passes(outcomes[-1].values):
                     return call, steps.follow_up(lane, outcomes)[-1]
             return None
@@ -154,9 +162,13 @@ class FreePass:
         return Finding("not-repeatable", "error", message, fix)
 
 
+def _passed(call: Call) -> Outcome:
+    return Outcome(call.feeds, Expected("none", None), call.run, Facts(None))
+
+
 def _with_bad_call(free: FreeRun, call: Call, outcome: Outcome) -> FreeRun:
     message = f"Every recorded step is fine, but on the inputs of its own free run {call.name} is `{outcome.values}`."
-    culprits = tuple(outcome.replayed.culprits) if outcome.replayed else ()
+    culprits = tuple(outcome.culprits)
     status: Status = "mismatch" if outcome.wrong else "untestable"
     return replace(free, culprits=culprits).judged(status, Finding("bad-step", "error", message), *outcome.findings)
 

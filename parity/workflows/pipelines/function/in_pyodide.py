@@ -8,11 +8,11 @@ from dataclasses import replace
 
 from parity.judge import limits
 from parity.judge.compare import compare_all, distance_of
+from parity.locate.outcome import Outcome
 from parity.records.errors import UnavailableError, UsageError
 from parity.records.results import Finding, OutputDiff
 from parity.report.wording import output_text
 from parity.targets.base import Target
-from parity.verdict.examine import Outcome
 from parity.workflows.pipelines.function.free import FreePass, FreeRun
 from parity.workflows.pipelines.function.remote import Lacking, PageLost, PythonPage, RemoteFunction
 from parity.workflows.pipelines.function.returned import compare_returned

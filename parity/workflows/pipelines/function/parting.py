@@ -24,7 +24,8 @@ def largest_distance(ours: Tensors | None, theirs: Tensors | None) -> float:
 
 
 def envelope_of(call: Call) -> float:
-    return limits.base_envelope(traits_of(call.stage.model))
+    model = call.stage.model
+    return max(limits.base_envelope(traits_of(model), spec.name) for spec in model.outputs)
 
 
 def shared_path(trace: Trace, recording: Trace) -> list[float]:

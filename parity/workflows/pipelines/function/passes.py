@@ -10,7 +10,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from parity.checker import Engine
+from parity.checking.assemble import Entry
+from parity.checking.engine import Engine
+from parity.checking.job import against_first_try, died, may_be_inherited
+from parity.locate.outcome import Outcome, incomplete
+from parity.locate.reference import run_twice_if_lost
 from parity.records.errors import UnavailableError, UsageError, unknown_name
 from parity.records.jobs import Job, Run, Tensors
 from parity.records.options import EVERY_OUTPUT, Options
@@ -18,9 +22,6 @@ from parity.records.results import Finding, Result
 from parity.records.status import passes
 from parity.targets.base import Target
 from parity.targets.lanes import side_by_side
-from parity.verdict.assemble import Entry
-from parity.verdict.examine import Outcome
-from parity.verdict.trial import against_used_worker, suspect
 from parity.workflows.pipelines.function.free import FreePass, FreeRun
 from parity.workflows.pipelines.function.in_pyodide import PyodidePass
 from parity.workflows.pipelines.function.saving import save_calls
@@ -47,9 +48,16 @@ class _Attempt:
     in_pyodide: FreeRun | None
 
     @property
-    def suspect(self) -> bool:
+    def cut_short(self) -> bool:
+        """Whether a worker died, or a run of the function had to be stopped."""
+        traces = [each.trace for each in (self.free, self.in_pyodide) if each]
+        dead = any(map(died, self.locked)) or any(call.run.saw("crash") for trace in traces for call in trace.calls)
+        return dead or any(finding.code == "incomplete" for finding in self.free.findings)
+
+    @property
+    def may_be_inherited(self) -> bool:
         if any(outcome.wrong for outcome in self.locked):
-            return any(map(suspect, self.locked))
+            return any(map(may_be_inherited, self.locked))
         free = [each for each in (self.free, self.in_pyodide) if each and each.status in ("error", "mismatch")]
         return any(each.findings[0].code not in ("pyodide-differs", "timeout") for each in free)
 
@@ -75,8 +83,8 @@ def run_passes(
         _require_known_limits(typed or {}, recording)
         notes = [save_calls(recording.calls, Path(save))] if save is not None else []
         steps = Steps(setting, recording.calls, recorded=True)
-        trial = _Trial(setting, steps, FreePass(setting, function, recording), in_pyodide, recording)
-        attempts = trial.confirmed(list(dict.fromkeys(targets)))
+        runner = _Runner(setting, steps, FreePass(setting, function, recording), in_pyodide, recording)
+        attempts = runner.confirmed(list(dict.fromkeys(targets)))
         named = [(spec, attempts[target]) for spec, target in zip(options.targets, targets, strict=True)]
         cases = [
             steps.case(place, [Entry(spec, each.locked[place], each.lane.target) for spec, each in named])
@@ -101,7 +109,7 @@ def _record(setting: Setting, function: Function, *, needs_calls: bool) -> Trace
     def answer(stage: Stage, feeds: Tensors, extra: Mapping[str, Any]) -> Run:
         setting.engine.progress(f"recording {stage.name} on {setting.reference.id}")
         setting.pin(stage, setting.reference)
-        return setting.reference.run(Job(stage.model.files, feeds, setting.reference_session(stage)))
+        return run_twice_if_lost(setting.reference, Job(stage.model.files, feeds, setting.reference_session(stage)))
 
     trace = follow(function, setting, answer)
     if trace.raised:
@@ -109,6 +117,9 @@ def _record(setting: Setting, function: Function, *, needs_calls: bool) -> Trace
     if call := trace.failed_call:
         for event in (event for event in call.run.evidence if event.kind == "unavailable"):
             raise UnavailableError(event.data["code"], event.text, event.data["fix"])
+        if call.run.lost:
+            lost = incomplete(f"The reference, at {call.name},", call.run.failure)
+            raise UnavailableError(lost.code, f"{lost.message} {call.run.failure}", lost.fix)
         advice = "Check what is fed to it." if call.run.loaded.ok else "Pick one that loads it with --reference."
         raise UsageError(f"The reference ({setting.reference.id}) cannot run {call.name}. {advice}\n{call.run.failure}")
     if needs_calls and not trace.calls:
@@ -126,7 +137,7 @@ def _require_known_limits(typed: Mapping[str, Any], recording: Trace) -> None:
 
 
 @dataclass(frozen=True)
-class _Trial:
+class _Runner:
     setting: Setting
     steps: Steps
     free: FreePass
@@ -134,10 +145,12 @@ class _Trial:
     recording: Trace
 
     def confirmed(self, targets: Sequence[Target]) -> dict[Target, _Attempt]:
-        """What goes wrong in a worker that had run something else is tried again, whole, in a fresh one."""
+        """What is cut short, or goes wrong in a used worker, is tried again, whole, in a fresh one."""
         used = [target for target in targets if target.runs]
         attempts = self._attempt(targets)
-        doubtful = [target for target in used if attempts[target].suspect]
+        doubtful = [
+            target for target, each in attempts.items() if each.cut_short or (target in used and each.may_be_inherited)
+        ]
         for target in doubtful:
             self.setting.engine.progress(f"confirming on a fresh {target.id}")
             target.refresh()
@@ -172,6 +185,10 @@ class _Trial:
 def _against(fresh: _Attempt, used: _Attempt) -> _Attempt:
     free = fresh.free
     if passes(free.status) and not passes(used.free.status):
-        message = f"In a worker that had run other models this gave `{used.free.status}`, but not in a fresh one."
-        free = replace(free, findings=(*free.findings, Finding("order-dependent", "warning", message)))
-    return replace(fresh, locked=list(map(against_used_worker, fresh.locked, used.locked)), free=free)
+        first = "A first try" if used.cut_short else "In a worker that had run other models this"
+        message = f"{first} gave `{used.free.status}`, and a fresh worker did not."
+        free = replace(
+            free,
+            findings=(*free.findings, Finding("flaky" if used.cut_short else "order-dependent", "warning", message)),
+        )
+    return replace(fresh, locked=list(map(against_first_try, fresh.locked, used.locked)), free=free)

@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from parity.checker import Engine
-from parity.locate.bench import UNOPTIMISED
+from parity.checking.case import session_options
+from parity.checking.engine import Engine
+from parity.locate.reference import UNOPTIMISED
 from parity.model.cases import find_cases
 from parity.model.model import Model
 from parity.model.spool import Spool
@@ -17,7 +18,6 @@ from parity.records.errors import UsageError, unknown_name
 from parity.records.jobs import Case, SessionOptions
 from parity.records.options import Options
 from parity.targets.base import Target
-from parity.verdict.subject import session_options
 
 DEVICES = ("gpu", "cpu")
 

@@ -7,15 +7,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from parity.records.jobs import DataSet, Job, Run, SessionOptions, Tensors
+from parity.checking.assemble import Entry, assemble
+from parity.checking.case import PreparedCase
+from parity.checking.follow_up import FollowUp
+from parity.checking.session import Session, unfed_outcome
+from parity.locate.outcome import Outcome
+from parity.records.jobs import DataSet, Expected, Job, Run, Tensors
 from parity.records.results import CaseResult, Finding
 from parity.records.status import passes
 from parity.targets.base import Target
-from parity.verdict.assemble import Entry, assemble
-from parity.verdict.examine import Examiner, Outcome
-from parity.verdict.follow_up import FollowUp
-from parity.verdict.subject import Reference, Subject
-from parity.verdict.trial import load_as_asked, unfed_outcome
 from parity.workflows.pipelines.function.parting import largest_distance
 from parity.workflows.pipelines.function.stages import Setting, Stage
 from parity.workflows.pipelines.function.trace import Call
@@ -29,7 +29,7 @@ _SPOILT = Finding(
 )
 
 
-class StageSubject(Subject):
+class StageCase(PreparedCase):
     """The calls of one stage, as the data sets of a case. With `recorded`, their runs are the reference's."""
 
     def __init__(self, setting: Setting, stage: Stage, calls: Sequence[Call] = (), *, recorded: bool = False) -> None:
@@ -41,17 +41,17 @@ class StageSubject(Subject):
         def progress(text: str) -> None:
             setting.engine.progress(f"{stage.name}: {text}")
 
-        super().__init__(stage.model, self._steps, setting.options, setting.cpu, setting.chosen, progress)
+        super().__init__(stage.name, stage.model, self._steps, setting.options, setting.engine.pool, progress)
         self.session = stage.session
 
     @property
     def data_sets(self) -> Sequence[DataSet]:
         return self._steps
 
-    def reference(self, data_set: DataSet) -> Reference:
+    def expected(self, data_set: DataSet) -> Expected:
         if self._recorded:
-            return Reference(self._setting.reference.id, self._calls[data_set.number].run.outputs)
-        return super().reference(data_set)
+            return Expected(self._setting.reference.id, self._calls[data_set.number].run.outputs)
+        return super().expected(data_set)
 
 
 class Lane:
@@ -59,30 +59,28 @@ class Lane:
 
     def __init__(self, setting: Setting, target: Target) -> None:
         self.target, self._setting = target, setting
-        self._sessions: dict[Stage, tuple[SessionOptions, bool]] = {}
+        self._sessions: dict[Stage, Session] = {}
         self._given_up: dict[Stage, Run] = {}
         self._failures: Counter[Stage] = Counter()
 
-    def session(self, stage: Stage) -> tuple[SessionOptions, bool]:
-        """The stage's options, and whether the runtime first refused it for needing the CPU."""
+    def session(self, stage: Stage) -> Session:
         if stage not in self._sessions:
             self._setting.pin(stage, self.target)
-            subject = StageSubject(self._setting, stage)
-            session, loaded, refused = load_as_asked(subject, self.target)
-            self._sessions[stage] = (session, refused)
-            if unfed := unfed_outcome(subject, self.target):
+            case = StageCase(self._setting, stage)
+            session = self._sessions[stage] = Session.as_asked(case, self.target)
+            if unfed := unfed_outcome(case, self.target):
                 self._given_up[stage] = unfed.run
-            elif not loaded.ok:
-                self._given_up[stage] = Run(loaded)
+            elif session.first_load and not session.first_load.ok:
+                self._given_up[stage] = Run(session.first_load)
         return self._sessions[stage]
 
     def run(self, stage: Stage, feeds: Tensors, extra: Mapping[str, Any]) -> Run:
-        session, _ = self.session(stage)
+        session = self.session(stage).options
         if stage in self._given_up:
             return self._given_up[stage]
         run = self.target.run(Job(stage.model.files, feeds, session, extra))
         self._failures[stage] += bool(run.failure)
-        if self._failures[stage] >= _FAILURES or any(event.kind == "timeout" for event in run.evidence):
+        if self._failures[stage] >= _FAILURES or run.saw("timeout"):
             self._given_up[stage] = replace(run, outputs=None)
         return run
 
@@ -100,8 +98,9 @@ class Steps:
 
     def __init__(self, setting: Setting, calls: Sequence[Call], *, recorded: bool) -> None:
         self.calls, self._setting = calls, setting
-        self._subjects = {
-            stage: StageSubject(setting, stage, [call for call in calls if call.stage is stage], recorded=recorded)
+        self._sessions: dict[tuple[Lane, Stage], Session] = {}
+        self._cases = {
+            stage: StageCase(setting, stage, [call for call in calls if call.stage is stage], recorded=recorded)
             for stage in dict.fromkeys(call.stage for call in calls)
         }
 
@@ -116,30 +115,30 @@ class Steps:
         return outcomes
 
     def judge(self, lane: Lane, call: Call, run: Run, *, briefly: bool = False) -> Outcome:
-        subject = self._subjects[call.stage]
-        if unfed := unfed_outcome(subject, lane.target):
+        prepared = self._cases[call.stage]
+        if unfed := unfed_outcome(prepared, lane.target):
             return unfed
-        examiner, data_set = self._examiner(lane, call.stage), subject.data_sets[call.step - 1]
-        glance = examiner.at_a_glance(data_set, run)
-        return glance if briefly and glance.wrong else examiner.in_full(data_set, glance)
+        session = self._session(lane, call.stage)
+        first = session.first_look(prepared.data_sets[call.step - 1], run)
+        return first if briefly and first.wrong else session.oracle.examine([first])[0]
 
     def follow_up(self, lane: Lane, outcomes: Sequence[Outcome]) -> list[Outcome]:
         """`outcomes` are those of the first calls. This replaces workers, so it comes last."""
         followed = list(outcomes)
-        for stage, subject in self._subjects.items():
+        for stage in self._cases:
             places = [place for place in range(len(outcomes)) if self.calls[place].stage is stage]
             if places and self._spoilt_by_other_stages(lane, places[0], outcomes[places[0]]):
                 # A cure or a reproduction would be tried without those stages, and so prove nothing.
-                followed[places[0]] = outcomes[places[0]].noting(_SPOILT)
+                followed[places[0]] = outcomes[places[0]].knowing(order_dependent=True).noting(_SPOILT)
                 continue
-            follow_up = FollowUp(subject, lane.target, lane.session(stage)[0], self._examiner(lane, stage))
+            follow_up = FollowUp(self._session(lane, stage))
             for place, outcome in zip(places, follow_up.on([outcomes[place] for place in places]), strict=True):
                 followed[place] = outcome
         return followed
 
     def _spoilt_by_other_stages(self, lane: Lane, place: int, outcome: Outcome) -> bool:
         """A stage's first step has nothing before it in its own case, but it has in the pipeline."""
-        if place == 0 or outcome.values != "mismatch":
+        if place == 0 or outcome.values != "mismatch" or outcome.culprits:
             return False
         call = self.calls[place]
         lane.target.refresh()
@@ -147,16 +146,20 @@ class Steps:
         unchanged = alone.outputs is None or not largest_distance(alone.outputs, outcome.run.outputs)
         return not unchanged and passes(self.judge(lane, call, alone).values)
 
-    def _examiner(self, lane: Lane, stage: Stage) -> Examiner:
-        session, refused = lane.session(stage)
-        return Examiner(self._subjects[stage], lane.target, session, refused=refused)
+    def _session(self, lane: Lane, stage: Stage) -> Session:
+        if (lane, stage) not in self._sessions:
+            loaded = lane.session(stage)
+            self._sessions[lane, stage] = Session(
+                self._cases[stage], lane.target, loaded.options, refused=loaded.refused
+            )
+        return self._sessions[lane, stage]
 
     def case(self, place: int, entries: Sequence[Entry]) -> CaseResult:
         call = self.calls[place]
-        subject = self._subjects[call.stage]
+        prepared = self._cases[call.stage]
         details = {"stage": call.stage.name, "step": call.step, "call": place + 1, "device": call.stage.device}
-        return replace(assemble(call.name, subject, subject.data_sets[call.step - 1], entries), details=details)
+        return replace(assemble(prepared, prepared.data_sets[call.step - 1], entries, call.name), details=details)
 
     def close(self) -> None:
-        for subject in self._subjects.values():
-            subject.bench.close()
+        for prepared in self._cases.values():
+            prepared.reference.close()

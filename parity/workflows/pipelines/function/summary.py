@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from parity.judge.facts import Facts
+from parity.judge.status import status_of
 from parity.records.pipeline import FREE_RUN, REFERENCE, Pipeline, StageSummary, Transfer
 from parity.records.results import CaseResult, Pair, Placement, TargetResult
 from parity.records.serial import to_plain
@@ -96,7 +98,7 @@ def _target_result(row: Row, firsts: Sequence[CaseResult]) -> TargetResult:
     return TargetResult(
         spec=row.spec,
         id=row.id,
-        status=worst([row.free.status, *placed]),
+        status=status_of(Facts(None, failure=row.free.status, placed=worst(placed))).status,
         adapter=next((target.adapter for target in own if target.adapter), None),
         placement=_together([target.placement for target in own if target.placement]),
         outputs=row.free.outputs,

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from parity.checker import Engine
+from parity.checking.engine import Engine
 from parity.records.results import Result
 
 

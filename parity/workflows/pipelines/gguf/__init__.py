@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from pathlib import Path
 
-from parity.checker import Engine
+from parity.checking.engine import Engine
 from parity.model.gguf_file import GgufModel, read_gguf
 from parity.records.errors import UsageError
 from parity.records.options import Options

@@ -13,7 +13,8 @@ from parity.diagnose.findings import diagnose
 from parity.diagnose.layers import layer_placement
 from parity.judge import logprobs
 from parity.judge.compare import compare
-from parity.judge.decide import exceeds_allowance
+from parity.judge.facts import Facts, exceeds_allowance
+from parity.judge.status import status_of
 from parity.records.options import Options
 from parity.records.results import CaseResult, InputInfo, OutputDiff, Pair, Placement, TargetResult
 from parity.records.serial import to_plain
@@ -144,7 +145,7 @@ class Verdicts:
         exceeds = exceeds_allowance(placement, allowed)
         return replace(
             self._row(trial),
-            status=worst(("fallback" if exceeds else "match", *(output.status for output in outputs))),
+            status=status_of(Facts(None, outputs, placed="fallback" if exceeds else "match")).status,
             placement=placement,
             outputs=outputs,
             findings=(

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from parity.diagnose.findings import diagnose
-from parity.judge.decide import failure_status
+from parity.judge.facts import failure_status
 from parity.judge.logprobs import Limits
 from parity.records.jobs import Run
 from parity.records.results import Finding, OutputDiff, Placement

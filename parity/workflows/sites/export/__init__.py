@@ -8,11 +8,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from parity.checker import NOTHING_NAMED, Engine
-from parity.model.cases import Inputs, find_cases
+from parity.checking.assemble import describe_inputs
+from parity.checking.case import PreparedCase
+from parity.checking.engine import NOTHING_NAMED, Engine
+from parity.checking.job import check_target
+from parity.locate.reference import NoAnswerError
+from parity.model.cases import Inputs, find_cases, left_out
 from parity.model.traits import node_facts
 from parity.records.errors import UnavailableError, UsageError
 from parity.records.files import data_folder
+from parity.records.graph import Noise
 from parity.records.jobs import DataSet
 from parity.records.limits import size_text
 from parity.records.options import Options
@@ -25,13 +30,8 @@ from parity.targets.spec import parse_spec
 from parity.targets.web import pyodide
 from parity.targets.web.runtime import VARIANTS, resolve
 from parity.targets.web.target import WebTarget
-from parity.verdict.assemble import describe_inputs
-from parity.verdict.subject import Subject
-from parity.verdict.trial import conduct
 from parity.workflows.sites.export.folder import SiteFolder, site_folder
 from parity.workflows.suites.suite import Suite
-
-_MOVES_WITHOUT_BOUND = 1e30  # JSON has no infinity.
 
 
 def export(suite: Suite, path: str, inputs: Inputs | None, out: Path, *, precompile: bool = False) -> Export:
@@ -49,10 +49,11 @@ def export(suite: Suite, path: str, inputs: Inputs | None, out: Path, *, precomp
         targets = builder.targets()
         must_fit = replace(Options(), **suite.typed) if len(cases) == 1 else NOTHING_NAMED
         planned = tuple(
-            builder.case(case.name, engine.subject(case, suite.options_for(case), inputs, must_fit=must_fit))
-            for case in cases
+            builder.case(engine.prepare(case, suite.options_for(case), inputs, must_fit=must_fit)) for case in cases
         )
-        plan = Plan(f"python-{python.name}", targets, planned, dict(engine.versions), builder.notes())
+        plan = Plan(
+            f"python-{python.name}", targets, planned, dict(engine.versions), (*builder.notes(), *left_out(path))
+        )
         subject = cases[0].name if len(cases) == 1 else wording.plural(len(cases), "case")
         page = html.page("site.html", plan=to_plain(plan), subject=subject, size=size_text(site.measure()[1]))
         site.place("index.html").write_text(page, "utf-8", "backslashreplace")
@@ -66,6 +67,13 @@ def _copy_scripts(site: SiteFolder) -> None:
     for script in web.rglob("*.js"):
         if "templates" not in script.relative_to(web).parts:
             shutil.copyfile(script, site.place(f"scripts/{script.relative_to(web).as_posix()}"))
+
+
+def _noise(prepared: PreparedCase, data_set: DataSet) -> dict[str, Noise] | None:
+    try:
+        return prepared.reference.noise(data_set.feeds, prepared.expected(data_set).outputs or ())
+    except NoAnswerError:
+        return None
 
 
 class _Builder:
@@ -88,45 +96,45 @@ class _Builder:
         bundle = self._site.add_file(build.bundle, ".js")
         return SiteTarget(spec, target.id, target.runtime, target.provider, bundle, paths)
 
-    def case(self, name: str, subject: Subject) -> SiteCase:
-        options = subject.options
-        self._require_judgeable(name, subject)
+    def case(self, prepared: PreparedCase) -> SiteCase:
+        name, options = prepared.name, prepared.options
+        self._require_judgeable(name, prepared)
         others = (spec for spec in options.targets if parse_spec(spec).kind != "web")
-        recorded = [self._record(subject, self._engine.pool.get(spec, options)) for spec in others]
-        subject.progress("saving")
+        recorded = [self._record(prepared, self._engine.pool.get(spec, options)) for spec in others]
+        prepared.progress("saving")
         data_sets = tuple(
-            self._data_set(subject, data_set, [runs[position] for runs in recorded])
-            for position, data_set in enumerate(subject.data_sets)
+            self._data_set(prepared, data_set, [runs[position] for runs in recorded])
+            for position, data_set in enumerate(prepared.data_sets)
         )
-        subject.bench.close()
-        self._engine.versions |= subject.bench.cpu.versions
+        prepared.reference.close()
+        self._engine.versions |= prepared.reference.cpu.versions
         return SiteCase(
             name=name,
-            load=self._load_job(subject),
+            load=self._load_job(prepared),
             timeout=options.timeout,
             allow_fallback=options.allow_fallback,
             rtol=dict(options.rtol),
             atol=dict(options.atol),
-            forced_to_cpu=tuple(subject.session.forced_to_cpu),
-            traits=subject.traits,
-            nodes=tuple(node_facts(subject.model).values()),
+            forced_to_cpu=tuple(prepared.session.forced_to_cpu),
+            traits=prepared.traits,
+            nodes=tuple(node_facts(prepared.model).values()),
             data_sets=data_sets,
         )
 
-    def _require_judgeable(self, name: str, subject: Subject) -> None:
+    def _require_judgeable(self, name: str, prepared: PreparedCase) -> None:
         """A site that could only ever say `untestable` is not made."""
-        packed = (f"'{s.name}' is of type {s.dtype}" for s in subject.model.outputs if s.dtype in ("int4", "uint4"))
-        if unfed := subject.unfed_by(next(iter(self._web.values()))) or next(packed, None):
+        packed = (f"'{s.name}' is of type {s.dtype}" for s in prepared.model.outputs if s.dtype in ("int4", "uint4"))
+        if unfed := prepared.unfed_by(next(iter(self._web.values()))) or next(packed, None):
             raise UsageError(f"{name}: {unfed}, which the page cannot handle. Cast it inside the model.")
-        for reference in subject.references():
-            if not reference.usable:
-                cause = reference.findings[0]
+        for expected in prepared.all_expected():
+            if expected.state in ("useless inputs", "lost"):
+                cause = expected.findings[0]
                 raise UnavailableError(cause.code, f"{name}: {cause.message}", cause.fix)
 
-    def _load_job(self, subject: Subject) -> dict[str, object]:
-        files, session = subject.model.files, subject.session
+    def _load_job(self, prepared: PreparedCase) -> dict[str, object]:
+        files, session = prepared.model.files, prepared.session
         wanted = ep_options.as_wanted(session.ep_options, VARIANTS["webgpu"].provider)
-        suffix = ".onnx" if subject.model.has_graph else ".ort"
+        suffix = ".onnx" if prepared.model.has_graph else ".ort"
         add = self._site.add_file
         return {
             "job": "load",
@@ -138,29 +146,33 @@ class _Builder:
             "options": dataclasses.asdict(replace(session, ep_options=wanted)),
         }
 
-    def _record(self, subject: Subject, target: Target) -> list[RecordedRun | None]:
-        subject.progress(f"running on {target.id}")
+    def _record(self, prepared: PreparedCase, target: Target) -> list[RecordedRun | None]:
+        prepared.progress(f"running on {target.id}")
         runs: list[RecordedRun | None] = []
-        for outcome in conduct(subject, target):
+        for outcome in check_target(prepared, target):
             outputs, adapter = outcome.run.sound_outputs, outcome.run.loaded.adapter
             cause = next((finding.code for finding in outcome.findings if finding.severity == "error"), "")
-            told = outcome.status + f" ({cause})" * bool(cause) + f" on {wording.adapter_text(adapter)}" * bool(adapter)
+            told = (
+                outcome.decision.status
+                + f" ({cause})" * bool(cause)
+                + f" on {wording.adapter_text(adapter)}" * bool(adapter)
+            )
             self._recorded.setdefault(target, []).append(told)
             runs.append(RecordedRun(target.id, outcome.values, self._site.add_tensors(outputs)) if outputs else None)
         self._engine.versions |= target.versions
         return runs
 
-    def _data_set(self, subject: Subject, data_set: DataSet, recorded: Sequence[RecordedRun | None]) -> SiteDataSet:
-        reference = subject.reference(data_set)
-        has_envelope = reference.outputs and subject.model.has_graph and not subject.traits.quantises
-        movement = subject.bench.movement(data_set.feeds) if has_envelope else {}
+    def _data_set(
+        self, prepared: PreparedCase, data_set: DataSet, recorded: Sequence[RecordedRun | None]
+    ) -> SiteDataSet:
+        reference = prepared.expected(data_set)
         return SiteDataSet(
             number=data_set.number,
             inputs=describe_inputs(data_set),
             feeds=self._site.add_tensors(data_set.feeds),
             reference=reference.name,
             expected=None if reference.outputs is None else self._site.add_tensors(reference.outputs),
-            movement={name: min(moved, _MOVES_WITHOUT_BOUND) for name, moved in movement.items()},
+            noise=_noise(prepared, data_set),
             recorded=tuple(filter(None, recorded)),
             findings=reference.findings,
             notes=data_set.notes,

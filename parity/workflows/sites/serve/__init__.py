@@ -37,7 +37,7 @@ class Live:
         self._engine, cases = suite.engine, find_cases(path)
         self._options = options = suite.options_for(cases[0])
         if len(cases) == 1:  # What is wrong with the call is said now, and not to the first visitor.
-            self._engine.subject(cases[0], options, inputs, must_fit=replace(Options(), **suite.typed))
+            self._engine.prepare(cases[0], options, inputs, must_fit=replace(Options(), **suite.typed))
         self._specs = _web_specs(options)
         self._others = tuple(spec for spec in options.targets if parse_spec(spec).kind != "web")
         shared = self._engine.pool.shared

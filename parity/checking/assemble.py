@@ -1,0 +1,141 @@
+"""The targets' outcomes on one data set, held against each other and put together as a result."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from parity.checking.case import PreparedCase
+from parity.graph.inline import Inlined
+from parity.judge.compare import compare_all
+from parity.judge.facts import CANNOT_TELL, Answer, Facts
+from parity.judge.status import agreement_of, hides_errors, pair_of
+from parity.locate.examine import Examiner
+from parity.locate.outcome import Outcome, Proof, incomplete
+from parity.locate.reference import NoAnswerError
+from parity.locate.replay import Replayed, judge_nodes, ref_of
+from parity.model import dtypes, walk
+from parity.records.jobs import DataSet, Loaded, Run
+from parity.records.results import CaseResult, Finding, InputInfo, Pair, Replay, TargetResult, worst_first
+from parity.targets.base import Target
+
+CAPTURED = "captured"
+
+
+@dataclass(frozen=True)
+class Entry:
+    spec: str
+    outcome: Outcome
+    target: Target | None = None  # None for the outputs that an app captured.
+
+    @property
+    def id(self) -> str:
+        return self.target.id if self.target else CAPTURED
+
+
+def assemble(case: PreparedCase, data_set: DataSet, entries: Sequence[Entry], name: str | None = None) -> CaseResult:
+    expected = case.expected(data_set)
+    if data_set.observed:
+        entries = [*entries, Entry(CAPTURED, _captured(case, data_set, entries))]
+    pairs = tuple(_pairs(case, entries, judged=expected.outputs is not None))
+    entries = [replace(entry, outcome=entry.outcome.knowing(agreement=agreement_of(pairs))) for entry in entries]
+    return CaseResult(
+        name=name or case.name,
+        data_set=data_set.number,
+        reference=expected.name,
+        inputs=describe_inputs(data_set),
+        targets=tuple(_target_result(case, entry) for entry in entries),
+        pairs=pairs,
+        culprits=tuple(culprit for entry in entries for culprit in entry.outcome.culprits),
+        notes=data_set.notes,
+        operators=tuple(sorted({node.op_type for node in walk.nested(case.model.nodes)})),
+    )
+
+
+def describe_inputs(data_set: DataSet) -> tuple[InputInfo, ...]:
+    return tuple(
+        InputInfo(name, x.dtype.name, x.shape, data_set.sources[name], hashlib.sha256(dtypes.to_raw(x)).hexdigest())
+        for name, x in data_set.feeds.items()
+        if x.dtype.kind not in "OUS"
+    )
+
+
+def unreadable(name: str, specs: Sequence[str], ids: Sequence[str], why: str) -> CaseResult:
+    finding = Finding("unreadable-case", "error", why, "Mend or remove the case.")
+    targets = (TargetResult(spec, id, "error", findings=(finding,)) for spec, id in zip(specs, ids, strict=True))
+    return CaseResult(name, 0, "none", (), tuple(targets))
+
+
+def _pairs(case: PreparedCase, entries: Sequence[Entry], *, judged: bool) -> Iterator[Pair]:
+    for a, b in itertools.combinations(entries, 2):
+        ours, theirs = a.outcome.compared, b.outcome.compared
+        if ours is not None and theirs is not None:
+            statuses = (a.outcome.values, b.outcome.values) if judged else ()
+            yield pair_of((a.id, b.id), (ours, theirs), statuses, case.traits, case.options.tolerance)
+
+
+def _captured(case: PreparedCase, data_set: DataSet, entries: Sequence[Entry]) -> Outcome:
+    """What an app got. It has no worker, so replay is the proof, of the nodes whose tensors are all at hand."""
+    observed, expected, reference = data_set.observed or {}, case.expected(data_set), case.reference
+    wanted = expected.outputs and {name: expected.outputs[name] for name in observed if name in expected.outputs}
+    examiner = Examiner(reference, reference.runtime, case.session, case.options)
+    outcome = examiner.first_look(data_set.feeds, replace(expected, outputs=wanted), Run(Loaded(ok=True), observed))
+    if not wanted or not examiner.wants_replay(outcome):
+        return examiner.with_noise(outcome)
+    for twin in (
+        entry.outcome for entry in entries if entry.outcome.compared and entry.outcome.answer is not CANNOT_TELL
+    ):
+        diffs = compare_all(outcome.compared or {}, {name: (twin.compared or {})[name] for name in wanted})
+        if all(diff.status == "match" and not hides_errors(diff) for diff in diffs) and (
+            len(case.model.nodes) > 1 or not twin.wrong
+        ):
+            # A target that gave the same values has been replayed in full.
+            judged = {each.name: each for each in twin.decision.outputs}
+            outputs = tuple(
+                each if each.status == "match" and not hides_errors(each) else judged[each.name]
+                for each in outcome.facts.outputs
+            )
+            why = [
+                each for each in twin.findings if each.code in ("needs-context", "overflow", "amplified", "unexplained")
+            ]
+            return replace(outcome, facts=Facts(None, outputs, findings=(*outcome.facts.findings, *why)))
+    found = Replayed(Inlined(case.model, data_set.feeds), exposed_outputs=[observed])
+    try:
+        judge_nodes(reference, case.model.nodes, {**data_set.feeds, **observed}, found, CAPTURED)
+    except NoAnswerError as error:
+        return examiner.with_noise(outcome.knowing(replay=CANNOT_TELL).noting(incomplete("Replay", error)))
+    if not found.sightings and (found.skipped or not found.judged):
+        return examiner.with_noise(outcome)
+    proofs = {ref_of(each.node): Proof(Answer.FAILS, each, each.fault) for each in found.sightings}
+    return examiner.weighed(replace(outcome, replayed=found, proofs=proofs))
+
+
+def _target_result(case: PreparedCase, entry: Entry) -> TargetResult:
+    outcome, session = entry.outcome, case.session
+    replay = outcome.replayed.record() if outcome.replayed else Replay(0)
+    return TargetResult(
+        spec=entry.spec,
+        id=entry.id,
+        status=outcome.decision.status,
+        adapter=outcome.run.loaded.adapter,
+        placement=outcome.facts.placement,
+        outputs=outcome.decision.outputs,
+        replay=replace(replay, subgraph=outcome.subgraph)
+        if replay != Replay(0) or outcome.proofs or outcome.subgraph
+        else None,
+        findings=worst_first((*outcome.findings, *(entry.target.advice(session) if entry.target else ()))),
+        runtime=entry.target.runtime if entry.target else "what the app got",
+        options={
+            "opt_level": session.opt_level,
+            "io": session.io,
+            "ep_options": dict(session.ep_options),
+            "session_config": dict(session.session_config),
+        }
+        if entry.target
+        else {},
+        run_ms=outcome.run.ms,
+        way_out=outcome.way_out,
+        tensors=outcome.run.outputs if case.options.keep_outputs else None,
+    )

@@ -1,0 +1,259 @@
+"""A case made ready to run: its model, its data sets, and what each should give."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from parity.judge.blocks import is_float
+from parity.judge.compare import compare_all, distance_of
+from parity.judge.limits import base_envelope
+from parity.locate.outcome import incomplete
+from parity.locate.reference import UNOPTIMISED, Reference, run_twice_if_lost
+from parity.model import dtypes
+from parity.model.made_up import InputMaker
+from parity.model.model import Model
+from parity.model.sizes import LARGE, SMALL, Sizes
+from parity.model.spool import Spool
+from parity.model.traits import traits_of
+from parity.model.validity import checker_error
+from parity.records.errors import UsageError, unknown_name
+from parity.records.jobs import Array, DataSet, Expected, Job, Run, SessionOptions, Tensors
+from parity.records.options import Options
+from parity.records.results import Finding
+from parity.targets.base import Target
+from parity.targets.ep_options import captures_graph
+from parity.targets.pool import Pool
+
+_HELD_IN_MEMORY = 3  # So many data sets are never worth spooling.
+_CAPTURED_RUNS = 3
+_REAL_INPUTS = "Give real inputs with -i, or sizes and values with --shape, --dim and --range."
+
+
+def session_options(options: Options) -> SessionOptions:
+    io = "gpu" if captures_graph(options.ep_options) and options.io == "cpu" else options.io
+    return SessionOptions(options.opt_level, options.ep_options, options.session_config, io)
+
+
+def with_expected(given: Sequence[DataSet], expected: Tensors | Sequence[Tensors], model: Model) -> list[DataSet]:
+    """The data sets, with the caller's outputs as their stored ones."""
+    wanted, names = [expected] if isinstance(expected, Mapping) else expected, [spec.name for spec in model.outputs]
+    if not isinstance(wanted, list | tuple) or not all(isinstance(each, Mapping) and each for each in wanted):
+        raise UsageError(
+            "`expected` is a dict of arrays by output name, or a list of such, one for each set of inputs."
+        )
+    given = given or [DataSet(0, {}, {})]
+    if lacking := [spec.name for each in given for spec in model.inputs if spec.name not in each.feeds]:
+        raise UsageError(f"`expected` needs every input that gives it, and '{lacking[0]}' is missing.")
+    if len(wanted) != len(given):
+        raise UsageError(f"There are {len(given)} sets of inputs, and {len(wanted)} of `expected`.")
+    types = {spec.name: spec.dtype for spec in model.outputs}
+
+    def typed(name: str, value: Array) -> Array:
+        """As the model gives it, for numpy and other runtimes readily make float64 and int64."""
+        if name not in types:
+            raise unknown_name("output", name, names)
+        array, dtype = np.asarray(value), dtypes.dtype_of(types[name] or np.asarray(value).dtype.name)
+        return array.astype(dtype) if is_float(array) == is_float(np.zeros(0, dtype)) else array
+
+    return [
+        replace(each, expected={name: typed(name, own[name]) for name in own})
+        for each, own in zip(given, wanted, strict=True)
+    ]
+
+
+class PreparedCase:
+    """Data sets and what they should give are worked out once, by whichever thread asks first."""
+
+    def __init__(
+        self,
+        name: str,
+        model: Model,
+        given: Sequence[DataSet],
+        options: Options,
+        pool: Pool,
+        progress: Callable[[str], None] = lambda text: None,
+    ) -> None:
+        self.name, self.model, self.options, self.progress = name, model, options, progress
+        self.traits = traits_of(model)
+        self.session = session_options(options)
+        chosen = pool.reference(options.reference, options) if options.reference else None
+        self.reference = Reference(model, pool.cpu_reference(options), options.replay_memory, chosen, self.session)
+        self._given, self._pool = given, pool
+        self._spool = Spool() if max(len(given), options.runs) > _HELD_IN_MEMORY else None
+        self._data_sets: Sequence[DataSet] | None = None
+        self._runs: dict[int, Run] = {}
+        self._hung: Run | None = None
+        self._expected: dict[int, Expected] = {}
+        self._making, self._referring = threading.Lock(), threading.Lock()
+
+    def spare(self, spec: str, beside: Target) -> Target:
+        """A worker that only one target's follow-ups use."""
+        return self._pool.spare(spec, self.options, beside)
+
+    def keep(self, run: Run) -> Run:
+        return replace(run, outputs=self._spool.keep(run.outputs)) if self._spool and run.outputs else run
+
+    @property
+    def data_sets(self) -> Sequence[DataSet]:
+        with self._making:
+            if self._data_sets is None:
+                self._data_sets = self._with_repeats(self._completed())
+            return self._data_sets
+
+    def expected(self, data_set: DataSet) -> Expected:
+        with self._referring:
+            if data_set.number not in self._expected:
+                run = self._runs.pop(data_set.number, None) or self._run(data_set)
+                self._expected[data_set.number] = self._expected_from(data_set, run)
+            return self._expected[data_set.number]
+
+    def all_expected(self) -> list[Expected]:
+        return [self.expected(data_set) for data_set in self.data_sets]
+
+    @cached_property
+    def invalid(self) -> Finding | None:
+        """For a model that the CPU does not load, and that ONNX's checker rejects."""
+        cpu = Run(self.reference.cpu.load(self.model.files, UNOPTIMISED))
+        error = checker_error(self.model) if cpu.saw("thrown") else None
+        fix = "Export or convert it again. `parity fix MODEL --out FILE` mends the type errors of float16 converters."
+        return (
+            Finding("invalid-model", "error", f"The model is invalid, and no target is to blame: {error}", fix)
+            if error
+            else None
+        )
+
+    def _run(self, data_set: DataSet) -> Run:
+        target, session = self.reference.runtime, self.reference.session
+        if self.unfed_by(target):
+            return Run(target.load(self.model.files, session))
+        run = self._hung or run_twice_if_lost(target, Job(self.model.files, data_set.feeds, session))
+        if run.saw("timeout"):
+            self._hung = run  # Two hangs are waited for, and not two for each data set.
+        return self.keep(run)
+
+    def unfed_by(self, target: Target) -> str | None:
+        """An input or output of a type that the target cannot be given or give back."""
+        for spec in (*self.model.inputs, *self.model.outputs):
+            if spec.dtype.startswith(target.unfed_types) if spec.dtype else self.model.is_container(spec.name):
+                return f"'{spec.name}' is of type {spec.dtype or 'sequence, map or optional'}"
+        return None
+
+    def _completed(self) -> Sequence[DataSet]:
+        def complete(data_set: DataSet) -> bool:
+            return all(spec.name in data_set.feeds for spec in self.model.inputs)
+
+        given = self._given or [DataSet(0, {}, {})]
+        if all(map(complete, given)):
+            return given
+        maker = InputMaker(self.model, self.options)
+        # Outputs that were stored belong to inputs that are gone.
+        blank = [each if complete(each) else replace(each, expected=None, observed=None) for each in given]
+        if len(blank) > 1:
+            return [each if complete(each) else self._made(maker, each, each.number, SMALL)[0] for each in blank]
+        first, sizes = self._made(maker, blank[0], 0, SMALL)
+        if self._runs[0].refused_inputs:
+            return [first]
+        made, grown = [first], sizes if captures_graph(self.options.ep_options) else LARGE
+        for number in range(1, self.options.runs):
+            data_set, _ = self._made(maker, blank[0], number, grown if number % 3 == 2 else sizes)
+            if self._runs[number].refused_inputs:
+                del self._runs[number]
+                made[-1] = replace(made[-1], notes=(*made[-1].notes, *data_set.notes[len(blank[0].notes) :]))
+            else:
+                made.append(data_set)
+        return made
+
+    def _made(self, maker: InputMaker, given: DataSet, number: int, wanted: Sizes) -> tuple[DataSet, Sizes]:
+        """In the first sizes that the reference takes; if it takes none, in the first that were tried."""
+        tried: list[tuple[DataSet, Sizes, Run]] = []
+        for sizes, data_set in maker.attempts(given, number, wanted):
+            tried.append((data_set, sizes, run := self._run(data_set)))
+            if not run.refused_inputs:
+                break
+        rejected = [_shapes_text(each) for each, _, run in tried if run.refused_inputs]
+        data_set, sizes, self._runs[number] = tried[0 if len(rejected) == len(tried) else -1]
+        note = [f"The reference rejected these made-up sizes: {'; '.join(rejected)}."] if rejected else []
+        return replace(data_set, notes=(*data_set.notes, *note)), sizes
+
+    def _with_repeats(self, data_sets: Sequence[DataSet]) -> Sequence[DataSet]:
+        """A captured graph shows its faults only when it is replayed on other values."""
+        if not captures_graph(self.options.ep_options) or len(data_sets) >= _CAPTURED_RUNS:
+            return data_sets
+        last = data_sets[-1]
+        notes = ("Graph capture needs three runs, so the inputs' values were rotated for more.",)
+        return [
+            *data_sets,
+            *(
+                DataSet(
+                    last.number + shift,
+                    {name: np.roll(array, shift) for name, array in last.feeds.items()},
+                    dict.fromkeys(last.feeds, "made-up"),
+                    notes=notes,
+                )
+                for shift in range(1, _CAPTURED_RUNS - len(data_sets) + 1)
+            ),
+        ]
+
+    def _expected_from(self, data_set: DataSet, run: Run) -> Expected:
+        computed, chosen, stored = run.sound_outputs, self.reference.chosen, data_set.expected
+        name, lost = chosen.id if chosen else "cpu", incomplete("The reference", run.failure)
+        if stored and chosen is None:
+            if run.lost and any(spec.name not in stored for spec in self.model.outputs):
+                return Expected("stored", stored, "lost", (lost,))
+            if run.lost:
+                return Expected("stored", stored, findings=(replace(lost, severity="warning"),), contradicted=None)
+            # An output with no stored value is still judged, against the CPU.
+            return self._contradicted(Expected("stored", {**(computed or {}), **stored}), computed)
+        if run.lost:
+            return Expected("none", None, "lost", (lost,))
+        if computed is None and data_set.made_up and run.refused_inputs:
+            message = "The reference rejected every made-up input."
+            return Expected(
+                "none",
+                None,
+                "useless inputs",
+                (Finding("needs-inputs", "error", message, _REAL_INPUTS, (run.failure,)),),
+            )
+        if computed is None:
+            message = f"The reference ({name}) cannot run this, so targets are held only against each other."
+            fix = "Store the expected outputs in a case folder, or pick another --reference."
+            return Expected(
+                "none", None, "refused", (Finding("no-reference", "warning", message, fix, (run.failure,)),)
+            )
+        if data_set.made_up and all(_says_nothing(computed[name]) for name in computed):
+            message = "Made-up inputs give only empty or NaN outputs, which test nothing."
+            return Expected(
+                name, computed, "useless inputs", (Finding("needs-inputs", "error", message, _REAL_INPUTS),)
+            )
+        return Expected(name, computed)
+
+    def _contradicted(self, stored: Expected, computed: Tensors | None) -> Expected:
+        diffs = compare_all(computed, stored.outputs or {}) if computed else ()
+        far = {
+            each.name: math.inf if each.relative_l2 is None else each.relative_l2
+            for each in diffs
+            if distance_of(each) > base_envelope(self.traits, each.name) and each.name not in self.traits.random_outputs
+        }
+        if not far:
+            return stored
+        names = ", ".join(f"'{name}' (relative L2 error {error:.2g})" for name, error in far.items())
+        message = f"The CPU provider contradicts the stored {names}: that much is the model's doing, and no target's."
+        fix = "Check that the stored outputs are this model's, and how it was converted."
+        return replace(stored, findings=(Finding("reference-differs", "warning", message, fix),), contradicted=far)
+
+
+def _says_nothing(array: Array) -> bool:
+    """Whether it is empty or all NaN, so that any result would pass."""
+    return array.size == 0 or bool(array.flat[0] != array.flat[0] and (array != array).all())
+
+
+def _shapes_text(data_set: DataSet) -> str:
+    made = [name for name, source in data_set.sources.items() if source == "made-up"]
+    shown = [f"{name} {list(data_set.feeds[name].shape)}" for name in made[:3]]
+    return ", ".join(shown) + (", ..." if len(made) > 3 else "")

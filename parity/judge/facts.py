@@ -1,0 +1,135 @@
+"""All that a status rests on. A step that could not run leaves CANNOT_TELL in place of its result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from typing import Final, Literal
+
+from parity.diagnose.findings import diagnose
+from parity.diagnose.placement import CPU, fallback_finding, read_placement
+from parity.judge.compare import Tolerance, compare_all
+from parity.records.graph import NodeFacts, Noise, Traits
+from parity.records.jobs import Expected, Run
+from parity.records.results import Finding, OutputDiff, Placement
+from parity.records.status import Status
+
+# Failures that say what this machine lacks, and nothing about the model or the runtime.
+UNTESTABLE_CODES = frozenset(
+    {"no-browser", "no-provider", "no-adapter", "no-webgpu", "jspi-missing", "shader-f16", "shader-compiler"}
+)
+
+
+class Answer(Enum):
+    FAILS = auto()
+    PASSES = auto()
+    CANNOT_TELL = auto()
+
+
+CANNOT_TELL: Final = Answer.CANNOT_TELL
+Unknown = Literal[Answer.CANNOT_TELL]
+
+
+@dataclass(frozen=True)
+class NodeRef:
+    name: str
+    op: str
+
+    def __str__(self) -> str:
+        return f"{self.op} '{self.name}'"
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """A node that was past its limit in replay, or at which a run threw."""
+
+    node: NodeRef
+    reaches: frozenset[str]  # The outputs that its fault gets to.
+    alone: Answer = CANNOT_TELL  # As a model of its own, in a fresh worker.
+    harmless: bool = False  # In half precision, and the outputs came no nearer with the reference's value in its place.
+
+
+@dataclass(frozen=True)
+class ReplayFacts:
+    suspects: tuple[Suspect, ...] = ()
+    exposed_l2: Mapping[str, float] = field(default_factory=dict)  # Of each output, in the run with exposed tensors.
+    unexposed: Answer = Answer.PASSES  # FAILS where exposing the tensors makes a fault go away.
+    cancelling: frozenset[str] = frozenset()  # Outputs whose drift begins at a right node with a result near zero.
+    overflow: NodeRef | None = None  # The first node that made an infinity of finite inputs.
+    unjudged: NodeRef | None = None  # A node that replay had to skip, and at which the drift leaps.
+    step: NodeRef | None = None  # Where the drift begins, if that is a step operator other than a quantiser.
+
+
+@dataclass(frozen=True)
+class Facts:
+    traits: Traits | None  # None where the outputs have been judged by limits of their own, as a .gguf's are.
+    outputs: tuple[OutputDiff, ...] = ()
+    failure: Status | None = None  # Of the run itself.
+    findings: tuple[Finding, ...] = ()
+    placement: Placement | None = None
+    placed: Status = "match"
+    reference: Literal["known", "refused", "lost", "useless inputs"] = "known"
+    contradicted: Mapping[str, float] | Unknown = field(default_factory=dict)
+    agreement: Status | None = None  # With the other targets. It counts where there is no reference.
+    replay: ReplayFacts | Unknown | None = None  # None where none was wanted or possible.
+    every_node_counts: bool = False  # As under `--replay always`.
+    noise: Mapping[str, Noise] | Unknown = field(default_factory=dict)  # For the outputs that proved sensitive.
+    order_dependent: bool = False  # Right as a fresh worker's first run, and wrong where it stands.
+
+
+def facts_of(run: Run, expected: Expected, traits: Traits, tolerance: Callable[[str], Tolerance | None]) -> Facts:
+    """What a run shows by itself."""
+    findings = diagnose(run.evidence, run.loaded.adapter, half_precision=traits.half_precision)
+    failure = failure_status(findings, unavailable=run.saw("unavailable")) or ("error" if run.outputs is None else None)
+    compared = not failure and expected.state != "useless inputs"
+    return Facts(
+        traits,
+        outputs=compare_all(run.outputs or {}, expected.outputs or {}, tolerance) if compared else (),
+        failure=failure,
+        findings=(*findings, *(expected.findings if failure != "untestable" else ())),
+        reference=expected.state,
+        contradicted=CANNOT_TELL if expected.contradicted is None else expected.contradicted,
+    )
+
+
+def failure_status(findings: Sequence[Finding], *, unavailable: bool = False) -> Status | None:
+    """For the findings of a run. None where the run counts."""
+    cause = next((finding for finding in findings if finding.severity == "error"), None)
+    if cause is None:
+        return None
+    return "untestable" if unavailable or cause.code in UNTESTABLE_CODES else "error"
+
+
+def with_placement(
+    facts: Facts,
+    run: Run,
+    provider: str,
+    nodes: Callable[[], Mapping[str, NodeFacts]],
+    forced: Collection[str],
+    allowed: str,
+    *,
+    refused: bool = False,
+) -> Facts:
+    """`refused`: the runtime would not load the model with CPU fallback switched off."""
+    if not run.loaded.ok:
+        return facts
+    placement = read_placement(run.loaded, provider, nodes, forced)
+    if facts.failure == "untestable" or (placement is None and (allowed == "all" or provider == CPU)):
+        return replace(facts, placement=placement)
+    if placement is None:
+        message = "This runtime does not tell where the nodes ran, so it may have been the CPU."
+        untold = Finding("no-placement", "error", message, "Use a newer build, or --allow-fallback all.")
+        return replace(facts, placed="untestable", findings=(*facts.findings, untold))
+    exceeds = refused or exceeds_allowance(placement, allowed)
+    findings = (*facts.findings, *filter(None, [fallback_finding(placement, exceeds, allowed)]))
+    return replace(facts, placement=placement, placed="fallback" if exceeds else "match", findings=findings)
+
+
+def exceeds_allowance(placement: Placement, allowed: str) -> bool:
+    return {
+        "none": placement.on_cpu > 0,
+        "shape": bool(placement.beyond_shapes) or placement.all_on_cpu,
+        "some": placement.all_on_cpu,
+        "all": False,
+    }[allowed]

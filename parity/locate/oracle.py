@@ -1,0 +1,206 @@
+"""The one question: does this model, on these inputs, fail on this target?"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from parity.graph import derive
+from parity.graph.inline import Inlined
+from parity.judge.facts import Answer, Facts, NodeRef, ReplayFacts, facts_of
+from parity.judge.nodes import Fault
+from parity.locate.examine import NO_NODE, Examiner
+from parity.locate.outcome import Outcome, Proof, incomplete
+from parity.locate.reference import NoAnswerError, Reference, lenient
+from parity.locate.replay import Replayed, Sighting, describe, judge_nodes, ref_of
+from parity.model.model import Model
+from parity.model.traits import traits_of
+from parity.records.jobs import Expected, Job, Loaded, Run, SessionOptions, Tensors
+from parity.records.options import Options
+from parity.records.results import Culprit
+from parity.targets.base import Target
+
+_NOTHING_EXPECTED = Expected("none", None)
+
+
+class Oracle:
+    """Answers by the verdict's own limits, for the reference's model or any other. It keeps nothing of the others."""
+
+    def __init__(
+        self,
+        reference: Reference,
+        target: Target,
+        session: SessionOptions,
+        options: Options,
+        progress: Callable[[str], None] = lambda text: None,
+    ) -> None:
+        self.reference, self.target, self.session, self.options = reference, target, session, options
+        self.examiner = Examiner(reference, target, session, options)
+        self._progress = progress
+        self._proven: dict[NodeRef, Proof] = {}  # A culprit of the reference's model stays one for later data sets.
+
+    def ask(
+        self, model: Model, *sequence: Tensors, session: SessionOptions | None = None, expected: Expected | None = None
+    ) -> Answer:
+        """For the last of the inputs, run after the others. A failure is one of a fresh worker."""
+        return self.judge(model, *sequence, session=session, expected=expected).answer
+
+    def judge(
+        self,
+        model: Model,
+        *sequence: Tensors,
+        session: SessionOptions | None = None,
+        expected: Expected | None = None,
+        confirm: bool = True,
+        replay: bool = True,
+    ) -> Outcome:
+        """As `ask`, with the evidence. Where nodes ran does not count.
+
+        For searches: without `confirm` a used worker's failure stands, and without `replay` it judges as
+        `--replay never` does.
+        """
+        options = self.options if replay else replace(self.options, replay="never")
+        with self.reference.of(model) as reference:
+            examiner = Examiner(reference, self.target, session or replace(self.session, placement=False), options)
+            try:
+                expected = expected or _computed(reference, sequence[-1])
+                used = self.target.runs > 0
+                outcome = self._judged(examiner, sequence, expected, confirm=confirm)
+                if confirm and used and outcome.wrong and not outcome.culprits and not outcome.run.lost:
+                    self.target.refresh()
+                    outcome = self._judged(examiner, sequence, expected, confirm=confirm)
+            except NoAnswerError as error:
+                facts = Facts(None, failure="untestable", findings=(incomplete("The run", error),))
+                return Outcome(sequence[-1], _NOTHING_EXPECTED, Run(Loaded()), facts)
+        return outcome
+
+    def _judged(self, examiner: Examiner, sequence: Sequence[Tensors], expected: Expected, *, confirm: bool) -> Outcome:
+        files, first_run = (
+            examiner.reference.hold(self.target, examiner.reference.model),
+            len(sequence) == 1 and not self.target.runs,
+        )
+        run = self._settled(lambda: [self.target.run(Job(files, feeds, examiner.session)) for feeds in sequence][-1])
+        outcome = replace(examiner.first_look(sequence[-1], expected, run), first_run=first_run)
+        if expected.outputs is None:  # Then a failure may be the model's own, and outputs prove nothing.
+            return outcome.knowing(failure="untestable")
+        if outcome.facts.failure or not examiner.wants_replay(outcome):
+            return examiner.with_noise(outcome)
+        outcome = examiner.replayed(outcome)
+        if outcome.replayed and outcome.replayed.sightings:
+            alone = examiner.with_noise(outcome.knowing(replay=ReplayFacts()))
+            if alone.wrong:  # Whichever of the suspects it is.
+                return alone
+            outcome = self._with_proofs(examiner, outcome, {}, confirm=confirm)
+        return examiner.weighed(outcome)
+
+    def examine(self, outcomes: Sequence[Outcome]) -> list[Outcome]:
+        """Finishes first looks at runs of the reference's own model, and names every node that fails alone."""
+        replayed, searched = [], False
+        for outcome in outcomes:  # All before any proof, which replaces the worker and so its compiled shaders.
+            if self.examiner.wants_replay(outcome) and not (searched and outcome.facts.failure):
+                searched = searched or bool(outcome.facts.failure)
+                self._progress(f"replaying nodes on {self.target.id}")
+                outcome = self.examiner.replayed(outcome)
+            replayed.append(outcome)
+        return [self.examiner.weighed(self._with_proofs(self.examiner, each, self._proven)) for each in replayed]
+
+    def is_the_models_fault(self, failure: Outcome) -> bool:
+        """Whether a run that failed does so again, on a runtime that runs other models."""
+        again = self.judge(self.reference.model, failure.feeds, expected=failure.expected)
+        return again.values == "error" and self._works(self.reference.model)
+
+    def _with_proofs(
+        self, examiner: Examiner, outcome: Outcome, proven: dict[NodeRef, Proof], *, confirm: bool = True
+    ) -> Outcome:
+        found, proofs = outcome.replayed, dict[NodeRef, Proof]()
+        if found is None:
+            return outcome
+        for sighting in found.sightings:
+            node = ref_of(sighting.node)
+            if node in proofs and proofs[node].answer is not Answer.PASSES:
+                continue
+            try:
+                if node not in proven:
+                    self._progress(f"running {node} alone on {self.target.id}")
+                culprit = (
+                    proven[node].culprit
+                    if node in proven
+                    else self._fails_alone(examiner, outcome, found, sighting, confirm)
+                )
+            except NoAnswerError as error:
+                # The others would meet the same worker, and each wait as long.
+                return replace(outcome, proofs=proofs).noting(incomplete("Confirming a suspect node", error))
+            proofs[node] = Proof(Answer.PASSES, sighting)
+            if culprit:
+                within = found.flat.within.get(sighting.node.name, ())
+                culprit = replace(sighting.fault if sighting.fault and not culprit.throws else culprit, within=within)
+                proofs[node] = proven[node] = Proof(Answer.FAILS, sighting, culprit)
+        return replace(outcome, proofs=proofs)
+
+    def _fails_alone(
+        self, examiner: Examiner, outcome: Outcome, found: Replayed, sighting: Sighting, confirm: bool
+    ) -> Culprit | None:
+        """As a model of its own, on the inputs it was given, in a fresh worker: a kept shader can mislead."""
+        part, session = derive.cut_out(found.model, [sighting.node], sighting.inputs), lenient(examiner.session)
+        with self.reference.of(part.model) as reference:
+            job = Job(reference.hold(self.target, part.model, always=True), part.feeds, session)
+            is_the_model = (
+                len(examiner.reference.model.proto.graph.node) == 1 and found.model is examiner.reference.model
+            )
+            if (
+                is_the_model
+                and outcome.first_run
+                and not outcome.run.lost
+                and session == replace(examiner.session, placement=False)
+            ):
+                return self._fault(reference, part, outcome.run)
+            used = self.target.runs > 0
+            culprit = self._fault(reference, part, run := self._settled(lambda: self.target.run(job)), control=not used)
+            if culprit and used and confirm and not run.lost:
+                self.target.refresh()
+                return self._fault(reference, part, self._settled(lambda: self.target.run(job)))
+        return culprit
+
+    def _fault(self, reference: Reference, part: derive.Part, run: Run, *, control: bool = True) -> Culprit | None:
+        (node,) = part.model.nodes
+        if run.sound_outputs is not None:
+            found = Replayed(Inlined(part.model, part.feeds))
+            judge_nodes(reference, [node], {**part.feeds, **run.sound_outputs}, found, self.target.id)
+            return next((each.fault for each in found.sightings), None)
+        facts = facts_of(run, _NOTHING_EXPECTED, traits_of(part.model), self.options.tolerance)
+        codes = {finding.code for finding in facts.findings}
+        kernels_own = "kernel-error" in codes or run.lost  # A crash has had its control.
+        if (
+            facts.failure != "error"
+            or codes.intersection(NO_NODE)
+            or (control and not kernels_own and not self._works(part.model))
+        ):
+            return None
+        fault = Fault(f"throws: {_gist(run.failure)}")
+        return replace(describe(part.model, node, part.feeds, self.target.id, "", fault), throws=True)
+
+    def _settled(self, run_it: Callable[[], Run]) -> Run:
+        """A worker's death is the model's doing only if it comes three times, with a healthy run in between."""
+        run = run_it()
+        if run.lost:
+            run = run_it()
+        if run.lost and not (run.saw("crash") and self._works(self.reference.model) and (run := run_it()).saw("crash")):
+            raise NoAnswerError(f"{self.target.id}: {run.failure or 'the worker died only at times'}")
+        return run
+
+    def _works(self, like: Model) -> bool:
+        """The control: a runtime that runs nothing at all says nothing of a node."""
+        control = derive.trivial_like(like)
+        run = self.target.run_once(Job(control.model.files, control.feeds, lenient(self.session)))
+        return not run.failure
+
+
+def _computed(reference: Reference, feeds: Tensors) -> Expected:
+    outputs = reference.run(reference.model, feeds)
+    return Expected(reference.runtime.id, outputs, "refused" if outputs is None else "known")
+
+
+def _gist(message: str) -> str:
+    """The runtime's own words come last, after its source paths and signatures."""
+    words = " ".join(message.partition("Status Message:")[2].split() or message.split())
+    return words if len(words) <= 240 else "..." + words[-240:]

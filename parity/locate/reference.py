@@ -1,0 +1,299 @@
+"""The reference for one model: its outputs, its inner tensors, its nodes one by one, and how far rounding moves it."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, TypeVar, cast
+
+import numpy as np
+import onnx
+
+from parity.graph import derive, nudging
+from parity.graph.derive import Part
+from parity.graph.inline import Inlined, inline
+from parity.judge import limits
+from parity.judge.compare import distance, spread
+from parity.locate.operators import UNSPECIFIED
+from parity.model import dtypes, walk
+from parity.model.model import Model
+from parity.model.traits import traits_of
+from parity.records.graph import Noise
+from parity.records.jobs import Array, Job, ModelFiles, Run, SessionOptions, Tensors
+from parity.targets.base import Target
+
+# The CPU provider's fusions lose more precision than a GPU does.
+UNOPTIMISED = SessionOptions(opt_level="disabled", placement=False)
+NUDGES = 4
+T = TypeVar("T")
+
+
+class NoAnswerError(Exception):
+    """A step could not run. Whoever catches this learns nothing about the model."""
+
+
+def run_twice_if_lost(target: Target, job: Job) -> Run:
+    """A worker that hung or died has been replaced, and the new one gets one try."""
+    run = target.run(job)
+    return target.run(job) if run.lost else run
+
+
+def attempt(target: Target, job: Job) -> Run:
+    """Outputs, or the runtime's refusal."""
+    run = run_twice_if_lost(target, job)
+    if run.lost:
+        raise NoAnswerError(f"{target.id}: {run.failure}")
+    return run
+
+
+def lenient(options: SessionOptions) -> SessionOptions:
+    """The user's options, less those that only their own model can meet."""
+    ep_options = {key: value for key, value in options.ep_options.items() if key != "enableGraphCapture"}
+    config = {key: value for key, value in options.session_config.items() if "cpu_ep_fallback" not in key}
+    extra = {key: value for key, value in options.extra.items() if key != "keep"}
+    return replace(options, ep_options=ep_options, session_config=config, io="cpu", placement=False, extra=extra)
+
+
+class Reference:
+    """Values come from the `chosen` target, else the CPU; types and sizes always from the CPU.
+
+    Several targets may use it at once. What cannot be run for a hang or crash raises NoAnswerError.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        cpu: Target,
+        memory: int,
+        chosen: Target | None = None,
+        session: SessionOptions = UNOPTIMISED,
+    ) -> None:
+        self.model, self.cpu, self.memory, self.chosen = model, cpu, memory, chosen
+        self.runtime = chosen or cpu
+        self.session = UNOPTIMISED if self.runtime.id == "cpu" else lenient(session)
+        self._known: dict[Any, Any] = {}
+        self._lock = threading.RLock()
+        self._loaded: dict[Target, dict[str, ModelFiles]] = {}
+
+    @contextmanager
+    def of(self, model: Model) -> Iterator[Reference]:
+        """The same runtime's reference for another model, whose sessions are released afterwards."""
+        other = self if model is self.model else Reference(model, self.cpu, self.memory, self.chosen, self.session)
+        other.hold(self.runtime, model, always=other is not self)
+        yield other
+        if other is not self:
+            other.close()
+
+    def run(self, model: Model, feeds: Tensors, on: Target | None = None) -> Tensors | None:
+        """None where the runtime refuses."""
+        target = on or self.runtime
+        session = self.session if target is self.runtime else UNOPTIMISED
+        return attempt(target, Job(self.hold(target, model), feeds, session)).sound_outputs
+
+    def hold(self, target: Target, model: Model, *, always: bool = False) -> ModelFiles:
+        """Notes that a derived model is about to be loaded in a worker. It serves later data sets until `close`."""
+        if always or model is not self.model:
+            self._loaded.setdefault(target, {})[model.files.key] = model.files
+        return model.files
+
+    def release(self, target: Target) -> None:
+        for files in self._loaded.pop(target, {}).values():
+            target.release(files)
+
+    def close(self) -> None:
+        for target in list(self._loaded):
+            self.release(target)
+
+    def _once(self, key: Any, make: Callable[[], T]) -> T:
+        with self._lock:
+            if key not in self._known:
+                self._known[key] = make()
+            return cast(T, self._known[key])
+
+    def _once_for(self, what: str, feeds: Tensors, make: Callable[[], T]) -> T:
+        return self._once((what, id(feeds)), lambda: (make(), feeds))[0]  # Held, so that their id is not used again.
+
+    def inlined(self, feeds: Tensors) -> tuple[Reference, Inlined]:
+        """The model as these inputs run it, with its reference."""
+
+        def make() -> tuple[Reference, Inlined]:
+            flat = inline(self.model, feeds, lambda model, given: self.run(model, given, self.cpu))
+            if flat.model is self.model:
+                return self, flat
+            other = self._once(
+                flat.model.files.key, lambda: Reference(flat.model, self.cpu, self.memory, self.chosen, self.session)
+            )
+            other._loaded = self._loaded
+            other.hold(self.runtime, other.model, always=True)
+            return other, replace(flat, model=other.model)
+
+        return self._once_for("inlined", feeds, make)
+
+    def types(self) -> dict[str, str]:
+        """Of every inner value that is a tensor. The runtime knows contrib operators, which onnx does not."""
+
+        def learn() -> dict[str, str]:
+            names = [name for node in self.model.nodes for name in walk.writes(node)]
+            files = self.hold(self.cpu, self.exposed(names))
+            loaded = self.cpu.load(files, UNOPTIMISED)
+            if Run(loaded).lost and Run(loaded := self.cpu.load(files, UNOPTIMISED)).lost:
+                raise NoAnswerError(f"{self.cpu.id}: {Run(loaded).failure}")
+            specs, inner = loaded.outputs if loaded.ok else self.model.inferred.values(), set(names)
+            return {spec.name: spec.dtype for spec in specs if spec.dtype and spec.name in inner}
+
+        return self._once("types", learn)
+
+    def exposed(self, names: Iterable[str]) -> Model:
+        ordered = tuple(sorted(names))
+        return self._once(ordered, lambda: derive.expose(self.model, ordered))
+
+    def slices(self, feeds: Tensors) -> list[list[onnx.NodeProto]]:
+        """The nodes in runs whose inputs and outputs fit the memory. A node that alone does not gets a run."""
+        if len(self.model.nodes) == 1:
+            return [self.model.nodes]
+        types = self.types()
+        measuring = self._once("measuring", lambda: derive.measure(self.model, types))
+        shapes = self._once_for(
+            "shapes", feeds, lambda: (self.run(measuring, feeds, self.cpu) if types else None) or {}
+        )
+        sizes = {
+            name: math.prod(map(int, shapes.get(name + derive.REPLAYED, [0]))) * dtypes.dtype_of(dtype).itemsize
+            for name, dtype in types.items()
+            if dtype != "string"
+        }
+        slices: list[list[onnx.NodeProto]] = [[]]
+        held: set[str] = set()
+        used = 0
+        for node in self.model.nodes:
+            own = {*walk.reads(node), *walk.writes(node)}
+            if slices[-1] and used + sum(sizes.get(name, 0) for name in own - held) > self.memory:
+                slices.append([])
+                held, used = set(), 0
+            used += sum(sizes.get(name, 0) for name in own - held)
+            held |= own
+            slices[-1].append(node)
+        return slices
+
+    def around(self, nodes: Iterable[onnx.NodeProto], target: Target) -> set[str]:
+        """The inner tensors that the nodes read and write, as far as the target can give them back."""
+        names, types = {name for node in nodes for name in (*walk.reads(node), *walk.writes(node))}, self.types()
+        return {name for name in names & types.keys() if not types[name].startswith(target.unfed_types)}
+
+    def inner(self, names: Iterable[str], feeds: Tensors) -> dict[str, Array]:
+        """The inputs, and what the reference itself computes for these tensors, if it can. Later nodes do not run."""
+        wanted = sorted(set(names) & self.types().keys())
+        if not wanted:
+            return dict(feeds)
+        part = derive.cut_out(self.model, walk.upstream(self.model.nodes, wanted), feeds, wanted, embed=False)
+        return {**feeds, **(self.run(part.model, part.feeds) or {})}
+
+    def cut(self, nodes: Sequence[onnx.NodeProto], feeds: Tensors) -> Part | None:
+        """Some nodes as a model. What the others made is fed from the reference's run; None if that cannot be had."""
+        needed = [name for name in derive.needs(nodes) if name not in self.model.constants]
+        tensors = self.inner(needed, feeds)
+        return derive.cut_out(self.model, nodes, tensors) if nodes and all(name in tensors for name in needed) else None
+
+    def replay(self, nodes: Sequence[onnx.NodeProto], tensors: Tensors) -> dict[str, Array]:
+        """Each node's outputs, from its inputs in `tensors`. Those of a node that cannot be run are absent."""
+        feeds = {name: tensors[name] for node in nodes for name in walk.reads(node) if name in tensors}
+        fed = {name: array.dtype.name for name, array in feeds.items()}
+        outputs = self.run(derive.side_by_side(self.model, nodes, fed), feeds) if nodes else {}
+        if outputs is None and len(nodes) > 1:
+            middle = len(nodes) // 2
+            return self.replay(nodes[:middle], tensors) | self.replay(nodes[middle:], tensors)
+        if outputs is None:
+            outputs = self._replay_widened(nodes[0], feeds, fed)
+        return {name.removesuffix(derive.REPLAYED): array for name, array in outputs.items()}
+
+    def _replay_widened(self, node: onnx.NodeProto, feeds: Tensors, fed: dict[str, str]) -> Tensors:
+        wide = self.run(derive.widened(self.model, node, fed), feeds) or {}
+        return {
+            name: array.astype(dtypes.dtype_of(self.types().get(name.removesuffix(derive.REPLAYED), array.dtype.name)))
+            for name, array in wide.items()
+        }
+
+    def changed_by(self, values: Tensors, feeds: Tensors) -> dict[str, Array]:
+        """For each output, the elements that change when inner tensors get these values. All, if it then fails."""
+        part, plain = derive.feed_in(self.model, feeds, values), self.run(self.model, feeds) or {}
+        got = {**values, **((self.run(part.model, part.feeds) if part.model.outputs else None) or {})}
+        return {
+            name: (got[name] != array) & ((got[name] == got[name]) | (array == array))
+            if name in got and got[name].shape == array.shape
+            else np.ones(array.shape, bool)
+            for name, array in plain.items()
+        }
+
+    def unspecified(self, feeds: Tensors) -> dict[str, Array]:
+        """For each output, the elements that depend on what an operator leaves unspecified."""
+
+        def find() -> dict[str, Array]:
+            if not any(inner.op_type in UNSPECIFIED for node in self.model.nodes for inner in self.model.inside(node)):
+                return {}
+            reference, flat = self.inlined(feeds)
+            nodes = [node for node in flat.model.nodes if node.op_type in UNSPECIFIED]
+            tensors = reference.inner(reference.around(nodes, self.runtime), flat.feeds)
+            masks = {
+                name: mask
+                for node in nodes
+                for name, mask in UNSPECIFIED[node.op_type](flat.model, node, tensors).items()
+            }
+            other = {
+                name: np.where(mask, tensors[name] + 1, tensors[name]) for name, mask in masks.items() if mask.any()
+            }
+            changed = reference.changed_by(other, flat.feeds) if other else {}
+            return {name: mask for name, mask in changed.items() if mask.any() and not mask.all()}
+
+        return self._once_for("unspecified", feeds, find)
+
+    def movement(self, feeds: Tensors) -> dict[str, float]:
+        """How far nudging the inputs by a few ulps moves each output."""
+
+        def measure() -> dict[str, float]:
+            plain, runs = self._nudged(feeds, 0.0)
+            return {name: max(distance(run[name], plain[name]) for run in runs) for name in plain}
+
+        return self._once_for("movement", feeds, measure)
+
+    def noise(self, feeds: Tensors, outputs: Iterable[str]) -> dict[str, Noise]:
+        """For those of the outputs that are sensitive or random."""
+        traits = traits_of(self.model)
+        sensitive = [
+            name
+            for name in outputs
+            if name in (*traits.quantised_outputs, *traits.random_outputs)
+            or self.movement(feeds).get(name, 0.0) * limits.MODEL_MOVEMENTS > limits.base_envelope(traits, name)
+        ]
+
+        def measure() -> dict[str, Noise]:
+            plain, runs = self._nudged(feeds, nudging.HARD)
+            return {name: _noise_of([run[name] for run in runs], plain[name]) for name in plain}
+
+        measured = self._once_for("noise", feeds, measure) if sensitive else {}
+        return {name: measured[name] for name in sensitive if name in measured}
+
+    def _nudged(self, feeds: Tensors, by: float) -> tuple[Tensors, list[Tensors]]:
+        """The plain run, which is empty where the model cannot be run at all, and the nudged ones that ran."""
+        plain = (self.run(self.model, feeds) if self.model.has_graph else None) or {}
+        runs = [self.run_nudged(feeds, seed, by) for seed in range(NUDGES if plain else 0)]
+        if plain and not any(runs):
+            raise NoAnswerError("The reference refused every nudged input.")
+        return plain, [run for run in runs if run]
+
+    def run_nudged(self, feeds: Tensors, seed: int, by: float = 0.0) -> Tensors | None:
+        model, nudged = nudging.nudged_model(self.model, feeds, seed, by)
+        outputs = self.run(model, nudged)
+        if model is not self.model:  # Each holds all the weights.
+            self.runtime.release(model.files)
+        return outputs
+
+
+def _noise_of(runs: Sequence[Array], plain: Array) -> Noise:
+    spreads = [spread(run, plain) for run in runs]
+    erratic = any(run.shape != plain.shape or (np.isfinite(run) != np.isfinite(plain)).any() for run in runs)
+    drifts, magnitudes = ([each for each in values if each < math.inf] for values in zip(*spreads, strict=True))
+    return Noise(
+        max(drifts, default=limits.LARGEST_ENVELOPE), min([1.0, *magnitudes]), max([1.0, *magnitudes]), erratic
+    )

@@ -1,1 +1,0 @@
-"""The steps between running a case and its result, in the order that `checker` takes them."""
