@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 import parity
+from parity.model.session_file import as_in_app
 from parity.records.errors import UsageError
 from parity.records.jobs import Case, Tensors
 from parity.records.options import Options
@@ -107,6 +108,7 @@ class Engine:
         expected: Tensors | Sequence[Tensors] | None = None,
     ) -> list[CaseResult]:
         """A result for each data set."""
+        options = as_in_app(case.folder, options)
         with self.working(options) as targets, Lanes() as lanes:
             from parity.checking.job import begin
 
@@ -130,7 +132,7 @@ class Engine:
         labelled = [(f"[{number}/{len(cases)}] {case.name}", case) for number, case in enumerate(cases, 1)]
         done = 0
         try:
-            for options, alike in groupby(labelled, lambda pair: options_for(pair[1])):
+            for options, alike in groupby(labelled, lambda pair: as_in_app(pair[1].folder, options_for(pair[1]))):
                 with self.working(options) as targets, Lanes() as lanes:
                     begun = ((label, case, self._begin(label, case, options, targets, lanes)) for label, case in alike)
                     for label, case, await_results in _drawn_ahead(begun, ahead):

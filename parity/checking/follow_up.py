@@ -30,8 +30,8 @@ _RUNS_ALONE = 3
 class FollowUp:
     """A fault that several data sets share is followed up once."""
 
-    def __init__(self, session: Session, *, way_out: bool = True) -> None:
-        self._session, self._wants_way_out = session, way_out
+    def __init__(self, session: Session, *, cure: bool = True) -> None:
+        self._session, self._cures = session, cure
         self._case, self._target, self._oracle = session.case, session.target, session.oracle
         self._followed: set[object] = set()
         self._alone_left = self._new_sessions_left = _RUNS_ALONE
@@ -57,12 +57,12 @@ class FollowUp:
         if len(sequence) > 1 and outcome.values == "rounding":
             return self._held_to_a_new_session(outcome, sequence)
         searched = outcome.values == "error" and outcome.replayed is not None and outcome.expected.outputs is not None
-        if (outcome.decision.needs_context or searched) and self._first_time("context"):
+        if self._cures and (outcome.decision.needs_context or searched) and self._first_time("context"):
             return self._shrunk(outcome, sequence)
         return outcome
 
     def _way_out(self, outcome: Outcome, sequence: Sequence[Tensors]) -> Outcome:
-        return with_way_out(self._session, outcome, sequence) if self._wants_way_out and outcome.wrong else outcome
+        return with_way_out(self._session, outcome, sequence) if self._cures and outcome.wrong else outcome
 
     def _right_alone(self, outcome: Outcome, count: int) -> bool:
         """Whether a wrong data set passes as a fresh worker's first run. A worker's death is no matter of order."""

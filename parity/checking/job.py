@@ -15,8 +15,8 @@ from parity.targets.base import Target
 from parity.targets.lanes import Lanes, finish
 
 
-def check_target(case: PreparedCase, target: Target, *, way_out: bool = True) -> list[Outcome]:
-    """An outcome for each data set."""
+def check_target(case: PreparedCase, target: Target, *, cure: bool = True) -> list[Outcome]:
+    """An outcome for each data set. Without `cure`, no way out is sought and nothing is shrunk."""
     if unfed := unfed_outcome(case, target):
         return [unfed for _ in case.data_sets]
 
@@ -36,7 +36,7 @@ def check_target(case: PreparedCase, target: Target, *, way_out: bool = True) ->
     outcomes = list(map(against_first_try, outcomes, first))
 
     # What is wrong gets its dependence on order, a smallest subgraph, a way out and a reproduction.
-    outcomes = FollowUp(session, way_out=way_out).on(outcomes)
+    outcomes = FollowUp(session, cure=cure).on(outcomes)
     case.reference.release(target)  # Here, since by the time of the results the target may be busy with a later case.
     return outcomes
 

@@ -18,6 +18,7 @@ class Pool:
 
     def get(self, spec: str, options: Options) -> Target:
         require_consistent(options)
+        spec = options.web_build if spec == "web" and options.web_build else spec
         return self._get(parse_spec(spec), options.machine, "target", options.timeout)
 
     def cpu_reference(self, options: Options) -> Target:

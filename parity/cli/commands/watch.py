@@ -34,7 +34,7 @@ def command(
 
     With --headed you drive the page, and the report comes when you close its window.
     """
-    from parity.checker import Engine
+    from parity.checking.engine import Engine
     from parity.cli.console import progress, show
     from parity.records.options import Options
     from parity.report.watching import lines

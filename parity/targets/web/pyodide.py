@@ -58,7 +58,7 @@ def bundle(*, precompiled: bool = False) -> Path:
         packages = {entry["name"]: entry for entry in map(_lock_entry, sorted(folder.glob("*.whl")))}
         (folder / _LOCK).write_text(json.dumps({"info": info, "packages": packages}), "utf-8")
 
-    return cached(f"pyodide/{PYODIDE_VERSION}-{digest}{'-compiled' * precompiled}", fill)
+    return cached(f"pyodide/{PYODIDE_VERSION}-{digest}{'-compiled' * precompiled}", fill, checked=True)
 
 
 def precompiler() -> list[str]:
@@ -89,7 +89,7 @@ def _numpy_wheel() -> Path:
             message = f"pip could not fetch numpy {_NUMPY} for Pyodide: {_last_words(done)}"
             raise UnavailableError("no-provider", message, "Check the network and pip's index setting.")
 
-    return next(cached(f"pypi/numpy-{_NUMPY}-{_PLATFORM}", fill).glob("*.whl"))
+    return next(cached(f"pypi/numpy-{_NUMPY}-{_PLATFORM}", fill, checked=True).glob("*.whl"))
 
 
 def _run(*command: str) -> subprocess.CompletedProcess[str]:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote
 
-from parity.checker import Engine
+from parity.checking.engine import Engine
 from parity.diagnose.catalogue import CATALOGUE
 from parity.diagnose.story import CapturedRun, Story
 from parity.diagnose.watched import in_order

@@ -16,7 +16,7 @@ from urllib.request import url2pathname
 from google.protobuf.message import DecodeError
 
 import parity
-from parity.checker import Engine
+from parity.checking.engine import Engine
 from parity.diagnose.catalogue import CATALOGUE
 from parity.diagnose.story import Story
 from parity.diagnose.watched import RUNTIME_ERRORS, judge_page

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import shlex
 import shutil
 import tempfile
 from collections.abc import Sequence
@@ -36,7 +37,8 @@ def save_calls(calls: Sequence[Call], folder: Path) -> str:
     except OSError as error:
         raise UsageError(f"Cannot save to {folder}: {error.strerror}.") from error
     return (
-        f"Saved {plural(len(calls), 'call')} as {plural(len(homes), 'case')}, weights included: parity check {folder}"
+        f"Saved {plural(len(calls), 'call')} as {plural(len(homes), 'case')}, weights included: "
+        f"parity check {shlex.quote(str(folder))}"
     )
 
 

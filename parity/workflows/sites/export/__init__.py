@@ -19,7 +19,6 @@ from parity.records.errors import UnavailableError, UsageError
 from parity.records.files import data_folder
 from parity.records.graph import Noise
 from parity.records.jobs import DataSet
-from parity.records.limits import size_text
 from parity.records.options import Options
 from parity.records.serial import to_plain
 from parity.records.site import Export, Plan, RecordedRun, SiteCase, SiteDataSet, SiteTarget
@@ -55,7 +54,7 @@ def export(suite: Suite, path: str, inputs: Inputs | None, out: Path, *, precomp
             f"python-{python.name}", targets, planned, dict(engine.versions), (*builder.notes(), *left_out(path))
         )
         subject = cases[0].name if len(cases) == 1 else wording.plural(len(cases), "case")
-        page = html.page("site.html", plan=to_plain(plan), subject=subject, size=size_text(site.measure()[1]))
+        page = html.page("site.html", plan=to_plain(plan), subject=subject, sizes=site.sizes())
         site.place("index.html").write_text(page, "utf-8", "backslashreplace")
         files, size = site.measure()
     names, ids = tuple(case.name for case in cases), tuple(target.id for target in targets)

@@ -50,10 +50,13 @@ class SiteFolder:
     def names(self) -> list[str]:
         return sorted(path.relative_to(self._root).as_posix() for path in self._root.rglob("*") if path.is_file())
 
+    def sizes(self) -> dict[str, int]:
+        return {name: (self._root / name).stat().st_size for name in self.names()}
+
     def measure(self) -> tuple[int, int]:
         """Its files, and their bytes."""
-        sizes = [(self._root / name).stat().st_size for name in self.names()]
-        return len(sizes), sum(sizes)
+        sizes = self.sizes()
+        return len(sizes), sum(sizes.values())
 
 
 def _name(digest: str, suffix: str) -> str:

@@ -1,0 +1,173 @@
+"""Models that are easy to misjudge, and their relatives. Each about.json has the right answer."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from support import build, codes, normal
+
+import parity
+from parity.checker import engine_of
+from parity.model.cases import write_data_set
+
+VERDICTS = Path(__file__).parent / "verdicts"
+ABOUT = {path.parent.name: json.loads(path.read_bytes()) for path in sorted(VERDICTS.glob("*/about.json"))}
+NATIVE = {"targets": ["native"], "runs": 1, "allow_fallback": "all"}
+# The WebGPU kernel ignores block_size on a vector, so this node is wrong on every adapter.
+WRONG = "[wrong] bias = DequantizeLinear<axis=0, block_size=4>(q, scale)"
+WEIGHTS = {"q": np.arange(1, 9, dtype="i1"), "scale": np.array([0.25, 3], "f4")}
+X = normal(8)
+
+
+def on_an_older_release(name):
+    return any("@" in word and not word.endswith("1.31.1") for word in ABOUT[name]["args"])
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * on_an_older_release(name)) for name in ABOUT]
+)
+def test_each_case_gives_its_status_culprits_and_findings(checker, name):
+    about = ABOUT[name]
+    flags = list(zip(about["args"][::2], about["args"][1::2], strict=True))
+    options = {flag[2:].replace("-", "_"): value for flag, value in flags if flag != "-t"}
+    result = checker.check(VERDICTS / name, targets=[value for flag, value in flags if flag == "-t"] or None, **options)
+    for target in result.targets:
+        named = sorted(culprit.node for culprit in result.culprits if culprit.target == target.id)
+        assert (target.status, named) == (about["status"], named if about["culprits"] is None else about["culprits"])
+        assert set(about["findings"]) <= set(codes(target))
+        assert "unknown" not in codes(target)
+
+
+@pytest.mark.slow
+def test_attention_whose_output_is_wrong_stays_a_mismatch_though_its_cache_is_excused(checker):
+    assert checker.check(VERDICTS / "gqa_right_padded", targets=["web@1.24.3"]).verdict == "mismatch"
+
+
+def test_unspecified_rows_are_followed_through_later_nodes(checker, tmp_path):
+    folder = shutil.copytree(VERDICTS / "gqa_right_padded", tmp_path / "case")
+    model = onnx.load(folder / "model.onnx")
+    model.graph.node.append(onnx.helper.make_node("Transpose", ["keys"], ["turned"], "turn"))
+    model.graph.output[1].CopyFrom(onnx.helper.make_tensor_value_info("turned", 1, [16, 6, 1, 3]))
+    onnx.save(model, folder / "model.onnx")
+    assert checker.check(folder, targets=["native"], replay="always").verdict == "match"
+
+
+def loop(count, body=f"{WRONG} s = Add(state, bias)"):
+    text = f"""g (float[8] x) => (float[8] y, float[n,8] steps) {{
+        [loop] y, steps = Loop(count, "", x) <
+            body = round (int64 i, bool go, float[8] state) => (bool on, float[8] t, float[8] row) {{
+            on = Identity(go) {body} t = Tanh(s) row = Neg(s) }}> }}"""
+    return build(text, count=np.int64(count), **WEIGHTS)
+
+
+SCAN = f"""g (float[8] x) => (float[8] y, float[8,3] rows) {{
+    [scan] y, rows = Scan(x, table) <num_scan_inputs = 1, scan_input_directions = [1], scan_output_axes = [1],
+        body = round (float[8] state, float[8] item) => (float[8] t, float[8] row) {{
+            {WRONG} s = Add(state, bias) t = Mul(s, item) row = Neg(s) }}> }}"""
+FUNCTION = """g (float[8] x) => (float[8] y) { [call] y = local.Biased<size = 4>(x, q, scale) }
+    <domain: "local", opset_import: ["": 21]> Biased <size> (v, a, b) => (w) {
+        [wrong] bias = DequantizeLinear<axis = 0, block_size: int = @size>(a, b) w = Add(v, bias) }"""
+NESTED = f"""[branch] s = If(go) <then_branch = yes () => (float[8] a) {{ {WRONG} a = Add(state, bias) }},
+    else_branch = no () => (float[8] b) {{ b = Neg(state) }}>"""
+
+
+@pytest.mark.parametrize(
+    ("model", "within"),
+    [
+        (loop(3), ("loop",)),
+        (loop(40), ("loop",)),
+        (loop(2, NESTED), ("loop", "branch")),
+        (build(SCAN, table=normal(3, 8), **WEIGHTS), ("scan",)),
+        (build(FUNCTION, **WEIGHTS), ("call",)),
+    ],
+    ids=["loop", "long loop", "branch in a loop", "scan", "function"],
+)
+def test_a_wrong_node_is_named_inside_whatever_holds_it(checker, model, within):
+    result = checker.check(model, {"x": X}, **NATIVE)
+    assert [(each.node, each.within) for each in result.culprits] == [("wrong", within)]
+    assert (result.verdict, "wrong" in result.targets[0].way_out.cpu_nodes) == ("mismatch", True)
+
+
+def test_healthy_loops_pass_with_every_iteration_judged(checker):
+    result = checker.check(loop(5, "s = Exp(state)"), {"x": X}, replay="always", **NATIVE)
+    assert (result.verdict, result.targets[0].replay.judged, result.targets[0].replay.skipped) == ("match", 20, ())
+    scan = build(SCAN.replace(WRONG, "bias = Abs(item)"), table=normal(3, 8))
+    assert checker.check(scan, {"x": X}, replay="always", **NATIVE).verdict == "match"
+
+
+def test_every_node_that_throws_is_named_with_a_wrong_one_after_them(checker):
+    conv = "Conv<group = 2, kernel_shape = [1, 1, 1]>"
+    text = f"""g (float[1,2,2,2,8] x) => (float[1,2,2,2,8] y) {{
+        [first] a = {conv}(x, w) b = Tanh(a) [second] c = {conv}(b, w) {WRONG} y = Add(c, bias) }}"""
+    result = checker.check(build(text, w=normal(2, 1, 1, 1, 1), **WEIGHTS), **NATIVE)
+    assert [(each.node, each.throws) for each in result.culprits] == [
+        ("first", True),
+        ("second", True),
+        ("wrong", False),
+    ]
+    assert (result.verdict, "way-out" in codes(result.targets[0])) == ("error", True)
+
+
+def test_a_wrong_node_that_does_not_reach_the_inexact_elements_leaves_a_match(checker):
+    text = f"""g (float[8] x) => (float[17] y) {{
+        {WRONG} b = Sigmoid(bias) masked = Min(b, floor) e = Exp(x) l = Log(e) tiny = Sub(l, x)
+        y = Concat<axis = 0>(tiny, masked, large) }}"""
+    result = checker.check(build(text, floor=np.float32(-1), large=np.full(1, 99, "f4"), **WEIGHTS), {"x": X}, **NATIVE)
+    assert (result.verdict, result.targets[0].replay is not None) == ("match", True)
+
+
+def test_half_precision_that_reaches_no_output_widens_no_envelope(checker):
+    text = "g (float[8] x) => (float[8] y) { w = Cast<to = 1>(stored) y = Add(x, w) }"
+    model = build(text, stored=np.ones(8, "f2"), unused=np.ones(8, "f2"))
+    assert checker.check(model, {"x": X}, expected={"y": X + 1}, targets=["cpu"]).verdict == "match"
+    assert checker.check(model, {"x": X}, expected={"y": (X + 1) * 1.1}, targets=["cpu"]).verdict == "mismatch"
+
+
+def test_expected_outputs_must_fit_the_model_and_tensors_are_kept_on_request(checker):
+    model = build("g (float[8] x) => (float[8] y) { y = Neg(x) }")
+    result = checker.check(model, {"x": X}, expected={"y": -X.astype("f8")}, keep_outputs=True, targets=["cpu"])
+    assert (result.verdict, result.cases[0].reference) == ("match", "stored")
+    assert np.array_equal(result.targets[0].tensors["y"], -X) and "tensors" not in result.to_json()
+    with pytest.raises(parity.UsageError, match="Unknown output 'z'"):
+        checker.check(model, {"x": X}, expected={"z": X}, targets=["cpu"])
+    with pytest.raises(parity.UsageError, match="'x' is missing"):
+        checker.check(model, expected={"y": X}, targets=["cpu"])
+
+
+def test_a_sound_int8_export_is_within_its_envelope_of_the_original(checker, tmp_path):
+    text = """g (float[16,64] x) => (float[16,64] y) { q, s, z = DynamicQuantizeLinear(x) p = MatMulInteger(q, w, z)
+        f = Cast<to = 1>(p) m = Mul(s, step) y = Mul(f, m) }"""
+    w, x = np.random.default_rng(0).integers(-127, 127, (64, 64), "i1"), normal(16, 64)
+    write_data_set(tmp_path, 0, input={"x": x}, output={"y": x @ w * np.float32(0.01)})
+    for step, status in ((0.01, "rounding"), (0.012, "mismatch")):
+        onnx.save(build(text, w=w, step=np.float32(step)), tmp_path / "model.onnx")
+        (target,) = checker.check(tmp_path, targets=["cpu"]).targets
+        assert (target.status, 0.005 < target.outputs[0].envelope < 0.1) == (status, True)
+    assert [(each.code, each.severity) for each in target.findings] == [("reference-differs", "error")]
+
+
+def test_the_chosen_reference_is_also_that_of_replay(checker):
+    model = build(f"g (float[8] x) => (float[8] y) {{ {WRONG} y = Add(x, bias) }}", **WEIGHTS)
+    result = checker.check(model, reference="native", replay="always", **NATIVE)
+    assert (result.verdict, result.culprits, result.targets[0].replay.judged) == ("match", (), 2)
+
+
+def test_a_name_with_a_line_break_is_not_said_to_have_been_forced_to_the_cpu(checker):
+    model = build(f"g (float[8] x) => (float[8] y) {{ {WRONG} y = Add(x, bias) }}", **WEIGHTS)
+    model.graph.node[0].name = "two\nlines"
+    result = checker.check(model, **NATIVE)
+    assert [each.node for each in result.culprits] == ["two\nlines"]
+    assert not any("does not cure" in finding.message for finding in result.targets[0].findings)
+
+
+def test_a_reproduction_that_cannot_be_saved_costs_no_verdict(checker, tmp_path):
+    (tmp_path / "file").touch()
+    engine = engine_of(checker)
+    result = engine.check(
+        [VERDICTS / "beside_large"], None, engine.options.updated(repro=tmp_path / "file" / "in", **NATIVE)
+    )
+    assert (result.verdict, [each.node for each in result.culprits]) == ("mismatch", ["dq"])
+    assert [each.severity for each in result.targets[0].findings if each.code == "repro"] == ["warning"]
