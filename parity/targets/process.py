@@ -6,6 +6,7 @@ import contextlib
 import json
 import re
 import subprocess
+import sys
 import tempfile
 import threading
 from collections.abc import Mapping
@@ -16,6 +17,7 @@ from parity.records.errors import UsageError
 from parity.records.files import data_folder
 from parity.targets.base import failed
 from parity.targets.frames import wire
+from parity.targets.lanes import side_by_side
 
 # On Windows the runtime logs in UTF-16, between the plain lines of Dawn and Python.
 _WIDE_LINE = re.compile(rb"((?=[^\0]\0)(?:..)*?\n\0)", re.DOTALL)
@@ -39,6 +41,11 @@ class ProcessWorker:
         return str(path)
 
     def exchange(self, job: wire.Frame, timeout: float) -> wire.Frame:
+        if sys.platform == "win32":  # There, Ctrl-C does not reach a thread that waits on a pipe.
+            return side_by_side(lambda each: self._exchange(each, timeout), [job])[0]
+        return self._exchange(job, timeout)
+
+    def _exchange(self, job: wire.Frame, timeout: float) -> wire.Frame:
         watchdog = threading.Timer(timeout, self._give_up)
         watchdog.daemon = True
         with self._busy:
