@@ -76,6 +76,14 @@ def original_beside(source: Path | hub.HubName) -> ExportFile | None:
     return found and replace(found, name=found.path.name, place=found.path.name)
 
 
+def originals_for(exports: Sequence[ExportFile], reference: str | None) -> list[ExportFile]:
+    """As far as names tell before anything is read."""
+    if reference:
+        return [find_original(reference)]
+    parts = into_parts(exports, {each: each for each in exports}).values()
+    return [found for own in parts if (found := original_among(own) or original_beside(own[0].source))]
+
+
 def filtered(exports: Sequence[ExportFile], patterns: Sequence[str]) -> list[ExportFile]:
     """Each pattern is a dtype of transformers.js, or else a part of a name."""
     kept: set[ExportFile] = set()

@@ -76,7 +76,9 @@ def _main_input(kind: str, model: Model) -> TensorSpec | None:
     names, ranks = _MAIN_INPUTS[kind]
     if by_name := [spec for spec in model.inputs if spec.name in names]:
         return by_name[0]
-    taken = {*TOKEN_INPUTS, *_OTHER_NAMES, *(name for known, _ in _MAIN_INPUTS.values() for name in known)}
+    if any(spec.name in known for spec in model.inputs for known, _ in _MAIN_INPUTS.values()):
+        return None
+    taken = {*TOKEN_INPUTS, *_OTHER_NAMES}
     fitting = [
         spec
         for spec in model.inputs

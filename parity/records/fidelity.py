@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 
 from parity.records.results import CaseResult
@@ -35,3 +36,8 @@ class Fidelity:
 
 def fidelity_of(case: CaseResult) -> Fidelity | None:
     return from_plain(Fidelity, case.details["fidelity"]) if "fidelity" in case.details else None
+
+
+def cosine_text(cosine: float | None) -> str:
+    """Cut and not rounded, so that none seems to meet a limit that it misses."""
+    return "-" if cosine is None else f"{math.floor(round(cosine * 1e4, 3)) / 1e4:.4f}"

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from rich.text import Text
 
 from parity.records.comparison import ComparedExport, Comparison, ExportOnTarget, Part
+from parity.records.fidelity import cosine_text
 from parity.records.limits import size_text
 from parity.records.results import Finding
 from parity.records.status import passes
@@ -21,11 +22,6 @@ from parity.report.wording import adapter_text, plural
 
 _NINES = 5  # A cosine with more of them is drawn as 1.
 _LABEL_HEIGHT = 8.0  # In percent of the plot.
-
-
-def cosine_text(cosine: float | None) -> str:
-    """Cut and not rounded, so that none seems to meet a limit that it misses."""
-    return "-" if cosine is None else f"{math.floor(round(cosine * 1e4, 3)) / 1e4:.4f}"
 
 
 def headline(comparison: Comparison) -> tuple[str, str]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from parity.checking.engine import Engine
 from parity.records.files import relative_text
-from parity.records.jobs import Case
+from parity.records.jobs import Case, Tensors
 from parity.records.options import Options
 from parity.records.results import Interrupted, Result
 from parity.workflows.suites.settings import Layer, Settings, merge
@@ -18,7 +18,6 @@ from parity.workflows.suites.shards import Shard
 if TYPE_CHECKING:
     from parity.model.cases import Inputs, ModelLike
 
-# What a lone model must fit where it was typed, and need not where it comes from the settings.
 _NAMING = "shapes dims dim_ranges ranges rtol atol min_cosine min_top1 text image audio".split()
 
 
@@ -37,16 +36,21 @@ class Suite:
         base = self.engine.options
         return replace(base, **merge(vars(base), *self.settings.for_model(path, name), self.typed))
 
+    def named(self, options: Options) -> Options:
+        """A name that was typed must be the model's, while the settings speak of many models."""
+        return replace(options, **{name: self.typed.get(name, getattr(Options(), name)) for name in _NAMING})
+
     def check(
         self,
         models: Sequence[ModelLike],
         inputs: Inputs | None = None,
         choose: Callable[[list[Case]], Sequence[Case]] = list,
+        expected: Tensors | Sequence[Tensors] | None = None,
     ) -> Result:
-        """A name that was typed must be the model's, while the settings speak of many models."""
         first = self.options_at(Path(models[0]) if isinstance(models[0], str | Path) else None)
-        typed = replace(first, **{name: self.typed.get(name, getattr(Options(), name)) for name in _NAMING})
-        return self.engine.check(models, inputs, typed, choose=choose, options_for=self.options_for)
+        return self.engine.check(
+            models, inputs, self.named(first), choose=choose, options_for=self.options_for, expected=expected
+        )
 
     def check_shard(self, models: Sequence[str], inputs: Inputs | None, shard: Shard) -> Result:
         own: list[Case] = []
