@@ -20,6 +20,7 @@ from parity.records.jobs import Tensors
 MOST_NODES = 5
 USUAL_OPSET = 21
 Feature = tuple[str, str, Any]  # An operator, the name of a choice, and the kind of value that it had.
+Place = tuple[int, str]  # Of a choice: the position of its step, and its name.
 
 
 @dataclass(frozen=True)
@@ -182,13 +183,23 @@ def with_fewer_nodes(sample: Sample) -> Iterator[Recipe]:
         yield replace(recipe, exposes=False)
 
 
-def simplifications(sample: Sample) -> list[tuple[int, str]]:
-    """The choices that could be simpler, each by its step and name."""
+def with_smaller_sizes(sample: Sample) -> Iterator[Recipe]:
+    """In the usual opset, and then with one size nearer to 1, by large steps first."""
+    if sample.recipe.opset != USUAL_OPSET:
+        yield replace(sample.recipe, opset=USUAL_OPSET)
+    for position, name in simplifications(sample):
+        size = sample.choices[position][name]
+        smaller = dict.fromkeys((2, 3, 4, size.value // 2) if size.kind == "size" and size.value > 4 else ())
+        yield from (_changed(sample.recipe, position, {name: each}) for each in smaller)
+
+
+def simplifications(sample: Sample) -> list[Place]:
+    """The choices that could be simpler."""
     steps = enumerate(sample.choices)
     return [(at, name) for at, choices in steps for name, choice in choices.items() if choice.value != choice.simplest]
 
 
-def simplified(sample: Sample, chosen: Sequence[tuple[int, str]]) -> Recipe:
+def simplified(sample: Sample, chosen: Sequence[Place]) -> Recipe:
     recipe = sample.recipe
     for position, name in chosen:
         recipe = _changed(recipe, position, {name: sample.choices[position][name].simplest})

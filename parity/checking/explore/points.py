@@ -1,0 +1,178 @@
+"""One case at other sizes and values: each point run against the reference, and a record of what was covered."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from parity.checking.case import PreparedCase
+from parity.judge.blocks import is_float
+from parity.judge.facts import Answer
+from parity.locate.oracle import Oracle
+from parity.locate.outcome import Outcome
+from parity.locate.reference import NoAnswerError, Reference
+from parity.model.made_up import InputMaker, Style
+from parity.model.size_plan import Point, sizes_to_try, strides_of
+from parity.records.jobs import DataSet, Expected
+from parity.targets.base import Target
+from parity.targets.lanes import side_by_side
+
+_LARGEST_TENSOR = 2**27  # WebGPU promises no larger binding.
+_PAST_THE_DEVICE = ("buffer-limit", "wasm-memory")
+_SETTING_ELEMENTS = 8
+_POINTS_A_REFERENCE = 16  # A reference keeps the inputs that it was asked about.
+_MOST_COSTS = 256
+_LEFT_OUT = {
+    "refused": "Refused by the reference, and skipped",
+    "unjudged": "Past the device's limits, or not judged",
+    "unrepeated": "Failed only in the used worker",
+}
+
+
+@dataclass(frozen=True)
+class _Cost:
+    point: Point
+    seconds: float
+    size: int  # In bytes, of the largest input or output.
+
+    def allows(self, point: Point, seconds: float) -> bool:
+        """At worst time grows with the square, as in attention."""
+        by = math.prod(max(size / max(self.point.sizes[dim], 1), 1) for dim, size in point.sizes.items())
+        return self.seconds * by**2 <= seconds and (by == 1 or self.size * by <= _LARGEST_TENSOR)
+
+
+class Points:
+    def __init__(self, case: PreparedCase) -> None:
+        self._case, first = case, case.data_sets[0]
+        self._maker, self._given = InputMaker(case.model, case.options), _kept(case, first)
+        dims, ranges = self._maker.free_dims(self._given), case.options.dim_ranges
+        strides = strides_of(case.model) if case.model.has_graph else []
+        self.labels = {dim.key: dim.label for dim in dims}
+        self.rounds = {dim.key: sizes_to_try(strides, ranges.get(dim.key)) for dim in dims}
+        self.least = Point({key: self.planned(key)[0] for key in self.rounds})
+        own = {dim.key: first.feeds[dim.input].shape[dim.axis] for dim in dims}
+        self.base = Point({key: int(np.clip(size, *ranges.get(key, (0, size)))) for key, size in own.items()})
+        # An absolute limit was set for the user's own scale of values.
+        self.styles = [each for each in self._maker.styles(self._given) if each != "large" or not case.options.atol]
+        self.unloaded: set[Target] = set()
+        self.counts: Counter[str] = Counter()
+        self._reference = case.reference
+        self._answers: dict[tuple[Target, str], Answer] = {}
+        self._costs: list[_Cost] = []
+        self._too_large: list[Point] = []
+        self._covered: dict[str, set[int]] = defaultdict(set)
+        self._styles: dict[Style, None] = {}
+
+    def planned(self, dim: str) -> list[int]:
+        return sorted(size for sizes in self.rounds[dim] for size in sizes)
+
+    def data_set(self, point: Point) -> DataSet:
+        return self._maker.completed(self._given, point.draw, self._maker.shapes(self._given, point.sizes), point.style)
+
+    def affordable(self, point: Point, seconds: float) -> bool:
+        """Judged by the points that ran, so that a size is only tried once one near it has been."""
+        if any(all(point.sizes[dim] >= size for dim, size in each.sizes.items()) for each in self._too_large):
+            return False
+        return any(cost.allows(point, seconds) for cost in self._costs or [_Cost(self.base, seconds / 16, 0)])
+
+    def answer(self, point: Point, target: Target, seconds: float) -> Answer:
+        """One that is known, or can be had in this time."""
+        if (target, repr(point)) not in self._answers and seconds > 0 and self.affordable(point, seconds):
+            self.answers(point, [target])
+        return self._answers.get((target, repr(point)), Answer.CANNOT_TELL)
+
+    def answers(self, point: Point, targets: Sequence[Target]) -> dict[Target, Answer]:
+        """In the session that each target has, so a failure may be due to the runs before it."""
+        start, data_set = time.monotonic(), self.data_set(point)
+        answers = dict.fromkeys(targets, Answer.CANNOT_TELL)
+        if self.counts.total() % _POINTS_A_REFERENCE == 0:
+            self.close()
+        if expected := self._expected(point, data_set):
+            outcomes = side_by_side(lambda each: self._judged(each, [data_set], expected, confirm=False), targets)
+            answers = {each: self._answer(point, each, own) for each, own in zip(targets, outcomes, strict=True)}
+            size = max(array.nbytes for array in (*data_set.feeds.values(), *(expected.outputs or {}).values()))
+            self._costs += [_Cost(point, time.monotonic() - start, size)] * (len(self._costs) < _MOST_COSTS)
+            self._cover(point, judged=Answer.CANNOT_TELL not in answers.values())
+        self._answers |= {(target, repr(point)): answer for target, answer in answers.items()}
+        return answers
+
+    def fails_afresh(self, target: Target, *sequence: Point) -> bool:
+        data_sets = [self.data_set(point) for point in sequence]
+        expected = self._expected(sequence[-1], data_sets[-1])
+        target.refresh()
+        return expected is not None and self._judged(target, data_sets, expected, confirm=True).wrong
+
+    def close(self) -> None:
+        old = self._reference
+        old.close()
+        self._reference = Reference(old.model, old.cpu, old.memory, old.chosen, old.session)
+
+    def _judged(self, target: Target, data_sets: Sequence[DataSet], expected: Expected, *, confirm: bool) -> Outcome:
+        case, feeds = self._case, [each.feeds for each in data_sets]
+        oracle = Oracle(self._reference, target, case.session, case.options)
+        return oracle.judge(case.model, *feeds, session=case.session, expected=expected, confirm=confirm)
+
+    def _expected(self, point: Point, data_set: DataSet) -> Expected | None:
+        try:
+            outputs = self._reference.run(self._case.model, data_set.feeds)
+        except NoAnswerError:
+            self._too_large.append(point)
+            self.counts["unjudged"] += 1
+            return None
+        # Zeros and large values can leave a model's domain, where a shader promises nothing.
+        floats = filter(is_float, outputs.values()) if outputs and point.style in ("zeros", "large") else ()
+        if not outputs or not all(np.isfinite(each).all() for each in floats):
+            self.counts["refused"] += 1
+            return None
+        return Expected(self._reference.runtime.id, outputs)
+
+    def _answer(self, point: Point, target: Target, outcome: Outcome) -> Answer:
+        if outcome.has(*_PAST_THE_DEVICE, "incomplete"):
+            self._too_large.append(point)
+            return Answer.CANNOT_TELL
+        if not outcome.run.loaded.ok:
+            self.unloaded.add(target)
+            return Answer.CANNOT_TELL
+        return outcome.answer
+
+    def _cover(self, point: Point, *, judged: bool) -> None:
+        self.counts["judged" if judged else "unjudged"] += 1
+        if judged:
+            self._styles[point.style] = None
+            for label, size in self.labelled(point).items():
+                self._covered[label].add(size)
+
+    def labelled(self, point: Point) -> dict[str, int]:
+        return {self.labels[dim]: size for dim, size in point.sizes.items()}
+
+    def text(self, point: Point) -> str:
+        return ", ".join(f"{label} {size:,}" for label, size in self.labelled(point).items()) or "the model's sizes"
+
+    def coverage(self) -> dict[str, Any]:
+        counts = {name: self.counts[name] for name in ("judged", *_LEFT_OUT)}
+        sizes = {label: sorted(each) for label, each in self._covered.items()}
+        return {**counts, "sizes": sizes, "values": [*self._styles]}
+
+    def summary(self) -> str:
+        spans = [f"{label} {min(each):,} to {max(each):,} ({len(each)} sizes)" for label, each in self._covered.items()]
+        covered = f": {', '.join(spans) or 'no dimension is free'}; values {', '.join(self._styles)}"
+        count = self.counts["judged"]
+        left_out = (f" {words}: {self.counts[kind]:,}." for kind, words in _LEFT_OUT.items() if self.counts[kind])
+        return f"Explored {count:,} set{'s' * (count != 1)} of inputs{covered * bool(count)}.{''.join(left_out)}"
+
+
+def _kept(case: PreparedCase, data_set: DataSet) -> DataSet:
+    """The inputs that stay as given. Where all were given, those are the settings and whole numbers of fixed shape."""
+    names = [name for name, source in data_set.sources.items() if source != "made-up"]
+    if not data_set.made_up:
+        fixed = {spec.name for spec in case.model.inputs if not any(isinstance(dim, str) for dim in spec.shape or ())}
+        settings = (name for name, x in data_set.feeds.items() if x.size <= _SETTING_ELEMENTS or not is_float(x))
+        varied = {spec.name for spec in case.model.inputs} - fixed.intersection(settings)
+        names = [name for name in names if varied and name not in varied]
+    return DataSet(0, {name: data_set.feeds[name] for name in names}, {name: data_set.sources[name] for name in names})

@@ -1,0 +1,53 @@
+"""What makes two failures one fault, and a name for it that another seed or build gives too."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from dataclasses import dataclass
+
+from parity.graph.generate import Sample
+from parity.locate.outcome import Outcome
+
+# Where a message says which node and which numbers, and where in the runtime's source.
+_PARTICULARS = re.compile(
+    r"(?s:.*)(?:Status Message:|\" failed\.)|\S+\.(?:cc|h):\d+|\[.*?\]|\{.*?\}|'.*?'|[-\d,]+|\n(?s:.*)"
+)
+# Choices of which some value is needed for most faults, and by which no kernel is picked.
+_INCIDENTAL = {"rank", "order", "parts", "others", "source", "values", "form"}
+
+
+def symptom_of(outcome: Outcome) -> str:
+    if outcome.values == "error":
+        words = " ".join(_PARTICULARS.sub("", outcome.run.failure.strip()).split())
+        return f"throws-{hashlib.sha256(words.encode()).hexdigest()[:4]}"
+    return "shape" if any(output.defect == "shape" for output in outcome.facts.outputs) else "values"
+
+
+@dataclass(frozen=True)
+class Cause:
+    operators: tuple[str, ...]
+    symptom: str
+    conditions: frozenset[str] = frozenset()  # What the smallest graph could not do without. A throw has its message.
+
+    @classmethod
+    def of(cls, smallest: Sample, outcome: Outcome) -> Cause:
+        symptom, nodes = symptom_of(outcome), smallest.graph.nodes
+        if len(nodes) > 1:
+            wrong = [each.node for each in outcome.replayed.sightings[:1]] if outcome.replayed else []
+            return cls(tuple(node.op_type for node in wrong or nodes), symptom)
+        conditions = {
+            choice.value if name.endswith("type") else name.partition(".")[0].removeprefix("with ")
+            for name, choice in smallest.choices[0].items()
+            if choice.kind == "option" and choice.value != choice.simplest and name not in _INCIDENTAL
+        } | ({"later run"} if len(smallest.runs) > 1 else set())
+        return cls((nodes[0].op_type,), symptom, frozenset(() if outcome.values == "error" else conditions))
+
+    def covers(self, other: Cause) -> bool:
+        """Whether the other may be the same fault, met on a longer way."""
+        alike = self.symptom == other.symptom and set(self.operators) <= set(other.operators)
+        return alike and (self.conditions == other.conditions or not other.conditions)
+
+    def name(self, spec: str) -> str:
+        parts = ("+".join(self.operators), self.symptom, "+".join(sorted(self.conditions)), spec[-40:])
+        return "_".join(re.sub(r"[^\w.+]+", "-", part).strip("-.") for part in parts if part)

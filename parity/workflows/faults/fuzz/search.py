@@ -1,0 +1,186 @@
+"""The search on one target: run generated graphs, shrink what fails, and have the check confirm each new fault."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from parity.checking.assemble import Entry, assemble
+from parity.checking.case import PreparedCase
+from parity.checking.job import check_target
+from parity.graph.generate import Sample, recipes
+from parity.graph.generate.guide import Guide
+from parity.judge.compare import distance_of
+from parity.judge.facts import Answer
+from parity.locate.oracle import Oracle
+from parity.locate.outcome import Outcome
+from parity.locate.reference import NoAnswerError
+from parity.locate.shrink import fewest
+from parity.model.reading import read_model
+from parity.records.jobs import DataSet, Expected
+from parity.records.options import Options
+from parity.records.results import CaseResult
+from parity.targets.base import Target
+from parity.targets.pool import Pool
+from parity.workflows.faults.fuzz.causes import Cause, symptom_of
+
+# What a build does not offer, and what the graph itself does with rounding, is no fault of a kernel.
+_NO_FAULT = ("model-version", "unsupported-type", "amplified", "overflow")
+# Counted, not timed, so that a seed repeats a run. A try that costs the worker its life takes seconds.
+_TRIES, _LOST_WORKERS = 60, 3
+_UNJUDGED_IN_A_ROW = 8  # Then it is the target that is gone.
+
+
+@dataclass(frozen=True)
+class Checked:
+    """A graph after the whole check."""
+
+    case: PreparedCase
+    target: Target
+    results: tuple[CaseResult, ...]
+
+
+@dataclass(frozen=True)
+class _Failure:
+    sample: Sample
+    outcome: Outcome
+
+    @property
+    def error(self) -> float:
+        return min(max(map(distance_of, self.outcome.facts.outputs), default=math.inf), 1.0)
+
+
+class TargetSearch:
+    def __init__(self, spec: str, target: Target, guide: Guide, pool: Pool, options: Options) -> None:
+        self.spec, self.target, self.guide = spec, target, guide
+        self._pool, self._options = pool, options
+        self.counts: Counter[str] = Counter()
+        self.operators: set[str] = set()
+        self.gave_up = False
+        self._causes: list[Cause] = []
+        self._last: Sample | None = None
+        self._workers_left = 0
+
+    def run(self, deadline: float, found: Callable[[Checked], None], tell: Callable[[], None]) -> None:
+        unjudged = 0
+        while time.monotonic() < deadline and unjudged < _UNJUDGED_IN_A_ROW:
+            if sample := self.guide.next():
+                kind = self._try(sample, found)
+                self.counts[kind] += 1
+                self.guide.tried(sample, in_vain=kind != "passed")
+                unjudged = {"unjudged": unjudged + 1, "invalid": unjudged}.get(kind, 0)
+                self._last = sample if kind == "passed" or unjudged == _UNJUDGED_IN_A_ROW else self._last
+                tell()
+        self.gave_up = unjudged == _UNJUDGED_IN_A_ROW
+
+    def witness(self) -> Checked | None:
+        """The check of the last graph that passed or, where the search gave up, of the one that shows why."""
+        return self._last and self._checked(self._last, f"generated graphs on {self.spec}")[0]
+
+    def _try(self, sample: Sample, found: Callable[[Checked], None]) -> str:
+        outcome = self._judged(sample)
+        if outcome is None:
+            return "invalid"
+        if outcome.has("shader-f16"):
+            self.guide.half_precision = False
+            return "unsupported"
+        if outcome.answer is Answer.CANNOT_TELL:
+            return "unjudged"
+        if outcome.wrong and outcome.has(*_NO_FAULT):
+            return "unsupported"
+        self.operators.update(node.op_type for node in sample.graph.nodes)
+        return self._followed(_Failure(sample, outcome), found) if outcome.wrong else "passed"
+
+    def _followed(self, failure: _Failure, found: Callable[[Checked], None]) -> str:
+        if failure.outcome.values == "error" and self._known(failure):
+            return "failed"
+        self._workers_left = _LOST_WORKERS
+        failure = self._smallest(failure)
+        self.guide.found(failure.sample)
+        if self._known(failure):
+            return "failed"
+        cause = Cause.of(failure.sample, failure.outcome)
+        self.target.refresh()
+        checked, outcome = self._checked(failure.sample, cause.name(self.spec))
+        if not outcome.wrong or outcome.has(*_NO_FAULT):
+            return "unrepeated"
+        self._causes.append(cause)
+        found(checked)
+        return "failed"
+
+    def _known(self, failure: _Failure) -> bool:
+        cause = Cause.of(failure.sample, failure.outcome)
+        return any(known.covers(cause) for known in self._causes)
+
+    def _smallest(self, failure: _Failure) -> _Failure:
+        """With the fewest nodes and runs, then the simplest choices, then the smallest sizes."""
+        failure = whole = self._descended(failure, recipes.with_fewer_nodes)
+        choices = recipes.simplifications(whole.sample)
+
+        def fails(kept: list[recipes.Place]) -> Answer:
+            nonlocal failure
+            simpler = recipes.simplified(whole.sample, [each for each in choices if each not in kept])
+            alike = self._fails_alike(simpler, whole)
+            failure = alike or failure
+            return Answer.FAILS if alike else Answer.CANNOT_TELL
+
+        if choices and fails([]) is not Answer.FAILS:
+            fewest(choices, fails, _TRIES)
+        return self._descended(failure, recipes.with_smaller_sizes)
+
+    def _descended(self, failure: _Failure, steps: Callable[[Sample], Iterable[recipes.Recipe]]) -> _Failure:
+        while smaller := next(filter(None, (self._fails_alike(each, failure) for each in steps(failure.sample))), None):
+            failure = smaller
+        return failure
+
+    def _fails_alike(self, recipe: recipes.Recipe, failure: _Failure) -> _Failure | None:
+        sample = recipes.build(recipe)
+        if not sample or not sample.valid or (sample.has_half_precision and not self.guide.half_precision):
+            return None
+        # However many workers it costs, a fault is not put down to nodes that have no part in it.
+        if self._workers_left <= 0 and len(recipe.steps) == len(failure.sample.recipe.steps):
+            return None
+        outcome = self._judged(sample)
+        self._workers_left -= not self.target.runs
+        if not outcome or not outcome.wrong or outcome.has(*_NO_FAULT):
+            return None
+        other = _Failure(sample, outcome)
+        return (
+            other if symptom_of(outcome) == symptom_of(failure.outcome) and other.error >= failure.error / 2 else None
+        )
+
+    def _prepared(self, sample: Sample, name: str = "") -> PreparedCase:
+        sets = [DataSet(number, feeds, dict.fromkeys(feeds, "caller")) for number, feeds in enumerate(sample.runs)]
+        return PreparedCase(name, read_model(sample.model.SerializeToString()), sets, self._options, self._pool)
+
+    def _judged(self, sample: Sample) -> Outcome | None:
+        """In the used worker. None unless the CPU runs it, to finite results of the shapes that ONNX defines."""
+        case = self._prepared(sample)
+        try:
+            *earlier, outputs = [case.reference.run(case.model, feeds) for feeds in sample.runs]
+        except NoAnswerError:
+            return None
+        if not outputs or not all(
+            each and all(np.isfinite(x).all() for x in each.values()) for each in (*earlier, outputs)
+        ):
+            return None
+        if {name: array.shape for name, array in outputs.items()} != sample.output_shapes:
+            return None
+        oracle = Oracle(case.reference, self.target, case.session, case.options)
+        outcome = oracle.judge(case.model, *sample.runs, expected=Expected("cpu", outputs), confirm=False)
+        case.reference.close()
+        return outcome
+
+    def _checked(self, sample: Sample, name: str) -> tuple[Checked, Outcome]:
+        case = self._prepared(sample, name)
+        outcomes = check_target(case, self.target, cure=False)
+        entries = ([Entry(self.spec, outcome, self.target)] for outcome in outcomes)
+        results = (assemble(case, data_set, each) for data_set, each in zip(case.data_sets, entries, strict=True))
+        checked = Checked(case, self.target, tuple(results))
+        case.reference.close()
+        return checked, outcomes[-1]
