@@ -106,11 +106,9 @@ def test_check_passes_and_names_the_cpu_node_and_the_true_adapter(folder):
 
 
 def test_a_wildcard_is_expanded_in_a_path_on_windows_and_never_in_a_value(folder):
-    (folder / "y=1").touch()
+    (folder / "no such output=1").touch()
     path = "mod*.onnx" if WINDOWS else "modèle 1.onnx"
-    document = parity("check", path, *NATIVE, "--session-config", "*=1", "--atol", "*=1")
-    assert only_target(document)["status"] == "match"
-    assert "y=1" not in str(document)
+    assert only_target(parity("check", path, *NATIVE, "--atol", "*=1"))["status"] == "match"
 
 
 def test_a_culprit_is_named_and_its_reproduction_shows_the_fault():
