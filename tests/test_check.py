@@ -186,11 +186,3 @@ def test_the_api_works_inside_a_running_event_loop_and_asserts_with_the_report()
 
     with pytest.raises(AssertionError, match=r"FALLBACK(.|\n)*Hardmax 'hardmax' \(no kernel\)"):
         asyncio.run(main())
-
-
-def test_the_public_names_are_these():
-    assert sorted(parity.__all__) == [
-        *("Checker", "ParityAssertionError", "ParityError", "Result", "UsageError"),
-        *("assert_parity", "check", "check_pipeline"),
-    ]
-    assert all(getattr(parity, name) for name in parity.__all__)

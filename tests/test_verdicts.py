@@ -140,13 +140,22 @@ def test_expected_outputs_must_fit_the_model_and_tensors_are_kept_on_request(che
 def test_a_sound_int8_export_is_within_its_envelope_of_the_original(checker, tmp_path):
     text = """g (float[16,64] x) => (float[16,64] y) { q, s, z = DynamicQuantizeLinear(x) p = MatMulInteger(q, w, z)
         f = Cast<to = 1>(p) m = Mul(s, step) y = Mul(f, m) }"""
-    w, x = np.random.default_rng(0).integers(-127, 127, (64, 64), "i1"), normal(16, 64)
+    w, x = np.random.default_rng(0).integers(-63, 63, (64, 64), "i1"), normal(16, 64)
     write_data_set(tmp_path, 0, input={"x": x}, output={"y": x @ w * np.float32(0.01)})
     for step, status in ((0.01, "rounding"), (0.012, "mismatch")):
         onnx.save(build(text, w=w, step=np.float32(step)), tmp_path / "model.onnx")
         (target,) = checker.check(tmp_path, targets=["cpu"]).targets
         assert (target.status, 0.005 < target.outputs[0].envelope < 0.1) == (status, True)
     assert [(each.code, each.severity) for each in target.findings] == [("reference-differs", "error")]
+
+
+def test_exact_integer_products_are_right_though_this_cpu_may_saturate_them(checker):
+    a, b = np.full((2, 64), 255, "u1"), np.full((64, 4), 127, "i1")
+    model = build("g (uint8[2,64] a) => (int32[2,4] y) { [product] y = MatMulInteger(a, b) }", b=b)
+    result = checker.check(model, {"a": a}, targets=["web:wasm"], replay="always", keep_outputs=True)
+    (target,) = result.targets
+    assert np.array_equal(target.tensors["y"], a.astype("i4") @ b) and result.culprits == ()
+    assert ("cpu-saturates" in codes(target)) == (target.status != "match")
 
 
 def test_the_chosen_reference_is_also_that_of_replay(checker):

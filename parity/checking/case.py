@@ -10,6 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
+from parity.checking.fidelity import Original
 from parity.judge.blocks import is_float
 from parity.judge.compare import compare_all, distance_of
 from parity.judge.limits import base_envelope
@@ -78,8 +79,10 @@ class PreparedCase:
         options: Options,
         pool: Pool,
         progress: Callable[[str], None] = lambda text: None,
+        original: Original | None = None,
     ) -> None:
         self.name, self.model, self.options, self.progress = name, model, options, progress
+        self.original = original  # Where the model is also to be judged as an export.
         self.traits = traits_of(model)
         self.session = session_options(options)
         chosen = pool.reference(options.reference, options) if options.reference else None

@@ -110,11 +110,9 @@ class Engine:
         """A result for each data set."""
         options = as_in_app(case.folder, options)
         with self.working(options) as targets, Lanes() as lanes:
-            from parity.checking.job import begin
-
             prepared = self.prepare(case, options, inputs, label=label, must_fit=must_fit, expected=expected)
             prepared.progress("running")
-            return begin(prepared, targets, lanes)()
+            return self._handed_out(prepared, targets, lanes)()
 
     def check_suite(
         self,
@@ -156,13 +154,20 @@ class Engine:
         self, label: str, case: Case, options: Options, targets: Sequence[Target], lanes: Lanes
     ) -> Callable[[], list[CaseResult]]:
         """Gives what waits for the results."""
-        from parity.checking.job import begin
-
         try:
             prepared = self.prepare(case, options, label=label, must_fit=NOTHING_NAMED)
         except UsageError as error:
             return partial(_unreadable, case, options, targets, error)
-        return begin(prepared, targets, lanes)
+        return self._handed_out(prepared, targets, lanes)
+
+    def _handed_out(
+        self, case: PreparedCase, targets: Sequence[Target], lanes: Lanes
+    ) -> Callable[[], list[CaseResult]]:
+        from parity.checking.explore import Exploration
+        from parity.checking.job import begin
+
+        own = begin(case, targets, lanes)
+        return (lambda: Exploration(case, self.pool, targets, own()).results()) if case.options.explore else own
 
     def prepare(
         self,
@@ -180,6 +185,7 @@ class Engine:
         them that was given for this model alone.
         """
         from parity.checking.case import PreparedCase, with_expected
+        from parity.checking.fidelity import find_original_of
         from parity.model.cases import given_data_sets, read_data_sets
         from parity.model.fitting import require_fit
         from parity.model.real_inputs import with_real_inputs
@@ -192,8 +198,11 @@ class Engine:
         given = with_real_inputs(given, case, model, options, must_fit or options)
         if expected is not None:
             given = with_expected(given, expected, model)
+        original, given = find_original_of(self, case, model, given, options, must_fit or options)
         name = label or case.name
-        return PreparedCase(case.name, model, given, options, self.pool, lambda text: self.progress(f"{name}: {text}"))
+        return PreparedCase(
+            case.name, model, given, options, self.pool, lambda text: self.progress(f"{name}: {text}"), original
+        )
 
     def read(self, source: Path | bytes, options: Options) -> Model:
         """A model that was read before is read again only if its files have changed."""

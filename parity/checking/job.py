@@ -7,6 +7,7 @@ from functools import partial
 
 from parity.checking.assemble import Entry, assemble
 from parity.checking.case import PreparedCase
+from parity.checking.fidelity import with_fidelity
 from parity.checking.follow_up import FollowUp
 from parity.checking.session import Session, unfed_outcome
 from parity.locate.outcome import Outcome
@@ -51,6 +52,9 @@ def begin(case: PreparedCase, targets: Sequence[Target], lanes: Lanes) -> Callab
         named = zip(case.options.targets, targets, strict=True)
         columns = [[Entry(spec, outcome, target) for outcome in checks[target].result()] for spec, target in named]
         assembled = [assemble(case, data_set, row) for data_set, *row in zip(case.data_sets, *columns, strict=True)]
+        if case.original:
+            runs = [{entry.spec: entry.outcome.run for entry in row} for row in zip(*columns, strict=True)]
+            assembled = with_fidelity(case, case.original, assembled, runs)
         case.reference.close()
         return assembled
 

@@ -23,6 +23,7 @@ from parity.locate.thrower import replay_around_throwers
 from parity.model import walk
 from parity.model.traits import RANDOM_OPS, traits_of
 from parity.records.jobs import Expected, Job, Run, SessionOptions, Tensors
+from parity.records.lists import first_few
 from parity.records.options import Options
 from parity.records.results import Finding
 from parity.targets.base import Target
@@ -110,7 +111,7 @@ class Examiner:
                 .noting(incomplete("Replay", error))
             )
         if thrown is None and (found.judged or all(each.op in RANDOM_OPS for each in found.skipped)):
-            return replace(outcome, replayed=found)
+            return replace(outcome, replayed=found).noting(*_saturation(found))
         why = thrown.failure if thrown else f"No node could be judged: {found.skipped[0].reason}."
         refused = Finding(
             "no-replay",
@@ -291,6 +292,13 @@ class Examiner:
             ):
                 return False
         return True
+
+
+def _saturation(found: Replayed) -> list[Finding]:
+    nodes = first_few(list(map(str, found.saturated)), 3)
+    message = f"This processor saturates the sums of {nodes}, so there the reference is off, and the target is right."
+    fix = "Quantise with uint8 weights or reduce_range: the model is as wrong on every x86 processor without VNNI."
+    return [Finding("cpu-saturates", "warning", message, fix)] if nodes else []
 
 
 def _in_half(sighting: Sighting) -> bool:

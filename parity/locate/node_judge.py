@@ -27,6 +27,24 @@ _LARGEST_NUDGED_WEIGHT = 2**20
 _LARGEST_DIVISOR = 2.0**126  # WGSL promises nothing for a larger one.
 
 
+def is_right_unsaturated(reference: Reference, node: onnx.NodeProto, tensors: Tensors) -> bool:
+    """Whether it agrees with the same product on uint8 weights, which every processor computes exactly."""
+    if node.op_type not in operators.INTEGER_PRODUCTS:
+        return False
+    exact, fed = onnx.NodeProto(), dict(tensors)
+    exact.CopyFrom(node)
+    for slot in operators.INTEGER_PRODUCTS[node.op_type]:
+        exact.input.extend([""] * (slot + 1 - len(exact.input)))
+        name = exact.input[slot]
+        signed = tensors[name] if name in tensors else reference.model.value(name) if name else np.zeros((), np.int8)
+        if signed.dtype != np.int8:
+            return False
+        exact.input[slot] = f"{node.name}::unsigned{slot}"
+        fed[exact.input[slot]] = np.asarray(signed.astype(np.int16) + 128, np.uint8)
+    expected = reference.replay([exact], fed)
+    return bool(expected) and NodeJudge(reference, exact, fed, expected).fault() is None
+
+
 class NodeJudge:
     """`tensors` holds the node's inputs and outputs as the target computed them."""
 

@@ -30,6 +30,13 @@ SUMS = {
     *"AveragePool Conv ConvTranspose CumSum Einsum FusedMatMul Gemm GlobalAveragePool MatMul".split(),
     *"ReduceL1 ReduceL2 ReduceMean ReduceSum ReduceSumSquare".split(),
 }
+# Products of 8-bit integers, with the slots of the weights and their zero point. An x86 processor without VNNI adds
+# those of uint8 and int8 in 16 bits, and saturates.
+INTEGER_PRODUCTS = {
+    **dict.fromkeys(("MatMulInteger", "DynamicQuantizeMatMul"), (1, 3)),
+    **dict.fromkeys(("QLinearMatMul", "QLinearConv", "QGemm"), (3, 5)),
+    "MatMulIntegerToFloat": (1, 5),
+}
 INTERPOLATIONS = {"Resize", "Upsample"}
 # Wrong on SwiftShader and lavapipe, and right on a GPU.
 SOFTWARE_ADAPTER_FAULTS = {"MultiHeadAttention": "from sequence length 32"}

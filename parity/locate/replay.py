@@ -16,7 +16,7 @@ from parity.judge.facts import NodeRef
 from parity.judge.limits import MASK_BELOW, MATCH, base_envelope
 from parity.judge.nodes import Allowance, Fault, find_fault
 from parity.locate import operators
-from parity.locate.node_judge import NodeJudge
+from parity.locate.node_judge import NodeJudge, is_right_unsaturated
 from parity.locate.reference import Reference, attempt, lenient
 from parity.model import dtypes, walk
 from parity.model.model import Model, attributes
@@ -49,6 +49,7 @@ class Replayed:
     judged: int = 0
     skipped: list[SkippedNode] = field(default_factory=list)
     sightings: list[Sighting] = field(default_factory=list)
+    saturated: list[NodeRef] = field(default_factory=list)  # Nodes that the reference gets wrong.
     drift: dict[str, float] = field(default_factory=dict)
     overflows: set[str] = field(default_factory=set)
     steps: set[str] = field(default_factory=set)
@@ -154,6 +155,9 @@ def judge_nodes(
         if not reason and not all(identical(tensors[name], expected[name]) for name in names):
             expected |= _as_left_open(model, node, tensors, expected)
             wrong = NodeJudge(reference, node, tensors, expected).fault()
+            if wrong and is_right_unsaturated(reference, node, tensors):
+                found.saturated.append(ref_of(node))
+                wrong = None
             if wrong and (reason := _excuse(inputs, after_overflow=bool(found.overflows))):
                 wrong = None
         if wrong:
