@@ -8,7 +8,9 @@ from typing import Annotated, Any, get_type_hints
 
 import typer
 
+from parity.records.errors import UsageError
 from parity.records.files import require_writable
+from parity.records.options import names_a_model
 
 Group = dict[str, Any]
 
@@ -125,6 +127,8 @@ def with_options(*groups: Group) -> Callable[[Callable[..., None]], Callable[...
             typed = {
                 name: value for name, value in given.items() if name not in shared or value not in (None, [], False)
             }
+            if "min_cosine" not in shared and names_a_model(typed.get("reference", "")):
+                raise UsageError("Here --reference takes a target. `check` and `compare` take an export's original.")
             function(**typed)
 
         hints, keyword = get_type_hints(function, include_extras=True), inspect.Parameter.KEYWORD_ONLY

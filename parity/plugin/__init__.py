@@ -15,6 +15,7 @@ from parity.records.errors import ParityError, UsageError
 if TYPE_CHECKING:
     from parity.checker import Checker
     from parity.plugin.checks import Checks
+    from parity.records.comparison import Comparison
     from parity.records.results import Result
     from parity.records.watching import Watched
 
@@ -165,6 +166,12 @@ def parity_check(request: pytest.FixtureRequest, parity_checker: Checker) -> Cal
 def parity_check_pipeline(request: pytest.FixtureRequest, parity_checker: Checker) -> Callable[..., Result]:
     """parity_check_pipeline(function, **options) does the same for a function that runs several models."""
     return _checks_of(request, parity_checker).check_pipeline
+
+
+@pytest.fixture
+def parity_compare(request: pytest.FixtureRequest, parity_checker: Checker) -> Callable[..., Comparison]:
+    """parity_compare(exports, inputs=None, **options) asserts that each export is faithful, and runs rightly."""
+    return _checks_of(request, parity_checker).compare
 
 
 @pytest.fixture

@@ -14,8 +14,8 @@ import pytest
 
 from parity.checker import Checker, engine_of, require_ok
 from parity.plugin.project import PROJECT, UNREPORTED
-from parity.records.jobs import Case
-from parity.records.results import Result
+from parity.records.jobs import Case, Tensors
+from parity.records.results import ParityAssertionError, Result
 from parity.records.status import EXIT_CODES
 from parity.report.junit import gist
 from parity.workflows.suites.settings import merge, read_layer
@@ -23,6 +23,8 @@ from parity.workflows.suites.suite import Suite, with_paths
 
 if TYPE_CHECKING:
     from parity.model.cases import Inputs, ModelLike
+    from parity.records.comparison import Comparison
+    from parity.workflows.shipping.compare import Paths
 
 
 class Checks:
@@ -34,7 +36,14 @@ class Checks:
         self._baseline = self._project.baseline
         self._seen: Counter[str] = Counter()
 
-    def check(self, model: ModelLike, inputs: Inputs | None = None, **options: Any) -> Result:
+    def check(
+        self,
+        model: ModelLike,
+        inputs: Inputs | None = None,
+        *,
+        expected: Tensors | Sequence[Tensors] | None = None,
+        **options: Any,
+    ) -> Result:
         __tracebackhide__ = True
         named: list[Case] = []
 
@@ -42,7 +51,7 @@ class Checks:
             named.extend(map(self._named, cases))
             return named
 
-        result = self._suite(options).check([model], inputs, choose)
+        result = self._suite(options).check([model], inputs, choose, expected)
         notes = self._targets_left_out(named) if self._target and not options.get("targets") else []
         return self._conclude(replace(result, notes=(*result.notes, *notes)))
 
@@ -63,6 +72,24 @@ class Checks:
 
         laid = self._suite(options).options_at(None)
         return self._conclude(run_pipeline(self._engine, function, laid, save=save, pyodide=pyodide, typed=options))
+
+    def compare(
+        self, models: Paths, inputs: Inputs | None = None, *, only: Sequence[str] | str = (), **options: Any
+    ) -> Comparison:
+        __tracebackhide__ = True
+        from parity.report.comparison import lines
+        from parity.workflows.shipping.compare import compare_exports, exports_named
+
+        found = compare_exports(self._suite(options), exports_named(models, only), inputs)
+        if found.ok:
+            return found
+        report = "\n".join(line.plain for line in lines(found))
+        if self._skips(found.exit_code):
+            pytest.skip(report)
+        raise ParityAssertionError(report)
+
+    def _skips(self, exit_code: int) -> bool:
+        return bool(exit_code == EXIT_CODES["untestable"] and self._item.config.option.parity_untestable == "skip")
 
     def _suite(self, options: dict[str, Any]) -> Suite:
         return Suite(self._engine, self._project.settings, merge(self._typed, read_layer(options)))
@@ -94,7 +121,7 @@ class Checks:
         result = self._with_test_id(result)
         result = self._baseline.judge(result) if self._baseline else result
         self._item.stash.setdefault(UNREPORTED, []).append(result.to_json())
-        if result.exit_code == EXIT_CODES["untestable"] and self._item.config.option.parity_untestable == "skip":
+        if self._skips(result.exit_code):
             untested = ((c, t) for c in result.cases for t in c.targets if t.status == "untestable" and not t.known)
             case, target = next(untested)
             pytest.skip(f"untestable on {target.spec}: {gist(case, target)}")

@@ -94,12 +94,12 @@ def read_options(given: Mapping[str, Any]) -> dict[str, Any]:
     if ranges := {name: size for name, size in read.get("dims", {}).items() if isinstance(size, tuple)}:
         read["dims"] = {name: size for name, size in read["dims"].items() if name not in ranges}
         read["dim_ranges"] = {**read.get("dim_ranges", {}), **ranges}
-    if _names_a_model(read.get("reference", "")):
+    if names_a_model(read.get("reference", "")):
         read["original"] = read.pop("reference")
     return read
 
 
-def _names_a_model(reference: str) -> bool:
+def names_a_model(reference: str) -> bool:
     return bool(re.search(r"\.(onnx|ort)$|^(hf|https?):", reference.strip(), re.IGNORECASE))
 
 

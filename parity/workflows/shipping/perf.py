@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from parity.checking.engine import NOTHING_NAMED, Engine
+from parity.checking.engine import Engine
 from parity.diagnose.findings import diagnose
 from parity.diagnose.profile import time_by_operator
 from parity.model.cases import Inputs, ModelLike, one_case
@@ -75,7 +75,7 @@ def perf(engine: Engine, given: ModelLike, inputs: Inputs | None, plan: Plan, ty
         prepared.progress(f"timing {target.id}")
         target.refresh()
         measured[target] = None if prepared.unfed_by(target) else measure(target, job, plan)
-    results = engine.check_case(case, options, inputs, must_fit=NOTHING_NAMED)
+    results = engine.check_case(case, options, inputs, must_fit=typed)
     timings = (
         timing_of(measured[target], [result.targets[position] for result in results])
         for position, target in enumerate(targets)

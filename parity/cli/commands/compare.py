@@ -1,0 +1,57 @@
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from parity.cli import options as flags
+from parity.cli.results import REPORTS, deliver, take_reports
+
+
+@flags.with_options(
+    flags.TARGETS,
+    {kind: REPORTS[kind] for kind in ("json", "html", "markdown")},
+    flags.MADE_UP,
+    flags.VERDICT,
+    flags.FIDELITY,
+    flags.WORKERS,
+    flags.SESSION,
+)
+def command(
+    paths: Annotated[
+        list[str], typer.Argument(metavar="PATH...", help="Exports of one model: files, a folder, or hf:OWNER/REPO.")
+    ],
+    inputs: flags.InputFiles = None,
+    only: Annotated[
+        list[str] | None,
+        typer.Option(metavar="DTYPE|PATTERN", help="Only these exports, such as q4 or encoder. Repeatable."),
+    ] = None,
+    list_only: Annotated[bool, typer.Option("--list", help="List the exports and their sizes, and stop.")] = False,
+    **options: Any,
+) -> None:
+    """Hold a model's exports against the original, check and time each, and say which to ship."""
+    from dataclasses import replace
+
+    from parity.checker import Checker, engine_of
+    from parity.cli.console import progress
+    from parity.model.exports import originals_for
+    from parity.records.limits import size_text
+    from parity.report.comparison import as_html, as_markdown, lines
+    from parity.report.terminal import table
+    from parity.workflows.shipping.compare import compare_exports, exports_named
+    from parity.workflows.suites.settings import find_settings, read_layer
+    from parity.workflows.suites.suite import Suite
+
+    settings = find_settings()
+    reports, typed = take_reports(options, spare=paths), read_layer(options)
+    exports = exports_named(paths, only or ())
+    files = [*exports, *originals_for(exports, typed.get("original", settings.shared.get("original")))]
+    rows = {each.source: (each.name, size_text(each.size), "to download" * each.needs_download) for each in files}
+    if list_only or any(each.needs_download for each in files):
+        for row in table(("file", "size", ""), rows.values()):
+            print(row.plain.rstrip(), file=sys.stdout if list_only else sys.stderr)
+    if list_only:
+        raise typer.Exit
+    with progress() as tell, Checker(progress=tell, **settings.shared) as checker:
+        found = compare_exports(Suite(engine_of(checker), settings, typed), exports, inputs or None)
+    found = replace(found, command=("parity", *sys.argv[1:]))
+    deliver(found, reports, lines(found), found.exit_code, {"html": as_html, "markdown": as_markdown})
