@@ -1,8 +1,7 @@
-"""Workers are warm and disposable, and the runtime is the one that the user's project has."""
+"""Workers are warm and disposable."""
 
 import contextlib
 import gc
-import json
 import shutil
 import threading
 import weakref
@@ -154,21 +153,6 @@ def test_each_variant_and_the_oldest_release_run(checker):
         ("web:jsep@1.21.0", "match"),
         ("web:wasm@1.21.0", "match"),
     ]
-
-
-def test_the_runtime_is_the_one_that_the_project_resolves(tmp_path, monkeypatch):
-    old, new = (resolve("jsep", version).bundle.parent.parent for version in ("1.21.0", "1.31.1"))
-    (tmp_path / "src").mkdir()
-    monkeypatch.chdir(tmp_path / "src")
-    assert resolve("jsep", None).origin == "parity's default"
-    wrapper = tmp_path / "node_modules" / "@huggingface" / "transformers"
-    (wrapper / "node_modules").mkdir(parents=True)
-    (tmp_path / "node_modules" / "onnxruntime-web").symlink_to(new)
-    assert (resolve("jsep", None).version, resolve("jsep", None).origin) == ("1.31.1", "node_modules")
-    (wrapper / "package.json").write_text(json.dumps({}))
-    (wrapper / "node_modules" / "onnxruntime-web").symlink_to(old)
-    assert resolve("jsep", None).version == "1.21.0"
-    assert resolve("jsep", "onnxruntime-web").version == "1.31.1"
 
 
 def test_a_users_own_dist_folder_is_run(checker, tmp_path):

@@ -94,6 +94,11 @@ async function timed(run, { count, seconds }) {
 /** @param {Runtime} runtime */
 export async function start({ bundle, provider }) {
   const [ort] = await Promise.all([import(bundle), provider === "webgpu" && wakeAdapter()]);
+  return jobsOn(ort, provider);
+}
+
+/** @param {any} ort @param {Runtime["provider"]} provider */
+export function jobsOn(ort, provider) {
   /** @type {Map<number, {binding: Binding, job: Required<Frame>, onGpu: string[] | "all"}>} */
   const open = new Map();
   /** @type {{kernelType: string, startTime: number, endTime: number}[]} */

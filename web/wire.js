@@ -26,15 +26,27 @@ export function joined(pieces) {
   return whole;
 }
 
+/** @param {ArrayBuffer} buffer */
+function readHeader(buffer) {
+  const length = new DataView(buffer).getUint32(0, true);
+  const { tensors, ...header } = JSON.parse(new TextDecoder().decode(new Uint8Array(buffer, 4, length)));
+  return { header, tensors: /** @type {[string, string, number[], number][]} */ (tensors), end: 4 + length };
+}
+
+/** Of the whole frame. @param {ArrayBuffer} buffer Its start, up to the end of its header. */
+export function frameSize(buffer) {
+  const { tensors, end } = readHeader(buffer);
+  return tensors.reduce((sum, [, , , size]) => sum + size + padding(size), end);
+}
+
 /**
  * @param {ArrayBuffer} buffer
  * @returns {Required<Frame>}
  */
 export function decode(buffer) {
-  const length = new DataView(buffer).getUint32(0, true);
-  const { tensors, ...header } = JSON.parse(new TextDecoder().decode(new Uint8Array(buffer, 4, length)));
+  const { header, tensors, end } = readHeader(buffer);
   const blobs = [];
-  let offset = 4 + length;
+  let offset = end;
   for (const [name, dtype, shape, size] of tensors) {
     blobs.push({ name, dtype, shape, data: new Uint8Array(buffer, offset, size) });
     offset += size + padding(size);

@@ -1,4 +1,4 @@
-"""Packages from npm, by the `npm` on PATH or else the one in nodejs-bin. Nothing in them is executed."""
+"""Packages from npm, by the `npm` on PATH or else the one in nodejs-bin. Their install scripts are never run."""
 
 from __future__ import annotations
 
@@ -11,17 +11,20 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+import zipfile
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from parity.records.errors import UnavailableError, UsageError
-from parity.targets.cache import cached
+from parity.targets.cache import CONTENTS, cache_folder, cached
 
 EXACT_VERSION = re.compile(r"\d+\.\d+\.\d+(-[\w.-]+)?")
 _TIMEOUT_SECONDS = 900
+_NODEJS_BIN = "nodejs-bin==18.4.0a4"
+_unchecked: set[str] = set()
 
 
-def package(name: str, version: str, keep: str = ".*") -> Path:
+def package(name: str, version: str, keep: str = ".*", dependency: str | None = None) -> Path:
     """The unpacked package, with the files whose paths match `keep`. `version` may also be a tag, or 1.24."""
     if not re.fullmatch(r"\w[\w.-]*", version):
         raise UsageError(f"'{version}' is neither a version of {name} nor a folder that exists.")
@@ -31,11 +34,27 @@ def package(name: str, version: str, keep: str = ".*") -> Path:
         exact = max(found, key=version_order) if isinstance(found, list) else found
 
     def fill(folder: Path) -> None:
-        with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            _npm("pack", f"{name}@{exact}", folder=scratch)
-            _unpack(next(Path(scratch).glob("*.tgz")), folder, re.compile(keep))
+        _download(f"{name}@{exact}", folder, keep)
+        if dependency:
+            wanted = json.loads((folder / "package.json").read_bytes())["dependencies"][dependency]
+            _download(f"{dependency}@{wanted}", folder / "node_modules" / dependency, ".*")
 
-    return cached(f"npm/{name.replace('/', '+')}@{exact}", fill)
+    entry = f"npm/{name.replace('/', '+')}@{exact}"
+    try:
+        return cache_folder() / entry if entry in _unchecked else cached(entry, fill, checked=True)
+    except UnavailableError:
+        # An earlier parity kept no list of contents. With no way to fetch it again, its download has to do.
+        if (cache_folder() / entry).is_dir() and not (cache_folder() / entry / CONTENTS).exists():
+            _unchecked.add(entry)
+            return cache_folder() / entry
+        raise
+
+
+def _download(subject: str, folder: Path, keep: str) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        _npm("pack", subject, pack_destination=scratch)
+        _unpack(next(Path(scratch).glob("*.tgz")), folder, re.compile(keep))
 
 
 def versions(name: str) -> list[str]:
@@ -47,23 +66,50 @@ def version_order(version: str) -> tuple[tuple[int, ...], bool, str]:
     return tuple(map(int, release.split("."))), not early, early
 
 
+def node() -> Path:
+    return Path(shutil.which("node") or _nodejs_bin())
+
+
 def command() -> list[str]:
     if npm := shutil.which("npm"):
         return [npm]
-    if importlib.util.find_spec("nodejs"):
-        return [sys.executable, "-m", "nodejs.npm"]
-    raise UnavailableError("no-provider", "There is no npm to fetch the web runtime with.", "Install Node.js.")
+    own = _nodejs_bin()
+    modules = own.parent / "node_modules" if sys.platform == "win32" else own.parent.parent / "lib/node_modules"
+    return [str(own), str(modules / "npm/bin/npm-cli.js")]
 
 
-def _npm(verb: str, subject: str, *rest: str, folder: str | None = None) -> Any:
-    # npm's own defaults wait for over a minute on a registry that is down.
-    patience = {"npm_config_fetch_retries": "1", "npm_config_fetch_retry_mintimeout": "1000"}
+def _nodejs_bin() -> Path:
+    """Its program. On Windows it is not installed with parity, as one of its files has too long a path for that."""
+    program = "node.exe" if sys.platform == "win32" else "bin/node"
+    if (installed := importlib.util.find_spec("nodejs")) and installed.origin:
+        return Path(installed.origin).parent / program
+    if sys.platform == "win32":
+        return cached("nodejs-bin", _fetch_nodejs_bin, checked=True) / "nodejs" / program
+    raise UnavailableError("no-provider", "There is no Node.js, nor npm to fetch a runtime with.", "Install Node.js.")
+
+
+def _fetch_nodejs_bin(folder: Path) -> None:
+    """Windows on Arm runs the x64 build too."""
+    pip = [sys.executable, "-m", "pip", "download", "--no-deps", "--only-binary", ":all:", "--platform", "win_amd64"]
+    if subprocess.run([*pip, "--retries", "1", "--dest", folder, _NODEJS_BIN], capture_output=True).returncode:
+        message = f"There is no npm to fetch a runtime with, and pip could not fetch {_NODEJS_BIN}."
+        raise UnavailableError("no-provider", message, "Install Node.js.")
+    (wheel,) = folder.glob("*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(folder, [name for name in archive.namelist() if not re.search("corepack|/docs/", name)])
+    wheel.unlink()
+
+
+def _npm(verb: str, subject: str, *rest: str, **config: str) -> Any:
+    """In the working directory, so that the project's .npmrc holds."""
+    # npm's own defaults wait for over a minute on a registry that is down. Unless forced, it refuses to work in a
+    # project whose devEngines name another package manager.
+    config = {"fetch_retries": "1", "fetch_retry_mintimeout": "1000", "force": "true", "loglevel": "error", **config}
     fix = "Check the network and npm's registry setting, or name a folder that has the build: -t web@FOLDER"
     try:
         done = subprocess.run(
             [*command(), verb, subject, *rest, "--json", "--ignore-scripts"],
-            cwd=folder,
-            env={**patience, **os.environ},
+            env={**{f"npm_config_{key}": value for key, value in config.items()}, **os.environ},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=_TIMEOUT_SECONDS,

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 from parity.records.errors import UsageError
-from parity.targets import npm
+from parity.records.results import Finding
+from parity.targets import npm, packages
 
 PACKAGE = "onnxruntime-web"
 PINNED_VERSION = "1.31.1"
 _NEEDED_FILES = r"package\.json|dist/(?!ort\.(node|webgl))[^/]+\.(mjs|wasm)"
-_WRAPPERS = ("@huggingface/transformers", "@xenova/transformers")
 
 
 @dataclass(frozen=True)
@@ -41,21 +42,43 @@ class WebRuntime:
     wasm: Path
     version: str
     origin: str
+    variant: str
+    findings: tuple[Finding, ...] = ()  # About the choice of it.
 
 
-def resolve(variant: str, source: str | None) -> WebRuntime:
-    folder, origin = _package(source)
-    dist = folder / "dist" if (folder / "dist").is_dir() else folder
-    bundles = {name: found for name in VARIANTS if (found := _bundle(dist, VARIANTS[name]))}
+def resolve(variant: str | None, source: str | None) -> WebRuntime:
+    """With no variant, it is `webgpu`, unless the project that has the package can only be importing JSEP."""
+    package = RUNTIME.find(source)
+    folder, origin, bundles = package.folder, package.origin, _bundles(package.folder)
+    findings = [] if source else RUNTIME.passed_over(package, f"web:{variant}" if variant else "web")
+    if variant is None and (reason := _why_jsep(package, bundles)):
+        variant = "jsep"
+        findings.append(Finding("project-build", "info", f"{reason}, so `web` is web:jsep here."))
+    variant = variant or "webgpu"
     if variant not in bundles:
-        what = f"{PACKAGE} {source or origin}" if origin != "own build" else str(folder)
+        what = f"{PACKAGE} {source or origin}" if origin != packages.OWN_BUILD else str(folder)
         has = f"It has: {', '.join(f'web:{name}' for name in bundles)}." if bundles else "It has no ort*.mjs bundle."
         early = " Its webgpu bundle is really JSEP." if variant == "webgpu" and "jsep" in bundles else ""
         raise MissingVariantError(f"{what} has no variant '{variant}'.{early} {has}")
     bundle, text = bundles[variant]
     version = re.search(r"ONNX Runtime Web v(\S+)", text[:500])
-    wasm = dist / f"ort-wasm-simd-threaded{VARIANTS[variant].build}.wasm"
-    return WebRuntime(bundle, wasm, version[1] if version else "unknown", origin)
+    wasm = bundle.with_name(f"ort-wasm-simd-threaded{VARIANTS[variant].build}.wasm")
+    return WebRuntime(bundle, wasm, version[1] if version else "unknown", origin, variant, tuple(findings))
+
+
+def _why_jsep(package: packages.Package, variants: Collection[str]) -> str | None:
+    if not package.installed or "jsep" not in variants:
+        return None
+    if package.wrapper and package.wrapper.name == "transformers":
+        version = packages.version_of(package.wrapper)
+        if version.startswith("3."):
+            return f"transformers.js {version} imports the JSEP build"
+    return None if "webgpu" in variants else f"In the project's {PACKAGE} {package.version}, all WebGPU is JSEP"
+
+
+def _bundles(folder: Path) -> dict[str, tuple[Path, str]]:
+    dist = folder / "dist" if (folder / "dist").is_dir() else folder
+    return {name: found for name in VARIANTS if (found := _bundle(dist, VARIANTS[name]))}
 
 
 def _bundle(dist: Path, variant: Variant) -> tuple[Path, str] | None:
@@ -71,32 +94,9 @@ def _bundle(dist: Path, variant: Variant) -> tuple[Path, str] | None:
     return None
 
 
-def _package(source: str | None) -> tuple[Path, str]:
-    if source is None:
-        for name in (*_WRAPPERS, PACKAGE):
-            if found := _through(name):
-                return found
-        return npm.package(PACKAGE, PINNED_VERSION, _NEEDED_FILES), "parity's default"
-    if not npm.EXACT_VERSION.fullmatch(source):
-        if Path(source).expanduser().is_dir():
-            return Path(source).expanduser().absolute(), "own build"
-        if found := _through(source):
-            return found
-    return npm.package(PACKAGE, source, _NEEDED_FILES), "npm"
-
-
-def _through(name: str) -> tuple[Path, str] | None:
-    """The runtime that a package in node_modules is, or would import."""
-    package = node_module(Path.cwd(), name)
-    if package is None:
-        return None
-    if name == PACKAGE or any(package.glob("dist/ort.wasm*.mjs")):
-        return package, "node_modules"
-    inner = node_module(package, PACKAGE)
-    return (inner, f"node_modules, through {name}") if inner else None
-
-
-def node_module(start: Path, name: str) -> Path | None:
-    """Node's own rule. Links are followed, since pnpm keeps a package's dependencies beside its real folder."""
-    found = (folder / "node_modules" / name for folder in (start, *start.parents))
-    return next((package.resolve() for package in found if (package / "package.json").is_file()), None)
+RUNTIME = packages.Runtime(
+    PACKAGE,
+    PINNED_VERSION,
+    fetch=lambda version: npm.package(PACKAGE, version, _NEEDED_FILES),
+    is_build=lambda folder: bool(_bundles(folder)),
+)

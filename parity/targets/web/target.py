@@ -9,11 +9,12 @@ from parity.records.limits import MAX_BROWSER_MODEL_BYTES, size_text
 from parity.records.options import Machine
 from parity.records.results import Finding
 from parity.targets.base import Target, Worker
+from parity.targets.packages import OWN_BUILD
 from parity.targets.shared import Shared
 from parity.targets.spec import Spec
 from parity.targets.web.faults import FAULTS, require_fault
 from parity.targets.web.page import Opener, PageWorker, browser_for, close_browser
-from parity.targets.web.runtime import PACKAGE, PINNED_VERSION, VARIANTS, WebRuntime, resolve
+from parity.targets.web.runtime import PACKAGE, PINNED_VERSION, RUNTIME, VARIANTS, WebRuntime, resolve
 from parity.targets.web.server import Server
 
 # Most builds catch a C++ exception only at their API, and unwind nothing: a run's lock then stays held, and the next
@@ -28,31 +29,34 @@ class WebTarget(Target):
 
     def __init__(self, spec: Spec, machine: Machine, shared: Shared, opener: Opener | None = None) -> None:
         super().__init__(spec, machine, shared)
-        self.variant = spec.variant or "webgpu"
-        if self.variant not in VARIANTS:
-            raise unknown_name("web variant", self.variant, VARIANTS)
+        if spec.variant and spec.variant not in VARIANTS:
+            raise unknown_name("web variant", spec.variant, VARIANTS)
         require_fault(machine.fault)
+        self.build: WebRuntime | None = None
+        try:
+            self.build = resolve(spec.variant, spec.source)
+        except UnavailableError as error:
+            self._unavailable = error
+        self.variant = self.build.variant if self.build else spec.variant or "webgpu"
         self.provider = VARIANTS[self.variant].provider
         self.can_force_cpu = self.provider == "WebGpuExecutionProvider"
         self.id = f"web:{self.variant}@{spec.source or PINNED_VERSION}"
         self.runtime = f'import "{VARIANTS[self.variant].import_name}"'
-        self.build: WebRuntime | None = None
         self._opener = opener
         self._build_findings: list[Finding] = []
-        try:
-            self.build = resolve(self.variant, spec.source)
-        except UnavailableError as error:
-            self._unavailable = error
+        if self.build is None:
             return
-        if self.build.origin != "own build":
+        if self.build.origin != OWN_BUILD:
             self.id = f"web:{self.variant}@{self.build.version}"
         elif self.build.wasm.is_file():
             self._build_findings = _inspected(self.build, self.variant)
+        self._build_findings += self.build.findings
         self.runtime += f" {self.build.version} ({self.build.origin})"
         self.versions[PACKAGE] = self.build.version
 
     def start_worker(self) -> Worker:
         assert self.build is not None
+        RUNTIME.mend(self.build.origin, self.build.version)
         self._opener = self._opener or browser_for(self.machine, self.shared, self)
         server = Server.of(self.shared)
         runtime = {

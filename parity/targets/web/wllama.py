@@ -16,10 +16,10 @@ from parity.records.serial import from_plain
 from parity.targets import npm
 from parity.targets.base import CPU_PROVIDER, Worker
 from parity.targets.llama import Llama, LlamaTarget, unavailable
+from parity.targets.packages import DEFAULT, FETCHED, OWN_BUILD, node_module
 from parity.targets.shared import Shared
 from parity.targets.spec import Spec
 from parity.targets.web.page import PageWorker, browser_for, close_browser
-from parity.targets.web.runtime import node_module
 from parity.targets.web.server import Server
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ class WllamaTarget(LlamaTarget):
             return
         self.versions[PACKAGE] = version = _version(self._folder)
         self.runtime += f" {version} ({origin})"
-        if origin != "own build":
+        if origin != OWN_BUILD:
             self.id = f"web:{variant}@{version}"
 
     def start_worker(self) -> Worker:
@@ -119,8 +119,8 @@ def _package(source: str | None) -> tuple[Path, str]:
     if source is None and (installed := node_module(Path.cwd(), PACKAGE)):
         return installed, "node_modules"
     if source and not npm.EXACT_VERSION.fullmatch(source) and Path(source).expanduser().is_dir():
-        return Path(source).expanduser().absolute(), "own build"
-    return npm.package(PACKAGE, source or PINNED_VERSION, _NEEDED_FILES), "npm" if source else "parity's default"
+        return Path(source).expanduser().absolute(), OWN_BUILD
+    return npm.package(PACKAGE, source or PINNED_VERSION, _NEEDED_FILES), FETCHED if source else DEFAULT
 
 
 def _version(folder: Path) -> str:

@@ -1,0 +1,80 @@
+"""onnxruntime-node's WebGPU provider, as in Electron's main process and transformers.js on a server."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import replace
+
+from parity.records.errors import UnavailableError, UsageError
+from parity.records.jobs import SessionOptions
+from parity.records.options import Machine
+from parity.records.results import Finding
+from parity.targets import ep_options, npm, packages
+from parity.targets.base import Worker
+from parity.targets.dawn import DawnTarget
+from parity.targets.installed import find_swiftshader
+from parity.targets.process import ProcessWorker
+from parity.targets.shared import Shared
+from parity.targets.spec import Spec
+
+PACKAGE = "onnxruntime-node"
+_NEEDED_FILES = rf"package\.json|dist/.*\.js|bin/[^/]+/{sys.platform}/.*"
+_RUNTIME = packages.Runtime(
+    PACKAGE,
+    default_version="1.31.1",
+    fetch=lambda version: npm.package(PACKAGE, version, _NEEDED_FILES, dependency="onnxruntime-common"),
+    is_build=lambda folder: any(folder.glob("bin/*/*/*/onnxruntime_binding.node")),
+)
+
+
+class NodeTarget(DawnTarget):
+    provider = ep_options.WEBGPU
+    language = "javascript"
+    can_force_cpu = True
+    unfed_types = (*DawnTarget.unfed_types, "bfloat16", "float8", "float4", "int2", "uint2", "int4", "uint4")
+
+    def __init__(self, spec: Spec, machine: Machine, shared: Shared) -> None:
+        if spec.variant not in (None, "webgpu"):
+            raise UsageError(f"The target node has no variant '{spec.variant}': it is {PACKAGE}'s WebGPU provider.")
+        super().__init__(spec, machine, shared)
+        self.id, self.runtime = f"node@{spec.source or _RUNTIME.default_version}", f'import "{PACKAGE}"'
+        self._findings: list[Finding] = []
+        try:
+            self._package = package = _RUNTIME.find(spec.source)
+        except UnavailableError as error:
+            self._unavailable = error
+            return
+        if not _RUNTIME.is_build(package.folder):
+            raise UsageError(f"{package.folder} is no build of {PACKAGE}: it has no onnxruntime_binding.node in bin/.")
+        if package.origin != packages.OWN_BUILD:
+            self.id = f"node@{package.version}"
+        self.runtime += f" {package.version} ({package.origin})"
+        self.versions[PACKAGE] = package.version
+        self._findings = [] if spec.source else _RUNTIME.passed_over(package, "node")
+
+    def start_worker(self) -> Worker:
+        _RUNTIME.mend(self._package.origin, self._package.version)
+        node, swiftshader = str(npm.node()), find_swiftshader(self.machine.browser)
+        settings = {"package": str(self._package.folder)}
+        if sys.platform == "linux":
+            vulkan = {"adapter": self.machine.adapter, "swiftshader": swiftshader and str(swiftshader)}
+            return ProcessWorker(sys.executable, "node_on_vulkan.py", {**settings, **vulkan, "node": node})
+        if self.machine.adapter != "auto":
+            message = f"On this system {PACKAGE} picks its own adapter, and does not tell which."
+            raise UnavailableError("no-adapter", message, "Leave out --adapter.")
+        return ProcessWorker(node, "node_worker.mjs", settings)
+
+    def provider_options(self, options: SessionOptions) -> dict[str, str]:
+        """It throws at any that it does not know."""
+        wanted = super().provider_options(options)
+        return {key: value for key, value in wanted.items() if ep_options.is_heeded(key, "node")}
+
+    def advice(self, options: SessionOptions) -> list[Finding]:
+        findings = ep_options.warnings(replace(options, io="cpu"), self.provider, self.language, "node")
+        if options.io == "gpu":
+            message = f"{PACKAGE} has no GPU buffers to give, so with --io gpu its tensors stayed on the host."
+            findings.append(Finding("ignored-option", "info", message))
+        return [*findings, *self._findings]
+
+
+TARGET = NodeTarget
