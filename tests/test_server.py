@@ -95,7 +95,7 @@ def test_what_was_removed_is_gone(server):
 
 
 def test_it_listens_on_loopback_alone(server):
-    assert [address[0] for address in server._runner.addresses] == ["127.0.0.1"]
+    assert server._socket.getsockname()[0] == "127.0.0.1"
 
 
 def test_a_port_that_is_taken_is_named(server):

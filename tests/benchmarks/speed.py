@@ -1,13 +1,11 @@
 """Speed and memory, each as a ratio to a baseline measured in the same run.
 
-    python tests/benchmarks/speed.py [start] [compare] [cold] [warm] [naming] [scaling]
+    python tests/benchmarks/speed.py [start] [compare] [cold] [naming] [scaling]
 
-`compare` and `naming` also time Polygraphy, which is installed into an environment of its own on first use.
+goals.py has more. `compare` also times Polygraphy, which is installed into an environment of its own on first use.
 """
 
 import json
-import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -23,36 +21,16 @@ import onnx
 import psutil
 import real_models
 import support
+from goals import minilm_case, polygraphy_folder
 
 import parity
 from parity.judge.compare import compare as compare_tensors
-from parity.model.cases import write_data_set
-from parity.targets.cache import cached
 
 PARITY = (sys.executable, "-m", "parity")
-IDS = np.array([[101, 7592, 1010, 2088, 999, 2129, 2024, 102]])
-TOKENS = {"input_ids": IDS, "attention_mask": np.ones_like(IDS), "token_type_ids": np.zeros_like(IDS)}
 
 
 def best(work, repeats=3):
     return min(work() for _ in range(repeats))
-
-
-def polygraphy_folder():
-    def install(folder):
-        packages = ("polygraphy", "onnx-graphsurgeon", "colored")
-        subprocess.run(
-            [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", folder, *packages], check=True
-        )
-
-    return cached("tools/polygraphy", install)
-
-
-def minilm_case(folder, model):
-    (folder / "minilm").mkdir(parents=True)
-    shutil.copy(model, folder / "minilm" / "model.onnx")
-    write_data_set(folder / "minilm", 0, input=TOKENS)
-    return folder / "minilm"
 
 
 def start(folder):
@@ -99,20 +77,6 @@ def cold(folder):
     )
 
 
-def warm(folder):
-    model, results = real_models.model_file("minilm"), []
-    with parity.Checker() as checker:
-        checker.check(model, TOKENS)
-        times = [seconds(lambda: results.append(checker.check(model, TOKENS))) for _ in range(7)]
-        together = statistics.median(max(target.run_ms for target in result.targets) for result in results)
-        alone = max(
-            statistics.median(checker.check(model, TOKENS, targets=[target]).targets[0].run_ms for _ in range(5))
-            for target in ("web", "native")
-        )
-    show("warm MiniLM check / the slowest inference in it", statistics.median(times) * 1e3, together, 1.3, "ms")
-    show("warm MiniLM check / the slowest inference, run alone", statistics.median(times) * 1e3, alone, 1.3, "ms")
-
-
 def naming(folder):
     case = minilm_case(folder, real_models.planted_minilm(folder / "planted.onnx"))
     check = (*PARITY, "check", case, "-t", "native", "--json", folder / "result.json")
@@ -121,16 +85,6 @@ def naming(folder):
     culprits = json.loads((folder / "result.json").read_text())["cases"][0]["culprits"]
     assert [culprit["node"] for culprit in culprits] == [real_models.PLANTED_NODE]
     show("time that naming the node adds / the check without replay", named - without, without, 1.5)
-    # Polygraphy cannot load a plugin provider, so a bare script judges each of its trials.
-    judge = (sys.executable, Path(__file__).with_name("reduce_check.py"), "polygraphy_debug.onnx")
-    shapes = [f"{name}:[1,8]" for name in TOKENS]
-    environment = {**bare.native_environment(), "PYTHONPATH": str(polygraphy_folder())}
-    reduce = (sys.executable, polygraphy_folder() / "bin" / "polygraphy", "debug", "reduce", case / "model.onnx")
-    arguments = ("-o", "reduced.onnx", "--model-input-shapes", *shapes, "--check", *judge)
-    theirs = command_seconds(*reduce, *arguments, cwd=folder, env=environment)
-    left = [node.name for node in onnx.load(folder / "reduced.onnx").graph.node]
-    show(f"polygraphy debug reduce, which left {len(left)} nodes / the whole check", theirs, named, "10 or more")
-    show("polygraphy debug reduce / the time that naming adds", theirs, named - without, "10 or more")
 
 
 def chain(length):
@@ -175,7 +129,7 @@ def external_weights(folder):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (start, compare, cold, warm, naming, scaling)}
+    parts = {part.__name__: part for part in (start, compare, cold, naming, scaling)}
     for name in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as scratch:
             parts[name](Path(scratch))

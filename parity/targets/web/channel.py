@@ -1,20 +1,22 @@
 """The line between the server and one page: jobs go out, answers and evidence come back. web/worker.js is its end.
 
 A request costs the browser more than a small model's run, so small frames travel on a WebSocket. Large ones travel
-in requests, since Playwright is handed a copy of every message on a socket, in base64.
+in requests, which are read straight into one buffer.
 """
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from aiohttp import WSMsgType, web
 
 from parity.targets.base import failed
 from parity.targets.frames import wire
+
+if TYPE_CHECKING:
+    from aiohttp import web
 
 SOCKET_BYTES = 2**17  # The largest frame that travels on the socket.
 _WRITE_BYTES = 2**22
@@ -59,6 +61,8 @@ class Channel:
             self._answer.set_result(reply)
 
     async def handle(self, request: web.Request, path: str) -> web.StreamResponse:
+        from aiohttp import web
+
         match request.method, path:
             case "GET", "socket":
                 return await self._converse(request)
@@ -74,6 +78,8 @@ class Channel:
         return web.Response(status=204)
 
     async def _converse(self, request: web.Request) -> web.WebSocketResponse:
+        from aiohttp import WSMsgType, web
+
         socket = web.WebSocketResponse(compress=False, timeout=_GRACE_SECONDS)
         await socket.prepare(request)
         delivering = asyncio.create_task(self._deliver(socket))
@@ -114,6 +120,8 @@ async def _read_body(request: web.Request) -> memoryview:
 
 
 async def _send(request: web.Request, pieces: list[bytes | memoryview]) -> web.StreamResponse:
+    from aiohttp import web
+
     response = web.StreamResponse()
     response.content_length = sum(map(len, pieces))
     await response.prepare(request)

@@ -1,24 +1,33 @@
-"""The loopback server. It needs its token, checks `Host`, and serves only what was registered."""
+"""The loopback server. It needs its token, checks `Host`, and serves only what was registered.
+
+aiohttp takes as long to import as a browser to start, so the port is opened at once and answered a moment later.
+"""
 
 from __future__ import annotations
 
+import asyncio
 import itertools
 import logging
+import os
 import secrets
+import socket
 from collections.abc import Awaitable, Callable
 from functools import cache
+from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jinja2
-from aiohttp import web
 
 from parity.records.errors import UsageError
 from parity.records.files import data_folder
 from parity.targets.shared import Shared
 from parity.targets.web.loop import Loop
 
-Handler = Callable[[web.Request, str], Awaitable[web.StreamResponse]]
+if TYPE_CHECKING:
+    from aiohttp import web
+
+Handler = Callable[["web.Request", str], Awaitable["web.StreamResponse"]]
 _ISOLATION = {
     "Cross-Origin-Opener-Policy": "same-origin",
     "Cross-Origin-Embedder-Policy": "require-corp",
@@ -44,8 +53,12 @@ class Server:
         self._tickets: dict[str, str] = {}
         self._paths: dict[Path, str] = {}
         self._numbers = itertools.count()
-        self._runner = loop.call(self._start(port))
-        self.origin = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+        try:
+            self._socket = socket.create_server(("127.0.0.1", port))
+        except OSError as error:
+            raise UsageError(f"Cannot listen on port {port}: {os.strerror(error.errno or 0)}.") from error
+        self._started = loop.submit(self._start())
+        self.origin = f"http://127.0.0.1:{self._socket.getsockname()[1]}"
         self.web = self.add_folder(data_folder("web"))
 
     @staticmethod
@@ -79,6 +92,8 @@ class Server:
 
     def add_html(self, text: str) -> str:
         async def handle(request: web.Request, rest: str) -> web.StreamResponse:
+            from aiohttp import web
+
             if rest:
                 raise web.HTTPNotFound
             return web.Response(text=text, content_type="text/html")
@@ -90,6 +105,8 @@ class Server:
             files = list_files()
 
             async def handle(request: web.Request, rest: str) -> web.StreamResponse:
+                from aiohttp import web
+
                 if rest not in files or not files[rest].is_file():
                     raise web.HTTPNotFound
                 content_type = _TYPES.get(files[rest].suffix, "application/octet-stream")
@@ -98,7 +115,10 @@ class Server:
             self._paths[key] = self.add_handler(handle)
         return self._paths[key]
 
-    async def _start(self, port: int) -> web.AppRunner:
+    async def _start(self) -> web.AppRunner:
+        await asyncio.to_thread(import_module, "aiohttp.web")
+        from aiohttp import web
+
         application = web.Application(client_max_size=2**28)
         application.router.add_route("*", "/{path:.*}", self._dispatch)
         application.on_response_prepare.append(_isolate)
@@ -111,14 +131,12 @@ class Server:
             read_bufsize=2**22,
         )
         await runner.setup()
-        try:
-            await web.TCPSite(runner, "127.0.0.1", port).start()
-        except OSError as error:
-            await runner.cleanup()
-            raise UsageError(f"Cannot listen on port {port}: {error.strerror}.") from error
+        await web.SockSite(runner, self._socket).start()
         return runner
 
     async def _dispatch(self, request: web.Request) -> web.StreamResponse:
+        from aiohttp import web
+
         token, name, rest = [*request.match_info["path"].split("/", 2), "", ""][:3]
         host = request.headers.get("Host", "")
         # Any port passes, since a tunnel may come in on another.
@@ -136,7 +154,7 @@ class Server:
         return await self._handlers[name](request, rest)
 
     def close(self) -> None:
-        self.loop.call(self._runner.cleanup())
+        self.loop.call(self._started.result().cleanup())
 
 
 async def _isolate(request: web.Request, response: web.StreamResponse) -> None:
