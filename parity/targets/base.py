@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+import os
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
@@ -25,6 +26,7 @@ from parity.targets.spec import Spec
 CPU_PROVIDER = "CPUExecutionProvider"
 _MAX_SESSIONS, _MAX_SESSION_BYTES = 8, 2 * 2**30
 _SMALL_MODEL_BYTES = 2**16
+_CORES_TO_SPARE = 8
 _SPOILS_WORKER = {"crash", "timeout", "gpu-error", "device-lost", "uncaught"}
 _Key = tuple[str, str]  # Of a session: its model's key, and its options.
 
@@ -62,6 +64,7 @@ class Target(ABC):
     provider: str  # The provider that was asked for, as the runtime names it.
     language = "python"  # Of the code that a user of this target writes.
     can_force_cpu = False  # Whether it heeds forceCpuNodeNames.
+    can_keep_spare = False  # Whether a second worker can wait, started, for `refresh` to take it.
     unfed_types: ClassVar[tuple[str, ...]] = (
         "string",
         "complex",
@@ -75,6 +78,8 @@ class Target(ABC):
         self.runs = 0  # Since the worker started. Kernel caches can carry a fault from one to the next.
         self.pinned: set[str] = set()  # The keys of models that are never released to make room.
         self._worker: Worker | None = None
+        self._spare: Worker | None = None
+        self._wants_spare = (os.cpu_count() or 1) >= _CORES_TO_SPARE  # Else only once a fresh worker was needed.
         self._unavailable: UnavailableError | None = None
         self._sessions: dict[_Key, _Session] = {}
         self._device_options: dict[str, str] | None = None  # None until the worker has made its device.
@@ -116,7 +121,10 @@ class Target(ABC):
                 raise ParityError("This Checker is closed.")
             if self._worker is None and self._unavailable is None:
                 try:
-                    self._worker = self.start_worker()
+                    self._worker, self._spare = self._spare or self.start_worker(), None
+                    # Not beside a timed run, which its start would disturb.
+                    if self.can_keep_spare and self._wants_spare and not self.shared.true_speed:
+                        self._spare = self.start_worker()
                 except UnavailableError as error:
                     self._unavailable = error
 
@@ -164,6 +172,7 @@ class Target(ABC):
         """Makes sure that the next job meets a worker which has run nothing."""
         with self._lock:
             if self.runs:
+                self._wants_spare = True
                 self.restart()
 
     def restart(self) -> None:
@@ -176,6 +185,8 @@ class Target(ABC):
         """Takes no lock, so that it also ends a job that hangs."""
         self._closed = True
         self.restart()
+        if spare := self._spare:
+            spare.stop()
 
     def _session_for(self, job: Job) -> _Session:
         """A captured graph is tied to the shapes of its first run, so other shapes get a new session, as in an app."""

@@ -11,8 +11,8 @@ from parity.records.options import Machine
 from parity.records.results import Finding
 from parity.targets import ep_options, npm, packages
 from parity.targets.base import Worker
-from parity.targets.dawn import DawnTarget
 from parity.targets.installed import find_swiftshader
+from parity.targets.native.dawn import DawnTarget
 from parity.targets.process import ProcessWorker
 from parity.targets.shared import Shared
 from parity.targets.spec import Spec

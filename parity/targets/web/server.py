@@ -34,8 +34,8 @@ _ISOLATION = {
     "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
-    "Cache-Control": "no-store",
 }
+_LASTING = {"Cache-Control": "private, max-age=86400, immutable"}
 _TYPES = {".js": "text/javascript", ".mjs": "text/javascript", ".wasm": "application/wasm"}
 _TYPES |= {".css": "text/css", ".html": "text/html", ".json": "application/json"}
 # A page that is closed in the middle of a request is routine here.
@@ -59,7 +59,7 @@ class Server:
             raise UsageError(f"Cannot listen on port {port}: {os.strerror(error.errno or 0)}.") from error
         self._started = loop.submit(self._start())
         self.origin = f"http://127.0.0.1:{self._socket.getsockname()[1]}"
-        self.web = self.add_folder(data_folder("web"))
+        self.web = self.add_folder(data_folder("web"), lasting=True)
 
     @staticmethod
     def of(shared: Shared) -> Server:
@@ -81,11 +81,12 @@ class Server:
         self._handlers.pop(path.rpartition("/")[2], None)
 
     def add_file(self, path: Path) -> str:
-        return self._add_files(path, lambda: {"": path})
+        return self._add_files(path, lambda: {"": path}, {})
 
-    def add_folder(self, folder: Path) -> str:
-        """The files that are in it now."""
-        return self._add_files(folder, lambda: {f.relative_to(folder).as_posix(): f for f in folder.rglob("*")})
+    def add_folder(self, folder: Path, *, lasting: bool = False) -> str:
+        """The files that are in it now. If they are `lasting`, a browser need not ask for them again."""
+        headers = _LASTING if lasting else {}
+        return self._add_files(folder, lambda: _files_in(folder), headers)
 
     def add_page(self, template: str, **values: Any) -> str:
         return self.add_html(templates().get_template(template).render(web=self.web, **values))
@@ -100,7 +101,7 @@ class Server:
 
         return self.add_handler(handle)
 
-    def _add_files(self, key: Path, list_files: Callable[[], dict[str, Path]]) -> str:
+    def _add_files(self, key: Path, list_files: Callable[[], dict[str, Path]], headers: dict[str, str]) -> str:
         if key not in self._paths:
             files = list_files()
 
@@ -110,7 +111,7 @@ class Server:
                 if rest not in files or not files[rest].is_file():
                     raise web.HTTPNotFound
                 content_type = _TYPES.get(files[rest].suffix, "application/octet-stream")
-                return web.FileResponse(files[rest], headers={"Content-Type": content_type})
+                return web.FileResponse(files[rest], headers={**headers, "Content-Type": content_type})
 
             self._paths[key] = self.add_handler(handle)
         return self._paths[key]
@@ -157,8 +158,13 @@ class Server:
         self.loop.call(self._started.result().cleanup())
 
 
+def _files_in(folder: Path) -> dict[str, Path]:
+    return {file.relative_to(folder).as_posix(): file for file in folder.rglob("*")}
+
+
 async def _isolate(request: web.Request, response: web.StreamResponse) -> None:
     response.headers.update(_ISOLATION)
+    response.headers.setdefault("Cache-Control", "no-store")
 
 
 @cache
