@@ -15,6 +15,7 @@ import sys
 import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor, as_completed
+from functools import cache
 from pathlib import Path
 
 import second_opinion
@@ -25,12 +26,14 @@ import onnx
 import real_models
 
 import parity
+from parity.locate import shrink
 
+shrink._SECONDS = 20  # Every int8 model has a subgraph to shrink on JSEP, and its size decides nothing here.
 PLANTED = "planted-minilm"
 # The relative L2 error up to which the bare runtime's output counts as right, and that from which it is wrong.
 # Between the two it is wrong if it is 4 times that of every target that passed.
-RIGHT = {"int8": 1e-3, "float16": 1e-2, "float32": 1e-4}
-WRONG = {"int8": 0.5, "float16": 0.25, "float32": 5e-3}
+RIGHT = {"float16": 1e-2, "int8": 1e-3, "float32": 1e-4}
+WRONG = {"float16": 0.25, "int8": 0.5, "float32": 5e-3}
 
 
 def export(folder, precision):
@@ -48,6 +51,13 @@ def export(folder, precision):
     return path, feeds
 
 
+@cache
+def warm_checker():
+    checker = parity.Checker(allow_fallback="all")
+    multiprocessing.util.Finalize(checker, checker.close, exitpriority=0)  # A pool's process skips `atexit`.
+    return checker
+
+
 def measure(folder, precision, specs, results):
     """A row for each target. The bare runtimes run the export on every target, and each culprit alone."""
     stored = results / f"{folder.name}-{precision}.rows.json"
@@ -55,7 +65,7 @@ def measure(folder, precision, specs, results):
         return json.loads(stored.read_text())
     path, feeds = export(folder, precision)
     started = time.perf_counter()
-    result = parity.check(path, feeds, targets=specs, allow_fallback="all")
+    result = warm_checker().check(path, feeds, targets=specs)
     seconds = time.perf_counter() - started
     (results / f"{folder.name}-{precision}.json").write_text(result.to_json())
     model, rows = onnx.load(path), []
@@ -63,11 +73,14 @@ def measure(folder, precision, specs, results):
         culprits = [each for each in result.culprits if each.target == target.id]
         codes = [finding.code for finding in target.findings if finding.severity != "info"]
         cases = {each.node: second_opinion.alone(model, feeds, each.node) for each in culprits}
-        said = {} if "invalid-model" in codes else second_opinion.opinions(target.spec, {"": (model, feeds), **cases})
+        invalid = "invalid-model" in codes
+        said = {} if invalid else second_opinion.opinions(target.spec, {"": (model, feeds), **cases})
+        sensitive = [(each.relative_l2, each.envelope) for each in target.outputs if each.envelope and each.relative_l2]
         rows.append({
             "name": folder.name, "precision": precision, "spec": target.spec, "status": target.status, "codes": codes,
             "culprits": {each.node: {"op": each.op, **said[each.node]} for each in culprits},
             "bare": said.get(""), "seconds": round(seconds),
+            "drift": max(sensitive, key=lambda pair: pair[0] / pair[1], default=None),
         })  # fmt: skip
     stored.write_text(json.dumps(rows))
     return rows
@@ -105,6 +118,7 @@ def show(rows, totals, found):
             totals.setdefault((row["precision"], row["spec"]), Counter())[status] += 1
         blamed = [f"{count} {op}" for op, count in Counter(each["op"] for each in row["culprits"].values()).items()]
         error = f"{bare_error(row):.1e}" if row["bare"] else "-"
+        error += ", drift {:.1e} of {:.1e}".format(*row["drift"]) if row["drift"] else ""
         print(f"{row['name']:14} {row['precision']:7} {row['spec']:8} {row['status']:8} {row['seconds']:3} s",
               f"bare L2 {error}", *row["codes"], *blamed, *(each.upper() for each in own), flush=True)  # fmt: skip
 
@@ -118,8 +132,8 @@ if __name__ == "__main__":
     given = parser.parse_args()
     results, specs = given.folder / "results", given.target or list(second_opinion.PLAIN_TARGETS)
     results.mkdir(exist_ok=True)
-    exports = [(each.parent, precision) for precision in RIGHT for each in sorted(given.folder.glob("*/inputs.npz"))]
-    exports += [(given.folder / PLANTED, "int8"), (given.folder / PLANTED, "float32")]
+    exports = [(given.folder / PLANTED, "int8"), (given.folder / PLANTED, "float32")]
+    exports += [(each.parent, precision) for precision in RIGHT for each in sorted(given.folder.glob("*/inputs.npz"))]
     totals, found = {}, Counter()
     with ProcessPoolExecutor(given.jobs, multiprocessing.get_context("spawn")) as pool:
         chosen = (each for each in exports if re.search(given.only, f"{each[0].name} {each[1]}"))

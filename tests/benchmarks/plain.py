@@ -57,6 +57,8 @@ RUN = """async ([bundle, ep, name, feeds]) => {
   const ort = await import('/dist/' + bundle); ort.env.logLevel = 'warning'; ort.env.wasm.numThreads = 1;
   const A = {float32: Float32Array, float16: Uint16Array, float64: Float64Array, int8: Int8Array, int16: Int16Array, int32: Int32Array,
     int64: BigInt64Array, uint8: Uint8Array, uint16: Uint16Array, uint32: Uint32Array, uint64: BigUint64Array, bool: Uint8Array};
+  // The first request after the browser starts can come back empty.
+  for (let n = 0; ep == 'webgpu' && n < 10 && !(await navigator.gpu.requestAdapter()); n++) await new Promise(r => setTimeout(r, 300));
   let s;
   try {
     s = await ort.InferenceSession.create('/cases/' + name + '/model.onnx', {executionProviders: [ep], logSeverityLevel: 0});

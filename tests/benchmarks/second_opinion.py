@@ -10,6 +10,7 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 PLAIN_TARGETS = {"web": "webgpu", "web:jsep": "jsep", "native": "native"}
+NO_TIERING = "--flag=--js-flags=--wasm-tiering-budget=1000000000"  # Optimising the runtime costs more than these runs.
 
 
 def on_cpu(model, feeds, names=None):
@@ -58,8 +59,9 @@ def opinions(spec, cases):
     with tempfile.TemporaryDirectory() as scratch:
         for number, (model, feeds) in enumerate(cases.values()):
             save_case(Path(scratch, str(number)), model, feeds, on_cpu(model, feeds))
-        bare.plain_seconds(PLAIN_TARGETS[spec], scratch, Path(scratch, "out.json"), "--isolate")
+        bare.plain_seconds(PLAIN_TARGETS[spec], scratch, Path(scratch, "out.json"), "--isolate", NO_TIERING)
         said = json.loads(Path(scratch, "out.json").read_text())
+    assert not any("no available backend" in each.get("note", "") for each in said.values()), said
     return {name: said[str(number)] for number, name in enumerate(cases)}
 
 

@@ -30,7 +30,7 @@ def row_of(case: CaseResult, target: TargetResult, names: Names) -> Entry:
         cause=_cause(target) if target.status in ("error", "untestable") else "",
         outputs=in_order(output.name for output in target.outputs if wrong and output.status == "mismatch"),
         culprits=in_order(culprit.node for culprit in culprits),
-        throws=in_order(culprit.node for culprit in culprits if _throws(culprit)),
+        throws=in_order(culprit.node for culprit in culprits if culprit.throws),
         cpu_nodes=in_order(_unwanted_on_cpu(target)),
         case_path=names.path_to_record(case),
     )
@@ -71,7 +71,7 @@ def restated(known: Entry, culprits: Sequence[Culprit]) -> Entry:
             covered = list(culprits)
         elif covered:
             rest = culprits[culprits.index(covered[-1]) :]
-            covered += next((rest[place:] for place, each in enumerate(rest) if _throws(each)), [])
+            covered += next((rest[place:] for place, each in enumerate(rest) if each.throws), [])
     around = {name for each in covered for name in each.within}
     return replace(known, culprits=in_order([*({*known.culprits} - around), *(each.node for each in covered)]))
 
@@ -112,10 +112,6 @@ def gain(known: Entry, now: Entry) -> str:
 
 def in_order(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted(set(names)))
-
-
-def _throws(culprit: Culprit) -> bool:
-    return culprit.reason.startswith("throws")
 
 
 def _cause(target: TargetResult) -> str:
