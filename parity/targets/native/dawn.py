@@ -11,6 +11,8 @@ from parity.targets.base import Target
 
 
 class DawnTarget(Target):
+    can_keep_spare = True
+
     def survives(self, job: str, failure: Run) -> bool:
         return not re.search(r"device.{0,20}lost|OUT_OF_\w+_MEMORY|Invalid \w+", failure.failure, re.IGNORECASE)
 

@@ -67,7 +67,8 @@ def _unpacked(name: str, version: str) -> Path:
             archive.extractall(folder)
         wheel.unlink()
 
-    return cached(f"pypi/{name}-{version}-{sys.implementation.cache_tag}-{sysconfig.get_platform()}", fill)
+    tag = f"{sys.implementation.cache_tag}-{sysconfig.get_platform()}"
+    return cached(f"pypi/{name}-{version}-{tag}", fill, checked=True)
 
 
 def _pip(*arguments: str) -> subprocess.CompletedProcess[str]:
