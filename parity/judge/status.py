@@ -65,13 +65,10 @@ def hides_errors(output: OutputDiff) -> bool:
     return unlimited and output.share_inexact > limits.INEXACT_SHARE
 
 
-def open_outputs(outputs: Sequence[OutputDiff], traits: Traits) -> list[OutputDiff]:
+def open_outputs(facts: Facts) -> list[OutputDiff]:
     """Those that differ, and that neither the user's limit nor randomness accounts for."""
-    return [
-        output
-        for output in outputs
-        if output.status != "match" and output.within_tolerance is None and output.name not in traits.random_outputs
-    ]
+    random = facts.traits.random_outputs if facts.traits else ()
+    return [o for o in facts.outputs if o.status != "match" and o.within_tolerance is None and o.name not in random]
 
 
 def _of_values(facts: Facts, traits: Traits, suspects: Sequence[Suspect]) -> Decision:
@@ -93,7 +90,7 @@ def _of_values(facts: Facts, traits: Traits, suspects: Sequence[Suspect]) -> Dec
         shown = {each.name for each in reached if _shows_fault(each, own[each.name][0], replay)}
         wrong = shown.difference(traits.random_outputs)
         if replay.unexposed is Answer.FAILS:
-            wrong |= {output.name for output in open_outputs(facts.outputs, traits)}
+            wrong |= {output.name for output in open_outputs(facts)}
         needs_context = bool(wrong)
         unsure = unsure or bool(shown) or replay.unexposed is CANNOT_TELL
         if wrong:

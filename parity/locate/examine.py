@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,8 +13,9 @@ from parity.graph import derive
 from parity.graph.inline import Inlined
 from parity.graph.nudging import nudged_model
 from parity.judge import limits
-from parity.judge.compare import distance, distance_of, spread
-from parity.judge.facts import CANNOT_TELL, Answer, ReplayFacts, Suspect, facts_of
+from parity.judge.compare import compare_all, distance, distance_of, spread
+from parity.judge.facts import CANNOT_TELL, Answer, NodeRef, ReplayFacts, Suspect, facts_of
+from parity.judge.limits import CLOSER_WHEN_EXPOSED, FAR_NEARER, base_envelope
 from parity.judge.nodes import FLOAT32, precision_of
 from parity.judge.status import hides_errors, open_outputs
 from parity.locate.outcome import Outcome, incomplete
@@ -21,6 +23,7 @@ from parity.locate.reference import NUDGES, NoAnswerError, Reference, attempt, l
 from parity.locate.replay import Replayed, Sighting, ref_of, replay
 from parity.locate.thrower import replay_around_throwers
 from parity.model import walk
+from parity.model.model import Model
 from parity.model.traits import RANDOM_OPS, traits_of
 from parity.records.jobs import Expected, Job, Run, SessionOptions, Tensors
 from parity.records.lists import first_few
@@ -29,17 +32,13 @@ from parity.records.results import Finding
 from parity.targets.base import Target
 
 # Failures of the page, the device or the model as a whole, which no search can pin on a node.
-NO_NODE = (
-    "timeout",
-    "device-lost",
-    "model-version",
-    "external-data",
-    "error-scope-device",
-    "graph-capture",
-    "asyncify-missing",
-    "invalid-model",
-)
+NO_NODE = "timeout device-lost model-version external-data error-scope-device graph-capture".split()
+NO_NODE += ["asyncify-missing", "invalid-model"]
 _NEARER = 2  # Two runs that differ only in rounding are about as far from the reference.
+_ORT_FORMAT = Finding("no-replay", "info", "Replay needs the .onnx, and this is an .ort file.", "Check the .onnx file.")
+_REFUSED = Finding(
+    "no-replay", "warning", "The nodes could not be replayed.", "For lack of memory, lower --replay-memory."
+)
 
 
 @dataclass(frozen=True)
@@ -54,85 +53,50 @@ class Examiner:
     def first_look(self, feeds: Tensors, expected: Expected, run: Run) -> Outcome:
         traits, got, wanted = traits_of(self.reference.model), run.sound_outputs, expected.outputs
         outcome = Outcome(feeds, expected, run, facts_of(run, expected, traits, self.options.tolerance), got)
-        if (
-            not got
-            or not wanted
-            or all(each.status == "match" and not hides_errors(each) for each in outcome.facts.outputs)
-        ):
-            return outcome
         try:
-            masks = {n: mask for n, mask in self.reference.unspecified(feeds).items() if n in got and n in wanted}
+            masks = self.reference.unspecified(feeds) if _in_doubt(outcome) else {}
         except NoAnswerError as error:
             return outcome.knowing(outputs=(), reference="lost").noting(incomplete("The reference", error))
-        if not masks:
+        if not (masks and got and wanted):
             return outcome
-        got = {
-            **got,
-            **{
-                n: np.where(m, wanted[n], got[n])
-                for n, m in masks.items()
-                if m.shape == got[n].shape == wanted[n].shape
-            },
-        }
-        return replace(
-            outcome, facts=facts_of(replace(run, outputs=got), expected, traits, self.options.tolerance), compared=got
-        )
+        alike = [name for name in masks.keys() & got.keys() & wanted.keys() if got[name].shape == wanted[name].shape]
+        got = {**got, **{name: np.where(masks[name], wanted[name], got[name]) for name in alike}}
+        return replace(outcome, compared=got).knowing(outputs=compare_all(got, wanted, self.options.tolerance))
 
     def wants_replay(self, outcome: Outcome) -> bool:
-        mode, outputs = self.options.replay, outcome.facts.outputs
+        mode = self.options.replay
         if outcome.facts.failure:
             return mode != "never" and outcome.values == "error" and not outcome.has(*NO_NODE)
-        doubtful = any(each.status != "match" or hides_errors(each) for each in outputs)
-        random = bool(traits_of(self.reference.model).random_outputs)
-        return bool(outputs) and (mode == "always" or (mode == "auto" and (doubtful or random)))
+        doubtful = _in_doubt(outcome) or bool(traits_of(self.reference.model).random_outputs)
+        return bool(outcome.facts.outputs) and (mode == "always" or (mode == "auto" and doubtful))
 
     def replayed(self, outcome: Outcome) -> Outcome:
         """With the nodes that look wrong, none of them proven yet."""
         if not self.reference.model.has_graph:
-            fix = "Check the .onnx file that it was converted from."
-            return outcome.noting(
-                Finding("no-replay", "info", "Replay needs the .onnx, and this is an .ort file.", fix)
-            )
-        found = Replayed(Inlined(self.reference.model, outcome.feeds))
+            return outcome.noting(_ORT_FORMAT)
         try:
             reference, flat = self.reference.inlined(outcome.feeds)
+            found = Replayed(flat)
             if outcome.facts.failure:
-                replay_around_throwers(reference, self.target, outcome.run, self.session, found := Replayed(flat))
+                replay_around_throwers(reference, self.target, outcome.run, self.session, found)
                 return replace(outcome, replayed=found)
-            thrown = replay(reference, self.target, flat.feeds, self.session, inside := Replayed(flat))
-            if thrown is None:
-                found = inside
-            elif reference is not self.reference:
+            thrown = replay(reference, self.target, flat.feeds, self.session, found)
+            if thrown and reference is not self.reference:
+                found = Replayed(Inlined(self.reference.model, outcome.feeds))
                 thrown = replay(self.reference, self.target, outcome.feeds, self.session, found)
         except NoAnswerError as error:
-            return (
-                replace(outcome, replayed=found if found.sightings else None)
-                .knowing(replay=CANNOT_TELL)
-                .noting(incomplete("Replay", error))
-            )
+            return outcome.knowing(replay=CANNOT_TELL).noting(incomplete("Replay", error))
         if thrown is None and (found.judged or all(each.op in RANDOM_OPS for each in found.skipped)):
             return replace(outcome, replayed=found).noting(*_saturation(found))
         why = thrown.failure if thrown else f"No node could be judged: {found.skipped[0].reason}."
-        refused = Finding(
-            "no-replay",
-            "warning",
-            "The nodes could not be replayed.",
-            "If it ran out of memory, lower --replay-memory.",
-            (why,),
-        )
-        differs = any(each.status != "match" for each in outcome.facts.outputs)
-        return outcome.knowing(
-            replay=CANNOT_TELL if thrown and (differs or self.options.replay == "always") else None
-        ).noting(refused)
+        needed = self.options.replay == "always" or any(each.status != "match" for each in outcome.facts.outputs)
+        outcome = outcome.knowing(replay=CANNOT_TELL if thrown and needed else None)
+        return outcome.noting(replace(_REFUSED, evidence=(why,)))
 
     def with_noise(self, outcome: Outcome) -> Outcome:
         """Measures how far rounding moves the outputs that are past their plain envelope."""
         traits = traits_of(self.reference.model)
-        far = [
-            each.name
-            for each in open_outputs(outcome.facts.outputs, traits)
-            if limits.base_envelope(traits, each.name) < distance_of(each) < math.inf
-        ]
+        far = [name for name, error in _errors(outcome).items() if base_envelope(traits, name) < error < math.inf]
         far += [each.name for each in outcome.facts.outputs if each.defect and each.name in traits.random_outputs]
         try:
             return outcome.knowing(noise=self.reference.noise(outcome.feeds, far))
@@ -141,157 +105,128 @@ class Examiner:
 
     def weighed(self, outcome: Outcome) -> Outcome:
         """With what replay and the proofs come to. No more is run than the status needs."""
-        found = outcome.replayed
-        if found is None:
+        if (found := outcome.replayed) is None:
             return self.with_noise(outcome)
         try:
             facts = ReplayFacts(self._suspects(outcome, found))
             outcome = outcome.knowing(replay=facts, every_node_counts=self.options.replay == "always")
-            if outcome.facts.failure or any(
-                not _in_half(outcome.proofs[node].sighting) for node in outcome.decision.culprits
-            ):
-                return outcome if outcome.wrong else self._traced(self.with_noise(outcome), found, facts)
-            return self._traced(self.with_noise(outcome), found, facts)
+            proven = [each for each in found.sightings if ref_of(each.node) in outcome.decision.culprits]
+            if outcome.facts.failure or (outcome.wrong and not all(map(_in_half, proven))):
+                return outcome
+            outcome = self.with_noise(outcome).knowing(replay=(facts := self._traced(outcome, found, facts)))
+            if proven:
+                facts = replace(facts, suspects=tuple(replace(each, harmless=True) for each in facts.suspects))
+                excusable = all(map(_in_half, proven)) and not outcome.knowing(replay=facts).decision.culprits
+                if not (excusable and self._harmless(outcome, found)):
+                    return outcome
+            outcome = outcome.knowing(replay=facts)
+            if outcome.decision.needs_context:
+                return outcome
+            return outcome.knowing(replay=replace(facts, unexposed=self._unexposed(outcome, found, facts)))
         except NoAnswerError as error:
             return outcome.knowing(replay=CANNOT_TELL).noting(incomplete("Replay", error))
         finally:
             found.exposed_outputs.clear()
 
     def _suspects(self, outcome: Outcome, found: Replayed) -> tuple[Suspect, ...]:
-        model, outputs = self.reference.model, outcome.facts.outputs
-        # Where only small elements called for replay, a fault counts if it gets to those very elements.
-        by_element = self.options.replay == "auto" and outputs and all(each.status == "match" for each in outputs)
-        by_element = by_element and not traits_of(model).random_outputs
-        suspects: dict[object, Suspect] = {}
-        for sighting in sorted(found.sightings, key=lambda each: found.model.nodes.index(each.node)):
-            node, around = ref_of(sighting.node), found.flat.within.get(sighting.node.name)
-            reached = walk.downstream(found.model.nodes, walk.writes(sighting.node))
-            if around and not any(
-                spec.name in reached for spec in model.outputs
-            ):  # In a loop that is unrolled in part.
-                reached = walk.downstream(model.nodes, walk.writes(model.node(around[0])))
+        """In the graph's order, and without an If or Loop that holds a culprit."""
+        model, outputs = self.reference.model, {spec.name for spec in self.reference.model.outputs}
+        statuses = {each.status for each in outcome.facts.outputs}
+        by_element = self.options.replay == "auto" and statuses == {"match"} and not traits_of(model).random_outputs
+        places = {node.name: place for place, node in enumerate(found.model.nodes)}
+        reaches: defaultdict[NodeRef, set[str]] = defaultdict(set)
+        for each in sorted(found.sightings, key=lambda each: places[each.node.name]):
+            reached = outputs & walk.downstream(found.model.nodes, walk.writes(each.node))
+            if not reached and (around := found.flat.within.get(each.node.name)):  # A loop unrolled only in part.
+                reached = outputs & walk.downstream(model.nodes, walk.writes(model.node(around[0])))
             elif by_element:
-                reached = self._inexact_through(outcome, found, sighting)
-            reaches = frozenset(spec.name for spec in model.outputs if spec.name in reached)
-            reaches |= suspects[node].reaches if node in suspects else set()
-            suspects[node] = Suspect(
-                node, reaches, outcome.proofs[node].answer if node in outcome.proofs else CANNOT_TELL
-            )
+                reached = self._small_elements_reached(outcome, found, each)
+            reaches[ref_of(each.node)] |= reached
         holding = {name for proof in outcome.proofs.values() if proof.culprit for name in proof.culprit.within}
-        return tuple(each for each in suspects.values() if each.node.name not in holding)
+        answers = dict.fromkeys(reaches, CANNOT_TELL) | {node: proof.answer for node, proof in outcome.proofs.items()}
+        return tuple(Suspect(n, frozenset(reaches[n]), answers[n]) for n in reaches if n.name not in holding)
 
-    def _inexact_through(self, outcome: Outcome, found: Replayed, sighting: Sighting) -> set[str]:
+    def _small_elements_reached(self, outcome: Outcome, found: Replayed, sighting: Sighting) -> set[str]:
+        """Where only small elements called for replay, a fault counts if it gets to those very elements."""
         got, wanted = outcome.compared or {}, outcome.expected.outputs or {}
         with self.reference.of(found.model) as reference:
             changed = reference.changed_by(sighting.got, found.flat.feeds)
         hiding = (each.name for each in outcome.facts.outputs if hides_errors(each))
-        return {
-            n
-            for n in hiding
-            if (changed.get(n, True) & ~np.isclose(got[n], wanted[n], limits.OWN_SIZE, 0, equal_nan=True)).any()
-        }
+        exact = {name: np.isclose(got[name], wanted[name], limits.OWN_SIZE, 0, equal_nan=True) for name in hiding}
+        return {name for name in exact if (changed.get(name, True) & ~exact[name]).any()}
 
-    def _traced(self, outcome: Outcome, found: Replayed, facts: ReplayFacts) -> Outcome:
-        """Adds where the drift begins, and what exposing the tensors and mending half-precision nodes do to it."""
-        traits, wanted = traits_of(self.reference.model), outcome.expected.outputs or {}
-        errors = {each.name: distance_of(each) for each in open_outputs(outcome.facts.outputs, traits)}
-        exposed = {name: [run[name] for run in found.exposed_outputs] for name in wanted}
+    def _traced(self, outcome: Outcome, found: Replayed, facts: ReplayFacts) -> ReplayFacts:
+        """Adds where the drift begins, and how far the exposed run is off."""
+        errors, wanted, exposed = _errors(outcome), outcome.expected.outputs or {}, found.exposed_outputs
         # Drift is traced against the reference's run, so it says nothing of stored outputs which that contradicts.
-        traced = (
-            name for name in errors if name not in (*traits.quantised_outputs, *(outcome.expected.contradicted or ()))
-        )
-        closest = {name: min(distance(each, wanted[name]) for each in exposed[name]) for name in errors}
-        facts = replace(
+        untraced = (*traits_of(self.reference.model).quantised_outputs, *(outcome.expected.contradicted or ()))
+        as_far = [name for name, closest in _closest(outcome, found).items() if closest * FAR_NEARER > errors[name]]
+        return replace(
             facts,
-            exposed_l2={
-                name: max(spread(each, wanted[name])[0] for each in exposed[name]) for name in wanted if facts.suspects
-            },
-            cancelling=frozenset(n for n in traced if found.cancels(n) and closest[n] * limits.FAR_NEARER > errors[n]),
+            exposed_l2={n: max(spread(run[n], wanted[n])[0] for run in exposed) for n in wanted if facts.suspects},
+            cancelling=frozenset(name for name in as_far if name not in untraced and found.cancels(name)),
             overflow=found.overflow(errors),
             unjudged=found.unjudged_jump(errors),
             step=found.step(errors, anywhere=math.inf in errors.values()),
         )
-        outcome = outcome.knowing(replay=facts)
-        if half := [
-            outcome.proofs[node].sighting
-            for node in outcome.decision.culprits
-            if _in_half(outcome.proofs[node].sighting)
-        ]:
-            names = {ref_of(each.node) for each in half}
-            excused = outcome.knowing(
-                replay=replace(
-                    facts, suspects=tuple(replace(each, harmless=each.node in names) for each in facts.suspects)
-                )
-            )
-            if excused.decision.culprits or not self._harmless(
-                outcome, found, [each for each in found.sightings if ref_of(each.node) in names]
-            ):
-                return outcome
-            outcome = excused
-        if outcome.decision.culprits or outcome.decision.needs_context:
-            return outcome
-        assert isinstance(outcome.facts.replay, ReplayFacts)
-        return outcome.knowing(
-            replay=replace(outcome.facts.replay, unexposed=self._unexposed(outcome, errors, closest))
-        )
 
-    def _harmless(self, outcome: Outcome, found: Replayed, sightings: Sequence[Sighting]) -> bool:
-        """Whether the outputs come no nearer with the reference's values fed in place of these nodes'."""
-        values = {name: array for each in sightings for name, array in each.expected.items()}
+    def _harmless(self, outcome: Outcome, found: Replayed) -> bool:
+        """Whether the outputs come no nearer with the reference's values fed in place of the culprits'."""
+        proven = (
+            each for each in found.sightings if (proof := outcome.proofs.get(ref_of(each.node))) and proof.culprit
+        )
+        values = {name: array for each in proven for name, array in each.expected.items()}
         part, wanted = derive.feed_in(found.model, found.flat.feeds, values), outcome.expected.outputs or {}
         try:
-            job = Job(self.reference.hold(self.target, part.model), part.feeds, lenient(self.session))
-            mended = attempt(self.target, job).sound_outputs if part.model.outputs else {}
+            mended = self._run(part.model, part.feeds, lenient(self.session)) if part.model.outputs else {}
         except NoAnswerError:
             return False
-        if mended is None:
-            return False
-        mended, off = {**values, **mended}, [each for each in outcome.facts.outputs if each.relative_l2]
-        return all(spread(mended[each.name], wanted[each.name])[0] * _NEARER >= (each.relative_l2 or 0) for each in off)
+        off = {each.name: each.relative_l2 for each in outcome.facts.outputs if each.relative_l2}
+        return mended is not None and all(
+            spread({**values, **mended}[n], wanted[n])[0] * _NEARER >= off[n] for n in off
+        )
 
-    def _unexposed(self, outcome: Outcome, errors: dict[str, float], closest: dict[str, float]) -> Answer:
+    def _unexposed(self, outcome: Outcome, found: Replayed, facts: ReplayFacts) -> Answer:
         """FAILS where exposing brings outputs far closer, which are further off than rounding moves them."""
-        traits, feeds = traits_of(self.reference.model), outcome.feeds
-        wrong = {each.name for each in outcome.decision.outputs if each.status == "mismatch"}
-        cured = [
-            n
-            for n in errors
-            if closest[n] * (limits.FAR_NEARER if n in wrong else limits.CLOSER_WHEN_EXPOSED) < errors[n]
-        ]
-        if wrong.intersection(cured) and not (isinstance(replay := outcome.facts.replay, ReplayFacts) and replay.step):
+        errors, closest, feeds = _errors(outcome), _closest(outcome, found), outcome.feeds
+        wrong = (each.name for each in outcome.decision.outputs if each.status == "mismatch" and each.name in errors)
+        if not facts.step and any(closest[name] * FAR_NEARER < errors[name] for name in wrong):
             return Answer.FAILS
-        cured = [name for name in cured if closest[name] * limits.CLOSER_WHEN_EXPOSED < errors[name]]
-        sensitive = [
-            name
-            for name in cured
-            if name in traits.quantised_outputs or outcome.facts.noise is CANNOT_TELL or name in outcome.facts.noise
-        ]
-        cured = [
-            name
-            for name in cured
-            if errors[name] > limits.MODEL_MOVEMENTS * self.reference.movement(feeds).get(name, 0.0)
-        ]
-        return Answer.FAILS if set(cured) - set(sensitive) or (cured and self._repeats(feeds, cured)) else Answer.PASSES
+        cured = [name for name in errors if closest[name] * CLOSER_WHEN_EXPOSED < errors[name]]
+        cured = [n for n in cured if errors[n] > limits.MODEL_MOVEMENTS * self.reference.movement(feeds).get(n, 0.0)]
+        steady = set(cured).difference(self.reference.sensitive(feeds, cured))
+        return Answer.FAILS if steady or (cured and self._repeats(feeds, cured)) else Answer.PASSES
 
     def _repeats(self, feeds: Tensors, outputs: Collection[str]) -> bool:
         """Whether exposing cures these outputs on nudged inputs too. A sensitive model jumps by chance."""
-        reference, target = self.reference, self.target
-        names = reference.around(reference.model.nodes, target)
+        names = self.reference.around(self.reference.model.nodes, self.target)
         for seed in range(NUDGES):
-            model, nudged = nudged_model(reference.model, feeds, seed)
-            wanted = reference.run_nudged(feeds, seed)
-            plain = attempt(target, Job(reference.hold(target, model), nudged, self.session)).sound_outputs
-            if not wanted or not plain or all(distance(plain[name], wanted[name]) <= limits.MATCH for name in outputs):
+            model, nudged = nudged_model(self.reference.model, feeds, seed)
+            wanted, plain = self.reference.run_nudged(feeds, seed), self._run(model, nudged, self.session)
+            errors = {name: distance(plain[name], wanted[name]) for name in outputs} if wanted and plain else {}
+            if not wanted or max(errors.values(), default=0.0) <= limits.MATCH:
                 return False
-            exposed = attempt(
-                target, Job(reference.hold(target, derive.expose(model, names)), nudged, lenient(self.session))
-            ).sound_outputs
-            if not exposed or not any(
-                distance(exposed[n], wanted[n]) * limits.CLOSER_WHEN_EXPOSED < distance(plain[n], wanted[n])
-                for n in outputs
-            ):
+            exposed = self._run(derive.expose(model, names), nudged, lenient(self.session))
+            if not exposed or all(distance(exposed[n], wanted[n]) * CLOSER_WHEN_EXPOSED >= errors[n] for n in errors):
                 return False
         return True
+
+    def _run(self, model: Model, feeds: Tensors, session: SessionOptions) -> Tensors | None:
+        return attempt(self.target, Job(self.reference.hold(self.target, model), feeds, session)).sound_outputs
+
+
+def _in_doubt(outcome: Outcome) -> bool:
+    return any(each.status != "match" or hides_errors(each) for each in outcome.facts.outputs)
+
+
+def _errors(outcome: Outcome) -> dict[str, float]:
+    return {each.name: distance_of(each) for each in open_outputs(outcome.facts)}
+
+
+def _closest(outcome: Outcome, found: Replayed) -> dict[str, float]:
+    """The errors of the same outputs, in the best of the exposed runs."""
+    wanted = outcome.expected.outputs or {}
+    return {name: min(distance(run[name], wanted[name]) for run in found.exposed_outputs) for name in _errors(outcome)}
 
 
 def _saturation(found: Replayed) -> list[Finding]:

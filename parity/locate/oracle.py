@@ -75,10 +75,8 @@ class Oracle:
         return outcome
 
     def _judged(self, examiner: Examiner, sequence: Sequence[Tensors], expected: Expected, *, confirm: bool) -> Outcome:
-        files, first_run = (
-            examiner.reference.hold(self.target, examiner.reference.model),
-            len(sequence) == 1 and not self.target.runs,
-        )
+        files = examiner.reference.hold(self.target, examiner.reference.model)
+        first_run = len(sequence) == 1 and not self.target.runs
         run = self._settled(lambda: [self.target.run(Job(files, feeds, examiner.session)) for feeds in sequence][-1])
         outcome = replace(examiner.first_look(sequence[-1], expected, run), first_run=first_run)
         if expected.outputs is None:  # Then a failure may be the model's own, and outputs prove nothing.
@@ -112,56 +110,43 @@ class Oracle:
     def _with_proofs(
         self, examiner: Examiner, outcome: Outcome, proven: dict[NodeRef, Proof], *, confirm: bool = True
     ) -> Outcome:
-        found, proofs = outcome.replayed, dict[NodeRef, Proof]()
-        if found is None:
-            return outcome
-        for sighting in found.sightings:
+        proofs: dict[NodeRef, Proof] = {}
+        for sighting in outcome.replayed.sightings if outcome.replayed else ():
             node = ref_of(sighting.node)
-            if node in proofs and proofs[node].answer is not Answer.PASSES:
+            if node in proofs and proofs[node].answer is not Answer.PASSES:  # An earlier iteration of a loop did it.
                 continue
+            self._progress(f"running {node} alone on {self.target.id}")
             try:
-                if node not in proven:
-                    self._progress(f"running {node} alone on {self.target.id}")
-                culprit = (
-                    proven[node].culprit
-                    if node in proven
-                    else self._fails_alone(examiner, outcome, found, sighting, confirm)
-                )
-            except NoAnswerError as error:
-                # The others would meet the same worker, and each wait as long.
-                return replace(outcome, proofs=proofs).noting(incomplete("Confirming a suspect node", error))
+                alone = proven[node].culprit if node in proven else self._alone(examiner, outcome, sighting, confirm)
+            except NoAnswerError as error:  # The others would meet the same worker, and each wait as long.
+                notes = [incomplete("Confirming a suspect node", error)] if error.lost or sighting.fault else []
+                return replace(outcome, proofs=proofs).noting(*notes)
             proofs[node] = Proof(Answer.PASSES, sighting)
-            if culprit:
-                within = found.flat.within.get(sighting.node.name, ())
-                culprit = replace(sighting.fault if sighting.fault and not culprit.throws else culprit, within=within)
+            if alone and outcome.replayed:
+                seen = sighting.fault if sighting.fault and not alone.throws else alone
+                culprit = replace(seen, within=outcome.replayed.flat.within.get(sighting.node.name, ()))
                 proofs[node] = proven[node] = Proof(Answer.FAILS, sighting, culprit)
         return replace(outcome, proofs=proofs)
 
-    def _fails_alone(
-        self, examiner: Examiner, outcome: Outcome, found: Replayed, sighting: Sighting, confirm: bool
-    ) -> Culprit | None:
+    def _alone(self, examiner: Examiner, outcome: Outcome, sighting: Sighting, confirm: bool) -> Culprit | None:
         """As a model of its own, on the inputs it was given, in a fresh worker: a kept shader can mislead."""
-        part, session = derive.cut_out(found.model, [sighting.node], sighting.inputs), lenient(examiner.session)
+        assert outcome.replayed is not None
+        model, session = outcome.replayed.model, lenient(examiner.session)
+        part, used = derive.cut_out(model, [sighting.node], sighting.inputs), self.target.runs > 0
         with self.reference.of(part.model) as reference:
-            job = Job(reference.hold(self.target, part.model, always=True), part.feeds, session)
-            is_the_model = (
-                len(examiner.reference.model.proto.graph.node) == 1 and found.model is examiner.reference.model
-            )
-            if (
-                is_the_model
-                and outcome.first_run
-                and not outcome.run.lost
-                and session == replace(examiner.session, placement=False)
-            ):
+            same = len(model.proto.graph.node) == 1 and session == replace(examiner.session, placement=False)
+            if same and outcome.first_run and not outcome.run.lost:  # That very run has been made.
                 return self._fault(reference, part, outcome.run)
-            used = self.target.runs > 0
-            culprit = self._fault(reference, part, run := self._settled(lambda: self.target.run(job)), control=not used)
-            if culprit and used and confirm and not run.lost:
+            job = Job(reference.hold(self.target, part.model, always=True), part.feeds, session)
+            run = self._settled(lambda: self.target.run(job))
+            if used and confirm and not run.lost:
+                if not (run.failure or self._fault(reference, part, run)):
+                    return None
                 self.target.refresh()
-                return self._fault(reference, part, self._settled(lambda: self.target.run(job)))
-        return culprit
+                run = self._settled(lambda: self.target.run(job))
+            return self._fault(reference, part, run)
 
-    def _fault(self, reference: Reference, part: derive.Part, run: Run, *, control: bool = True) -> Culprit | None:
+    def _fault(self, reference: Reference, part: derive.Part, run: Run) -> Culprit | None:
         (node,) = part.model.nodes
         if run.sound_outputs is not None:
             found = Replayed(Inlined(part.model, part.feeds))
@@ -170,12 +155,8 @@ class Oracle:
         facts = facts_of(run, _NOTHING_EXPECTED, traits_of(part.model), self.options.tolerance)
         codes = {finding.code for finding in facts.findings}
         kernels_own = "kernel-error" in codes or run.lost  # A crash has had its control.
-        if (
-            facts.failure != "error"
-            or codes.intersection(NO_NODE)
-            or (control and not kernels_own and not self._works(part.model))
-        ):
-            return None
+        if facts.failure != "error" or codes.intersection(NO_NODE) or not (kernels_own or self._works(part.model)):
+            raise NoAnswerError(f"{self.target.id}: {run.failure}", lost=False)
         fault = Fault(f"throws: {_gist(run.failure)}")
         return replace(describe(part.model, node, part.feeds, self.target.id, "", fault), throws=True)
 

@@ -34,6 +34,10 @@ T = TypeVar("T")
 class NoAnswerError(Exception):
     """A step could not run. Whoever catches this learns nothing about the model."""
 
+    def __init__(self, why: str, *, lost: bool = True) -> None:
+        super().__init__(why)
+        self.lost = lost  # A worker hung or died, so that another check may go otherwise.
+
 
 def run_twice_if_lost(target: Target, job: Job) -> Run:
     """A worker that hung or died has been replaced, and the new one gets one try."""
@@ -257,20 +261,24 @@ class Reference:
 
         return self._once_for("movement", feeds, measure)
 
-    def noise(self, feeds: Tensors, outputs: Iterable[str]) -> dict[str, Noise]:
-        """For those of the outputs that are sensitive or random."""
+    def sensitive(self, feeds: Tensors, outputs: Iterable[str]) -> list[str]:
+        """Those of the outputs that amplify rounding, or are random."""
         traits = traits_of(self.model)
-        sensitive = [
+        return [
             name
             for name in outputs
             if name in (*traits.quantised_outputs, *traits.random_outputs)
             or self.movement(feeds).get(name, 0.0) * limits.MODEL_MOVEMENTS > limits.base_envelope(traits, name)
         ]
 
+    def noise(self, feeds: Tensors, outputs: Iterable[str]) -> dict[str, Noise]:
+        """For those of the outputs that are sensitive."""
+
         def measure() -> dict[str, Noise]:
             plain, runs = self._nudged(feeds, nudging.HARD)
             return {name: _noise_of([run[name] for run in runs], plain[name]) for name in plain}
 
+        sensitive = self.sensitive(feeds, outputs)
         measured = self._once_for("noise", feeds, measure) if sensitive else {}
         return {name: measured[name] for name in sensitive if name in measured}
 
