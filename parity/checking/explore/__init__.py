@@ -84,7 +84,7 @@ class Exploration:
             return False
         spec, point = case.options.targets[position], sequence[-1]
         found = {"target": spec, "sizes": self._points.labelled(point), "values": point.style, "where": place}
-        note = f"Found by exploring: {spec} fails {place}."
+        note = f"Found by exploring: {spec} fails {place}" + "." * (not place.endswith("."))
         self._results += [*before, replace(last, notes=(*last.notes, note), details={"found": found})]
         return True
 

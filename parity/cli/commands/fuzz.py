@@ -14,6 +14,9 @@ _SEARCH = {
 @flags.with_options(flags.TARGETS, REPORTS, BASELINE, SHARD, flags.WORKERS, _SEARCH, flags.SESSION)
 def command(
     seconds: Annotated[str, typer.Option("--seconds", metavar="N", help="How long to search.")] = "60",
+    graphs: Annotated[
+        str | None, typer.Option("--graphs", metavar="N", help="Stop sooner, after so many graphs on each target.")
+    ] = None,
     out: Annotated[
         str | None, typer.Option("--out", metavar="DIR", help="Save each fault as a case, with a bug report.")
     ] = None,
@@ -36,4 +39,4 @@ def command(
     machine = {name: value for name, value in find_settings().shared.items() if name in flags.TARGETS | flags.WORKERS}
     settings = {**DEFAULTS, **machine, **options}
     with finishing(reports) as finished, progress() as tell, Checker(progress=tell, **settings) as checker:
-        finished(Fuzzing(engine_of(checker), out, operators or (), like, reports.baseline, shard).run(seconds))
+        finished(Fuzzing(engine_of(checker), out, operators or (), like, reports.baseline, shard).run(seconds, graphs))

@@ -74,7 +74,11 @@ def quantised_weights(b: Builder) -> None:
     if b.opset < 21:
         raise UnfitError
     block, blocks, columns = b.pick("block", 16, 32), b.whole("blocks", 1, 3), b.size("columns", 33)
-    x, kind = b.shaped([b.size("rows", 33), block * blocks]), b.pick("weight type", "int4", "uint4", "int8", "uint8")
+    b.dtype, kind = b.pick("type", *FLOATS), b.pick("weight type", "int4", "uint4", "int8", "uint8")
+    # The fused kernel may round each block of activations to 8 bits, which leaves these as they are.
+    steps = np.maximum(b.array("x", [b.size("rows", 33), block * blocks], "int8", "every"), -127)
+    steps[:, ::16] = 127
+    x = b.hold("x", (steps / 128).astype(b.dtype), fed=True)
     scales = b.hold("scales", b.array("scales", (blocks, columns), x.dtype, "positive") / 16)
     zero = quantised(b, "zero", (blocks, columns), kind) if b.chance("with zero") else None
     weight = quantised(b, "w", (block * blocks, columns), kind)

@@ -15,6 +15,7 @@ Pattern = frozenset[Feature]
 _CANDIDATES = 4
 _FUSED_SHARE, _LONGER_SHARE = 0.1, 0.2
 _PROOF = 8  # A fault that was shrunk says as much against its pattern as so many failures.
+_MOST_ON_SOFTWARE = 2**13  # Elements. With a workgroup for each row, many more take it minutes.
 _SEEN_BITS = 2**24  # Pairs of features are remembered by a hash, so that memory stays flat.
 
 
@@ -23,6 +24,7 @@ class Guide:
 
     def __init__(self, scope: Scope, firsts: Sequence[str], random: Random) -> None:
         self.half_precision = True  # Until the target turns out to lack it.
+        self.software = True  # Until its adapter turns out to be none.
         self._scope, self._random = scope, random
         self._untried = random.sample(firsts, len(firsts))
         self._novelty = dict.fromkeys(firsts, 1.0)  # How much that was new the latest graphs of each brought.
@@ -42,7 +44,7 @@ class Guide:
             (self._scope.fused(random) if form < _FUSED_SHARE else None) or self._scope.graph(random, first, nodes)
             for _ in range(_CANDIDATES if nodes == 1 else 2)
         )
-        possible = (each for each in drawn if each and (self.half_precision or not each.has_half_precision))
+        possible = (each for each in drawn if each and self.suits(each))
         daring = random.random()
         worth = [each for each in possible if self._risk(each) <= daring]
         best = max(worth, key=self._share_new, default=None)
@@ -50,6 +52,10 @@ class Guide:
             new = sum(not self._was_seen(pair) for pair in self._pairs(best)) if best else 0
             self._novelty[first] = (self._novelty[first] + math.sqrt(new)) / 2
         return best if best and best.valid else None
+
+    def suits(self, sample: Sample) -> bool:
+        too_slow = self.software and sample.elements > _MOST_ON_SOFTWARE
+        return not too_slow and (self.half_precision or not sample.has_half_precision)
 
     def tried(self, sample: Sample, *, in_vain: bool) -> None:
         """A graph ran `in_vain` if it was refused, or failed: the like of it would tell nothing new."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -90,6 +91,11 @@ class Sample:
     def has_half_precision(self) -> bool:
         types = [*(x.dtype for x in self.graph.computed), *(x.dtype.name for x in self.graph.feeds.values())]
         return "float16" in types
+
+    @property
+    def elements(self) -> int:
+        """Of its largest input or computed tensor."""
+        return max(math.prod(x.shape) for x in chain(self.graph.computed, *(run.values() for run in self.runs)))
 
     @cached_property
     def features(self) -> tuple[frozenset[Feature], ...]:

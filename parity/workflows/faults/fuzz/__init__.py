@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import math
 import os
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -43,6 +43,7 @@ def fuzz(
     seconds: float = 60,
     out: str | os.PathLike[str] | None = None,
     *,
+    graphs: int | None = None,
     ops: Sequence[str] | str = (),
     like: ModelLike | None = None,
     baseline: str | os.PathLike[str] | None = None,
@@ -54,15 +55,15 @@ def fuzz(
     known = Baseline.open(baseline and Path(baseline), update=False)
     given = {name: value for name, value in options.items() if value is not None}
     with Checker(progress=progress, **{**DEFAULTS, **given}) as checker:
-        result = Fuzzing(engine_of(checker), out, ops, like, known, Shard.parse(shard)).run(seconds)
+        result = Fuzzing(engine_of(checker), out, ops, like, known, Shard.parse(shard)).run(seconds, graphs)
     return known.settle(result) if known else result
 
 
-def _length(seconds: float | str) -> float:
+def _read(name: str, value: float | str, like: str) -> float:
     try:
-        return float(read_option("explore", seconds))
+        return float(read_option(like, value))
     except UsageError as error:
-        raise UsageError(f"Bad value for seconds, {seconds!r}: {error.__cause__}.") from error
+        raise UsageError(f"Bad value for {name}, {value!r}: {error.__cause__}.") from error
 
 
 class Fuzzing:
@@ -89,26 +90,26 @@ class Fuzzing:
         self._searches: list[TargetSearch] = []
         self._faults: dict[str, list[tuple[CaseResult, ...]]] = {spec: [] for spec in engine.options.targets}
 
-    def run(self, seconds: float | str) -> Result:
-        engine, options, length = self._engine, self._engine.options, _length(seconds)
+    def run(self, seconds: float | str, graphs: int | str | None) -> Result:
+        engine, options, length = self._engine, self._engine.options, _read("seconds", seconds, like="timeout")
+        most = math.inf if graphs is None else _read("graphs", graphs, like="runs")
         firsts = self._shard.of(self._scope.operators) or self._scope.operators
         with engine.working(options) as targets:
             for target, spec in dict(zip(targets, options.targets, strict=True)).items():
                 guide = Guide(self._scope, firsts, Random(f"{options.seed} {self._shard}"))
-                self._searches.append(TargetSearch(spec, target, guide, engine.pool, options))
-            deadline = time.monotonic() + length
+                self._searches.append(TargetSearch(spec, target, guide, engine.pool, options, length))
             try:
-                witnesses = side_by_side(lambda each: self._search(each, deadline), self._searches)
+                witnesses = side_by_side(lambda each: self._search(each, most), self._searches)
             except (KeyboardInterrupt, SystemExit) as stop:
-                left = f"the search was interrupted, with {max(deadline - time.monotonic(), 0):.0f} s of it left."
+                left = f"the search was interrupted, with {self._seconds_left():.0f} s of it left."
                 code = stop.code if isinstance(stop, SystemExit) and isinstance(stop.code, int) else 130
                 raise Interrupted(self._result([], [left]), code) from stop
         gaps = [f"{each.spec} judged no graph." for each in self._searches if not each.operators]
         gaps += [f"{each.spec} stopped answering." for each in self._searches if each.operators and each.gave_up]
         return self._result([case for each in witnesses if each for case in each.results], gaps)
 
-    def _search(self, search: TargetSearch, deadline: float) -> Checked | None:
-        search.run(deadline, lambda checked: self._keep(search.spec, checked), lambda: self._tell(deadline))
+    def _search(self, search: TargetSearch, graphs: float) -> Checked | None:
+        search.run(graphs, lambda checked: self._keep(search.spec, checked), self._tell)
         return search.witness() if search.gave_up or not self._faults[search.spec] else None
 
     def _keep(self, spec: str, fault: Checked) -> None:
@@ -116,16 +117,21 @@ class Fuzzing:
         known = baseline and not baseline.updating and baseline.judge(Result(fault.results)).ok
         self._faults[spec].append(saved(fault, self._out) if self._out and not known else fault.results)
 
-    def _tell(self, deadline: float) -> None:
+    def _seconds_left(self) -> float:
+        return max(each.seconds_left for each in self._searches)
+
+    def _tell(self) -> None:
         lanes = (
             f"{each.spec}: {plural(each.counts.total(), 'graph')}, {plural(len(self._faults[each.spec]), 'fault')}"
             for each in self._searches
         )
-        self._engine.progress(f"[{max(deadline - time.monotonic(), 0):.0f} s left] {'; '.join(lanes)}")
+        self._engine.progress(f"[{self._seconds_left():.0f} s left] {'; '.join(lanes)}")
 
     def _result(self, witnesses: Sequence[CaseResult], gaps: Sequence[str]) -> Result:
         faults = sorted((each for found in self._faults.values() for each in found), key=lambda each: each[0].name)
-        notes = [*map(self._coverage, self._searches), f"The seed was {self._engine.options.seed}."]
+        most = max(each.counts.total() for each in self._searches)
+        again = f"--seed {self._engine.options.seed} --graphs {most} repeats this, given the time."
+        notes = [*map(self._coverage, self._searches), *[again] * bool(most)]
         result = self._engine.result([*(case for each in faults for case in each), *witnesses], notes)
         versions = {name: each for search in self._searches for name, each in search.target.versions.items()}
         return self._shard.noted_in(incomplete(replace(result, versions=result.versions | versions), gaps))
@@ -137,4 +143,4 @@ class Fuzzing:
         )
         others = "; ".join(f"{counts[kind]:,} {words}" for kind, words in _LEFT_OUT.items() if counts[kind])
         besides = f" Besides: {others}." * bool(others) + " It has no float16." * (not search.guide.half_precision)
-        return f"{search.spec} ran {judged}: {counts['failed']:,} failed, through {faults}.{besides}"
+        return f"{search.spec} ran {judged}: {counts['failed']:,} failed, with {faults}.{besides}"

@@ -56,9 +56,9 @@ class _Failure:
 
 
 class TargetSearch:
-    def __init__(self, spec: str, target: Target, guide: Guide, pool: Pool, options: Options) -> None:
+    def __init__(self, spec: str, target: Target, guide: Guide, pool: Pool, options: Options, seconds: float) -> None:
         self.spec, self.target, self.guide = spec, target, guide
-        self._pool, self._options = pool, options
+        self._pool, self._options, self._seconds, self._start = pool, options, seconds, 0.0
         self.counts: Counter[str] = Counter()
         self.operators: set[str] = set()
         self.gave_up = False
@@ -66,15 +66,21 @@ class TargetSearch:
         self._last: Sample | None = None
         self._workers_left = 0
 
-    def run(self, deadline: float, found: Callable[[Checked], None], tell: Callable[[], None]) -> None:
+    @property
+    def seconds_left(self) -> float:
+        return max(self._seconds - (time.monotonic() - self._start if self._start else 0), 0)
+
+    def run(self, graphs: float, found: Callable[[Checked], None], tell: Callable[[], None]) -> None:
+        """The time counts from the first graph's end, when the worker has started."""
         unjudged = 0
-        while time.monotonic() < deadline and unjudged < _UNJUDGED_IN_A_ROW:
+        while self.seconds_left and self.counts.total() < graphs and unjudged < _UNJUDGED_IN_A_ROW:
             if sample := self.guide.next():
                 kind = self._try(sample, found)
                 self.counts[kind] += 1
                 self.guide.tried(sample, in_vain=kind != "passed")
                 unjudged = {"unjudged": unjudged + 1, "invalid": unjudged}.get(kind, 0)
                 self._last = sample if kind == "passed" or unjudged == _UNJUDGED_IN_A_ROW else self._last
+                self._start = self._start or time.monotonic()
                 tell()
         self.gave_up = unjudged == _UNJUDGED_IN_A_ROW
 
@@ -86,6 +92,8 @@ class TargetSearch:
         outcome = self._judged(sample)
         if outcome is None:
             return "invalid"
+        if outcome.run.loaded.ok:
+            self.guide.software = bool(self.target.adapter and self.target.adapter.software)
         if outcome.has("shader-f16"):
             self.guide.half_precision = False
             return "unsupported"
@@ -140,7 +148,7 @@ class TargetSearch:
 
     def _fails_alike(self, recipe: recipes.Recipe, failure: _Failure) -> _Failure | None:
         sample = recipes.build(recipe)
-        if not sample or not sample.valid or (sample.has_half_precision and not self.guide.half_precision):
+        if not sample or not sample.valid or not self.guide.suits(sample):
             return None
         # However many workers it costs, a fault is not put down to nodes that have no part in it.
         if self._workers_left <= 0 and len(recipe.steps) == len(failure.sample.recipe.steps):
