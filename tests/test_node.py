@@ -1,11 +1,19 @@
 """`-t node`: onnxruntime-node's WebGPU provider."""
 
+import os
+import subprocess
+from pathlib import Path
+
 import numpy as np
 import onnx
+import playwright
 import pytest
 from support import CASES, CPU_ONLY, RELU, build, codes, normal
 
 import parity
+from parity.targets import npm
+from parity.targets.cache import cache_folder
+from parity.targets.installed import find_swiftshader
 
 
 def test_the_wrong_node_is_named_with_a_way_out_in_javascript(checker):
@@ -14,6 +22,17 @@ def test_the_wrong_node_is_named_with_a_way_out_in_javascript(checker):
     assert (target.id, target.status, target.placement.on_provider) == ("node@1.31.1", "mismatch", 1)
     assert [culprit.op for culprit in result.cases[0].culprits] == ["DequantizeLinear"]
     assert any('forceCpuNodeNames: ["DequantizeLinear_0"]' in finding.fix for finding in target.findings)
+
+
+def test_its_reproduction_fails_with_onnxruntime_node_alone(checker, tmp_path):
+    (culprit,) = checker.check(CASES / "dequant_blocked_1d", targets="node", repro=tmp_path).cases[0].culprits
+    folder, driver = Path(culprit.repro), find_swiftshader(None)
+    (tmp_path / "node_modules").mkdir()
+    (tmp_path / "node_modules/onnxruntime-node").symlink_to(cache_folder() / "npm/onnxruntime-node@1.31.1")
+    software = {"VK_DRIVER_FILES": str(driver), "LD_LIBRARY_PATH": str(driver.parent)} if driver else {}
+    done = subprocess.run([npm.node(), folder / "repro.mjs"], env=os.environ | software, capture_output=True, text=True)
+    assert (done.returncode, "WRONG in 7 of 8" in done.stdout) == (1, True), done.stdout + done.stderr
+    assert "wrong results on onnxruntime-node" in (folder / "report.md").read_text()
 
 
 def test_a_node_with_no_kernel_is_a_fallback(checker):
@@ -34,6 +53,13 @@ def test_each_type_goes_there_and_back(checker, dtype):
     feeds = {"x": np.array([1, 0, 1], dtype), "e": np.zeros(0, dtype)}
     result = checker.check(model, feeds, targets="node", ep_options={"forceCpuNodeNames": "join"})
     assert [output.max_abs for output in result.targets[0].outputs] == [0]
+
+
+def test_float16_inputs_work_in_a_node_that_has_float16array_with_a_warning(monkeypatch):
+    monkeypatch.setenv("PATH", str(Path(playwright.__file__).with_name("driver")), prepend=os.pathsep)
+    model = build("g (float16[3] x) => (float16[3] y) { [neg] y = Neg(x) }")
+    (target,) = parity.check(model, targets="node", ep_options={"forceCpuNodeNames": "neg"}, runs=1).targets
+    assert (target.outputs[0].max_abs, "float16-input" in codes(target)) == (0, True)
 
 
 def test_options_that_it_would_throw_at_are_left_out_and_named(checker):

@@ -33,17 +33,34 @@ REFUSED = build(
 ENFORCED = "g (float[2,0,4] x) => (float[2,1,4] y) <int64[1] axes = {1}> { y = ReduceMax(x, axes) }"
 
 
+def children():
+    return set(psutil.Process().children(recursive=True))
+
+
 def test_a_hang_or_a_killed_process_costs_that_job_alone(tmp_path):
-    earlier = set(psutil.Process().children(recursive=True))
+    earlier = children()
     with parity.Checker(["web:wasm", "cpu"]) as checker:
         assert checker.check(build(RELU), runs=1).ok
         hung = checker.check(build(COUNTING), {"trips": np.array(10**13), "x": normal(4)}, timeout=2)
         assert [(target.status, codes(target)[0]) for target in hung.targets] == [("error", "timeout")] * 2
         assert checker.check(build(RELU), runs=1).ok
-        for process in set(psutil.Process().children(recursive=True)) - earlier:
+        for process in children() - earlier:
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
         assert statuses(checker.check(build(RELU), runs=1)) == ["match", "match"]
+
+
+def test_a_spare_worker_is_as_fresh_as_a_new_one_and_ends_with_the_checker():
+    job, earlier = Job(read_model(build(RELU).SerializeToString()).files, {"x": normal(2, 4)}), children()
+    with parity.Checker("native") as checker:
+        target, used = engine_of(checker).pool.get("native", engine_of(checker).options), []
+        for _ in range(3):
+            target.refresh()
+            waiting = {each.pid for each in children() - earlier}
+            assert target.run(job).sound_outputs
+            used.append(target._worker._process.pid)
+        assert used[-1] in waiting and len(set(used)) == 3
+    assert children() - earlier == set()
 
 
 def test_a_further_check_loads_nothing_again(checker, tmp_path):
@@ -96,16 +113,16 @@ def test_a_run_that_fails_leaves_the_next_one_its_own_inputs(checker, tmp_path, 
 
 
 def test_a_suite_lets_go_of_one_case_before_it_reads_the_next(checker, monkeypatch):
-    engine, subjects, alive = engine_of(checker), weakref.WeakSet(), []
-    read = engine.subject
+    engine, prepared, alive = engine_of(checker), weakref.WeakSet(), []
+    read = engine.prepare
 
     def watched(*arguments, **options):
         gc.collect()
-        alive.append(len(subjects))
-        subjects.add(subject := read(*arguments, **options))
-        return subject
+        alive.append(len(prepared))
+        prepared.add(case := read(*arguments, **options))
+        return case
 
-    monkeypatch.setattr(engine, "subject", watched)
+    monkeypatch.setattr(engine, "prepare", watched)
     cases = [Case(name, build(RELU).SerializeToString()) for name in "abc"]
     assert engine.result(engine.check_suite(cases, lambda case: engine.options.updated(targets="cpu"))).ok
     assert alive == [0, 0, 0]

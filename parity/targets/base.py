@@ -63,6 +63,7 @@ class Target(ABC):
     runtime: str  # The import or package that it stands for.
     provider: str  # The provider that was asked for, as the runtime names it.
     language = "python"  # Of the code that a user of this target writes.
+    through_transformers = False  # Whether the project reaches this runtime through transformers.js.
     can_force_cpu = False  # Whether it heeds forceCpuNodeNames.
     can_keep_spare = False  # Whether a second worker can wait, started, for `refresh` to take it.
     unfed_types: ClassVar[tuple[str, ...]] = (

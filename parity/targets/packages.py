@@ -32,6 +32,10 @@ class Package:
         return version_of(self.folder)
 
     @property
+    def through_transformers(self) -> bool:
+        return self.wrapper is not None and self.wrapper.name == "transformers"
+
+    @property
     def installed(self) -> bool:
         return self.origin not in (DEFAULT, FETCHED, OWN_BUILD)
 

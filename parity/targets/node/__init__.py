@@ -6,7 +6,7 @@ import sys
 from dataclasses import replace
 
 from parity.records.errors import UnavailableError, UsageError
-from parity.records.jobs import SessionOptions
+from parity.records.jobs import Loaded, SessionOptions
 from parity.records.options import Machine
 from parity.records.results import Finding
 from parity.targets import ep_options, npm, packages
@@ -39,6 +39,7 @@ class NodeTarget(DawnTarget):
         super().__init__(spec, machine, shared)
         self.id, self.runtime = f"node@{spec.source or _RUNTIME.default_version}", f'import "{PACKAGE}"'
         self._findings: list[Finding] = []
+        self._fed_float16 = False
         try:
             self._package = package = _RUNTIME.find(spec.source)
         except UnavailableError as error:
@@ -49,6 +50,7 @@ class NodeTarget(DawnTarget):
         if package.origin != packages.OWN_BUILD:
             self.id = f"node@{package.version}"
         self.runtime += f" {package.version} ({package.origin})"
+        self.through_transformers = package.through_transformers
         self.versions[PACKAGE] = package.version
         self._findings = [] if spec.source else _RUNTIME.passed_over(package, "node")
 
@@ -74,7 +76,16 @@ class NodeTarget(DawnTarget):
         if options.io == "gpu":
             message = f"{PACKAGE} has no GPU buffers to give, so with --io gpu its tensors stayed on the host."
             findings.append(Finding("ignored-option", "info", message))
+        if self._fed_float16 and int(self.versions["node"].removeprefix("v").partition(".")[0]) >= 24:
+            message = f"From Node 24 on, {PACKAGE} 1.31.1 throws `not enough space` at a float16 input."
+            fix = "Do as this check did: `delete globalThis.Float16Array` before the runtime is imported."
+            findings.append(Finding("float16-input", "warning", message, fix))
         return [*findings, *self._findings]
+
+    def interpret(self, loaded: Loaded, options: SessionOptions) -> Loaded:
+        if loaded.ok and options.placement:  # The user's model, and no part cut from it.
+            self._fed_float16 = any(each.dtype == "float16" for each in loaded.inputs)
+        return loaded
 
 
 TARGET = NodeTarget

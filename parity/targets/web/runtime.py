@@ -43,6 +43,7 @@ class WebRuntime:
     version: str
     origin: str
     variant: str
+    through_transformers: bool
     findings: tuple[Finding, ...] = ()  # About the choice of it.
 
 
@@ -63,13 +64,14 @@ def resolve(variant: str | None, source: str | None) -> WebRuntime:
     bundle, text = bundles[variant]
     version = re.search(r"ONNX Runtime Web v(\S+)", text[:500])
     wasm = bundle.with_name(f"ort-wasm-simd-threaded{VARIANTS[variant].build}.wasm")
-    return WebRuntime(bundle, wasm, version[1] if version else "unknown", origin, variant, tuple(findings))
+    release = version[1] if version else "unknown"
+    return WebRuntime(bundle, wasm, release, origin, variant, package.through_transformers, tuple(findings))
 
 
 def _why_jsep(package: packages.Package, variants: Collection[str]) -> str | None:
     if not package.installed or "jsep" not in variants:
         return None
-    if package.wrapper and package.wrapper.name == "transformers":
+    if package.wrapper and package.through_transformers:
         version = packages.version_of(package.wrapper)
         if version.startswith("3."):
             return f"transformers.js {version} imports the JSEP build"

@@ -50,6 +50,7 @@ class WebTarget(Target):
             self.id = f"web:{self.variant}@{self.build.version}"
         elif self.build.wasm.is_file():
             self._build_findings = _inspected(self.build, self.variant)
+        self.through_transformers = self.build.through_transformers
         self._build_findings += self.build.findings
         self.runtime += f" {self.build.version} ({self.build.origin})"
         self.versions[PACKAGE] = self.build.version
