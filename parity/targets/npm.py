@@ -11,11 +11,11 @@ import subprocess
 import sys
 import tarfile
 import tempfile
-import zipfile
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from parity.records.errors import UnavailableError, UsageError
+from parity.targets import pypi
 from parity.targets.cache import CONTENTS, cache_folder, cached
 
 EXACT_VERSION = re.compile(r"\d+\.\d+\.\d+(-[\w.-]+)?")
@@ -90,14 +90,7 @@ def _nodejs_bin() -> Path:
 
 def _fetch_nodejs_bin(folder: Path) -> None:
     """Windows on Arm runs the x64 build too."""
-    pip = [sys.executable, "-m", "pip", "download", "--no-deps", "--only-binary", ":all:", "--platform", "win_amd64"]
-    if subprocess.run([*pip, "--retries", "1", "--dest", folder, _NODEJS_BIN], capture_output=True).returncode:
-        message = f"There is no npm to fetch a runtime with, and pip could not fetch {_NODEJS_BIN}."
-        raise UnavailableError("no-provider", message, "Install Node.js.")
-    (wheel,) = folder.glob("*.whl")
-    with zipfile.ZipFile(wheel) as archive:
-        archive.extractall(folder, [name for name in archive.namelist() if not re.search("corepack|/docs/", name)])
-    wheel.unlink()
+    pypi.unpack(_NODEJS_BIN, folder, "--platform", "win_amd64", leave_out="corepack|/docs/")
 
 
 def _npm(verb: str, subject: str, *rest: str, **config: str) -> Any:
