@@ -1,0 +1,16 @@
+"""Rewrites that compute a node's function with other kernels. Importing a module of rules registers them."""
+
+from parity.graph.rewrites import (  # noqa: F401
+    elementwise,
+    general,
+    movement,
+    products,
+    quantised,
+    reductions,
+    sampling,
+    windows,
+)
+from parity.graph.rewrites.draft import Draft
+from parity.graph.rewrites.registry import RULES, Rule, rules_for
+
+__all__ = ["RULES", "Draft", "Rule", "rules_for"]

@@ -1,0 +1,93 @@
+"""Operators that work element by element."""
+
+from __future__ import annotations
+
+from functools import reduce
+
+from parity.graph.rewrites.builder import Tensor, require
+from parity.graph.rewrites.registry import Cost, rewrite
+from parity.graph.rewrites.site import Site
+
+_BROADCASTING = "Add And Div Equal Greater GreaterOrEqual Less LessOrEqual Max Min Mul Or Pow PRelu Sub Where Xor"
+
+
+def rounded(x: Tensor) -> Tensor:
+    """To the nearest whole number, and a half to the even one."""
+    floor = x.builder.op("Floor", x)
+    rest, odd = x - floor, floor - x.builder.op("Floor", floor * 0.5) * 2
+    return floor + (rest > 0.5).cast(x.dtype) + rest.equals(0.5).cast(x.dtype) * odd
+
+
+@rewrite("whole-broadcast", Cost.SPELL_OUT, _BROADCASTING)
+def whole_broadcast(site: Site) -> list[Tensor]:
+    """Every operand in the shape of the result."""
+    operands = site.operands
+    require(len({each.dims for each in operands}) > 1 or None in site.x.dims)
+    sizes = [site.constant(1)] * max(each.rank for each in operands)
+    for each in operands:
+        for axis, size in enumerate(each.sizes(), len(sizes) - each.rank):
+            sizes[axis] = site.where(size.equals(1), sizes[axis], size)
+
+    def whole(x: Tensor) -> Tensor:
+        return site.op("Expand", x.cast("float32") if x.dtype == "bool" else x, shape=sizes).cast(x.dtype)
+
+    return site.again(*map(whole, operands))
+
+
+@rewrite("power-as-product", Cost.SPELL_OUT, "Pow")
+def power_as_product(site: Site) -> Tensor:
+    exponent = site.operands[1]
+    require(set(exponent.dims) <= {1} and exponent.rank <= site.x.rank)
+    count = exponent.reshape([]).known()
+    require(count in range(1, 9))
+    return reduce(Tensor.__mul__, [site.x] * int(count))
+
+
+@rewrite("exact-quotient", Cost.DECOMPOSE, "Div")
+def exact_quotient(site: Site) -> Tensor:
+    """A GPU's division may miss a whole number by a step, which a Floor or Ceil then makes a whole unit."""
+    a, b = site.operands
+    require("float" in a.dtype)
+    whole = site.op("Floor", (quotient := a / b) + 0.5)
+    return site.where((whole * b).equals(a), whole, quotient)
+
+
+@rewrite("by-comparison", Cost.DECOMPOSE, "Clip IsInf IsNaN Max Min PRelu Round Sign", moves=True)
+def by_comparison(site: Site) -> Tensor:
+    x = site.x
+    match site.op_type:
+        case "IsNaN":
+            return site.op("Not", x.equals(x))
+        case "IsInf":
+            above, below = site.setting("detect_positive", 1), site.setting("detect_negative", 1)
+            require(above or below)
+            return (site.op("Abs", x) if above and below else x).equals(float("inf" if above else "-inf"))
+        case "Clip":
+            for name, bound in (("min", Tensor.at_least), ("max", Tensor.at_most)):
+                x = x if (limit := site.given(name)) is None else bound(x, limit.cast(x.dtype))
+            return x
+        case "PRelu":
+            return site.where(x < 0, x * site.operands[1], x)
+        case "Round":
+            return site.where(site.op("Floor", x).equals(x), x, rounded(x))
+        case "Sign":
+            return site.where(x > 0, 1, site.where(x < 0, -1, x))
+    pick = Tensor.at_least if site.op_type == "Max" else Tensor.at_most
+    return reduce(lambda a, b: site.where(b.equals(b), pick(a, b), b), site.operands)  # A NaN on either side wins.
+
+
+@rewrite("by-arithmetic", Cost.DECOMPOSE, "And Mean Or Selu Softplus Softsign Sum Xor", moves=True)
+def by_arithmetic(site: Site) -> Tensor:
+    x = site.x
+    match site.op_type:
+        case "Softplus":
+            return site.op("Relu", x) + site.op("Log", site.op("Exp", site.op("Neg", site.op("Abs", x))) + 1)
+        case "Softsign":
+            return x / (site.op("Abs", x) + 1)
+        case "Selu":
+            return site.op("Elu", x, alpha=site.setting("alpha", 1.6732632)) * site.setting("gamma", 1.050701)
+        case "Sum" | "Mean":
+            total = reduce(Tensor.__add__, site.operands)
+            return total / len(site.operands) if site.op_type == "Mean" else total
+    trues = x.cast("float32") + site.operands[1].cast("float32")
+    return trues > 0 if site.op_type == "Or" else trues.equals(2 if site.op_type == "And" else 1)

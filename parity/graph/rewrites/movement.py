@@ -1,0 +1,174 @@
+"""Operators that only move elements. Nearly each is a Gather with the right indices."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+
+from parity.graph.rewrites.builder import Tensor, require
+from parity.graph.rewrites.registry import Cost, rewrite
+from parity.graph.rewrites.site import Site
+
+_NO_END = (2**31 - 1, 2**63 - 1)  # The CPU provider reads these as "all the way", in either direction.
+
+
+def _items(vector: Tensor | None, count: int) -> list[Tensor]:
+    if vector is None:
+        return []
+    return [vector.cast("int64").take(0, vector.builder.constant(index)) for index in range(count)]
+
+
+def _from_start(index: Tensor, size: Tensor) -> Tensor:
+    return index.builder.where(index < 0, index + size, index)
+
+
+@rewrite("split-as-slices", Cost.SPELL_OUT, "Split", moves=True)
+def split_as_slices(site: Site) -> list[Tensor]:
+    """No node has an empty part beside a full one."""
+    axis, count = site.axis(), len(site.outputs)
+    lengths = _items(site.given("split"), count) or [(site.x.size(axis) + (count - 1)) / count] * count
+    parts, start = [], site.constant(0)
+    for length in lengths:
+        parts.append(site.x.slice(axis, start, start + length))
+        start = start + length
+    return parts
+
+
+@rewrite("slice-as-gather", Cost.DECOMPOSE, "Slice")
+def slice_as_gather(site: Site) -> Tensor:
+    x, given = site.x, site.given("starts")
+    assert given is not None
+    count = given.size(0).known()
+    axes, steps = site.setting("axes", range(count)), site.setting("steps", [1] * count)
+    for axis, start, end, step in zip(
+        axes, _items(given, count), _items(site.given("ends"), count), steps, strict=True
+    ):
+        size = x.size(axis)
+        first, last = _from_start(start, size).at_least(0), _from_start(end, size)
+        if step > 0:
+            first, last = first.at_most(size), last.at_least(0).at_most(size)
+        else:
+            endless = end.array is not None and end.known() in _NO_END
+            first, last = first.at_most(size - 1), site.constant(-1) if endless else last.at_least(-1).at_most(size - 1)
+        x = x.take(axis % x.rank, site.op("Range", first, last, step))
+    return x
+
+
+@rewrite("pad-as-gather", Cost.DECOMPOSE, "Pad", moves=True)
+def pad_as_gather(site: Site) -> Tensor:
+    x, mode = site.x, site.setting("mode", "constant")
+    axes = [axis % x.rank for axis in site.setting("axes", range(x.rank))]
+    pads = _items(site.given("pads"), 2 * len(axes))
+    for axis, before, after in zip(axes, pads, pads[len(axes) :], strict=False):
+        if all(each.array is not None and each.known() == 0 for each in (before, after)):
+            continue
+        size, start = x.size(axis), (0 - before).at_least(0)
+        kept = size - start + after.at_most(0)  # A negative pad crops first.
+        places = site.count(size + before + after) - before.at_least(0)
+        if mode == "constant":
+            fills = [each for name in ("value", "constant_value") if (each := site.given(name)) is not None]
+            fill = fills[0].cast(x.dtype) if fills else site.constant(0, x.dtype)
+            edge = site.op("Expand", fill, shape=[*x.sizes(0, axis), 1, *x.sizes(axis + 1)])
+            x = site.op("Concat", x, edge, axis=axis)
+            places = site.where((places > -1) & (places < kept), places, size - start)
+        elif mode == "edge":
+            places = places.at_least(0).at_most(kept - 1)
+        elif mode == "wrap":
+            places = places % kept
+        else:
+            period = (2 * kept - 2).at_least(1)
+            places = (places % period).at_most(period - places % period)
+        x = x.take(axis, places + start)
+    return x
+
+
+@rewrite("repeat-as-gather", Cost.DECOMPOSE, "Expand Tile")
+def repeat_as_gather(site: Site) -> Tensor:
+    x, wanted = site.operands
+    asked = _items(wanted, wanted.size(0).known())
+    x = x.unsqueeze(range(len(asked) - x.rank))
+    for axis, number in enumerate(asked, x.rank - len(asked)):
+        size = x.size(axis)
+        length = size * number if site.op_type == "Tile" else site.where(number.equals(1), size, number)
+        if length.array is None or length.known() != x.dims[axis]:
+            x = x.take(axis, site.count(length) % size.at_least(1))
+    return x
+
+
+@rewrite("transpose-as-gather", Cost.DECOMPOSE, "Transpose")
+def transpose_as_gather(site: Site) -> Tensor:
+    x = site.x
+    order = site.setting("perm") or list(reversed(range(x.rank)))
+    if order == sorted(order):
+        return x
+    places = [site.count(x.size(axis)).along(order.index(axis), x.rank) for axis in range(x.rank)]
+    return _flat(x).take(0, _offsets(places, x.sizes()))
+
+
+def _flat(x: Tensor, axes: int | None = None) -> Tensor:
+    """With its first axes as one."""
+    axes = x.rank if axes is None else axes
+    return x.reshape([x.builder.product(x.sizes(0, axes)), *x.sizes(axes)])
+
+
+def _offsets(places: Sequence[Tensor], sizes: Sequence[Tensor]) -> Tensor:
+    offset = places[0]
+    for place, size in zip(places[1:], sizes[1:], strict=True):
+        offset = offset * size + place
+    return offset
+
+
+@rewrite("concat-in-pairs", Cost.SPLIT, "Concat")
+def concat_in_pairs(site: Site) -> Tensor:
+    """Two at a time, and without the parts that are always empty."""
+    axis = site.axis()
+    parts = [each for each in site.operands if each.dims[axis] != 0] or site.operands[:1]
+    require(len(parts) != 2 or len(site.operands) != 2)
+    return reduce(lambda a, b: site.op("Concat", a, b, axis=axis), parts)
+
+
+@rewrite("flat-indices", Cost.DECOMPOSE, "Gather GatherElements GatherND ScatterND")
+def flat_indices(site: Site) -> Tensor:
+    """One index for each place, counted from the start."""
+    x, indices = site.x, site.operands[1].cast("int64")
+    if site.op_type == "Gather":
+        axis = site.axis()
+        places = _from_start(indices, x.size(axis)).reshape([site.product(indices.sizes())])
+        blocks = x.reshape([site.product(x.sizes(0, axis)), x.size(axis), site.product(x.sizes(axis + 1))])
+        return blocks.take(1, places).reshape([*x.sizes(0, axis), *indices.sizes(), *x.sizes(axis + 1)])
+    if site.op_type == "GatherElements":
+        every = [site.count(indices.size(axis)).along(axis, x.rank) for axis in range(x.rank)]
+        every[site.axis()] = _from_start(indices, x.size(site.axis()))
+        return _flat(x).take(0, _offsets(every, x.sizes()))
+    batch, last = site.setting("batch_dims", 0), indices.rank - 1
+    every = [site.count(x.size(axis)).along(axis, last) for axis in range(batch)]
+    for index in range(indices.size(last).known()):
+        every.append(_from_start(indices.take(last, site.constant(index)), x.size(batch + index)))
+    rows, offsets = _flat(x, len(every)), _offsets(every, x.sizes(0, len(every)))
+    if site.op_type == "GatherND":
+        return rows.take(0, offsets)
+    return site.again(rows, _flat(offsets).unsqueeze([1]), _flat(site.operands[2], last))[0].reshape(x.sizes())
+
+
+@rewrite("blocks-by-transpose", Cost.DECOMPOSE, "DepthToSpace SpaceToDepth", moves=True)
+def blocks_by_transpose(site: Site) -> Tensor:
+    block, (batch, depth, height, width) = site.setting("blocksize"), site.x.sizes()
+    depth_first = site.setting("mode", "DCR") == "CRD"
+    if site.op_type == "SpaceToDepth":
+        x = site.x.reshape([batch, depth, height / block, block, width / block, block])
+        x = x.transpose([0, 1, 3, 5, 2, 4] if depth_first else [0, 3, 5, 1, 2, 4])
+        return x.reshape([batch, depth * block**2, height / block, width / block])
+    depth = depth / block**2
+    if depth_first:
+        x = site.x.reshape([batch, depth, block, block, height, width]).transpose([0, 1, 4, 2, 5, 3])
+    else:
+        x = site.x.reshape([batch, block, block, depth, height, width]).transpose([0, 3, 4, 1, 5, 2])
+    return x.reshape([batch, depth, height * block, width * block])
+
+
+@rewrite("triangle-by-mask", Cost.DECOMPOSE, "Trilu", moves=True)
+def triangle_by_mask(site: Site) -> Tensor:
+    above = site.count(site.x.size(-1)) - site.count(site.x.size(-2)).unsqueeze([1])
+    if (diagonal := site.input(1)) is not None:
+        above = above - diagonal
+    return site.where(above > -1 if site.setting("upper", 1) else above < 1, site.x, 0)

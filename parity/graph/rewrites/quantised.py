@@ -1,0 +1,133 @@
+"""Quantised tensors. A weight stays in the file as it is, and the runtime decodes it once, as it loads the model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import ml_dtypes
+import numpy as np
+
+from parity.graph.rewrites.builder import NotApplicable, Tensor, require
+from parity.graph.rewrites.elementwise import rounded
+from parity.graph.rewrites.registry import Cost, rewrite
+from parity.graph.rewrites.site import Site, attributes_of
+from parity.model import dtypes
+
+
+def _cast(x: Tensor) -> Tensor:
+    return x.cast("float32")
+
+
+def _laid_over(site: Site, x: Tensor, parameter: Tensor) -> Tensor:
+    """A scale or zero point, shaped to broadcast against the tensor."""
+    if block := site.setting("block_size"):
+        return parameter.take(site.axis(1), site.count(x.size(site.axis(1))) / block)
+    if parameter.dims in ((), (1,)):
+        return parameter.reshape([])
+    return parameter.along(site.axis(1), x.rank)
+
+
+def _decoded(site: Site, as_float: Callable[[Tensor], Tensor]) -> Tensor:
+    x, scale = site.operands[:2]
+    y = as_float(x)
+    if (zero := site.input(2)) is not None:
+        y = y - _laid_over(site, x, _cast(zero) if site.is_constant(zero) else as_float(zero))
+    return (y * _laid_over(site, x, _cast(scale))).cast(site.outputs[0].dtype or scale.dtype)
+
+
+@rewrite("decode-by-cast", Cost.RETYPE, "DequantizeLinear", moves=True)
+def decode_by_cast(site: Site) -> Tensor:
+    return _decoded(site, _cast)
+
+
+@rewrite("decode-unscaled", Cost.DECOMPOSE, "DequantizeLinear")
+def decode_unscaled(site: Site) -> Tensor:
+    """The kernel only turns integers into floats, by a scale of 1 along an axis. A GPU has no Cast for bytes."""
+    require(site.opset >= 13)
+
+    def as_float(x: Tensor) -> Tensor:
+        if not x.rank:
+            return site.op("DequantizeLinear", x, np.array(1, np.float32))
+        axis = max(range(x.rank), key=lambda each: x.dims[each] or 1.5)  # A free size may be 1, or more.
+        return site.op("DequantizeLinear", x, _cast(site.count(x.size(axis)) > -1), axis=axis)
+
+    return _decoded(site, as_float)
+
+
+@rewrite("decode-table", Cost.RETYPE, "Gather", moves=True)
+def decode_table(site: Site) -> Tensor:
+    """Rows of a quantised table that are then dequantised, as rows of the dequantised table."""
+    table, indices = site.operands
+    _, scale, zero = [*site.follow("DequantizeLinear"), None][:3]
+    assert scale is not None
+    require(site.is_constant(table) and scale.dims in ((), (1,)) and not attributes_of(site.last).get("output_dtype"))
+    steps = _cast(table) if zero is None else _cast(table) - _cast(zero)
+    return (steps * _cast(scale)).cast(scale.dtype).take(site.axis(), indices)
+
+
+@rewrite("unpack-table", Cost.DECOMPOSE, "GatherBlockQuantized", moves=True)
+def unpack_table(site: Site) -> Tensor:
+    table, indices, scales = site.operands[:3]
+    bits, axis = site.setting("bits", 4), site.setting("quantize_axis", 1) % table.rank
+    packed = table.dtype == "uint8"
+
+    def numbers(x: Tensor) -> Tensor:
+        if not packed:
+            return _cast(x)
+        shifted = site.op("Floor", _cast(x).unsqueeze([x.rank]) / 2.0 ** np.arange(0, 8, bits, dtype=np.float32))
+        digits = shifted - site.op("Floor", shifted / 2**bits) * 2**bits
+        return digits.reshape([*x.sizes(0, -1), x.size(-1) * (8 // bits)])
+
+    steps = numbers(table)
+    blocks = site.count(steps.size(axis)) / site.setting("block_size", 128)
+    zero = site.input(3)
+    steps = steps - ((2 ** (bits - 1) if packed else 0) if zero is None else numbers(zero).take(axis, blocks))
+    decoded = (steps * _cast(scales).take(axis, blocks)).cast(scales.dtype)
+    return decoded.take(site.setting("gather_axis", 0) % table.rank, indices)
+
+
+@rewrite("round-in-float", Cost.DECOMPOSE, "QuantizeLinear", moves=True)
+def round_in_float(site: Site) -> Tensor:
+    """Quantising and dequantising again, with no integers between."""
+    x, scale = site.operands[:2]
+    zero, stored = site.input(2), site.outputs[0].dtype
+    back = site.follow("DequantizeLinear")
+    require("int" in stored and x.dtype == scale.dtype == "float32")
+    require([each.known() for each in back[1:] if each is not None] == [each.known() for each in site.operands[1:]])
+    require(
+        all(attributes_of(site.last).get(name) == site.setting(name) for name in ("axis", "block_size", "output_dtype"))
+    )
+    limits, step = ml_dtypes.iinfo(dtypes.dtype_of(stored)), _laid_over(site, x, scale)
+    offset = site.constant(0, "float32") if zero is None else _laid_over(site, x, _cast(zero))
+    return rounded((x / step).at_least(int(limits.min) - offset).at_most(int(limits.max) - offset)) * step
+
+
+@rewrite("float-activations", Cost.RETYPE, "ConvInteger DynamicQuantizeMatMul MatMulInteger", exact=False, moves=True)
+def float_activations(site: Site) -> Tensor:
+    """A product of activations that are quantised at run time, on the activations as they were."""
+    weight = site.operands[1]
+    if site.op_type == "DynamicQuantizeMatMul":
+        y = site.op("MatMul", site.x, _steps(weight, site.input(3)) * site.operands[2])
+        return y if (bias := site.input(4)) is None else y + bias
+    quantiser = site.source(site.x, "DynamicQuantizeLinear")
+    require(site.input(2) is not None and site.original.inputs[2] is quantiser.outputs[2])
+    site.follow("Cast")
+    product = site.last.outputs[0]
+    scales = next((each for each in site.follow("Mul") if each is not None and each.value is not product), None)
+    factors = list(site.source(scales, "Mul").inputs)
+    require(quantiser.outputs[1] in factors)
+    factors.remove(quantiser.outputs[1])
+    if quantiser.inputs[0] is None or factors[0] is None:
+        raise NotApplicable
+    x, scale = site.tensor(quantiser.inputs[0]), site.tensor(factors[0])
+    if site.op_type == "ConvInteger":
+        require(scale.dims in ((), (1,)))
+        return site.node("Conv", [x, _steps(weight, site.input(3)) * scale], site.attributes)[0]
+    require(scale.rank <= 1)
+    return site.op("MatMul", x, _steps(weight, site.input(3)) * scale)
+
+
+def _steps(weight: Tensor, zero: Tensor | None) -> Tensor:
+    if zero is None or (zero.array is not None and not zero.array.any()):
+        return _cast(weight)
+    return _cast(weight) - _cast(zero)

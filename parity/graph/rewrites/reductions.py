@@ -1,0 +1,142 @@
+"""Reductions, and what is built on them: running sums, Softmax and normalisations."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from parity.graph.rewrites.builder import Tensor, require
+from parity.graph.rewrites.registry import Cost, rewrite
+from parity.graph.rewrites.site import Site
+
+_COMPOSED = "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMean ReduceSumSquare"
+_REDUCTIONS = f"{_COMPOSED} ReduceMax ReduceMin ReduceProd ReduceSum"
+
+
+def _reduced_axes(site: Site) -> list[int]:
+    axes = sorted({axis % site.x.rank for axis in site.setting("axes", [])})
+    return axes if axes or site.setting("noop_with_empty_axes") else list(range(site.x.rank))
+
+
+def _reduced_sizes(site: Site, axes: Sequence[int]) -> list[Tensor | int]:
+    kept = site.setting("keepdims", 1)
+    return [1 if axis in axes else site.x.size(axis) for axis in range(site.x.rank) if kept or axis not in axes]
+
+
+def _as_rows(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """A matrix whose rows run over these axes."""
+    rest = [axis for axis in range(x.rank) if axis not in axes]
+    return x.transpose([*rest, *axes]).reshape([x.builder.product([*map(x.size, part)]) for part in (rest, axes)])
+
+
+def _from_rows(rows: Tensor, like: Tensor, axis: int) -> Tensor:
+    order = [*(each for each in range(like.rank) if each != axis), axis]
+    return rows.reshape([*map(like.size, order)]).transpose([order.index(each) for each in range(like.rank)])
+
+
+@rewrite("reduce-rows", Cost.RESHAPE, _REDUCTIONS)
+def reduce_rows(site: Site) -> Tensor:
+    """As the reduction of a matrix along its last axis."""
+    axes = _reduced_axes(site)
+    return _as_rows(site.x, axes).reduce(site.op_type, [1], keep=True).reshape(_reduced_sizes(site, axes))
+
+
+@rewrite("along-rows", Cost.RESHAPE, "CumSum LogSoftmax Softmax")
+def along_rows(site: Site) -> Tensor:
+    """Along the last axis of a matrix."""
+    require(site.op_type == "CumSum" or site.opset >= 13)
+    axis = site.axis(-1)
+    y = site.again(_as_rows(site.x, [axis]), axis=site.constant(1, "int32") if site.op_type == "CumSum" else 1)[0]
+    return _from_rows(y, site.x, axis)
+
+
+@rewrite("extra-axis", Cost.RESHAPE, "ArgMax ArgMin")
+def extra_axis(site: Site) -> Tensor:
+    """Over a tensor of higher rank. Where it can, it leaves the int64 result alone, which only the CPU reshapes."""
+    axis = site.axis()
+    y = site.again(site.x.unsqueeze([axis]), axis=axis + 1, keepdims=0)[0]
+    return y if site.setting("keepdims", 1) else y.squeeze([axis])
+
+
+@rewrite("mark-the-extreme", Cost.DECOMPOSE, "ArgMax ArgMin")
+def mark_the_extreme(site: Site) -> Tensor:
+    """A plain ArgMax, of ranks that leave no tie."""
+    x, axis = site.x, site.axis()
+    extreme = x.reduce("ReduceMax" if site.op_type == "ArgMax" else "ReduceMin", [axis], keep=True)
+    places = site.count(x.size(axis))
+    ranks = places + 1 if site.setting("select_last_index") else x.size(axis) - places
+    marked = x.equals(extreme).cast("float32") * ranks.cast("float32").along(axis, x.rank)
+    return site.op("ArgMax", marked, axis=axis, keepdims=site.setting("keepdims", 1))
+
+
+@rewrite("plain-sum", Cost.DECOMPOSE, _COMPOSED, moves=True)
+def plain_sum(site: Site) -> Tensor:
+    """ReduceSum, with steps before and after."""
+    x, axes = site.x, _reduced_axes(site)
+
+    def total(terms: Tensor) -> Tensor:
+        return terms.reduce("ReduceSum", axes, keep=True)
+
+    match site.op_type:
+        case "ReduceL1":
+            y = total(site.op("Abs", x))
+        case "ReduceL2":
+            y = site.op("Sqrt", total(x * x))
+        case "ReduceSumSquare":
+            y = total(x * x)
+        case "ReduceLogSum":
+            y = site.op("Log", total(x))
+        case "ReduceMean":
+            y = total(x) / site.product([*map(x.size, axes)]).cast(x.dtype)
+        case _:
+            peak = x.reduce("ReduceMax", axes, keep=True)
+            peak = site.where(site.op("Abs", peak) < float("inf"), peak, 0)
+            y = site.op("Log", total(site.op("Exp", x - peak))) + peak
+    return y if site.setting("keepdims", 1) else y.squeeze(axes)
+
+
+@rewrite("sum-as-matmul", Cost.LAST_RESORT, "CumSum ReduceSum")
+def sum_as_matmul(site: Site) -> Tensor:
+    """A product with a column of ones or, for a running sum, a triangle of them."""
+    x = site.x
+    axes = [site.axis()] if site.op_type == "CumSum" else _reduced_axes(site)
+    rows = _as_rows(x, axes)
+    places = site.count(rows.size(1))
+    terms = places.unsqueeze([1])
+    if site.op_type == "ReduceSum":
+        return site.op("MatMul", rows, (terms > -1).cast(x.dtype)).reshape(_reduced_sizes(site, axes))
+    ahead = terms - places if site.setting("reverse") else places - terms
+    return _from_rows(site.op("MatMul", rows, (ahead > site.setting("exclusive", 0) - 1).cast(x.dtype)), x, axes[0])
+
+
+@rewrite("softmax-by-steps", Cost.DECOMPOSE, "LogSoftmax Softmax", moves=True)
+def softmax_by_steps(site: Site) -> Tensor:
+    axes = [site.axis(-1)] if site.opset >= 13 else range(site.axis(1), site.x.rank)
+    shifted = site.x - site.x.reduce("ReduceMax", axes, keep=True)
+    powers = site.op("Exp", shifted)
+    total = powers.reduce("ReduceSum", axes, keep=True)
+    return powers / total if site.op_type == "Softmax" else shifted - site.op("Log", total)
+
+
+@rewrite("centre-first", Cost.DECOMPOSE, "InstanceNormalization LayerNormalization", moves=True)
+def centre_first(site: Site) -> list[Tensor]:
+    """The variance from the centred values, which a large mean does not spoil."""
+    by_channel = site.op_type == "InstanceNormalization"
+    x, (scale, *bias) = site.x.cast("float32"), site.operands[1:]
+    require(site.x.dtype != "float64")
+    axes = range(2 if by_channel else site.axis(-1), x.rank)
+    mean = x.reduce("ReduceMean", axes, keep=True)
+    centred = x - mean
+    variance = (centred * centred).reduce("ReduceMean", axes, keep=True)
+    inverse = site.op("Reciprocal", site.op("Sqrt", variance + site.setting("epsilon", 1e-5)))
+    y = (centred * inverse).cast(site.x.dtype) * (scale.along(1, x.rank) if by_channel else scale)
+    if bias:
+        y = y + (bias[0].along(1, x.rank) if by_channel else bias[0])
+    return [each for each, value in zip((y, mean, inverse), site.original.outputs, strict=False) if value.name]
+
+
+@rewrite("scale-and-shift", Cost.DECOMPOSE, "BatchNormalization", moves=True)
+def scale_and_shift(site: Site) -> Tensor:
+    require(not site.setting("training_mode") and site.setting("spatial", 1))
+    x = site.x
+    scale, bias, mean, variance = (each.cast(x.dtype).along(1, x.rank) for each in site.operands[1:])
+    return (x - mean) * (scale / site.op("Sqrt", variance + site.setting("epsilon", 1e-5))) + bias

@@ -1,0 +1,144 @@
+"""Resize and GridSample, as weighted sums of gathered neighbours."""
+
+from __future__ import annotations
+
+import math
+from functools import reduce
+from itertools import product
+
+from parity.graph.rewrites.builder import NotApplicable, Tensor, require
+from parity.graph.rewrites.elementwise import rounded
+from parity.graph.rewrites.registry import Cost, rewrite
+from parity.graph.rewrites.site import Site
+
+
+@rewrite("resize-by-axis", Cost.DECOMPOSE, "Resize", moves=True)
+def resize_by_axis(site: Site) -> Tensor:
+    """Coordinates are worked out in float32, as on the CPU."""
+    require(site.opset >= 11)
+    x, mode = site.x, site.setting("mode", "nearest")
+    require(mode == "nearest" or "float" in x.dtype)
+    axes = [axis % x.rank for axis in site.setting("axes", range(x.rank))]
+    cropped = site.setting("coordinate_transformation_mode") == "tf_crop_and_resize"
+    for index, (axis, (scale, out)) in enumerate(zip(axes, _scales_and_sizes(site, axes), strict=True)):
+        region = site.setting("roi")[index :: len(axes)] if cropped else [0, 1]
+        if scale.array is not None and scale.known() == 1 and region == [0, 1]:
+            continue
+        size = x.size(axis)
+        places = _places(site, scale, size.cast("float32"), out, region)
+        if mode == "nearest":
+            x = x.take(axis, _nearest(site, places).cast("int64").at_least(0).at_most(size - 1))
+        else:
+            x = _interpolated(site, x, axis, places, scale)
+        if cropped:
+            outside = (places < 0).cast("int64") + (places > (size - 1).cast("float32")).cast("int64") > 0
+            x = x.take_or(site.setting("extrapolation_value", 0), axis, site.where(outside, -1, site.count(out)))
+    return x
+
+
+def _scales_and_sizes(site: Site, axes: list[int]) -> list[tuple[Tensor, Tensor]]:
+    lengths = [site.x.size(axis).cast("float32") for axis in axes]
+    sizes, scales = site.given("sizes"), site.given("scales")
+    if sizes is None or sizes.dims == (0,):
+        assert scales is not None
+        factors = [scales.take(0, site.constant(index)) for index in range(len(axes))]
+        return [(scale, (scale * length).cast("int64")) for scale, length in zip(factors, lengths, strict=True)]
+    outs = [sizes.take(0, site.constant(index)) for index in range(len(axes))]
+    factors = [out.cast("float32") / length for out, length in zip(outs, lengths, strict=True)]
+    policy = site.setting("keep_aspect_ratio_policy", "stretch")
+    if policy == "stretch":
+        return list(zip(factors, outs, strict=True))
+    scale = reduce(Tensor.at_most if policy == "not_larger" else Tensor.at_least, factors)
+    return [(scale, (scale * length + 0.5).cast("int64")) for length in lengths]
+
+
+def _places(site: Site, scale: Tensor, length: Tensor, out: Tensor, region: list[float]) -> Tensor:
+    """Where in the input each element of the output lies."""
+    steps, count = site.count(out).cast("float32"), out.cast("float32")
+    centred, gaps = (steps + 0.5) / scale - 0.5, (count - 1).at_least(1)
+    match site.setting("coordinate_transformation_mode", "half_pixel"):
+        case "half_pixel":
+            return centred
+        case "half_pixel_symmetric":
+            return length / 2 * (1 - count / (scale * length)) + (steps + 0.5) / scale - 0.5
+        case "pytorch_half_pixel":
+            return site.where(out > 1, centred, 0)
+        case "asymmetric":
+            return steps / scale
+        case "align_corners":
+            return steps * (length - 1) / gaps
+        case "tf_crop_and_resize":
+            start, stop = (site.constant(each, "float32") for each in region)
+            spread = start * (length - 1) + steps * (stop - start) * (length - 1) / gaps
+            return site.where(out > 1, spread, (start + stop) * 0.5 * (length - 1))
+    raise NotApplicable
+
+
+def _nearest(site: Site, places: Tensor) -> Tensor:
+    mode = site.setting("nearest_mode", "round_prefer_floor")
+    op, shift = {"floor": ("Floor", 0), "ceil": ("Ceil", 0), "round_prefer_ceil": ("Floor", 0.5)}.get(
+        mode, ("Ceil", -0.5)
+    )
+    return site.op(op, places + shift)
+
+
+def _weights(distance: Tensor, cubic: float | None) -> Tensor:
+    """`cubic` is the coefficient of the cubic filter, or None for the linear one."""
+    t = distance.builder.op("Abs", distance)
+    if cubic is None:
+        return (1 - t).at_least(0)
+    near, far = ((cubic + 2) * t - (cubic + 3)) * t * t + 1, (((t - 5) * t + 8) * t - 4) * cubic
+    return t.builder.where(t < 1, near, t.builder.where(t < 2, far, 0))
+
+
+def _interpolated(site: Site, x: Tensor, axis: int, places: Tensor, scale: Tensor) -> Tensor:
+    cubic = site.setting("cubic_coeff_a", -0.75) if site.setting("mode") == "cubic" else None
+    squeeze = min(scale.known(), 1) if site.setting("antialias") else 1
+    reach = math.ceil((1 if cubic is None else 2) / squeeze)
+    taps = site.op("Floor", places).cast("int64") + (site.count(2 * reach) + (1 - reach)).unsqueeze([1])
+    weights = _weights((taps.cast("float32") - places) * squeeze, cubic)
+    last = x.size(axis) - 1
+    if site.setting("exclude_outside"):
+        weights = weights * ((taps > -1) & (taps < last + 1)).cast("float32")
+    total = weights.reduce("ReduceSum", [0], keep=True)
+    weights = (weights / site.where(total.equals(0), 1, total)).cast(x.dtype).along(axis, x.rank + 1)
+    return (x.take(axis, taps.at_least(0).at_most(last)) * weights).reduce("ReduceSum", [axis])
+
+
+@rewrite("sample-by-gather", Cost.DECOMPOSE, "GridSample", moves=True)
+def sample_by_gather(site: Site) -> Tensor:
+    """Places stay floats until the Gather, since the GPU has no int64."""
+    x, grid = site.operands
+    axes = range(2, x.rank)
+    lengths = [x.size(axis).cast("float32") for axis in axes]
+    batch, channels = x.sizes(0, 2)
+    table = x.transpose([0, *axes, 1]).reshape([batch * site.product(x.sizes(2)), channels])
+    parts = [grid.cast("float32").take(x.rank - 1, site.constant(x.rank - 1 - axis)) for axis in axes]
+    terms = []
+    for corner in product(*(_neighbours(site, part, length) for part, length in zip(parts, lengths, strict=True))):
+        row, weight = site.count(batch).cast("int32").along(0, x.rank - 1), site.constant(1, "float32")
+        for (place, share), length in zip(corner, lengths, strict=True):
+            row, weight = row * length.cast("int32") + place.cast("int32"), weight * share
+        terms.append(table.take(0, row) * weight.cast(x.dtype).unsqueeze([x.rank - 1]))
+    return reduce(Tensor.__add__, terms).transpose([0, x.rank - 1, *range(1, x.rank - 1)])
+
+
+def _neighbours(site: Site, coordinate: Tensor, length: Tensor) -> list[tuple[Tensor, Tensor]]:
+    """Along one axis: each place that is read, and its weight."""
+    mode, padding = site.setting("mode", "linear").removeprefix("bi"), site.setting("padding_mode", "zeros")
+    corners = site.setting("align_corners", 0)
+    place = (coordinate + 1) / 2 * (length - 1) if corners else ((coordinate + 1) * length - 1) / 2
+    if mode == "nearest":
+        taps = [(rounded(place), place * 0 + 1)]
+    else:
+        floor, cubic = site.op("Floor", place), -0.75 if mode == "cubic" else None
+        taps = [(floor + step, _weights(floor + step - place, cubic)) for step in ((-1, 0, 1, 2) if cubic else (0, 1))]
+    found = []
+    for tap, weight in taps:
+        if padding == "reflection":
+            period = (2 * (length - 1) if corners else 2 * length).at_least(1)
+            tap = tap - site.op("Floor", (tap + 0.5) / period) * period
+            tap = tap.at_most(period - tap - (0 if corners else 1))
+        inside = tap.at_least(0).at_most(length - 1)
+        found.append((inside, weight * inside.equals(tap).cast("float32") if padding == "zeros" else weight))
+    return found

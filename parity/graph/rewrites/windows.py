@@ -1,0 +1,230 @@
+"""Pooling and convolution."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import ml_dtypes
+
+from parity.graph.rewrites.builder import Tensor, require
+from parity.graph.rewrites.registry import Cost, rewrite
+from parity.graph.rewrites.site import Site
+from parity.model import dtypes
+
+_MOST_GROUPS = 32
+_IMPLICIT = {"auto_pad": None, "ceil_mode": None, "output_shape": None}
+
+
+@dataclass(frozen=True)
+class Window:
+    """How a kernel moves along one axis."""
+
+    axis: int
+    kernel: int
+    stride: int
+    dilation: int
+    size: Tensor
+    before: Tensor
+    after: Tensor
+    out: Tensor
+    transposed: bool
+
+    @property
+    def span(self) -> int:
+        return (self.kernel - 1) * self.dilation + 1
+
+    @property
+    def overhang(self) -> Tensor:
+        """How far the last window reaches past the input."""
+        return (self.out - 1) * self.stride + self.span - self.size - self.before
+
+    def taps(self) -> Tensor:
+        """For each element of the kernel and of the output, the place that it reads. Some lie outside the input."""
+        count = self.size.builder.count
+        offsets = (count(self.kernel) * self.dilation).unsqueeze([1])
+        if self.transposed:
+            return self.unspread(count(self.out) + self.before - offsets)
+        return count(self.out) * self.stride - self.before + offsets
+
+    def unspread(self, places: Tensor) -> Tensor:
+        """From places in the input spread out by the stride to places in the input. The gaps lie outside."""
+        return places.builder.where((places % self.stride).equals(0), places / self.stride, -1)
+
+
+def windows(site: Site) -> list[Window]:
+    """As the CPU provider has them, where the specification leaves room."""
+    rank, transposed = site.x.rank - 2, site.op_type == "ConvTranspose"
+    kernels = site.setting("kernel_shape") or [size.known() for size in site.operands[1].sizes(2)]
+    strides, dilations = (site.setting(name, [1] * rank) for name in ("strides", "dilations"))
+    mode = site.setting("auto_pad", "NOTSET")
+    pads = site.setting("pads", [0] * 2 * rank) if mode == "NOTSET" else [0] * 2 * rank
+    found = []
+    for index, (kernel, stride, dilation) in enumerate(zip(kernels, strides, dilations, strict=True)):
+        size, span = site.x.size(2 + index), (kernel - 1) * dilation + 1
+        before, after = site.constant(pads[index]), site.constant(pads[rank + index])
+        if transposed:
+            whole = (size - 1) * stride + span + site.setting("output_padding", [0] * rank)[index]
+            wanted = site.setting("output_shape", [])[-rank:]
+            if wanted or mode.startswith("SAME"):
+                before, after = _shared((whole - (wanted[index] if wanted else size * stride)).at_least(0), mode)
+            out = site.constant(wanted[index]) if wanted else whole - before - after
+        else:
+            if mode.startswith("SAME"):
+                before, after = _shared(((size + (stride - 1)) / stride - 1) * stride + span - size, mode)
+            out = (size + before + after - span + (stride - 1) * site.setting("ceil_mode", 0)) / stride + 1
+            if site.setting("ceil_mode"):  # No window starts in the padding at the end.
+                out = out.at_most((size + before + (stride - 1)) / stride)
+        found.append(Window(2 + index, kernel, stride, dilation, size, before, after, out, transposed))
+    return found
+
+
+def _shared(total: Tensor, mode: str) -> tuple[Tensor, Tensor]:
+    before = (total if mode == "SAME_UPPER" else total + 1) / 2
+    return before, total - before
+
+
+def _lowest(x: Tensor) -> float:
+    require("float" in x.dtype)
+    return float(ml_dtypes.finfo(dtypes.dtype_of(x.dtype)).min)
+
+
+def _with_bias(site: Site, y: Tensor) -> Tensor:
+    return y if (bias := site.input(2)) is None else y + bias.along(1, site.x.rank)
+
+
+@rewrite("explicit-pads", Cost.SPELL_OUT, "AveragePool Conv ConvTranspose MaxPool")
+def explicit_pads(site: Site) -> list[Tensor]:
+    """`auto_pad` and `ceil_mode`, spelt out. Needs the input's size."""
+    require(site.setting("auto_pad", "NOTSET") != "NOTSET" or site.setting("ceil_mode") or site.setting("output_shape"))
+    axes = windows(site)
+    after = [each.after if each.transposed else each.overhang.at_least(0) for each in axes]
+    for each, end in zip(axes, after, strict=True):
+        require(each.before > -1)
+        require(not (site.setting("count_include_pad") and end > each.after))
+        require("Conv" in site.op_type or (each.before.at_least(end) < each.kernel))
+        require(not each.transposed or not site.setting("output_shape") or each.before + each.after > 0)
+    pads = [*(each.before for each in axes), *after]
+    return site.again(**_IMPLICIT, pads=pads, kernel_shape=[each.kernel for each in axes])
+
+
+@rewrite("pad-first", Cost.RESHAPE, "MaxPool")
+def pad_first(site: Site) -> list[Tensor]:
+    """The padding as a node of its own, which works at any size."""
+    require(len(site.outputs) == 1)
+    require(
+        site.setting("auto_pad", "NOTSET").startswith("SAME")
+        or site.setting("ceil_mode")
+        or any(site.setting("pads", []))
+    )
+    axes = windows(site)
+    padded = site.x.pad([each.before for each in axes], [each.overhang.at_least(0) for each in axes], _lowest(site.x))
+    return site.again(padded, **_IMPLICIT, pads=None)
+
+
+@rewrite("as-2d", Cost.RESHAPE, "Conv ConvTranspose")
+def as_2d(site: Site) -> Tensor:
+    """A convolution along one axis, as one over a picture of one row."""
+    require(site.x.rank == 3 and not site.setting("output_shape"))
+    fills = {"kernel_shape": 1, "strides": 1, "dilations": 1, "output_padding": 0}
+    changes = {name: [fill, *site.setting(name)] for name, fill in fills.items() if site.setting(name)}
+    if pads := site.setting("pads"):
+        changes["pads"] = [0, pads[0], 0, pads[1]]
+    return site.again(site.x.unsqueeze([2]), site.operands[1].unsqueeze([2]), **changes)[0].squeeze([2])
+
+
+@rewrite("depth-as-channels", Cost.SPLIT, "Conv")
+def depth_as_channels(site: Site) -> Tensor:
+    """A 3-D convolution as a 2-D one: the kernel's depth joins the channels, and the output's joins the batch."""
+    require(site.x.rank == 5)
+    depth, *plane = windows(site)
+    x, weight = site.operands[:2]
+    batch, channels = x.sizes(0, 2)
+    stacked = x.take_or(0, 2, depth.taps()).transpose([0, 3, 1, 2, 4, 5])
+    y = site.op(
+        "Conv",
+        stacked.reshape([batch * depth.out, channels * depth.kernel, *x.sizes(3)]),
+        weight.reshape([weight.size(0), weight.size(1) * depth.kernel, *weight.sizes(3)]),
+        *site.operands[2:],
+        group=site.setting("group", 1),
+        strides=[each.stride for each in plane],
+        dilations=[each.dilation for each in plane],
+        auto_pad=site.setting("auto_pad"),
+        pads=(pads := site.setting("pads")) and [*pads[1:3], *pads[4:]],
+    )
+    return y.reshape([batch, depth.out, weight.size(0), *(each.out for each in plane)]).transpose([0, 2, 1, 3, 4])
+
+
+@rewrite("split-groups", Cost.SPLIT, "Conv ConvTranspose")
+def split_groups(site: Site) -> Tensor:
+    groups = site.setting("group", 1)
+    require(1 < groups <= _MOST_GROUPS)
+
+    def part(tensor: Tensor, axis: int, group: int) -> Tensor:
+        width = tensor.size(axis) / groups
+        return tensor.slice(axis, width * group, width * (group + 1))
+
+    parts = [
+        site.again(part(site.x, 1, group), *(part(each, 0, group) for each in site.operands[1:]), group=1)[0]
+        for group in range(groups)
+    ]
+    return site.op("Concat", *parts, axis=1)
+
+
+def _by_output_channel(site: Site) -> Tensor:
+    """The weight of a ConvTranspose, laid out as that of a Conv."""
+    weight, groups = site.operands[1], site.setting("group", 1)
+    inputs, outputs, *kernel = weight.sizes()
+    grouped = weight.reshape([groups, inputs / groups, outputs, site.product(kernel)])
+    return grouped.transpose([0, 2, 1, 3]).reshape([outputs * groups, inputs / groups, *kernel])
+
+
+@rewrite("spread-and-convolve", Cost.DECOMPOSE, "ConvTranspose")
+def spread_and_convolve(site: Site) -> Tensor:
+    """Zeros between the elements, then a plain convolution with the kernel reversed."""
+    x, weight, axes = site.x, _by_output_channel(site), windows(site)
+    require(len(axes) <= 2)
+    for each in axes:
+        places = site.count(each.out + (each.span - 1)) + each.before - (each.span - 1)
+        x = x.take_or(0, each.axis, each.unspread(places))
+        weight = weight.take(each.axis, (each.kernel - 1) - site.count(each.kernel))
+    dilations = [each.dilation for each in axes]
+    return site.op("Conv", x, weight, *site.operands[2:], group=site.setting("group", 1), dilations=dilations)
+
+
+@rewrite("conv-as-matmul", Cost.LAST_RESORT, "Conv ConvTranspose", moves=True)
+def conv_as_matmul(site: Site) -> Tensor:
+    """Gathers every window, and multiplies them by the weights."""
+    x, axes, groups = site.x, windows(site), site.setting("group", 1)
+    weight = _by_output_channel(site) if site.op_type == "ConvTranspose" else site.operands[1]
+    for each in reversed(axes):
+        x = x.take_or(0, each.axis, each.taps())
+    x = x.transpose([0, 1, *range(2, x.rank, 2), *range(3, x.rank, 2)])
+    batch, maps, outs = site.x.size(0), weight.size(0), [each.out for each in axes]
+    terms = site.product(weight.sizes(1))
+    columns = x.reshape([batch, groups, terms, site.product(outs)])
+    y = site.op("MatMul", weight.reshape([1, groups, maps / groups, terms]), columns)
+    return _with_bias(site, y.reshape([batch, maps, *outs]))
+
+
+@rewrite("pool-by-axis", Cost.DECOMPOSE, "AveragePool MaxPool", moves=True)
+def pool_by_axis(site: Site) -> Tensor:
+    """Gathers the windows along each axis in turn, and reduces them."""
+    require(len(site.outputs) == 1)
+    x = site.x
+    for each in windows(site):
+        taps = each.taps()
+        if site.op_type == "MaxPool":
+            x = x.take_or(_lowest(x), each.axis, taps).reduce("ReduceMax", [each.axis])
+            continue
+        counted = (
+            taps < each.size + each.after if site.setting("count_include_pad") else (taps > -1) & (taps < each.size)
+        )
+        counts = counted.cast("int64").reduce("ReduceSum", [0]).at_least(1).cast(x.dtype)
+        x = x.take_or(0, each.axis, taps).reduce("ReduceSum", [each.axis]) / counts.along(each.axis, x.rank)
+    return x
+
+
+@rewrite("pool-as-reduction", Cost.RESHAPE, "GlobalAveragePool GlobalMaxPool", moves=True)
+def pool_as_reduction(site: Site) -> Tensor:
+    op = "ReduceMax" if site.op_type == "GlobalMaxPool" else "ReduceMean"
+    return site.x.reduce(op, range(2, site.x.rank), keep=True)
