@@ -113,6 +113,7 @@ class Tensor:
             return self
         if self.array is not None and shape.array is not None:
             return self.builder.constant(self.array.reshape(shape.array))
+        require(self.builder.opset >= 14 or 0 not in dims)
         literal_zeros = 1 if self.builder.opset >= 14 and (None in dims or 0 in dims) else None
         reshaped = self.builder.op("Reshape", self, shape, allowzero=literal_zeros)
         reshaped.shape = dims
@@ -149,7 +150,7 @@ class Tensor:
         if all(_fixed(each) == 0 for each in pads):
             return self
         if self.builder.opset < 11:
-            return self.builder.op("Pad", self, pads=pads, value=fill)
+            return self.builder.op("Pad", self, pads=pads, value=float(fill))
         return self.builder.op("Pad", self, pads=pads, constant_value=self.builder.constant(fill, self.dtype))
 
     def take_or(self, fill: float, axis: int, indices: Tensor) -> Tensor:

@@ -168,6 +168,7 @@ def blocks_by_transpose(site: Site) -> Tensor:
 
 @rewrite("triangle-by-mask", Cost.DECOMPOSE, "Trilu", moves=True)
 def triangle_by_mask(site: Site) -> Tensor:
+    require(site.x.dtype != "bool")
     above = site.count(site.x.size(-1)) - site.count(site.x.size(-2)).unsqueeze([1])
     if (diagonal := site.input(1)) is not None:
         above = above - diagonal

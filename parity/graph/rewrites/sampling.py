@@ -21,11 +21,12 @@ def resize_by_axis(site: Site) -> Tensor:
     axes = [axis % x.rank for axis in site.setting("axes", range(x.rank))]
     cropped = site.setting("coordinate_transformation_mode") == "tf_crop_and_resize"
     for index, (axis, (scale, out)) in enumerate(zip(axes, _scales_and_sizes(site, axes), strict=True)):
-        region = site.setting("roi")[index :: len(axes)] if cropped else [0, 1]
-        if scale.array is not None and scale.known() == 1 and region == [0, 1]:
+        if scale.array is not None and scale.known() == 1:
             continue
-        size = x.size(axis)
+        size, region = x.size(axis), site.setting("roi")[index :: len(axes)] if cropped else []
         places = _places(site, scale, size.cast("float32"), out, region)
+        if cropped:  # The CPU leaves an axis with a scale of 1 as it is, whatever its region.
+            places = site.where(scale.equals(1), site.count(out).cast("float32"), places)
         if mode == "nearest":
             x = x.take(axis, _nearest(site, places).cast("int64").at_least(0).at_most(size - 1))
         else:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import ml_dtypes
 
@@ -70,7 +72,10 @@ def windows(site: Site) -> list[Window]:
             out = site.constant(wanted[index]) if wanted else whole - before - after
         else:
             if mode.startswith("SAME"):
-                before, after = _shared(((size + (stride - 1)) / stride - 1) * stride + span - size, mode)
+                reach = kernel if "Pool" in site.op_type else span
+                total = ((size + (stride - 1)) / stride - 1) * stride + reach - size
+                before = _shared(total if "Pool" in site.op_type else site.where(total < 0, total + 1, total), mode)[0]
+                after = total - before
             out = (size + before + after - span + (stride - 1) * site.setting("ceil_mode", 0)) / stride + 1
             if site.setting("ceil_mode"):  # No window starts in the padding at the end.
                 out = out.at_most((size + before + (stride - 1)) / stride)
@@ -92,19 +97,26 @@ def _with_bias(site: Site, y: Tensor) -> Tensor:
     return y if (bias := site.input(2)) is None else y + bias.along(1, site.x.rank)
 
 
-@rewrite("explicit-pads", Cost.SPELL_OUT, "AveragePool Conv ConvTranspose MaxPool")
-def explicit_pads(site: Site) -> list[Tensor]:
-    """`auto_pad` and `ceil_mode`, spelt out. Needs the input's size."""
-    require(site.setting("auto_pad", "NOTSET") != "NOTSET" or site.setting("ceil_mode") or site.setting("output_shape"))
+def _steps(axes: Sequence[Window]) -> dict[str, Any]:
+    return {"kernel_shape": [each.kernel for each in axes], "strides": [each.stride for each in axes]}
+
+
+@rewrite("explicit-window", Cost.SPELL_OUT, "AveragePool Conv ConvTranspose MaxPool")
+def explicit_window(site: Site) -> list[Tensor]:
+    """`auto_pad` and `ceil_mode` as pads, which needs the input's size; and no attribute left to its default."""
+    implied = site.setting("auto_pad", "NOTSET") != "NOTSET" or site.setting("ceil_mode") or site.setting("output_shape")
+    require(implied or not {"kernel_shape", "strides", "pads"} <= site.attributes.keys())
     axes = windows(site)
-    after = [each.after if each.transposed else each.overhang.at_least(0) for each in axes]
+    after = [each.after if each.transposed or not implied else each.overhang.at_least(0) for each in axes]
     for each, end in zip(axes, after, strict=True):
         require(each.before > -1)
-        require(not (site.setting("count_include_pad") and end > each.after))
-        require("Conv" in site.op_type or (each.before.at_least(end) < each.kernel))
-        require(not each.transposed or not site.setting("output_shape") or each.before + each.after > 0)
-    pads = [*(each.before for each in axes), *after]
-    return site.again(**_IMPLICIT, pads=pads, kernel_shape=[each.kernel for each in axes])
+        if implied and each.transposed:
+            require(not site.setting("output_shape") or each.before + each.after > 0)
+        elif implied:
+            require(each.overhang > -each.stride)
+            require(not (site.setting("count_include_pad") and end > each.after))
+            require("Conv" in site.op_type or each.before.at_least(end) < each.kernel)
+    return site.again(**_IMPLICIT, **_steps(axes), pads=[*(each.before for each in axes), *after])
 
 
 @rewrite("pad-first", Cost.RESHAPE, "MaxPool")
@@ -117,7 +129,7 @@ def pad_first(site: Site) -> list[Tensor]:
         or any(site.setting("pads", []))
     )
     axes = windows(site)
-    padded = site.x.pad([each.before for each in axes], [each.overhang.at_least(0) for each in axes], _lowest(site.x))
+    padded = site.x.pad([each.before for each in axes], [each.overhang for each in axes], _lowest(site.x))
     return site.again(padded, **_IMPLICIT, pads=None)
 
 
@@ -138,7 +150,7 @@ def depth_as_channels(site: Site) -> Tensor:
     require(site.x.rank == 5)
     depth, *plane = windows(site)
     x, weight = site.operands[:2]
-    batch, channels = x.sizes(0, 2)
+    (batch, channels), same = x.sizes(0, 2), site.setting("auto_pad", "").startswith("SAME")
     stacked = x.take_or(0, 2, depth.taps()).transpose([0, 3, 1, 2, 4, 5])
     y = site.op(
         "Conv",
@@ -146,10 +158,10 @@ def depth_as_channels(site: Site) -> Tensor:
         weight.reshape([weight.size(0), weight.size(1) * depth.kernel, *weight.sizes(3)]),
         *site.operands[2:],
         group=site.setting("group", 1),
-        strides=[each.stride for each in plane],
+        **_steps(plane),
         dilations=[each.dilation for each in plane],
-        auto_pad=site.setting("auto_pad"),
-        pads=(pads := site.setting("pads")) and [*pads[1:3], *pads[4:]],
+        auto_pad=site.setting("auto_pad") if same else None,
+        pads=None if same else [*(each.before for each in plane), *(each.after for each in plane)],
     )
     return y.reshape([batch, depth.out, weight.size(0), *(each.out for each in plane)]).transpose([0, 2, 1, 3, 4])
 
@@ -187,8 +199,8 @@ def spread_and_convolve(site: Site) -> Tensor:
         places = site.count(each.out + (each.span - 1)) + each.before - (each.span - 1)
         x = x.take_or(0, each.axis, each.unspread(places))
         weight = weight.take(each.axis, (each.kernel - 1) - site.count(each.kernel))
-    dilations = [each.dilation for each in axes]
-    return site.op("Conv", x, weight, *site.operands[2:], group=site.setting("group", 1), dilations=dilations)
+    plain = {"strides": [1] * len(axes), "pads": [0, 0] * len(axes), "dilations": [each.dilation for each in axes]}
+    return site.op("Conv", x, weight, *site.operands[2:], group=site.setting("group", 1), **_steps(axes) | plain)
 
 
 @rewrite("conv-as-matmul", Cost.LAST_RESORT, "Conv ConvTranspose", moves=True)
