@@ -107,7 +107,9 @@ def all_constant(random):
 
 
 def small_integers(random):
-    step = random.choice(["Add(n, k)", "Mul(n, k)", "Sub(k, n)", "CumSum(n, one)", "Less(n, k)", "Concat<axis=0>(n, n)"])
+    step = random.choice(
+        ["Add(n, k)", "Mul(n, k)", "Sub(k, n)", "CumSum(n, one)", "Less(n, k)", "Concat<axis=0>(n, n)"]
+    )
     weights = {"k": np.int64(random.randint(-1, 1)), "one": np.int64(1)}
     return graph(f"n = Cast<to=7>(mask)\n y = {step}", {"mask": normal(*sizes(random, 2)) > 0}, **weights)
 
@@ -157,6 +159,7 @@ MAKERS = {
     "fold-constant": [all_constant],
     "function-body": [one_operand("Mish", "Celu<alpha=2.0>", "Shrink<bias=0.3>", "HardSwish"), ANY],
     "int32": [small_integers],
+    "keep-apart": [generated("Conv", "Gemm", "Split", "Cast")],
     "pad-first": [odd_window],
     "pool-by-axis": [odd_window],
     "positive-axes": [generated("ArgMax", "Concat", "CumSum", "Flatten", "ReduceSum", "Slice", "Unsqueeze", "Squeeze")],

@@ -11,6 +11,6 @@ from parity.graph.rewrites import (  # noqa: F401
     windows,
 )
 from parity.graph.rewrites.draft import Draft
-from parity.graph.rewrites.registry import RULES, Rule, rules_for
+from parity.graph.rewrites.registry import RULES, Cost, Rule, rules_for
 
-__all__ = ["RULES", "Draft", "Rule", "rules_for"]
+__all__ = ["RULES", "Cost", "Draft", "Rule", "rules_for"]

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from parity.graph.rewrites.builder import NotApplicable, Tensor
+from parity.graph.rewrites.builder import NotApplicable, Tensor, require
 from parity.graph.rewrites.registry import Rule
 from parity.graph.rewrites.site import Knowledge, Site
 from parity.model import dtypes
@@ -34,19 +34,17 @@ class Draft:
         self._added: list[ir.Node] = []
         self._loose: list[ir.Value] = []  # These lost a reader, and may now have none.
 
-    def apply(self, rule: Rule, name: str) -> bool:
-        """False, and nothing changes, where the rule has nothing to offer for the node of this name."""
-        node = self._nodes.get(name)
-        if node is None or node.graph is None or any(each.type in _GRAPHS for each in node.attributes.values()):
-            return False
-        site = Site(node, self._knowledge, self._opset, f"{name}/{rule.name}")
-        try:
-            built = rule.build(site)
-            self._splice(site, [built] if isinstance(built, Tensor) else built)
-        except NotApplicable:
-            self._abandon(site.nodes)
-            return False
-        return True
+    def apply(self, rule: Rule, name: str) -> str | None:
+        """Gives the operator of the node of this name. None, and nothing changes, where the rule has nothing to offer."""
+        if (built := self._built(rule, name)) is None:
+            return None
+        self._splice(*built)
+        return built[0].op_type
+
+    def offers(self, rule: Rule, name: str) -> bool:
+        if (built := self._built(rule, name)) is not None:
+            self._abandon(built[0].nodes)
+        return built is not None
 
     def model(self) -> Model:
         for node in self._added:
@@ -66,16 +64,26 @@ class Draft:
         )
         return Model(proto, self._knowledge.model.weight_files)
 
-    def _splice(self, site: Site, results: Sequence[Tensor]) -> None:
+    def _built(self, rule: Rule, name: str) -> tuple[Site, list[ir.Value]] | None:
+        node = self._nodes.get(name)
+        if node is None or node.graph is None or any(each.type in _GRAPHS for each in node.attributes.values()):
+            return None
+        site, new = Site(node, self._knowledge, self._opset, f"{name}/{rule.name}"), list[ir.Value]()
+        try:
+            built = rule.build(site)
+            for result in [built] if isinstance(built, Tensor) else built:
+                value = site.value_of(result)
+                if value.producer() not in site.nodes or value in new:  # It keeps its name. Identity has no kernel.
+                    value = site.value_of(site.op("Reshape", result, site.vector([0] * result.rank)))
+                new.append(value)
+            require(len(new) == sum(bool(value.name) for value in site.last.outputs))
+        except NotApplicable:
+            self._abandon(site.nodes)
+            return None
+        return site, new
+
+    def _splice(self, site: Site, new: Sequence[ir.Value]) -> None:
         old = [value for value in site.last.outputs if value.name]
-        if len(old) != len(results):
-            raise NotApplicable
-        new: list[ir.Value] = []
-        for result in results:
-            value = site.value_of(result)
-            if value.producer() not in site.nodes or value in new:  # It has a name to keep, and Identity has no kernel.
-                value = site.value_of(site.op("Reshape", result, site.vector([0] * result.rank)))
-            new.append(value)
         self._knowledge.made |= {each.value: (each.dtype, each.shape) for each in site.made if each.value is not None}
         self._knowledge.made |= {ours: self._knowledge.describe(theirs) for ours, theirs in zip(new, old, strict=True)}
         self._loose += [value for value in site.last.inputs if value is not None]

@@ -156,3 +156,10 @@ def _body(site: Site, schema: onnx.defs.OpSchema, node: onnx.NodeProto) -> onnx.
         data = schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types)  # type: ignore[attr-defined]
     require(data)
     return onnx.FunctionProto.FromString(data)
+
+
+@rewrite("keep-apart", Cost.APART)
+def keep_apart(site: Site) -> list[Tensor]:
+    """Two negations after the node, so that the optimiser cannot fuse it with the next."""
+    require(all("float" in each.dtype for each in site.outputs) and site.op_type != "Constant")
+    return [site.op("Neg", site.op("Neg", each)) for each in site.again()]

@@ -23,6 +23,7 @@ class Cost(IntEnum):
     DECOMPOSE = auto()
     FUNCTION = auto()
     LAST_RESORT = auto()
+    APART = auto()  # Changes no node, only what stands beside it.
 
 
 @dataclass(frozen=True)

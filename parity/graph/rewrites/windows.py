@@ -104,7 +104,9 @@ def _steps(axes: Sequence[Window]) -> dict[str, Any]:
 @rewrite("explicit-window", Cost.SPELL_OUT, "AveragePool Conv ConvTranspose MaxPool")
 def explicit_window(site: Site) -> list[Tensor]:
     """`auto_pad` and `ceil_mode` as pads, which needs the input's size; and no attribute left to its default."""
-    implied = site.setting("auto_pad", "NOTSET") != "NOTSET" or site.setting("ceil_mode") or site.setting("output_shape")
+    implied = (
+        site.setting("auto_pad", "NOTSET") != "NOTSET" or site.setting("ceil_mode") or site.setting("output_shape")
+    )
     require(implied or not {"kernel_shape", "strides", "pads"} <= site.attributes.keys())
     axes = windows(site)
     after = [each.after if each.transposed or not implied else each.overhang.at_least(0) for each in axes]

@@ -1,0 +1,44 @@
+from typing import Annotated, Any
+
+import typer
+
+from parity.cli import options as flags
+from parity.cli.results import REPORTS, deliver, take_reports
+
+_LEAST_COSINE = flags.flag(
+    list[str], "--min-cosine", metavar="[OUTPUT=]X", help="What a rewrite that is not exact must keep. Default: 0.98."
+)
+
+
+@flags.with_options(
+    flags.TARGETS,
+    {kind: REPORTS[kind] for kind in ("json", "html", "markdown")},
+    flags.MADE_UP,
+    flags.VERDICT,
+    {"min_cosine": _LEAST_COSINE},
+    flags.WORKERS,
+    flags.SESSION,
+)
+def command(
+    path: Annotated[str, typer.Argument(metavar="PATH", help="A model, hf:OWNER/NAME/FILE, or a case folder.")],
+    out: Annotated[str, typer.Option("--out", metavar="FILE", help="Where to write the new model.")],
+    gpu: Annotated[bool, typer.Option("--gpu", help="Also move work off the CPU, and measure the gain.")] = False,
+    inputs: flags.InputFiles = None,
+    **options: Any,
+) -> None:
+    """Rewrite the nodes that fail, prove the result on every target, and write a model that works."""
+    from parity.checker import Checker, engine_of
+    from parity.cli.console import progress
+    from parity.records.options import Options
+    from parity.workflows.suites.settings import with_settings
+
+    reports = take_reports(options, spare=[path, out, *(inputs or ())])
+    with progress() as tell, Checker(progress=tell, **with_settings(options, path)) as checker:
+        engine = engine_of(checker)
+        engine.start(engine.options)
+        from parity.report.fixing import as_html, as_markdown, lines
+        from parity.workflows.faults.fix import fix_model
+
+        typed = Options().updated(**options)
+        fixed = fix_model(engine, path, out, inputs or None, engine.options, gpu=gpu, must_fit=typed)
+    deliver(fixed, reports, lines(fixed), fixed.exit_code, {"html": as_html, "markdown": as_markdown})

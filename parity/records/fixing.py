@@ -1,0 +1,68 @@
+"""What `parity fix` gives."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from parity.records.serial import Document
+from parity.records.status import EXIT_CODES, Status
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    node: str  # Empty for a change to the whole graph.
+    op: str
+    rule: str
+    exact: bool
+
+
+@dataclass(frozen=True)
+class Left:
+    node: str  # Empty where no single node is at fault.
+    op: str
+    reason: str
+    target: str = ""
+    way_out: str = ""  # The option to paste, where one was run and passed.
+
+
+@dataclass(frozen=True)
+class Standing:
+    """A model on one target. The time is taken with `--gpu` only."""
+
+    status: Status
+    on_cpu: int | None = None  # Nodes beyond shape arithmetic.
+    median_ms: float | None = None
+
+
+@dataclass(frozen=True)
+class FixedTarget:
+    spec: str
+    id: str
+    before: Standing
+    after: Standing
+
+
+@dataclass(frozen=True)
+class Fix(Document):
+    kind: ClassVar = "fix"
+
+    path: str
+    changed: bool
+    before: Status
+    after: Status
+    rewrites: tuple[Rewrite, ...] = ()
+    left: tuple[Left, ...] = ()
+    cosine: float | None = None  # The worst of the new model's outputs to the old one's, both on the CPU.
+    weights: tuple[str, ...] = ()  # The files of external weights that were written beside it.
+    targets: tuple[FixedTarget, ...] = ()
+    notes: tuple[str, ...] = ()
+    versions: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def exit_code(self) -> int:
+        return EXIT_CODES[self.after]
+
+    @property
+    def ok(self) -> bool:
+        return self.exit_code == 0

@@ -1,0 +1,93 @@
+"""The reports of `parity fix`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from rich.text import Text
+
+from parity.records.fixing import Fix, Left, Standing
+from parity.records.lists import first_few
+from parity.report.sections import section
+from parity.report.text import line, marked, table
+from parity.report.wording import plural
+
+TARGETS = ("target", "before", "after", "nodes on the CPU", "median ms")
+REWRITES = ("rule", "exact", "operator", "nodes")
+
+
+def headline(fix: Fix) -> tuple[str, str]:
+    """A word, and a sentence."""
+    if fix.changed:
+        word = "fixed" if fix.ok else "partly fixed" if fix.exit_code == 1 else "not proven"
+        return word, f"{plural(len(fix.rewrites), 'rewrite')}: {fix.before} before, {fix.after} now."
+    word = "nothing to fix" if fix.ok else "not fixed" if fix.exit_code == 1 else "untestable"
+    return word, f"Written unchanged: {fix.after}."
+
+
+def target_rows(fix: Fix) -> list[tuple[str, ...]]:
+    def both(before: Standing, after: Standing, field: str, form: str) -> str:
+        values = [getattr(each, field) for each in (before, after)]
+        return " -> ".join(dict.fromkeys("-" if value is None else format(value, form) for value in values))
+
+    pairs = ((each.spec, each.before, each.after) for each in fix.targets)
+    return [
+        (spec, a.status, b.status, both(a, b, "on_cpu", "d"), both(a, b, "median_ms", ".1f")) for spec, a, b in pairs
+    ]
+
+
+def rewrite_rows(fix: Fix) -> list[tuple[str, ...]]:
+    groups: dict[tuple[str, ...], list[str]] = {}
+    for each in fix.rewrites:
+        groups.setdefault((each.rule, "yes" if each.exact else "no", each.op or "-"), []).append(each.node)
+    return [(*group, first_few(nodes, 2) or "the whole graph") for group, nodes in groups.items()]
+
+
+def subject(left: Left) -> str:
+    return f"{left.op} '{left.node}' on {left.target}" if left.node else left.target
+
+
+def notes(fix: Fix) -> list[str]:
+    told = list(fix.notes)
+    if fix.cosine is not None and not all(each.exact for each in fix.rewrites):
+        told.insert(
+            0, f"Not exact: on the CPU, its outputs have a cosine of at least {fix.cosine:.4f} to the old model's."
+        )
+    return told + [f"Ship its external weights with it: {first_few(fix.weights, 4)}."] * bool(fix.weights)
+
+
+def lines(fix: Fix) -> Iterator[Text]:
+    word, sentence = headline(fix)
+    yield from (line(marked(fix.after, word.upper()), "  ", (fix.path, "bold"), "  ", sentence), Text())
+    timed = any(each.after.median_ms is not None for each in fix.targets)
+    rows = ((spec, marked(a), marked(b), *rest[: 1 + timed]) for spec, a, b, *rest in target_rows(fix))
+    yield from table(TARGETS[: 4 + timed], rows)
+    yield from section("Rewrites", table(REWRITES, rewrite_rows(fix)) if fix.rewrites else ())
+    yield from section("Left", (text for each in fix.left for text in _left_lines(each)))
+    yield from section("Notes", (line("  ", note) for note in notes(fix)))
+
+
+def _left_lines(left: Left) -> Iterator[Text]:
+    yield line("  ", (subject(left), "bold"), ": ", left.reason)
+    yield from (line("    ", each) for each in left.way_out.splitlines())
+
+
+def as_markdown(fix: Fix) -> str:
+    from parity.report import markdown
+
+    word, sentence = headline(fix)
+    blocks = [
+        f"## parity fix: {word}",
+        markdown.escape(f"{fix.path}: {sentence}"),
+        markdown.table(TARGETS, target_rows(fix)),
+    ]
+    blocks += [markdown.table(REWRITES, rewrite_rows(fix))] * bool(fix.rewrites)
+    blocks += [markdown.table(("left", "why"), ((subject(each), each.reason) for each in fix.left))] * bool(fix.left)
+    return "\n\n".join([*blocks, *map(markdown.escape, notes(fix))]) + "\n"
+
+
+def as_html(fix: Fix) -> str:
+    from parity.report.html import page
+
+    tables = {"Targets": (TARGETS, target_rows(fix)), "Rewrites": (REWRITES, rewrite_rows(fix))}
+    return page("fix.html", fix=fix, headline=headline(fix), tables=tables, notes=notes(fix), subject=subject)

@@ -1,0 +1,66 @@
+"""What still fails, why, and the way out that remains."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from parity.checking.session import Session
+from parity.checking.way_out import with_way_out
+from parity.graph.rewrites import rules_for
+from parity.locate.examine import NO_NODE
+from parity.locate.outcome import Outcome
+from parity.records.fixing import Left
+from parity.records.jobs import Tensors
+from parity.records.lists import first_few
+from parity.records.status import passes
+from parity.targets import snippets
+from parity.targets.base import Target
+from parity.workflows.faults.fix.survey import Survey
+
+
+def left_in(survey: Survey, tried: Mapping[str, Sequence[str]], *, gpu: bool) -> Iterator[Left]:
+    for target, status in survey.statuses.items():
+        wrong = [(outcome, sequence) for each, outcome, sequence in survey.wrong() if each is target]
+        placement = survey.placement(target)
+        on_cpu = () if placement is None else placement.beyond_shapes or placement.cpu_nodes
+        inexact = not gpu and any(not rule.exact and rule.moves for node in on_cpu for rule in rules_for(node.op))
+        hint = " `--gpu` takes the quantised nodes off the CPU, by a rewrite that is not exact." * inexact
+        if wrong:
+            way, snippet = _way_out(survey, target, *wrong[0])
+            culprits = {culprit.node: culprit for outcome, _ in wrong for culprit in outcome.culprits}
+            for name, culprit in culprits.items():
+                reason = f"{culprit.reason.rstrip('.')}. {_tried(tried.get(name))}{hint}{way}"
+                yield Left(name, culprit.op, reason[0].upper() + reason[1:], target.id, snippet)
+            if not culprits:
+                yield Left("", "", f"{_cause([wrong[0][0]])}{hint}{way}", target.id, snippet)
+        elif status == "fallback":
+            for node in on_cpu:
+                reason = f"It runs on the CPU ({node.reason}), and no rewrite moved it.{hint} --allow-fallback all accepts that."
+                yield Left(node.node, node.op, reason, target.id)
+        elif not passes(status):
+            yield Left("", "", f"Nothing could be proven here. {_cause(survey.outcomes[target])}", target.id)
+
+
+def _tried(rules: Sequence[str] | None) -> str:
+    if rules is None:
+        return "No rewrite of it led to a better model."
+    return f"Tried without a cure: {first_few(rules, 8)}." if rules else "No rule applies to it."
+
+
+def _cause(outcomes: Sequence[Outcome]) -> str:
+    findings = [finding for outcome in outcomes for finding in outcome.findings]
+    cause = next((each for level in ("error", "warning") for each in findings if each.severity == level), None)
+    if cause is None:
+        return "`parity check` on the written model tells more."
+    return " ".join(filter(None, [cause.message, *cause.evidence[:1] * (cause.code in ("unknown", "kernel-error"))]))
+
+
+def _way_out(survey: Survey, target: Target, outcome: Outcome, sequence: Sequence[Tensors]) -> tuple[str, str]:
+    """A sentence, and the option to paste."""
+    if outcome.has(*NO_NODE) or outcome.expected.contradicted:
+        return "", ""
+    way = with_way_out(Session(survey.case, target, survey.case.session), outcome, sequence).way_out
+    if way is None:
+        return " No option that was tried cures it either.", ""
+    cure = f"-t {way.target}" if way.target else "Less graph optimisation" if way.opt_level else "Forcing it to the CPU"
+    return f" {cure} was run, and passes.", snippets.snippet(target, way)

@@ -1,0 +1,84 @@
+"""Holding a new model against the old one on the CPU: on the given inputs, and on fresh ones of other sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from parity.checking.case import PreparedCase
+from parity.judge.compare import compare_all
+from parity.judge.facts import Answer
+from parity.locate.oracle import Oracle
+from parity.locate.reference import UNOPTIMISED
+from parity.model.made_up import InputMaker
+from parity.model.model import Model
+from parity.records.jobs import DataSet, Expected, Tensors
+from parity.records.options import EVERY_OUTPUT
+
+LEAST_COSINE = 0.98
+_MOST_FRESH_BYTES = 2**28
+
+
+@dataclass(frozen=True)
+class Likeness:
+    cosine: float | None
+    objection: str = ""  # Why the new model will not do.
+
+
+class Original:
+    """`data_sets` are the case's own and the fresh ones that the model takes."""
+
+    def __init__(self, case: PreparedCase) -> None:
+        self._case = case
+        self.data_sets = [replace(each, observed=None) for each in case.data_sets]
+        self._outputs = [self._run(case.model, each.feeds) for each in self.data_sets]
+        self.loads = any(outputs is not None for outputs in self._outputs)
+        for data_set in self._fresh() if self.loads else ():
+            outputs = self._run(case.model, data_set.feeds)
+            if outputs is not None and any((array == array).any() for array in outputs.values()):
+                self.data_sets.append(replace(data_set, number=self.data_sets[-1].number + 1))
+                self._outputs.append(outputs)
+
+    def likeness(self, model: Model, *, exact: bool) -> Likeness:
+        case, cosines = self._case, []
+        oracle = Oracle(case.reference, case.reference.cpu, UNOPTIMISED, case.options)
+        for data_set, old in zip(self.data_sets, self._outputs, strict=True):
+            if old is None:
+                continue
+            if (new := self._run(model, data_set.feeds)) is None:
+                return Likeness(None, "the CPU refuses the result")
+            diffs = [each for each in compare_all(new, old) if each.name not in case.traits.random_outputs]
+            cosines += [each.cosine for each in diffs if each.cosine is not None]
+            for diff in (each for each in diffs if each.status != "match"):
+                limits = case.options.min_cosine
+                least = limits.get(diff.name, limits.get(EVERY_OUTPUT, LEAST_COSINE))
+                if exact:
+                    outcome = oracle.judge(model, data_set.feeds, expected=Expected("cpu", old), confirm=False)
+                    if outcome.answer is not Answer.PASSES:
+                        return Likeness(None, f"the result differs in '{diff.name}' on the CPU")
+                    break
+                if diff.defect not in (None, "integers") or not (diff.cosine or 0) >= least:
+                    told = diff.note if diff.cosine is None else f"has a cosine of {diff.cosine:.4f} to the old one"
+                    return Likeness(None, f"the new '{diff.name}' {told}, and --min-cosine is {least:g}")
+        return Likeness(min(cosines, default=None))
+
+    def _run(self, model: Model, feeds: Tensors) -> Tensors | None:
+        return self._case.reference.run(model, feeds, self._case.reference.cpu)
+
+    def _fresh(self) -> Iterator[DataSet]:
+        """From the smallest data set: each free size one more, and twice as large, for a model that needs multiples."""
+        case = self._case
+        maker = InputMaker(case.model, replace(case.options, shapes={}, dims={}, seed=case.options.seed + 1))
+        feeds = min((each.feeds for each in self.data_sets), key=lambda feeds: sum(x.size for x in feeds.values()))
+        blank = DataSet(0, {}, {})
+        if not (free := maker.free_dims(blank)):
+            # Indices mean something that made-up ones would not.
+            kept = {name: array for name, array in feeds.items() if array.dtype.name in ("int32", "int64", "object")}
+            blank = DataSet(0, kept, dict.fromkeys(kept, "caller"))
+        if any(spec.shape is None or spec.dtype in (None, "string") for spec in case.model.inputs):
+            return
+        sizes = {dim.key: feeds[dim.input].shape[dim.axis] for dim in free}
+        grown = [{key: size + 1 for key, size in sizes.items()}, {key: 2 * size for key, size in sizes.items()}]
+        for number, dims in enumerate(grown[: 1 + (grown[0] != grown[1])]):
+            if sum(array.nbytes for array in feeds.values()) * 2 ** (len(free) * number) <= _MOST_FRESH_BYTES:
+                yield maker.completed(blank, number, maker.shapes(blank, dims), "ordinary")
