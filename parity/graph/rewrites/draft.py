@@ -35,7 +35,7 @@ class Draft:
         self._loose: list[ir.Value] = []  # These lost a reader, and may now have none.
 
     def apply(self, rule: Rule, name: str) -> str | None:
-        """Gives the operator of the node of this name. None, and nothing changes, where the rule has nothing to offer."""
+        """Gives the named node's operator; or None, and nothing changes, where the rule has nothing to offer."""
         if (built := self._built(rule, name)) is None:
             return None
         self._splice(*built)

@@ -6,11 +6,11 @@ import os
 import shutil
 import statistics
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack
 
 import onnx.inliner
 
@@ -40,8 +40,9 @@ from parity.workflows.faults.fix.likeness import Original
 from parity.workflows.faults.fix.moves import moved
 from parity.workflows.faults.fix.survey import Change, Survey
 
+_NOT_FOR_CHECKS: dict[str, Any] = {"repro": None, "explore": None, "original": None, "min_cosine": {}, "min_top1": {}}
 _ROUNDS = 8
-_TIMED = {"runs": 20, "seconds": 2}
+_TIMED = {"count": 20, "seconds": 2}
 
 
 def fix(
@@ -52,7 +53,7 @@ def fix(
     gpu: bool = False,
     **options: Unpack[CheckOptions],
 ) -> Fix:
-    """Writes to `out` a model that works on every target, as far as rewrites can make one. `gpu` also moves work off the CPU."""
+    """Writes to `out` a model that works on every target, as far as rewrites can. `gpu` also moves work off the CPU."""
     with Checker(**options) as checker:
         engine = engine_of(checker)
         return fix_model(engine, model, out, inputs, engine.options, gpu=gpu)
@@ -71,10 +72,14 @@ def fix_model(
     require_writable(out)
     with engine.working(options) as targets:
         case = one_case(given)
-        prepared = engine.prepare(case, replace(options, repro=None), inputs, must_fit=must_fit)
+        prepared = engine.prepare(
+            case, replace(options, **_NOT_FOR_CHECKS), inputs, must_fit=replace(must_fit or options, **_NOT_FOR_CHECKS)
+        )
         _require_apart(case, prepared.model, Path(out))
         with _staging(Path(out)) as folder, ExitStack() as surveys:
-            search = _Search(engine, prepared, targets, folder / Path(out).name, surveys, gpu=gpu)
+            search = _Search(
+                engine, prepared, targets, folder / Path(out).name, surveys, gpu=gpu, least=options.min_cosine
+            )
             best = search.best()
             fixed = search.described(best, str(out))
             staged = search.files.get(best) or _copied(case, prepared.model, search.next_file())
@@ -90,10 +95,19 @@ class _Search:
     """Goes from version to version. Each is written to a file of its own, and that file is what is checked."""
 
     def __init__(
-        self, engine: Engine, case: PreparedCase, targets: list[Target], path: Path, surveys: ExitStack, *, gpu: bool
+        self,
+        engine: Engine,
+        case: PreparedCase,
+        targets: list[Target],
+        path: Path,
+        surveys: ExitStack,
+        *,
+        gpu: bool,
+        least: Mapping[str, float],
     ) -> None:
         self._engine, self._case, self._targets, self._gpu = engine, case, targets, gpu
         self._path, self._surveys, self._culprits = path, surveys, Culprits()
+        self._least = least
         self._original: Original | None = None
         self._cosines: dict[Survey, float | None] = {}
         self._notes: list[str] = []
@@ -111,8 +125,11 @@ class _Search:
                 versions.append(version)
         except NoAnswerError as error:
             self._notes.append(f"The search ended early, as a step could not run: {error}")
-        # Of versions that are equally bad the earliest wins, unless a later one was asked for: it leaves the CPU less.
-        return min(versions, key=lambda each: (each.badness(), self._gpu * _work_on_cpu(each)))
+        # A mended node may have hidden the next fault. Other rewrites stay only if they make the model better.
+        first = self._first.culprits
+        return min(
+            versions, key=lambda each: (each.badness(), len(first & each.culprits), self._gpu * _work_on_cpu(each))
+        )
 
     def _changes(self, survey: Survey) -> Iterator[Change | None]:
         """What to try next, in order."""
@@ -124,7 +141,7 @@ class _Search:
         if self._gpu:
             yield moved(survey, inexact=True)
         in_graph = {node.name for node in walk.nested(model.nodes)}
-        if model.proto.functions and any(c.node not in in_graph for _, each, _ in wrong for c in each.culprits):
+        if model.proto.functions and survey.culprits - in_graph:
             inlined = Model(onnx.inliner.inline_local_functions(model.proto), model.weight_files)
             if len(inlined.proto.functions) < len(model.proto.functions):
                 yield Change(inlined, (Rewrite("", "", "inline-functions", True),))
@@ -141,7 +158,7 @@ class _Search:
     def _checked(self, last: Survey, change: Change) -> Survey | None:
         """None where the new model is not what the old one was."""
         rewrites, path = (*last.rewrites, *change.rewrites), self.next_file()
-        self._original = original = self._original or Original(self._case)
+        self._original = original = self._original or Original(self._case, self._least)
         saving.save(change.model, path)
         model, exact = self._engine.read(path, self._case.options), all(each.exact for each in rewrites)
         self._case.progress("comparing the new model with the old")

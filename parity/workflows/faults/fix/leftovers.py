@@ -35,8 +35,8 @@ def left_in(survey: Survey, tried: Mapping[str, Sequence[str]], *, gpu: bool) ->
                 yield Left("", "", f"{_cause([wrong[0][0]])}{hint}{way}", target.id, snippet)
         elif status == "fallback":
             for node in on_cpu:
-                reason = f"It runs on the CPU ({node.reason}), and no rewrite moved it.{hint} --allow-fallback all accepts that."
-                yield Left(node.node, node.op, reason, target.id)
+                reason = f"It runs on the CPU ({node.reason}), and no rewrite moved it.{hint}"
+                yield Left(node.node, node.op, reason, target.id, "--allow-fallback all")
         elif not passes(status):
             yield Left("", "", f"Nothing could be proven here. {_cause(survey.outcomes[target])}", target.id)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from parity.checking.case import PreparedCase
@@ -28,8 +28,8 @@ class Likeness:
 class Original:
     """`data_sets` are the case's own and the fresh ones that the model takes."""
 
-    def __init__(self, case: PreparedCase) -> None:
-        self._case = case
+    def __init__(self, case: PreparedCase, least: Mapping[str, float]) -> None:
+        self._case, self._least = case, {EVERY_OUTPUT: LEAST_COSINE, **least}
         self.data_sets = [replace(each, observed=None) for each in case.data_sets]
         self._outputs = [self._run(case.model, each.feeds) for each in self.data_sets]
         self.loads = any(outputs is not None for outputs in self._outputs)
@@ -50,8 +50,7 @@ class Original:
             diffs = [each for each in compare_all(new, old) if each.name not in case.traits.random_outputs]
             cosines += [each.cosine for each in diffs if each.cosine is not None]
             for diff in (each for each in diffs if each.status != "match"):
-                limits = case.options.min_cosine
-                least = limits.get(diff.name, limits.get(EVERY_OUTPUT, LEAST_COSINE))
+                least = self._least.get(diff.name, self._least[EVERY_OUTPUT])
                 if exact:
                     outcome = oracle.judge(model, data_set.feeds, expected=Expected("cpu", old), confirm=False)
                     if outcome.answer is not Answer.PASSES:

@@ -14,7 +14,7 @@ from parity.workflows.faults.fix.survey import Change, Survey, placement_of
 
 
 def moved(survey: Survey, *, inexact: bool) -> Change:
-    """Tries each rule on all the CPU's nodes at once, so that neighbours stay together, and keeps it if fewer remain."""
+    """Each rule goes to all the CPU's nodes at once, so that neighbours stay together, and stays if fewer remain."""
     strict = survey.case.options.allow_fallback == "none"
     targets = [target for target in survey.testable if (placed := survey.placement(target)) and placed.on_cpu]
     session, change = replace(lenient(survey.case.session), placement=True), Change(survey.model, ())

@@ -71,13 +71,17 @@ class Survey:
         return Standing(self.statuses[target], len(placement.beyond_shapes) if placement else None)
 
     def badness(self) -> tuple[int, ...]:
-        statuses = self.statuses.values()
-        culprits = {culprit.node for _, outcome, _ in self.wrong() for culprit in outcome.culprits}
+        wrong = list(self.wrong())
         return (
-            sum(not passes(each) for each in statuses),
-            sum(each != "fallback" and not passes(each) for each in statuses),
-            len(culprits),
+            any(outcome.has("invalid-model") for _, outcome, _ in wrong),
+            len({target for target, _, _ in wrong}),
+            sum(not passes(status) for status in self.statuses.values()),
+            len(self.culprits),
         )
+
+    @property
+    def culprits(self) -> set[str]:
+        return {culprit.node for _, outcome, _ in self.wrong() for culprit in outcome.culprits}
 
     def oracle(self, target: Target) -> Oracle:
         return Oracle(self.case.reference, target, lenient(self.case.session), self.case.options)
