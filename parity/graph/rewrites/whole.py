@@ -55,6 +55,8 @@ def _match_types(graph: onnx.GraphProto, outer: dict[str, int], opset: int) -> I
     types = outer | {each.name: each.type.tensor_type.elem_type for each in graph.input}
     types |= {each.name: each.data_type for each in graph.initializer}
     nodes: list[onnx.NodeProto] = []
+    wide: dict[str, str] = {}  # By float16 tensor: the same in float32.
+    widened: set[str] = set()
 
     def cast(source: str, name: str, to: int) -> onnx.NodeProto:
         types[name] = to
@@ -65,18 +67,29 @@ def _match_types(graph: onnx.GraphProto, outer: dict[str, int], opset: int) -> I
             yield from _match_types(inner, types, opset)
         known = node.domain in ("", "ai.onnx") and onnx.defs.has(node.op_type, opset)
         schema, before, after = onnx.defs.get_schema(node.op_type, opset) if known else None, [], []
-        for position in _too_narrow(node, schema, types) if schema else ():
-            before.append(cast(node.input[position], f"{node.name}/input_{position}", TensorProto.FLOAT))
-            node.input[position] = before[-1].output[0]
+        for position in (narrow_inputs := _too_narrow(node, schema, types) if schema else []):
+            narrow = node.input[position]
+            if narrow not in wide:
+                wide[narrow] = f"{node.name}/input_{position}"
+                before.append(cast(narrow, wide[narrow], TensorProto.FLOAT))
+            node.input[position] = wide[narrow]
+            widened.add(narrow)
         types |= (computed := _computed(node, schema, types, declared))
         for position, name in enumerate(node.output):
             if computed.get(name) in _FLOATS and declared.get(name) in _FLOATS and computed[name] != declared[name]:
                 node.output[position] = f"{node.name}/output_{position}"
+                types[node.output[position]] = computed[name]
                 after.append(cast(node.output[position], name, declared[name]))
         nodes += [*before, node, *after]
-        if before or after:
+        wide |= {
+            each.output[0]: each.input[0]
+            for each in (node, *after)
+            if each.op_type == "Cast" and types.get(each.input[0]) == TensorProto.FLOAT
+        }
+        if narrow_inputs or after:
             yield onnx.NodeProto(name=node.name, op_type=node.op_type)
-    _replace_nodes(graph, nodes)
+    unread = widened - {name for node in nodes for name in walk.reads(node)} - {each.name for each in graph.output}
+    _replace_nodes(graph, (node for node in nodes if not (node.op_type == "Cast" and node.output[0] in unread)))
 
 
 def _too_narrow(node: onnx.NodeProto, schema: onnx.defs.OpSchema, types: dict[str, int]) -> list[int]:

@@ -29,10 +29,12 @@ def left_in(survey: Survey, tried: Mapping[str, Sequence[str]], *, gpu: bool) ->
             way, snippet = _way_out(survey, target, *wrong[0])
             culprits = {culprit.node: culprit for outcome, _ in wrong for culprit in outcome.culprits}
             for name, culprit in culprits.items():
-                reason = f"{culprit.reason.rstrip('.')}. {_tried(tried.get(name))}{hint}{way}"
+                reason = f"{culprit.reason.rstrip('.')}. {_tried(tried.get(name))}{way}"
                 yield Left(name, culprit.op, reason[0].upper() + reason[1:], target.id, snippet)
             if not culprits:
-                yield Left("", "", f"{_cause([wrong[0][0]])}{hint}{way}", target.id, snippet)
+                yield Left(
+                    "", "", f"{_cause([wrong[0][0]])}{hint * wrong[0][0].has('needs-context')}{way}", target.id, snippet
+                )
         elif status == "fallback":
             for node in on_cpu:
                 reason = f"It runs on the CPU ({node.reason}), and no rewrite moved it.{hint}"
