@@ -114,9 +114,7 @@ def against_check(arguments, model, out):
         command(arguments, "check", model),
         command(arguments, "fix", model, "--out", out),
     )
-    print(
-        f"  check exits {before} in {checking:.1f} s, fix exits {after} in {fixing:.1f} s: x{fixing / checking:.2f} (limit 3)"
-    )
+    print(f"  check exits {before} in {checking:.1f} s, fix exits {after} in {fixing:.1f} s: x{fixing / checking:.2f}")
     print(f"  the orchestrator's peak is {peak / 2**20:.0f} MB, x{peak / model.stat().st_size:.2f} of the model")
 
 

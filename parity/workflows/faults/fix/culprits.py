@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+
+import numpy as np
+import onnx
 
 from parity.graph import derive
 from parity.graph.derive import Part
 from parity.graph.inline import own_name
 from parity.graph.rewrites import Cost, Draft, Rule, rules_for
 from parity.judge.facts import Answer
-from parity.locate.outcome import Outcome
-from parity.locate.replay import Sighting
 from parity.model.model import Model, attributes
-from parity.records.jobs import Expected, Tensors, TensorSpec
+from parity.records.jobs import Array, Expected, Tensors, TensorSpec
 from parity.targets.base import Target
 from parity.workflows.faults.fix.survey import Change, Survey, placement_of
+
+_MOST_STRETCHED, _MOST_ELEMENTS = 8, 2**24
 
 
 class Culprits:
@@ -26,17 +30,28 @@ class Culprits:
         self._helped: dict[str, Rule] = {}  # By operator and attributes. The next such node tries it first.
 
     def mended(self, survey: Survey) -> Change:
-        found: dict[str, tuple[Target, Outcome, Sighting]] = {}
+        found: dict[str, tuple[Part, Target]] = {}
+        largest: dict[str, tuple[Array, Target, Tensors]] = {}  # By operator: a culprit's input, and where it failed.
         for target, outcome, _ in survey.wrong():
-            for node in outcome.decision.culprits:
-                found.setdefault(node.name, (target, outcome, outcome.proofs[node].sighting))
+            for ref in outcome.decision.culprits:
+                assert outcome.replayed is not None
+                sighting = outcome.proofs[ref].sighting
+                part = derive.cut_out(outcome.replayed.model, [sighting.node], sighting.inputs)
+                found.setdefault(ref.name, (_with_free_sizes(survey, part), target))
+                for x in list(part.feeds.values())[:1]:
+                    if ref.op not in largest or sum(x.shape) > sum(largest[ref.op][0].shape):
+                        largest[ref.op] = (x, target, outcome.feeds)
+        for op, (x, target, feeds) in largest.items():
+            others = [node for node in survey.model.nodes if node.op_type == op and node.name not in found]
+            for name, part in _stretched(survey, others[:_MOST_STRETCHED], x, feeds):
+                survey.case.progress(f"running {op} '{name}' at a culprit's size on {target.id}")
+                if survey.oracle(target).ask(part.model, part.feeds) is Answer.FAILS:
+                    found[name] = (part, target)
         cures = {name: self._cure(survey, name, *each) for name, each in found.items() if name not in self.tried}
         return survey.applied((name, rule) for name, rule in cures.items() if rule)
 
-    def _cure(self, survey: Survey, name: str, failing: Target, outcome: Outcome, sighting: Sighting) -> Rule | None:
-        assert outcome.replayed is not None
-        node, draft = sighting.node, survey.draft()
-        part = _with_free_sizes(survey, derive.cut_out(outcome.replayed.model, [node], sighting.inputs))
+    def _cure(self, survey: Survey, name: str, part: Part, failing: Target) -> Rule | None:
+        (node,), draft = part.model.nodes, survey.draft()
         kind = f"{node.op_type} {attributes(node)}"
         rules = [rule for rule in rules_for(node.op_type) if rule.cost is not Cost.APART and draft.offers(rule, name)]
         rules.sort(key=lambda rule: rule is not self._helped.get(kind))
@@ -53,6 +68,24 @@ class Culprits:
                 return self._helped[kind]
         self.tried[name] = [rule.name for rule in rules]
         return None
+
+
+def _stretched(
+    survey: Survey, nodes: Sequence[onnx.NodeProto], like: Array, feeds: Tensors
+) -> Iterator[tuple[str, Part]]:
+    """Each node with its free sizes grown to a culprit's, as a longer input would grow them."""
+    model, specs = survey.model, {**survey.model.inferred, **survey.tensors}
+    for node in nodes:
+        fed = [specs.get(name) for name in derive.needs([node]) if name not in model.constants]
+        if len(fed) != 1 or fed[0] is None or fed[0].dtype != like.dtype.name or len(fed[0].shape or ()) != like.ndim:
+            continue
+        free = [axis for axis, size in enumerate(fed[0].shape or ()) if isinstance(size, str)]
+        x = survey.case.reference.inner([fed[0].name], feeds).get(fed[0].name) if free else None
+        if x is None or not x.size:
+            continue
+        shape = [max(size, like.shape[axis]) if axis in free else size for axis, size in enumerate(x.shape)]
+        if x.size < math.prod(shape) <= _MOST_ELEMENTS:
+            yield node.name, _with_free_sizes(survey, derive.cut_out(model, [node], {fed[0].name: np.resize(x, shape)}))
 
 
 def _with_free_sizes(survey: Survey, part: Part) -> Part:
