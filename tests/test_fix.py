@@ -62,7 +62,7 @@ def test_every_culprit_is_mended_and_all_else_is_kept(fix, tmp_path, out):
     assert new.graph.initializer[-1].raw_data == model.graph.initializer[-1].raw_data
     feeds = {"x": normal(3, 2, 7, 2, 8)}
     np.testing.assert_allclose(on_cpu(new, feeds)["y"], on_cpu(model, feeds)["y"], rtol=1e-4, atol=1e-4)
-    assert os.listdir(out.parent) == [out.name]
+    assert list(out.parent.iterdir()) == [out]
 
 
 def test_a_graph_that_only_jsep_gets_wrong_stays_wholly_on_the_gpu(fix, checker, out):
