@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from parity.checker import Checker, engine_of
+from parity.records.errors import UnavailableError
 from parity.records.results import ParityAssertionError
 from parity.records.watching import Watched
 from parity.report.watching import lines
@@ -35,7 +36,13 @@ class Watcher:
         limit = None if timeout is None else options.updated(timeout=timeout).timeout
         plan = plan_for([click] if isinstance(click, str) else click, wait, limit, headed=False)
         folder = Path(capture) if capture else None
-        watched = watch(engine.pool.shared, os.fspath(where), options.machine, plan, folder, engine if check else None)
+        judge = engine if check else None
+        try:
+            watched = watch(engine.pool.shared, os.fspath(where), options.machine, plan, folder, judge)
+        except UnavailableError as error:
+            if self._item.config.option.parity_untestable == "skip":
+                pytest.skip(f"untestable: {error}")
+            raise
         if not watched.ok or watched.ran_on_gpu is None:
             raise ParityAssertionError("\n".join(each.plain for each in lines(watched)))
         return watched

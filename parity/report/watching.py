@@ -33,8 +33,8 @@ def lines(watched: Watched) -> Iterator[Text]:
         yield from table(head, (_row(number, each) for number, each in enumerate(watched.sessions, 1)))
     if watched.judged:
         yield Text()
-        head = ("values of", "runs judged", "computed by", "status", "worst error")
-        yield from table(head, (row for each in watched.judged for row in _judged_rows(each)))
+        titles = ("values of", "runs judged", "computed by", "status", "worst error")
+        yield from table(titles, (row for each in watched.judged for row in _judged_rows(each)))
     if watched.findings:
         yield Text()
     for finding in watched.findings:

@@ -84,6 +84,21 @@ export async function runOnFrames(ort, { frames }) {
   for (let frame = 0; frame < frames; frame++) await session.run({ x: input(ort, values(frame)) });
 }
 
+export async function replayCapturedGraph(ort) {
+  const options = { executionProviders: [{ name: "webgpu" }], enableGraphCapture: true, ...ON_GPU };
+  const [session, device] = [await create(ort, options), await ort.env.webgpu.device];
+  const { STORAGE, COPY_SRC, COPY_DST } = GPUBufferUsage;
+  const onGpu = () => {
+    const buffer = device.createBuffer({ size: 32, usage: STORAGE | COPY_SRC | COPY_DST });
+    return ort.Tensor.fromGpuBuffer(buffer, { dataType: "float32", dims: [2, 4] });
+  };
+  const [x, y] = [onGpu(), onGpu()];
+  for (let frame = 0; frame < 8; frame++) {
+    device.queue.writeBuffer(x.gpuBuffer, 0, values(-frame));
+    await session.run({ x }, { y });
+  }
+}
+
 /** options.js is where a test pastes advice. */
 export async function dequantise(ort) {
   const session = await create(ort, (await import("./options.js")).default);
