@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from pathlib import Path
 
 from parity.diagnose.catalogue import SECTIONS
 from parity.diagnose.signs import KnownFailure
-from parity.targets.web.faults import FAULTS
 
 PATH = Path(__file__).resolve().parent.parent / "docs" / "failures.md"
 _END = Path(__file__).with_name("failures_page_end.md")  # The codes that come from judging, not from evidence.
@@ -18,7 +16,8 @@ _INTRODUCTION = """\
 
 A finding has a `code`, a `severity`, a `message`, a `fix`, and the `evidence` that matched. The root cause comes
 first, and the later errors that follow from it are its `echoes`. A cause that is inferred is called likely. In
-`check`, a run with an error finding never passes, even if it returned values.
+`check`, a run with an error finding never passes, even if it returned values. Each is an error unless marked.
+Some can be [rehearsed](watch.md#rehearsing-a-failure).
 
 The failures of runtimes, browsers and servers come first, and [the codes for outputs that
 differ](#codes-of-the-verdict) last. JSEP is the JavaScript kernels of `import "onnxruntime-web"`.
@@ -28,19 +27,17 @@ differ](#codes-of-the-verdict) last. JSEP is the JavaScript kernels of `import "
 def build() -> str:
     parts = [_INTRODUCTION]
     for title, section in SECTIONS.items():
-        parts += [f"## {title}\n", *("\n".join(_entry(known)) for known in section)]
+        parts += [f"## {title}\n", *map(_entry, section)]
     return "\n".join([*parts, _END.read_text("utf-8")])
 
 
-def _entry(known: KnownFailure) -> Iterator[str]:
+def _entry(known: KnownFailure) -> str:
     both = known.signs and (known.warnings or known.severity == "warning")
-    yield f"### `{known.code}`\n\n{known.cause}\n"
-    yield f"- **Severity:** {'error, or a warning where the page still works' if both else known.severity}"
-    yield f"- **Seen as:** {known.seen_as}"
-    yield f"- **Fix:** {known.fix}"
-    if known.code in FAULTS:
-        yield f"- **Rehearse it:** `--fault {known.code}`, on {', '.join(f'`web:{v}`' for v in FAULTS[known.code])}"
-    yield ""
+    severity = (
+        " (a warning where the page still works)" if both else f" ({known.severity})" * (known.severity != "error")
+    )
+    seen = f" Seen as: {known.seen_as}." * bool(known.seen_as)
+    return f"### `{known.code}`\n\n{known.cause}{severity}{seen} **Fix:** {known.fix}\n"
 
 
 if __name__ == "__main__":

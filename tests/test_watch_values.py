@@ -4,6 +4,7 @@ import json
 import shlex
 import shutil
 import subprocess
+import sys
 
 import numpy as np
 import onnx
@@ -61,6 +62,40 @@ def test_wrong_values_name_their_node_and_the_pasted_advice_cures_the_app_and_it
     again = checker.check(tmp_path)
     assert statuses(again) == ["match"] * 3
     assert again.targets[0].options["opt_level"] == "basic"
+
+
+def test_a_node_that_throws_in_the_page_is_named_with_its_way_out(checker):
+    text = """g (float[2,4] x) => (float[1,2,1,2,2] y) {
+        cube = Reshape(x, shape)  [conv] filtered = Conv<group=2>(cube, w)  y = Neg(filtered)
+    }"""
+    model = build(text, shape=[1, 2, 1, 2, 2], w=np.ones((2, 1, 1, 1, 1), np.float32))
+    result = watched(browser(checker), way_files("runOnFrames", model, frames=1), judge=checker)
+    assert flagged(result) == [("kernel-error", "error")]
+    way_out = next(each for each in result.findings if each.code == "way-out")
+    assert "Conv 'conv'" in way_out.message and 'forceCpuNodeNames: ["conv"]' in way_out.fix
+
+
+def test_the_way_out_for_python_is_a_program_that_runs(checker, tmp_path):
+    onnx.save(WRONG, tmp_path / "model.onnx")
+    x = np.arange(8, dtype=np.int8)
+    native = checker.check(tmp_path / "model.onnx", {"x": x}, targets=["native"]).targets[0]
+    program = next(each.fix for each in native.findings if each.code == "way-out")
+    program += "\nimport numpy\nprint(session.run(None, {'x': numpy.arange(8, dtype='int8')})[0].tolist())"
+    program += "\nassert 'WebGpuExecutionProvider' in session.get_providers()"
+    done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout) == ((BLOCKED["zero"].repeat(4) - x) * BLOCKED["scale"].repeat(4)).tolist()
+
+
+def test_check_advises_int64_as_analyze_does_and_does_not_warn_of_a_forced_node(checker):
+    def fallback(model, **options):
+        native = checker.check(model, targets=["native"], runs=1, **options).targets[0]
+        return next(each for each in native.findings if each.code == "cpu-fallback")
+
+    integers = build("g (int64[4] x, float[4] z) => (int64[4] y, float[4] r) { y = Sub(x, x) r = Relu(z) }")
+    assert "enableInt64=1" in fallback(integers).fix
+    forced = fallback(WRONG, ep_options={"forceCpuNodeNames": "dq"})
+    assert forced.severity == "info" and "(forced)" in forced.message
 
 
 def test_a_capture_names_the_build_that_web_stands_for_and_the_users_options_win(checker, tmp_path):

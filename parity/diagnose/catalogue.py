@@ -399,7 +399,6 @@ _FROM_FACTS = (
         "What the page computed could not be judged.",
         "Check the model by itself: parity check MODEL",
         severity="info",
-        seen_as="Nothing",
     ),
     KnownFailure(
         "provider-not-requested",
@@ -426,14 +425,12 @@ _FROM_FACTS = (
         "Shaders ran on the CPU, and a GPU may differ.",
         "Run on a GPU too, and ignore these timings.",
         severity="info",
-        seen_as="Nothing",
     ),
     KnownFailure(
         "thread-bound-device",
         "This build has threads, and a WebGPU device belongs to the thread that made it.",
         "Create and run each session on one thread. On another, it fails with \"reading 'pushErrorScope'\".",
         severity="info",
-        seen_as="Nothing yet; see `error-scope-device`",
     ),
     KnownFailure(
         "unseen-scope",
@@ -441,7 +438,6 @@ _FROM_FACTS = (
         "WebGPU is not offered in an AudioWorklet or any other worklet, so a model there runs on the CPU. To use the "
         "GPU, run it in a Worker and pass the samples through a MessagePort or SharedArrayBuffer.",
         severity="info",
-        seen_as="Nothing",
     ),
     KnownFailure(
         "no-inference",
@@ -449,14 +445,12 @@ _FROM_FACTS = (
         "If the page waits for its user, add --click SELECTOR, or drive it with --headed. If it starts late, add "
         "--wait SECONDS.",
         severity="info",
-        seen_as="A page that waits",
     ),
     KnownFailure(
         "fault-not-provoked",
         "The failure that --fault asked for did not happen.",
         "Each fault needs a page or target that uses what it breaks.",
         severity="warning",
-        seen_as="A run that works",
     ),
     KnownFailure(
         "no-browser",
@@ -481,7 +475,6 @@ _FROM_FACTS = (
         "unknown",
         "It failed in a way that parity does not know.",
         "Read the evidence, which is as the runtime or the page gave it.",
-        seen_as="Any other error",
     ),
 )
 

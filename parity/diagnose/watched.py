@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from parity.diagnose.placement import CPU, read_placement, summarise
 from parity.diagnose.story import GPU_PROVIDERS, Session, Story
 from parity.records.graph import NodeFacts
 from parity.records.jobs import Event, Loaded
-from parity.records.results import Adapter, Finding, Placement, Severity
+from parity.records.results import Adapter, Finding, Placement, Severity, worst_first
 from parity.records.serial import from_plain
 from parity.records.watching import Watched, WatchedSession
 
@@ -38,7 +38,6 @@ RUNTIME_ERRORS = (
     r"|unsupported (graph optimization level|execution mode)|Invalid GPU device set in|Can't set a (session|free))"
 )
 _LOGGED_FAILURE = re.compile(r"\[[EF]:onnxruntime|^Aborted\(|^ggml_webgpu: Device (lost|error)! Reason: (?!2\b)")
-_SEVERITIES = ("error", "warning", "info")
 
 
 def judge_page(url: str, story: Story, read_graph: GraphReader) -> Watched:
@@ -63,7 +62,7 @@ def judge_page(url: str, story: Story, read_graph: GraphReader) -> Watched:
     if on_gpu is None and not failed:
         findings.append(CATALOGUE["no-inference"].finding())
     first_of_each = {finding.code: finding for finding in reversed(findings)}
-    ordered = in_order(sorted(first_of_each.values(), key=findings.index))
+    ordered = worst_first(sorted(first_of_each.values(), key=findings.index))
     return Watched(
         url=url,
         findings=tuple(map(_in_transformers_terms, ordered)) if story.library == "transformers.js" else ordered,
@@ -74,10 +73,6 @@ def judge_page(url: str, story: Story, read_graph: GraphReader) -> Watched:
         sessions=sessions,
         notes=tuple(dict.fromkeys([*_layers(story), *(event.text for event in story.of("skipped"))])),
     )
-
-
-def in_order(findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    return tuple(sorted(findings, key=lambda finding: _SEVERITIES.index(finding.severity)))
 
 
 def _in_transformers_terms(finding: Finding) -> Finding:
@@ -187,7 +182,7 @@ def _fallbacks(
             unsure = " They may be only shape arithmetic, which does no harm." * (not explained)
             severity: Severity = "warning" if explained else "info"
             findings.append(Finding(known.code, severity, message + unsure, advice(placement, terms)))
-    return list(in_order(findings))
+    return list(worst_first(findings))
 
 
 def _llama_drop(story: Story) -> list[Finding]:

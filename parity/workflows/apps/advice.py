@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import json
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from parity.checking.assemble import CAPTURED
 from parity.diagnose.fallbacks import Terms
 from parity.diagnose.story import CapturedRun
 from parity.records.files import relative_text
@@ -15,11 +15,8 @@ from parity.records.lists import first_few
 from parity.records.results import CaseResult, Culprit, Finding, TargetResult, WayOut
 from parity.records.status import passes
 from parity.report import wording
-from parity.targets.spec import parse_spec
-from parity.targets.web.runtime import VARIANTS
+from parity.targets import snippets
 from parity.workflows.apps.capture import RanModel
-
-CAPTURED = "captured"
 
 
 @dataclass(frozen=True)
@@ -30,8 +27,8 @@ class WrongModel:
     wrong: Sequence[tuple[CapturedRun, CaseResult]]
     sampled: int
     build: str | None  # The target that ran the page's inputs again on the page's own build.
-    way_out: WayOut | None
-    right_on_wasm: bool
+    way_out: WayOut | None = None  # One that the app can take as it is.
+    right_on_wasm: bool = False
 
     @property
     def reruns(self) -> list[TargetResult]:
@@ -64,6 +61,13 @@ def wrong_values(found: WrongModel, terms: Terms) -> Finding:
     return Finding("wrong-values", "error", message.strip(), "\n".join(_fixes(found, terms)), tuple(evidence))
 
 
+def way_around(found: WrongModel, terms: Terms) -> Finding | None:
+    """For runs that failed, which have a finding of their own."""
+    fix = "\n".join(_fixes(found, terms))
+    message = f"{found.name} fails in the same way in a page of parity's. {_where(found) if found.culprits else ''}"
+    return Finding("way-out", "info", message.strip(), fix) if fix else None
+
+
 def _where(found: WrongModel) -> str:
     if culprits := found.culprits:
         nodes = first_few([f"{each.op} '{each.node}'" for each in culprits], 4)
@@ -85,14 +89,12 @@ def _fixes(found: WrongModel, terms: Terms) -> Iterator[str]:
         return
     transformers = terms == "transformers.js"
     call = "pipeline() or from_pretrained()" if transformers else "InferenceSession.create()"
-    way_out = found.way_out or WayOut()
-    if options := _session_options(way_out, found):
+    if found.way_out and found.way_out.target:
+        yield f"Take the other build. It was run and passed, as {found.way_out.target}:"
+        yield f"  {snippets.javascript(found.way_out, transformers=transformers)}"
+    elif found.way_out:
         yield f"Add this to the options of {call}. It was run and passed:"
-        yield f"  session_options: {{ {options} }}" if transformers else f"  {options}"
-    elif way_out.target and not transformers:
-        bundle = VARIANTS[parse_spec(way_out.target).variant or "webgpu"].import_name
-        yield f"Take the other build. It was run and passed, as {way_out.target}:"
-        yield f'  import * as ort from "{bundle}"'
+        yield f"  {snippets.javascript(found.way_out, transformers=transformers)}"
     elif found.right_on_wasm:
         yield f"Run it on the CPU, with this in the options of {call}. It was run and passed:"
         yield '  device: "wasm"' if transformers else '  executionProviders: ["wasm"]'
@@ -102,13 +104,3 @@ def _fixes(found: WrongModel, terms: Terms) -> Iterator[str]:
         model = shlex.quote(relative_text(found.path)) if found.path else "cases/model_1"
         first = "" if found.path else "watch with --capture cases, then "
         yield f"To mend the model itself: {first}parity fix {model} --out fixed.onnx -t {found.ran.build}"
-
-
-def _session_options(way_out: WayOut, found: WrongModel) -> str:
-    options = []
-    if way_out.cpu_nodes:
-        names = json.dumps(list(dict.fromkeys([*found.ran.session.options.forced_to_cpu, *way_out.cpu_nodes])))
-        options.append(f'executionProviders: [{{ name: "webgpu", forceCpuNodeNames: {names} }}]')
-    if way_out.opt_level:
-        options.append(f'graphOptimizationLevel: "{way_out.opt_level}"')
-    return ", ".join(options)

@@ -3,26 +3,38 @@
 from __future__ import annotations
 
 import filecmp
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import unquote
 
+from parity.checking.assemble import CAPTURED
 from parity.checking.engine import Engine
 from parity.diagnose.catalogue import CATALOGUE
 from parity.diagnose.story import CapturedRun, Story
-from parity.diagnose.watched import in_order
+from parity.judge.status import hides_errors
+from parity.model.cases import one_case
 from parity.records.errors import UnavailableError, UsageError
+from parity.records.jobs import Case
 from parity.records.limits import size_text
-from parity.records.results import CaseResult, Finding, Result
+from parity.records.options import Options
+from parity.records.results import CaseResult, Finding, Result, worst_first
 from parity.records.status import passes
 from parity.records.watching import JudgedModel, Watched
-from parity.report.wording import cause_of
 from parity.targets.web.runtime import resolve
-from parity.workflows.apps.advice import CAPTURED, WrongModel, target_of, wrong_values
+from parity.workflows.apps.advice import WrongModel, target_of, way_around, wrong_values
 from parity.workflows.apps.capture import RanModel, write_case
 
 MAX_JUDGED_BYTES = 2**29  # Of a model and its weights, which must be sent out of the page.
+_OF_A_NODE = ("kernel-error", "shader-compile", "storage-buffers")
+
+
+@dataclass(frozen=True)
+class _Sample:
+    ran: RanModel
+    runs: Sequence[CapturedRun]
+    case: Case  # With a data set for each run.
 
 
 class ValueJudge:
@@ -31,23 +43,23 @@ class ValueJudge:
         self._engine, self._story, self._blobs, self._site = engine, story, blobs, site
 
     def judged(self, watched: Watched, models: Sequence[RanModel]) -> Watched:
-        if self._story.of("gpu-error", "device-lost"):  # That is the cause of whatever the values are.
-            return watched
-        judged, findings = [], list(self._unsampled(watched))
+        of_a_node = any(each.code in _OF_A_NODE and each.severity == "error" for each in watched.findings)
+        void = bool(self._story.of("gpu-error", "device-lost"))  # That is the cause of whatever the values are.
+        judged, findings = [], [] if void else list(self._unsampled(watched))
         for number, ran in enumerate(models, 1):
             name = self._url_of(ran) or f"model {number}"
-            runs = [run for run in ran.runs if run.sampled and run.outputs]
-            if not runs:
-                continue
+            sample = [run for run in ran.runs if run.sampled]
+            failed = [run for run in sample if void or not run.outputs][:1]
             try:
-                result, finding = self._judge(ran, runs, name, self._blobs / f"model {number}")
+                if not void and (runs := [run for run in sample if run.outputs]):
+                    result, finding = self._judge(self._case(ran, runs, name))
+                    judged.append(JudgedModel(name, tuple(run.number for run in runs), result))
+                    findings += filter(None, [finding])
+                if of_a_node and failed:
+                    findings += filter(None, [self._explain(self._case(ran, failed, name))])
             except UsageError as error:
                 findings.append(_not_judged(f"The values of {name}", str(error)))
-                continue
-            named = replace(result, cases=tuple(replace(case, name=name) for case in result.cases))
-            judged.append(JudgedModel(name, tuple(run.number for run in runs), named))
-            findings += filter(None, [finding])
-        return replace(watched, judged=tuple(judged), findings=in_order((*findings, *watched.findings)))
+        return replace(watched, judged=tuple(judged), findings=worst_first((*watched.findings, *findings)))
 
     def _unsampled(self, watched: Watched) -> Iterator[Finding]:
         """What ran, and left no run to judge."""
@@ -60,41 +72,68 @@ class ValueJudge:
             elif any(run.sampled for run in session.captured) and not any(run.outputs for run in session.captured):
                 yield _not_judged(f"The values of session {number}", "Its tensors could not be read.")
 
-    def _judge(
-        self, ran: RanModel, runs: Sequence[CapturedRun], name: str, case: Path
-    ) -> tuple[Result, Finding | None]:
-        write_case(case, ran, runs, self._blobs)
-        # Placement was judged in the page itself, and nothing but the page sets a session's options.
-        own = {key: getattr(ran.session.options, key) for key in ("opt_level", "ep_options", "session_config", "io")}
-        options = replace(self._engine.options, **own, allow_fallback="all", reference=None)
+    def _case(self, ran: RanModel, runs: Sequence[CapturedRun], name: str) -> _Sample:
+        folder = Path(tempfile.mkdtemp(dir=self._blobs))
+        write_case(folder, ran, runs, self._blobs)
+        return _Sample(ran, runs, replace(one_case(folder), name=name))
 
-        def check(*targets: str, replay: str = options.replay) -> Result:
-            return self._engine.check([case], None, replace(options, targets=targets, replay=replay))
-
-        # Values that match need no second browser, and no download of the page's build.
-        right = all(target_of(each, CAPTURED).status == "match" for each in check(replay="never").cases)
-        build = None if right else self._build(ran)
-        result = check(*filter(None, [build]), "native")
-        wrong = [(run, each) for run, each in zip(runs, result.cases, strict=True) if _is_wrong(each, build)]
-        if not wrong:
-            unsure = [each for case in result.cases if not passes((each := target_of(case, CAPTURED)).status)]
-            cause = unsure and cause_of(unsure[0])
-            return result, _not_judged(f"The values of {name}", cause.message if cause else "") if unsure else None
-        rerun = [target_of(each, build) for _, each in wrong if build]
-        way_out = next((each.way_out for each in rerun if each.way_out), None)
-        wasm = None if way_out and not way_out.target else self._build(ran, "wasm")
-        found = WrongModel(
-            name=name,
-            ran=ran,
-            path=ran.saved_at or self._file_of(ran),
-            wrong=wrong,
-            sampled=len(runs),
-            build=build,
-            way_out=way_out,
-            right_on_wasm=bool(wasm and wasm != build)
-            and all(passes(target_of(each, str(wasm)).status) for each in check(str(wasm)).cases),
+    def _check(self, sample: _Sample, *targets: str | None, replay: str | None = None) -> Result:
+        """The case brings the page's session options. Placement was judged in the page itself."""
+        given = self._engine.options
+        options = Options(
+            **vars(given.machine),
+            targets=tuple(filter(None, targets)),
+            timeout=given.timeout,
+            rtol=given.rtol,
+            atol=given.atol,
+            replay=replay or given.replay,
+            allow_fallback="all",
         )
-        return result, wrong_values(found, self._story.library)
+        return self._engine.result(self._engine.check_case(sample.case, options))
+
+    def _judge(self, sample: _Sample) -> tuple[Result, Finding | None]:
+        # Values that match need no second browser, and no download of the page's build.
+        first_look = [target_of(each, CAPTURED) for each in self._check(sample, replay="never").cases]
+        right = all(each.status == "match" and not any(map(hides_errors, each.outputs)) for each in first_look)
+        build = None if right else self._build(sample.ran)
+        result = self._check(sample, build, "native")
+        if wrong := self._wrong(sample, result, build, lambda case: target_of(case, CAPTURED).status == "mismatch"):
+            return result, wrong_values(wrong, self._story.library)
+        for page in (target_of(case, CAPTURED) for case in result.cases):
+            if not passes(page.status):
+                why = next((each.message for each in page.findings), "")
+                return result, _not_judged(f"The values of {sample.case.name}", why)
+        return result, None
+
+    def _explain(self, sample: _Sample) -> Finding | None:
+        """A run that failed in the page may fail for one node, and have a way out."""
+        if (build := self._build(sample.ran)) is None:
+            return None
+        result = self._check(sample, build)
+        wrong = self._wrong(sample, result, build, lambda case: target_of(case, build).status == "error")
+        return wrong and way_around(wrong, self._story.library)
+
+    def _wrong(
+        self, sample: _Sample, result: Result, build: str | None, is_wrong: Callable[[CaseResult], bool]
+    ) -> WrongModel | None:
+        """With the mildest cure that the app can take."""
+        wrong = [(run, case) for run, case in zip(sample.runs, result.cases, strict=False) if is_wrong(case)]
+        if not wrong:
+            return None
+        ran = sample.ran
+        found = WrongModel(sample.case.name, ran, ran.saved_at or self._file_of(ran), wrong, len(sample.runs), build)
+        unnamed = self._engine.read(sample.case.model, self._engine.options).unnamed
+        for way in filter(None, (each.way_out for each in found.reruns)):
+            # The app's file lacks the names that parity gave, and transformers.js picks its own build.
+            if not unnamed.intersection(way.cpu_nodes) and not (
+                way.target and self._story.library == "transformers.js"
+            ):
+                return replace(found, way_out=way)
+        wasm = None if found.only_in_page else self._build(ran, "wasm")
+        if wasm is None or wasm == build:
+            return found
+        on_wasm = (target_of(case, wasm) for case in self._check(sample, wasm).cases)
+        return replace(found, right_on_wasm=all(passes(each.status) for each in on_wasm))
 
     def _build(self, ran: RanModel, variant: str | None = None) -> str | None:
         """The page's build as a target: the files that it loaded, or its project's, or else that release from npm."""
@@ -125,16 +164,6 @@ class ValueJudge:
         size = str(ran.session.model.stat().st_size)
         urls = {event.text for event in self._story.of("fetched") if event.data["size"] == size}
         return unquote(urls.pop()) if len(urls) == 1 else None
-
-
-def _is_wrong(case: CaseResult, build: str | None) -> bool:
-    """The page's inner tensors are gone, so a node that is proven wrong on its build counts if both got the same."""
-    page = target_of(case, CAPTURED)
-    if build is None or page.status in ("match", "mismatch"):
-        return page.status == "mismatch"
-    rerun = target_of(case, build)
-    alike = any({pair.a, pair.b} == {page.id, rerun.id} and pair.status == "match" for pair in case.pairs)
-    return alike and rerun.status == "mismatch"
 
 
 def _not_judged(what: str, why: str) -> Finding:
