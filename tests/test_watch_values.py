@@ -121,7 +121,9 @@ def test_a_page_that_runs_on_every_frame_is_sampled(checker):
 def test_a_captured_graph_is_judged_on_what_its_buffers_held_at_each_run(checker, bundle):
     fixed = "g (float[2,4] x) => (float[2,4] y) { y = Relu(x) }"
     result = watched(browser(checker), way_files("replayCapturedGraph", fixed, bundle=bundle), judge=checker)
-    assert (flagged(result), result.judged[0].runs, result.judged[0].result.verdict) == ([], (1, 2, 4, 8), "match")
+    assert (flagged(result), result.judged[0].runs, result.judged[0].result.verdict) == ([], (1, 2, 4, 8), "match"), (
+        result
+    )
 
 
 @pytest.mark.slow

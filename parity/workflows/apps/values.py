@@ -89,7 +89,8 @@ class ValueJudge:
             replay=replay or given.replay,
             allow_fallback="all",
         )
-        return self._engine.result(self._engine.check_case(sample.case, options))
+        cases = self._engine.check_case(sample.case, options)
+        return self._engine.result(cases[: len(sample.runs)])  # Under graph capture the check adds runs of its own.
 
     def _judge(self, sample: _Sample) -> tuple[Result, Finding | None]:
         # Values that match need no second browser, and no download of the page's build.
@@ -117,7 +118,7 @@ class ValueJudge:
         self, sample: _Sample, result: Result, build: str | None, is_wrong: Callable[[CaseResult], bool]
     ) -> WrongModel | None:
         """With the mildest cure that the app can take."""
-        wrong = [(run, case) for run, case in zip(sample.runs, result.cases, strict=False) if is_wrong(case)]
+        wrong = [(run, case) for run, case in zip(sample.runs, result.cases, strict=True) if is_wrong(case)]
         if not wrong:
             return None
         ran = sample.ran
