@@ -95,7 +95,8 @@ class Sample:
     @property
     def elements(self) -> int:
         """Of its largest input or computed tensor."""
-        return max(math.prod(x.shape) for x in chain(self.graph.computed, *(run.values() for run in self.runs)))
+        fed = (array.size for run in self.runs for array in run.values())
+        return max([*fed, *(math.prod(x.shape) for x in self.graph.computed)])
 
     @cached_property
     def features(self) -> tuple[frozenset[Feature], ...]:

@@ -52,7 +52,7 @@ def fuzz(
     **options: Unpack[CheckOptions],
 ) -> Result:
     """Searches generated graphs for faults. The result has a case for each, which is also saved below `out`."""
-    known = Baseline.open(baseline and Path(baseline), update=False)
+    known = Baseline.open(None if baseline is None else Path(baseline), update=False)
     given = {name: value for name, value in options.items() if value is not None}
     with Checker(progress=progress, **{**DEFAULTS, **given}) as checker:
         result = Fuzzing(engine_of(checker), out, ops, like, known, Shard.parse(shard)).run(seconds, graphs)

@@ -6,7 +6,7 @@ import hashlib
 import re
 from dataclasses import dataclass
 
-from parity.graph.generate import Sample
+from parity.graph.generate.recipes import Sample
 from parity.locate.outcome import Outcome
 
 # Where a message says which node and which numbers, and where in the runtime's source.

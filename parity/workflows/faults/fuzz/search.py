@@ -13,8 +13,9 @@ import numpy as np
 from parity.checking.assemble import Entry, assemble
 from parity.checking.case import PreparedCase
 from parity.checking.job import check_target
-from parity.graph.generate import Sample, recipes
+from parity.graph.generate import recipes
 from parity.graph.generate.guide import Guide
+from parity.graph.generate.recipes import Sample
 from parity.judge.compare import distance_of
 from parity.judge.facts import Answer
 from parity.locate.oracle import Oracle
@@ -86,7 +87,7 @@ class TargetSearch:
 
     def witness(self) -> Checked | None:
         """The check of the last graph that passed or, where the search gave up, of the one that shows why."""
-        return self._last and self._checked(self._last, f"generated graphs on {self.spec}")[0]
+        return self._checked(self._last, f"generated graphs on {self.spec}")[0] if self._last else None
 
     def _try(self, sample: Sample, found: Callable[[Checked], None]) -> str:
         outcome = self._judged(sample)
