@@ -16,6 +16,7 @@ _CANDIDATES = 4
 _FUSED_SHARE, _LONGER_SHARE = 0.1, 0.2
 _PROOF = 8  # A fault that was shrunk says as much against its pattern as so many failures.
 _MOST_ON_SOFTWARE = 2**13  # Elements. With a workgroup for each row, many more take it minutes.
+_SLOW_TO_COMPILE = ("Attention", "MatMulNBits", "QMoE")  # On a software adapter, their shaders take seconds.
 _SEEN_BITS = 2**24  # Pairs of features are remembered by a hash, so that memory stays flat.
 
 
@@ -77,8 +78,11 @@ class Guide:
         self._in_vain[pattern] += _PROOF
 
     def _operator(self) -> str:
-        weights = [(1 + novelty) / (1 + self._faults[name]) ** 2 for name, novelty in self._novelty.items()]
-        return self._random.choices(list(self._novelty), weights)[0]
+        return self._random.choices(list(self._novelty), list(map(self._promise, self._novelty)))[0]
+
+    def _promise(self, operator: str) -> float:
+        slow = self.software and operator.endswith(_SLOW_TO_COMPILE)
+        return (1 + self._novelty[operator]) / (1 + self._faults[operator]) ** 2 / (8 if slow else 1)
 
     def _matched(self, sample: Sample) -> Iterator[Pattern]:
         features = frozenset(chain(*sample.features))

@@ -109,27 +109,31 @@ class TargetSearch:
         if failure.outcome.values == "error" and self._known(failure):
             return "failed"
         self._workers_left = _LOST_WORKERS
-        failure = self._smallest(failure)
-        self.guide.found(failure.sample)
-        if self._known(failure):
-            return "failed"
+        few = self._descended(failure, recipes.with_fewer_nodes)
+        smallest = self._simplest(few)
+        # What the used worker kept from other graphs can mislead the shrinking.
+        for each in [smallest, *[few] * (few is not smallest)]:
+            if self._known(each) or self._confirmed(each, found):
+                self.guide.found(each.sample)
+                return "failed"
+        return "unrepeated"
+
+    def _confirmed(self, failure: _Failure, found: Callable[[Checked], None]) -> bool:
         cause = Cause.of(failure.sample, failure.outcome)
         self.target.refresh()
         checked, outcome = self._checked(failure.sample, cause.name(self.spec))
-        if not outcome.wrong or outcome.has(*_NO_FAULT):
-            return "unrepeated"
-        self._causes.append(cause)
-        found(checked)
-        return "failed"
+        if confirmed := outcome.wrong and not outcome.has(*_NO_FAULT):
+            self._causes.append(cause)
+            found(checked)
+        return confirmed
 
     def _known(self, failure: _Failure) -> bool:
         cause = Cause.of(failure.sample, failure.outcome)
         return any(known.covers(cause) for known in self._causes)
 
-    def _smallest(self, failure: _Failure) -> _Failure:
-        """With the fewest nodes and runs, then the simplest choices, then the smallest sizes."""
-        failure = whole = self._descended(failure, recipes.with_fewer_nodes)
-        choices = recipes.simplifications(whole.sample)
+    def _simplest(self, whole: _Failure) -> _Failure:
+        """With the simplest choices, and then the smallest sizes."""
+        failure, choices = whole, recipes.simplifications(whole.sample)
 
         def fails(kept: list[recipes.Place]) -> Answer:
             nonlocal failure
