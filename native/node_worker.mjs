@@ -14,6 +14,7 @@ const unavailable = (code, text, fix) => Object.assign(new Error(text), { lackin
 
 function runtime({ package: folder, adapters }) {
   process.env.ORT_DISABLE_TELEMETRY = "1";
+  delete globalThis.Float16Array; // The runtime would hold float16 inputs in one, which its binding reads as empty.
   let ort;
   try {
     ort = createRequire(import.meta.url)(folder);

@@ -66,13 +66,13 @@ class Sessions:
         self._open[job.header["session"]] = Binding(session, asked["io"], captures=captures)
         nodes = _placed(session) if asked["placement"] and told else None
         if nodes is not None and not whole:
-            nodes, extra["cpu_nodes"] = None, [node for node in nodes if node[2] == CPU]
+            extra["cpu_nodes"] = [node for node in nodes if node[2] == CPU]
         return Frame(
             {
                 "ms": elapsed,
                 "inputs": values.signature(session.get_inputs()),
                 "outputs": values.signature(session.get_outputs()),
-                "nodes": nodes,
+                "nodes": nodes if whole else None,
                 "extra": extra,
             }
         )

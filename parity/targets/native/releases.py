@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-import subprocess
 import sys
 import sysconfig
-import zipfile
+from functools import partial
 from importlib.metadata import version as installed_version
 from pathlib import Path
 
 from parity.records.errors import UnavailableError, UsageError
+from parity.targets import pypi
 from parity.targets.cache import cached
 from parity.targets.npm import version_order
 
@@ -26,11 +26,7 @@ class NoProviderError(UsageError):
 
 def published() -> list[str]:
     """The stable releases that have a wheel for this Python, oldest first."""
-    done = _pip("index", "versions", PACKAGE)
-    listed = re.search(r"Available versions: (.*)", done.stdout)
-    if listed is None:
-        raise _unreachable(PACKAGE, done)
-    return sorted(filter(_EXACT.fullmatch, listed[1].strip().split(", ")), key=version_order)
+    return sorted(filter(_EXACT.fullmatch, pypi.versions(PACKAGE)), key=version_order)
 
 
 def exact(wanted: str) -> str:
@@ -56,32 +52,16 @@ def import_path(release: str, *, webgpu: bool) -> list[Path]:
 
 
 def _unpacked(name: str, version: str) -> Path:
-    def fill(folder: Path) -> None:
-        done = _pip("download", "--no-deps", "--dest", str(folder), f"{name}=={version}")
-        if done.returncode:
-            if name == PACKAGE and version not in (releases := published()):
-                raise _unknown(version, releases)
-            raise _unreachable(f"{name} {version}", done)
-        (wheel,) = folder.glob("*.whl")
-        with zipfile.ZipFile(wheel) as archive:
-            archive.extractall(folder)
-        wheel.unlink()
-
     tag = f"{sys.implementation.cache_tag}-{sysconfig.get_platform()}"
-    return cached(f"pypi/{name}-{version}-{tag}", fill, checked=True)
-
-
-def _pip(*arguments: str) -> subprocess.CompletedProcess[str]:
-    command = [sys.executable, "-m", "pip", *arguments, "--only-binary", ":all:", "--retries", "1"]
-    command += ["--disable-pip-version-check"]
-    return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+    try:
+        return cached(f"pypi/{name}-{version}-{tag}", partial(pypi.unpack, f"{name}=={version}"), checked=True)
+    except UnavailableError:
+        # pip fails alike for a version that does not exist and an index that is down.
+        if name == PACKAGE and version not in (releases := published()):
+            raise _unknown(version, releases) from None
+        raise
 
 
 def _unknown(wanted: str, releases: list[str]) -> UsageError:
     latest = ", ".join(releases[-8:])
     return UsageError(f"PyPI has no {PACKAGE} {wanted} for this Python. Its latest releases are {latest}.")
-
-
-def _unreachable(what: str, done: subprocess.CompletedProcess[str]) -> UnavailableError:
-    said = done.stderr.strip().rpartition("\n")[2]
-    return UnavailableError("no-provider", f"pip could not fetch {what}: {said}", "Check the network and pip's index.")
