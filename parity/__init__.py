@@ -5,7 +5,10 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from parity.checker import Checker, assert_parity, check
+    from parity.records.changes import Diff
+    from parity.records.comparison import Comparison
     from parity.records.errors import ParityError, UnavailableError, UsageError
+    from parity.records.fixing import Fix
     from parity.records.keywords import CheckOptions
     from parity.records.results import (
         Adapter,
@@ -30,7 +33,11 @@ if TYPE_CHECKING:
         WayOut,
     )
     from parity.records.status import Status
+    from parity.workflows.faults.fix import fix
+    from parity.workflows.faults.fuzz import fuzz
     from parity.workflows.pipelines.function import check_pipeline
+    from parity.workflows.shipping.compare import compare
+    from parity.workflows.shipping.diff import diff
 
 __version__ = "0.1.0"
 __all__ = [
@@ -38,11 +45,14 @@ __all__ = [
     "CaseResult",
     "CheckOptions",
     "Checker",
+    "Comparison",
     "CpuNode",
     "Culprit",
+    "Diff",
     "DriftPoint",
     "Element",
     "Finding",
+    "Fix",
     "Heatmap",
     "Histogram",
     "InputInfo",
@@ -63,6 +73,10 @@ __all__ = [
     "assert_parity",
     "check",
     "check_pipeline",
+    "compare",
+    "diff",
+    "fix",
+    "fuzz",
 ]
 
 # Loaded on first use: pytest imports this package in every run, through the plugin. The rest are in records.results.
@@ -76,6 +90,13 @@ _HOMES = {
     "UnavailableError": "records.errors",
     "UsageError": "records.errors",
     "Status": "records.status",
+    "Comparison": "records.comparison",
+    "Diff": "records.changes",
+    "Fix": "records.fixing",
+    "compare": "workflows.shipping.compare",
+    "diff": "workflows.shipping.diff",
+    "fix": "workflows.faults.fix",
+    "fuzz": "workflows.faults.fuzz",
 }
 
 if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.

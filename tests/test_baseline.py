@@ -1,9 +1,12 @@
 import json
+from dataclasses import replace
 
 import pytest
 from made_results import case, result
+from pipeline_models import decoder
+from support import CASES, run_cli
 
-from parity import UsageError
+from parity import Finding, UsageError
 from parity.workflows.suites.baseline import Baseline
 
 # As the first release wrote it. Every later one must open it, so this text never changes.
@@ -65,6 +68,97 @@ def test_only_what_is_new_fails_and_what_is_fixed_is_announced(path, before, aft
     judged = under(path, after)
     assert (judged.exit_code, any(note.startswith("Fixed") for note in judged.notes)) == (exit_code, fixed)
     assert under(path, *judged.cases).cases == judged.cases
+
+
+def blaming(status, *nodes):
+    """`if/dq` is dq within if, and `conv!` throws."""
+    made = case(status, culprits=nodes, cause="kernel-error" if status == "error" else None)
+    paths = ((each, *each.node.rstrip("!").split("/")) for each in made.culprits)
+    culprits = (replace(c, node=node, within=tuple(up), throws=c.node.endswith("!")) for c, *up, node in paths)
+    return replace(made, culprits=tuple(culprits))
+
+
+@pytest.mark.parametrize(
+    ("status", "recorded", "found", "known"),
+    [
+        ("mismatch", "if", "if/dq", True),
+        ("mismatch", "loop", "loop/if/a loop/b", True),
+        ("mismatch", "if", "if/dq other", False),
+        ("mismatch", "if", "other_if/dq", False),
+        ("mismatch", "if/dq", "if/dq if/other", False),
+        ("mismatch", "innocent", "", True),
+        ("mismatch", "innocent", "other", False),
+        ("mismatch", "", "other", False),
+        ("error", "", "embed!", True),
+        ("error", "dq", "dq conv!", True),
+        ("error", "dq", "dq conv! later", True),
+        ("error", "conv", "conv! later!", True),
+        ("error", "if", "if/dq if/conv!", True),
+        ("error", "dq", "dq other conv!", False),
+        ("error", "conv", "earlier! conv!", False),
+        ("error", "dq", "other conv!", False),
+        ("error", "conv!", "conv! later!", False),
+    ],
+)
+def test_a_record_covers_its_fault_however_it_was_named_and_no_other(path, status, recorded, found, known):
+    update(path, blaming(status, *recorded.split()))
+    judged = under(path, blaming(status, *found.split()))
+    assert judged.ok == known
+    assert not (known and judged.notes)
+    update(path, blaming(status, *found.split()))
+    assert not under(path, blaming(status, *found.split(), "new!")).ok
+
+
+def cut_short(made):
+    target = made.targets[0]
+    findings = (*target.findings, Finding("incomplete", "warning", "Replay hung."))
+    return replace(made, targets=(replace(target, findings=findings),))
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        result(case("untestable", cause="shader-f16")),
+        result(case("untestable", cause="no-reference")),
+        result(cut_short(case("untestable", "other", cause="no-reference"))),
+        result(cut_short(case("mismatch", culprits=["a"]))),
+        result(cut_short(case("mismatch", "other"))),
+        result(case("match"), cut_short(case("mismatch"))),
+        replace(result(case("match"), case("mismatch", "other")), missing=("Shard 2/2 is missing.",)),
+    ],
+)
+def test_an_update_takes_nothing_from_what_was_not_checked_in_full(path, run):
+    update(path, case("mismatch", culprits=["a", "b"]))
+    recorded = path.read_text()
+    Baseline.open(path, update=True).settle(run)
+    assert path.read_text() == recorded
+
+
+def test_an_update_is_refused_before_the_work_where_it_could_not_be_locked(path, monkeypatch):
+    (path.parent / "cache").write_text("")
+    monkeypatch.setenv("PARITY_CACHE", str(path.parent / "cache"))
+    with pytest.raises(UsageError, match="cache is not a folder"):
+        Baseline.open(path, update=True)
+
+
+def test_a_pipeline_and_a_generation_keep_their_own_records_in_one_file(path, tmp_path):
+    model = CASES / "dequant_blocked_1d" / "model.onnx"
+    (tmp_path / "app.py").write_text(f"""import numpy as np
+def wrong(run):
+    return run({str(model)!r}, {{"x": np.arange(8, dtype=np.int8)}})
+""")
+    pipeline = ("pipeline", "app.py:wrong")
+    generation = ("generate", decoder(tmp_path / "tiny", wrong_kernel=True), "--prompt", "the cat", "--tokens", "2")
+
+    def exit_code(*arguments):
+        return run_cli(*arguments, "-t", "native", "--baseline", path, cwd=tmp_path).returncode
+
+    assert exit_code(*pipeline, "--update-baseline") == 0
+    assert exit_code(*generation) == 1
+    assert exit_code(*generation, "--update-baseline") == 0
+    assert exit_code(*pipeline) == 0
+    runs = {each["test"] for each in json.loads(path.read_text())["known"] if each["name"] == "free run"}
+    assert runs == {"app.py:wrong", "tiny: the cat"}
 
 
 @pytest.mark.parametrize("encoded", [FORMAT_1.encode(), FORMAT_1.replace("\n", "\r\n").encode("utf-8-sig")])

@@ -30,6 +30,7 @@ from parity.locate import shrink
 
 shrink._SECONDS = 20  # Every int8 model has a subgraph to shrink on JSEP, and its size decides nothing here.
 PLANTED = "planted-minilm"
+PASSED = ("match", "rounding")
 # The relative L2 error up to which the bare runtime's output counts as right, and that from which it is wrong.
 # Between the two it is wrong if it is 4 times that of every target that passed.
 RIGHT = {"float16": 1e-2, "int8": 1e-3, "float32": 1e-4}
@@ -59,7 +60,7 @@ def warm_checker():
 
 
 def measure(folder, precision, specs, results):
-    """A row for each target. The bare runtimes run the export on every target, and each culprit alone."""
+    """A row for each target. The bare runtimes run each culprit, what failed, and on JSEP also what passed."""
     stored = results / f"{folder.name}-{precision}.rows.json"
     if stored.exists():
         return json.loads(stored.read_text())
@@ -73,13 +74,14 @@ def measure(folder, precision, specs, results):
         culprits = [each for each in result.culprits if each.target == target.id]
         codes = [finding.code for finding in target.findings if finding.severity != "info"]
         cases = {each.node: second_opinion.alone(model, feeds, each.node) for each in culprits}
-        invalid = "invalid-model" in codes
-        said = {} if invalid else second_opinion.opinions(target.spec, {"": (model, feeds), **cases})
+        asked = "invalid-model" not in codes and (target.spec == "web:jsep" or target.status not in PASSED)
+        said = second_opinion.opinions(target.spec, {"": (model, feeds), **cases}) if asked else {}
         sensitive = [(each.relative_l2, each.envelope) for each in target.outputs if each.envelope and each.relative_l2]
         rows.append({
             "name": folder.name, "precision": precision, "spec": target.spec, "status": target.status, "codes": codes,
             "culprits": {each.node: {"op": each.op, **said[each.node]} for each in culprits},
-            "bare": said.get(""), "seconds": round(seconds),
+            "bare": said.get(""), "l2": max((each.relative_l2 or 0 for each in target.outputs), default=0),
+            "seconds": round(seconds),
             "drift": max(sensitive, key=lambda pair: pair[0] / pair[1], default=None),
         })  # fmt: skip
     stored.write_text(json.dumps(rows))
@@ -95,13 +97,13 @@ def faults(row, rows):
     if row["bare"] is None:
         return
     failed, precision = row["status"] in ("mismatch", "error"), row["precision"]
-    noise = max((bare_error(each) for each in rows if each["status"] in ("match", "rounding")), default=0)
+    noise = max((each["l2"] for each in rows if each["status"] in PASSED), default=0)
     if row["name"] == PLANTED:
         if real_models.PLANTED_NODE not in row["culprits"]:
             yield "planted node not named"
     elif failed and bare_error(row) <= min(max(RIGHT[precision], 4 * noise), WRONG[precision]):
         yield "false alarm"
-    if row["status"] in ("match", "rounding") and bare_error(row) > WRONG[precision]:
+    if row["status"] in PASSED and bare_error(row) > WRONG[precision]:
         yield "wrong and passed"
     if not all(map(second_opinion.fails, row["culprits"].values())):
         yield "unproven culprit"
@@ -114,13 +116,13 @@ def show(rows, totals, found):
         own = list(faults(row, rows))
         found.update(own)
         if row["name"] != PLANTED:
-            status = row["status"] if row["bare"] else "invalid"
+            status = "invalid" if "invalid-model" in row["codes"] else row["status"]
             totals.setdefault((row["precision"], row["spec"]), Counter())[status] += 1
         blamed = [f"{count} {op}" for op, count in Counter(each["op"] for each in row["culprits"].values()).items()]
-        error = f"{bare_error(row):.1e}" if row["bare"] else "-"
+        error = f"L2 {row['l2']:.1e}" + (f", bare {bare_error(row):.1e}" if row["bare"] else "")
         error += ", drift {:.1e} of {:.1e}".format(*row["drift"]) if row["drift"] else ""
         print(f"{row['name']:14} {row['precision']:7} {row['spec']:8} {row['status']:8} {row['seconds']:3} s",
-              f"bare L2 {error}", *row["codes"], *blamed, *(each.upper() for each in own), flush=True)  # fmt: skip
+              error, *row["codes"], *blamed, *(each.upper() for each in own), flush=True)  # fmt: skip
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """What the benchmarks share: timing, and running plain.py, the script that a user would write without parity."""
 
 import os
+import re
 import subprocess
 import sys
 import time
@@ -37,16 +38,15 @@ def native_environment():
     return environment
 
 
-def plain_seconds(target, cases, out, *flags):
+def plain_seconds(target, cases, out, *flags, adapter="auto"):
     """plain.py on a folder of cases. `target` is native, webgpu or jsep."""
     command = [sys.executable, Path(__file__).with_name("plain.py"), target, cases, out, *flags]
     if target == "native":
         return command_seconds(*command, env=native_environment())
     command += ["--dist", resolve(target, None).bundle.parent, "--browser", find_browser(None)]
     # It gets the flags without which it would miss the GPU, and none of those that make parity faster.
-    return command_seconds(
-        *command, *(f"--flag={flag}" for flag in launch_flags(Machine()) if "vulkan" in flag.lower())
-    )
+    needed = (flag for flag in launch_flags(Machine(adapter=adapter)) if re.search("(?i)vulkan|swiftshader", flag))
+    return command_seconds(*command, *(f"--flag={flag}" for flag in needed))
 
 
 def show(what, ours, baseline, goal, unit="s"):

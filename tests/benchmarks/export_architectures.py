@@ -73,7 +73,7 @@ TRANSFORMERS = {
     "yolos": ("YolosForObjectDetection", image(), {**LAYERS, "image_size": [256, 320]}),
     "swin": ("SwinModel", image(), {"embed_dim": 48, "depths": [2, 2], "num_heads": [3, 6]}),
     "segformer": ("SegformerForSemanticSegmentation", image(), {"depths": [1, 1, 1, 1]}),
-    "mobilevit": ("MobileViTModel", image(256), MOBILE),
+    "mobilevit": ("MobileViTModel", image(256), {**MOBILE, "initializer_range": 0.15}),
 }
 TIMM = {
     "convnext": "convnext_atto",
@@ -109,13 +109,23 @@ def built(name):
     return kind(kind.config_class(**changes)), inputs()
 
 
+def made_plain(model):
+    """The quantiser wants each weight and bias as a constant of its own, and the exporter merges equal ones."""
+    for module in model.modules():
+        for name in list(getattr(module, "parametrizations", ())):
+            torch.nn.utils.parametrize.remove_parametrizations(module, name)
+        if isinstance(module, torch.nn.BatchNorm2d):
+            torch.nn.init.normal_(module.bias, std=0.01)
+    return model
+
+
 def export(folder):
     torch.manual_seed(0)
     torch.set_num_threads(1)
     try:
         model, inputs = built(folder.name)
         folder.mkdir(parents=True, exist_ok=True)
-        wrapped = Outputs(model, list(inputs)).eval()
+        wrapped = Outputs(made_plain(model), list(inputs)).eval()
         torch.onnx.export(
             wrapped,
             (*inputs.values(),),

@@ -1,6 +1,6 @@
 """Random graphs that mix CPU and GPU nodes, held against the bare runtime.
 
-    python tests/benchmarks/mixed_graphs.py [--count 300] [--jobs N] [--target web:jsep] [--out DIR]
+    python tests/benchmarks/mixed_graphs.py [--count 300] [--jobs N] [--target web:jsep] [--adapter KIND] [--out DIR]
 
 On JSEP a copy from the CPU can overwrite a buffer that is still to be read, which makes sound nodes look wrong.
 Some graphs also hold a node that really is wrong. It exits 1 if a named node is right alone in plain.py, or if a
@@ -26,6 +26,7 @@ import parity
 from parity.graph.generate import random_graph
 
 SHAPE = (4, 8)
+ROUNDING = 1e-5  # The relative L2 error that one float32 node may have.
 ON_CPU = ("Softsign", "Selu", "Softplus", "Mish", "Sum", "Mean", "Max", "PRelu")
 ON_GPU = ("Tanh", "Sigmoid", "Relu", "Neg", "Abs", "Erf", "Softmax", "Add", "Sub", "Mul", "MatMul")
 BINARY = ("Sum", "Mean", "Max", "PRelu", "Add", "Sub", "Mul")
@@ -74,18 +75,19 @@ def varied(seed):
                 return sample.model, sample.runs[0]
 
 
-def measure(seeds, spec, out):
+def measure(seeds, spec, adapter, out):
     graphs = {seed: (varied if seed % 3 == 2 else branching)(seed) for seed in seeds}
-    with parity.Checker([spec], allow_fallback="all") as checker:
+    with parity.Checker([spec], allow_fallback="all", adapter=adapter) as checker:
         results = {seed: checker.check(*each) for seed, each in graphs.items()}
     named = [(seed, culprit.node) for seed, result in results.items() for culprit in result.culprits]
     nodes = {(seed, node): second_opinion.alone(*graphs[seed], node) for seed, node in named}
-    said = second_opinion.opinions(spec, graphs | nodes)
+    said = second_opinion.opinions(spec, graphs | nodes, adapter)
     counts = Counter()
     for seed, result in results.items():
         target, wrong = result.targets[0], second_opinion.fails(said[seed])
         codes, failed = {finding.code for finding in target.findings}, target.status in ("mismatch", "error")
-        sound = [each.node for each in result.culprits if not second_opinion.fails(said[seed, each.node])]
+        mild = [each.node for each in result.culprits if not second_opinion.fails(said[seed, each.node])]
+        sound = [node for node in mild if said[seed, node]["l2"] < ROUNDING]
         faults = {
             "named nodes that are right alone": len(sound),
             "wrong in plain.py and passed": wrong and not failed,
@@ -101,6 +103,7 @@ def measure(seeds, spec, out):
             "needs-context": failed and "needs-context" in codes,
             "failed with neither that nor a culprit": failed and not (result.culprits or "needs-context" in codes),
             "named nodes": len(result.culprits),
+            "of them off alone, but within plain.py's 1e-3": len(mild) - len(sound),
         })  # fmt: skip
         counts["faults of parity"] += any(faults.values())
         if any(faults.values()) or failed != wrong or (failed and not result.culprits and "needs-context" not in codes):
@@ -117,12 +120,13 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=0, help="That of the first graph.")
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--target", default="web:jsep", choices=second_opinion.PLAIN_TARGETS)
+    parser.add_argument("--adapter", default="auto")
     parser.add_argument("--out", type=Path)
     given = parser.parse_args()
     shards = [range(given.seed + job, given.seed + given.count, given.jobs) for job in range(given.jobs)]
     totals = Counter()
     with ProcessPoolExecutor(given.jobs, multiprocessing.get_context("spawn")) as pool:
-        for each in pool.map(partial(measure, spec=given.target, out=given.out), shards):
+        for each in pool.map(partial(measure, spec=given.target, adapter=given.adapter, out=given.out), shards):
             totals.update(each)
     print("\n".join(f"{count:5} {what}" for what, count in totals.items()))
     sys.exit(bool(totals["faults of parity"]))

@@ -256,6 +256,8 @@ def web_runner(args):
             if "Can't create a session" not in reply["error"]:
                 pages.pop().close()
             return reply["error"]
+        if refused := [line for line in logs if "uncaught WebGPU validation error" in line]:
+            return refused[0]
         host = args.target != "wasm" and any("placed on [CPU" in line for line in logs)
         return [np.frombuffer(blobs[f"out{i}"], t).reshape(d) for i, (t, d) in enumerate(reply["meta"])], host
 

@@ -52,14 +52,16 @@ def alone(model, feeds, name):
     return part, {each: values[each] for each in inputs}
 
 
-def opinions(spec, cases):
+def opinions(spec, cases, adapter="auto"):
     """plain.py's result for each of `cases`, a model and its inputs by name. Each gets a fresh page or process."""
     if not cases:
         return {}
     with tempfile.TemporaryDirectory() as scratch:
         for number, (model, feeds) in enumerate(cases.values()):
             save_case(Path(scratch, str(number)), model, feeds, on_cpu(model, feeds))
-        bare.plain_seconds(PLAIN_TARGETS[spec], scratch, Path(scratch, "out.json"), "--isolate", NO_TIERING)
+        bare.plain_seconds(
+            PLAIN_TARGETS[spec], scratch, Path(scratch, "out.json"), "--isolate", NO_TIERING, adapter=adapter
+        )
         said = json.loads(Path(scratch, "out.json").read_text())
     assert not any("no available backend" in each.get("note", "") for each in said.values()), said
     return {name: said[str(number)] for number, name in enumerate(cases)}
