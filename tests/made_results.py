@@ -1,6 +1,10 @@
 """Results written out as records, for the tests of what only reads them."""
 
+from dataclasses import replace
+
+from parity.records.pipeline import Pipeline, StageSummary
 from parity.records.results import CaseResult, CpuNode, Culprit, Finding, Placement, Result, TargetResult
+from parity.records.serial import to_plain
 
 
 def case(status="match", name="model", spec="web", *, culprits=(), on_cpu=(), cause=None, known=False, **details):
@@ -15,3 +19,26 @@ def case(status="match", name="model", spec="web", *, culprits=(), on_cpu=(), ca
 
 def result(*cases):
     return Result(cases, {"parity": "0"})
+
+
+def on_targets(*cases):
+    """One case with the targets of all."""
+    targets, culprits = (sum((getattr(each, name) for each in cases), ()) for name in ("targets", "culprits"))
+    return replace(cases[0], targets=targets, culprits=culprits)
+
+
+def pipeline_result():
+    """On the web its first stage goes wrong at the second step, and then the next stage throws."""
+
+    def step(stage, number, status, **more):
+        name, place = f"{stage} step {number}", {"stage": stage, "step": number}
+        return on_targets(case(status, name, **more, **place), case(spec="native"))
+
+    providers = dict.fromkeys(("web", "native"), "WebGpuExecutionProvider")
+    stages = tuple(StageSummary(name, "", "gpu", 2, 2048, 10, providers) for name in ("encoder", "decoder"))
+    return result(
+        step("encoder", 1, "match"),
+        step("encoder", 2, "mismatch", culprits=["wrong"]),
+        step("decoder", 1, "error", cause="bad-shape"),
+        case("error", "free run", cause="bad-shape", pipeline=to_plain(Pipeline("speak", stages))),
+    )

@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 import pytest
 import tools
-from browsing import HOSTILE, chromium, downloaded, opened, static_host, verdict_of
+from browsing import HOSTILE, PATIENCE_MS, chromium, downloaded, opened, static_host, verdict_of
 from support import CASES, CPU_ONLY, MINILM, RELU, build, normal, run_cli, save, valid_json
 
 from parity.model.cases import write_data_set
@@ -91,6 +91,76 @@ def test_the_site_gives_what_a_check_without_replay_gives(browser, checker, tmp_
     assert str(tmp_path) not in (tmp_path / SUB_PATH / "index.html").read_text("utf-8")
     done = run_cli("report", tmp_path / "downloaded.json")
     assert (done.returncode, done.stdout.split()[0]) == (1, "MISMATCH")
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    root = tmp_path_factory.mktemp("site")
+    exported(save(root / "m.onnx", RELU), root, "-t", "web", "--runs", "1")
+    return root / SUB_PATH
+
+
+def untested(browser, folder, script=""):
+    """What a visitor reads, and what was downloaded, where the site can give no verdict."""
+    with static_host(folder) as origin, browser.new_context() as context:
+        context.set_default_timeout(PATIENCE_MS)
+        context.add_init_script(script)
+        asked = []
+        context.on("request", lambda request: asked.append(request.url))
+        page = context.new_page()
+        page.goto(origin)
+        assert (verdict_of(page), page.title().split(":")[0]) == ("untestable", "untestable")
+        text = page.inner_text("main")
+    assert not any(word in text for word in ("[object", "Traceback"))
+    return text, asked
+
+
+@pytest.mark.parametrize(
+    ("pattern", "cut"),
+    [
+        ("python-*/pyodide.asm.wasm", False),
+        ("python-*/pyodide.asm.wasm", True),
+        ("scripts/site/judge_worker.js", False),
+        *(
+            pytest.param(pattern, cut, marks=pytest.mark.slow)
+            for pattern in (
+                "python-*/*.zip",
+                "python-*/numpy*",
+                "python-*/*lock*",
+                "data/*.wasm",
+                "data/*.onnx",
+                "data/*.bin",
+            )
+            for cut in (False, True)
+        ),
+    ],
+)
+def test_a_site_that_lacks_a_file_or_half_of_one_names_it(browser, site, tmp_path, pattern, cut):
+    copy = shutil.copytree(site, tmp_path / "copy", copy_function=os.link)
+    file = next(copy.glob(pattern))
+    content = file.read_bytes()
+    file.unlink()
+    if cut:
+        file.write_bytes(content[: len(content) // 2])
+    assert f"{file.name} is {'cut short' if cut else 'missing'}" in untested(browser, copy)[0]
+
+
+def test_a_site_that_has_lost_its_scripts_says_so(browser, site, tmp_path):
+    shutil.copy(site / "index.html", tmp_path)
+    assert "scripts/ is missing" in untested(browser, tmp_path)[0]
+
+
+@pytest.mark.parametrize(
+    ("script", "code"),
+    [
+        ("delete Navigator.prototype.gpu", "no-webgpu"),
+        ("GPU.prototype.requestAdapter = async () => null", "no-adapter"),
+    ],
+)
+def test_a_browser_without_webgpu_is_told_before_anything_large_is_downloaded(browser, site, script, code):
+    text, asked = untested(browser, site, script)
+    assert code in text
+    assert not any("/python-" in url or "/data/" in url for url in asked)
 
 
 def test_the_judge_gives_the_same_answers_in_pyodide_as_in_cpython(browser, tmp_path):

@@ -4,16 +4,27 @@ import json
 import re
 from dataclasses import replace
 
+import made_results
 import numpy as np
 import onnx
 import pytest
 from browsing import HOSTILE, chromium, opened, verdict_of
-from support import CASES, run_cli
+from support import CASES, RELU, build, run_cli
 
 from parity.judge.compare import compare
 from parity.records.generation import Candidate, FirstDifference, GeneratedText, Generation
 from parity.records.pipeline import Parting, Pipeline, StageSummary, Transfer
-from parity.records.results import CaseResult, CpuNode, DriftPoint, Finding, Placement, Replay, Result, TargetResult
+from parity.records.results import (
+    CaseResult,
+    CpuNode,
+    Culprit,
+    DriftPoint,
+    Finding,
+    Placement,
+    Replay,
+    Result,
+    TargetResult,
+)
 from parity.records.serial import to_plain
 from parity.report import charts
 from parity.report.html import render
@@ -49,7 +60,11 @@ def case(name, *statuses, **fields):
 
 
 def fits_the_width(page):
-    return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    """No table is cut off either."""
+    cut = (
+        "[document.documentElement, ...document.querySelectorAll('.scroll')].filter(e => e.scrollWidth > e.clientWidth)"
+    )
+    return page.evaluate(f"{cut}.map(e => e.ariaLabel)") == []
 
 
 def test_a_mismatch_shows_the_verdict_and_next_step_first_and_then_the_evidence(browser, mismatch, tmp_path):
@@ -106,7 +121,7 @@ def test_drift_placement_findings_and_pipelines_are_shown_as_text(browser, misma
         assert page.locator("[aria-label^=Worst] tbody td:nth-child(2)").all_inner_texts() == ["nan", "inf"]
         assert f"{HOSTILE}\\u202e\\ud800" in page.locator("details pre.log").first.inner_text()
         assert page.inner_text("mark") == HOSTILE
-        assert page.locator(".stages tbody tr").first.inner_text().split() == "decoder 2 2 KiB 10 bytes WebGpu".split()
+        assert page.locator(".stages tbody tr").first.inner_text().split() == "decoder 2 2 KiB 10 bytes".split()
         assert fits_the_width(page)
 
 
@@ -138,6 +153,49 @@ def test_a_matrix_of_5000_rows_lays_out_one_page_and_is_filtered_and_opened_by_k
         page.set_viewport_size(PHONE)
         assert fits_the_width(page)
     assert (tmp_path / "report.html").stat().st_size < 2_000_000
+
+
+def test_the_filter_finds_every_row_that_has_it_and_comes_back_with_its_rows(browser, checker, tmp_path):
+    made = made_results.case
+    second = made("mismatch", "two culprits", culprits=["first"])
+    second = replace(second, culprits=(*second.culprits, Culprit("web@1", "second", "Softmax")))
+    cases = [
+        second,
+        made("mismatch", "wrong, and on the CPU", culprits=["first"], on_cpu=["slow"]),
+        case("two data sets", "error", "match"),
+        replace(case("two data sets", "fallback", "rounding"), data_set=1),
+        replace(checker.check(build(RELU), targets="native", runs=1).cases[0], name="healthy"),
+    ]
+    with shown(browser, Result(tuple(cases)), tmp_path) as page:
+
+        def state():
+            chosen = [page.input_value(f"[name={name}]") for name in ("text", "status", "column")]
+            return chosen, page.locator(".matrix tr:not([hidden]) > th > button").all_inner_texts()
+
+        for words, name in {"softmax": "two culprits", "hardmax": "wrong, and on the CPU", "relu": "healthy"}.items():
+            page.fill("[name=text]", words)
+            assert state()[1] == [name]
+        page.fill("[name=text]", "")
+        page.select_option("[name=column]", label="web")
+        on_web = state()
+        page.select_option("[name=status]", "fallback")
+        fell_back = (["", "fallback", "0"], ["two data sets"])
+        assert state() == fell_back
+
+        page.goto("about:blank")
+        for move, expected in ((page.go_back, fell_back), (page.go_back, on_web), (page.go_forward, fell_back)):
+            move()
+            assert state() == expected
+        page.reload()
+        assert state() == fell_back
+
+
+def test_no_table_is_cut_off_on_a_phone(browser, mismatch, tmp_path):
+    own, specs = mismatch.cases[0], ("web", "web:jsep@1.24.3", "web:jspi", "native")
+    wide = replace(own, targets=tuple(replace(own.targets[0], spec=spec) for spec in specs))
+    for found in (Result((wide,)), made_results.pipeline_result()):
+        with shown(browser, found, tmp_path, viewport=PHONE) as page:
+            assert fits_the_width(page)
 
 
 def test_a_result_with_no_case_and_one_that_a_baseline_knows_are_rendered():

@@ -1,13 +1,17 @@
 """`parity serve`, visited by a browser that it did not launch."""
 
 import contextlib
+import shlex
+import shutil
 import subprocess
 import sys
+import time
 
 import onnx
 from browsing import HOSTILE, chromium, downloaded, opened, verdict_of
-from support import CASES, RELU, run_cli, save, valid_json
+from support import CASES, RELU, normal, run_cli, save, valid_json
 
+from parity.model.cases import write_data_set
 from parity.workflows.sites.serve.files import Watcher
 
 
@@ -21,9 +25,19 @@ def serving(*arguments):
             process.terminate()
 
 
+def text_once_it_has(words, path):
+    deadline = time.monotonic() + 30
+    while words not in (text := path.read_text("utf-8")):
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+    return text
+
+
 def test_a_visitor_sees_its_own_verdict_and_again_after_each_change(tmp_path):
     path = save(tmp_path / "model.onnx", RELU)
-    with serving(path, "--runs", "1") as url, chromium() as browser, opened(browser, url) as page:
+    kept = tmp_path / "kept.html"
+    flags = ("--runs", "1", "--seed=3", "-tweb", "--target", "native", "--html", kept)
+    with serving(path, *flags) as url, chromium() as browser, opened(browser, url) as page:
         with opened(browser, url) as impatient:  # It leaves in the middle of its check, which costs the other nothing.
             impatient.wait_for_selector("iframe", state="attached")
 
@@ -39,10 +53,18 @@ def test_a_visitor_sees_its_own_verdict_and_again_after_each_change(tmp_path):
 
         page.fill("#seed", "7")
         page.press("#seed", "Enter")
-        assert result()["inputs"][0]["sha256"] != first["inputs"][0]["sha256"]
+        seeded = result()["inputs"]
+        assert seeded != first["inputs"]
+        program, name, *typed = shlex.split(page.inner_text(".command"))
+        assert (program, name, typed[-6:]) == ("parity", "serve", ["-t", "web", "-t", "native", "--seed", "7"])
+        with serving(*typed) as again, opened(browser, again) as other:
+            assert verdict_of(other) == "match"
+            assert valid_json(downloaded(other, tmp_path).read_text())["cases"][0]["inputs"] == seeded
 
         path.write_bytes(b"half a model")
         assert "is not an ONNX model" in page.wait_for_selector("#verdict[data-status=untestable]").inner_text()
+        assert (page.title().split(":")[0], page.get_attribute("#download", "href")) == ("untestable", None)
+        assert 'data-status="untestable"' in text_once_it_has("is not an ONNX model", kept)
 
         wrong = onnx.load(CASES / "dequant_blocked_1d/model.onnx")
         wrong.graph.node[0].name = HOSTILE
@@ -58,6 +80,7 @@ def test_a_visitor_sees_its_own_verdict_and_again_after_each_change(tmp_path):
             ("web:wasm", "match"),
             ("native", "mismatch"),
         ]
+        assert page.inner_text(".command").endswith("-t web:wasm -t native --seed 7")
 
 
 def test_a_model_that_cannot_be_read_is_refused_before_any_url_is_printed(tmp_path):
@@ -74,3 +97,18 @@ def test_a_change_is_told_once_when_the_files_have_settled(tmp_path):
     for change in (lambda: inputs.write_bytes(b"new"), model.unlink, lambda: save(model, RELU)):
         change()
         assert [watcher.changed() for _ in range(3)] == [False, True, False]
+
+
+def test_a_case_or_data_set_that_comes_or_goes_is_a_change_but_what_the_check_writes_is_not(tmp_path):
+    save(tmp_path / "first/model.onnx", RELU)
+    watcher = Watcher(str(tmp_path), [], tmp_path / "bugs")
+    for change in (
+        lambda: save(tmp_path / "deeper/second/model.onnx", RELU),
+        lambda: write_data_set(tmp_path / "first", 0, input={"x": normal(1, 4)}),
+        lambda: shutil.rmtree(tmp_path / "deeper"),
+    ):
+        change()
+        assert [watcher.changed() for _ in range(3)] == [False, True, False]
+    save(tmp_path / "bugs/relu/model.onnx", RELU)
+    (tmp_path / "report.html").touch()
+    assert not any(watcher.changed() for _ in range(3))

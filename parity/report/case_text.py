@@ -18,8 +18,8 @@ from parity.report.wording import number, plural
 _SHOWN_OUTPUTS, _SHOWN_CULPRITS, _SHOWN_NODES = 3, 6, 12
 
 
-def heading(verdict: Status, subject: str) -> Text:
-    return line(marked(verdict, verdict.upper()), "  ", (subject, "bold"), f": {wording.MEANINGS[verdict]}")
+def heading(verdict: Status, subject: str, cases: Sequence[CaseResult]) -> Text:
+    return line(marked(verdict, verdict.upper()), "  ", (subject, "bold"), f": {wording.meaning(verdict, cases)}")
 
 
 def status_cell(target: TargetResult) -> Cell:
@@ -30,7 +30,7 @@ def case_lines(runs: Sequence[CaseResult], name: str = "") -> Iterator[Text]:
     """Each target is shown on its worst data set."""
     case = CaseView(name or runs[0].name, runs)
     targets = [seen.what for seen in case.targets.values()]
-    yield heading(case.verdict, case.name)
+    yield heading(case.verdict, case.name, runs)
     yield Text()
     yield from table(
         ("target", "status", "adapter", f"nodes on {wording.device_word(targets)}", "worst error", "runtime"),
@@ -51,6 +51,7 @@ def case_lines(runs: Sequence[CaseResult], name: str = "") -> Iterator[Text]:
     yield from _inputs(case)
     if any(target.worst_error for target in targets):
         yield line((f"  error: {wording.ERROR_MEANS}", "dim"))
+    yield from _fidelity(case)
     details = [*_outputs(case), *_culprits(case), *_subgraphs(case), *_findings(case)]
     yield from [Text(), *details] if details else ()
 
@@ -77,6 +78,15 @@ def _inputs(case: CaseView) -> Iterator[Text]:
         listed = [f"{name} ({', '.join(shapes)})" for name, shapes in made.items()]
         yield line((f"  made up: {first_few(listed, 4, ', and')}", "dim"))
     yield from (line((f"  {note}", "dim")) for note in case.notes)
+
+
+def _fidelity(case: CaseView) -> Iterator[Text]:
+    if fidelity := case.fidelity:
+        yield Text()
+        yield line("  the export against ", (fidelity.original, "bold"), ", both on the CPU, at worst:")
+        yield from table(wording.FIDELITY_HEAD, wording.fidelity_rows(fidelity)[:_SHOWN_NODES])
+        if on_targets := wording.fidelity_on_targets(fidelity):
+            yield line((f"  {on_targets}", "dim"))
 
 
 def _outputs(case: CaseView) -> Iterator[Text]:

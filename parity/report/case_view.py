@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Generic, TypeVar
 
+from parity.records.fidelity import EXPORT, Fidelity, fidelity_of
 from parity.records.results import CaseResult, CpuNode, Culprit, Finding, OutputDiff, Pair, Replay, TargetResult
 from parity.records.status import WORST_FIRST, Status, passes, worst
 from parity.report import wording
@@ -77,6 +78,7 @@ class CaseView:
         """What a search finds it by, besides its name: operators, nodes and findings."""
         words = [str(self.details.get("operator", ""))]
         for run in self.runs:
+            words += run.operators
             words += [word for each in run.culprits for word in (each.op, each.node, *each.within)]
         for _, target in self._worst_first:
             words += [finding.code for finding in target.findings]
@@ -90,7 +92,7 @@ class CaseView:
     @property
     def disagrees(self) -> bool:
         """Whether one target fails and another does not, or two give different outputs."""
-        failing = {seen.what.status in ("error", "mismatch") for seen in self.targets.values()}
+        failing = {seen.what.status in ("error", "mismatch") for spec, seen in self.targets.items() if spec != EXPORT}
         return len(failing) > 1 or any(pair.status == "mismatch" for run in self.runs for pair in run.pairs)
 
     def spec(self, target_id: str) -> str:
@@ -128,6 +130,11 @@ class CaseView:
         return _merged(
             ((c.node, c.within, c.reason), c, run, self.spec(c.target)) for run in self.runs for c in run.culprits
         )
+
+    @cached_property
+    def fidelity(self) -> Fidelity | None:
+        """On the data set where the export is furthest from its original."""
+        return min(filter(None, map(fidelity_of, self.runs)), key=lambda each: each.cosine, default=None)
 
     @cached_property
     def subgraphs(self) -> list[Seen[list[str]]]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from parity.records.pipeline import pipeline_of
-from parity.records.results import Result
+from parity.records.results import Result, WayOut
 from parity.records.status import passes
 from parity.report import stages, wording
 from parity.report.case_view import CaseView
@@ -42,7 +42,7 @@ def headline(result: Result, cases: Sequence[CaseView]) -> Headline:
     if stages.is_pipeline(result) and (pipeline := pipeline_of(result)):
         subject = pipeline.name
     only_gaps = result.missing and all(passes(case.verdict) for case in result.cases)
-    meaning = "cases are missing from this result" if only_gaps else wording.MEANINGS[result.verdict]
+    meaning = "cases are missing from this result" if only_gaps else wording.meaning(result.verdict, result.cases)
     return Headline(subject, meaning, lead, cause, tuple(steps), worst)
 
 
@@ -59,13 +59,21 @@ def _steps(case: CaseView) -> Iterator[Step]:
         finding, where = seen.what, wording.listed(seen.where)
         if not finding.fix:
             continue
-        if finding.code == "way-out":
-            told = f"On {where}: {finding.message}"
-            yield Step(told, finding.fix) if is_code(finding.fix) else Step(f"{told} {finding.fix}")
+        way = next(target.way_out for target in seen.run.targets if target.spec == seen.where[0])
+        if finding.code == "way-out" or (way and finding.code in _WAYS_OUT):
+            yield Step(f"On {where}, {_way_text(way)}. This was run, and passed:", finding.fix)
         elif finding.severity == "error" or finding.code in (*_WAYS_OUT, "no-replay"):
             yield Step(f"On {where}:", finding.fix) if is_code(finding.fix) else Step(f"On {where}: {finding.fix}")
         elif finding.severity == "warning" and passes(case.verdict):
             yield Step(f"On {where}, for {finding.code}: {finding.fix}")
+
+
+def _way_text(way: WayOut | None) -> str:
+    if way and way.target:
+        return f"change to the build that -t {way.target} checks"
+    if way and way.opt_level:
+        return "switch graph optimisation off" if way.opt_level == "disabled" else "lower graph optimisation to basic"
+    return f"keep {wording.plural(len(way.cpu_nodes), 'node') if way else 'the nodes at fault'} on the CPU"
 
 
 def is_code(fix: str) -> bool:

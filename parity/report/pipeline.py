@@ -19,7 +19,7 @@ from parity.report.text import Cell, finding_lines, line, marked, table
 
 def lines(result: Result) -> Iterator[Text]:
     pipeline, free = pipeline_of(result), result.cases[-1]
-    yield heading(result.verdict, pipeline.name if pipeline else "generation")
+    yield heading(result.verdict, pipeline.name if pipeline else "generation", result.cases)
     if first := stages.first_wrong(result):
         yield line("  ", stages.first_wrong_text(first), " ", case_views([first])[0].cause)
     targets = ((t.spec, wording.adapter_text(t.adapter), t.runtime) for t in free.targets)

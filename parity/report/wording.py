@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
+from parity.records.fidelity import EXPORT, Fidelity, cosine_text
 from parity.records.lists import first_few
 from parity.records.results import Adapter, CaseResult, Culprit, Finding, OutputDiff, Placement, Result, TargetResult
 from parity.records.status import WORST_FIRST, Status, passes
@@ -18,6 +19,8 @@ MEANINGS: dict[Status, str] = {
     "rounding": "outputs differ, and precision explains it",
     "match": "outputs agree",
 }
+_NO_TARGETS_FAULT = {"invalid-model": "the model is not valid ONNX", "unreadable-case": "the case cannot be read"}
+FIDELITY_HEAD = ("output", "cosine", "same top class", "relative size")
 ERROR_MEANS = (
     "an element's |got - expected| over |expected| plus the output's typical size; 1e-4 is rounding, 1 is far off"
 )
@@ -108,6 +111,10 @@ def output_text(output: OutputDiff) -> str:
     parts = [output.note] if output.note else []
     if output.error is not None:
         parts.append(f"error {number(output.error)}, {output.share_off:.1%} of elements off")
+    if output.envelope is not None:
+        parts.append(
+            f"relative L2 error {number(output.relative_l2)}, where rounding can cause {number(output.envelope)}"
+        )
     if output.worst:
         parts.append(f"at {list(output.worst[0].index)} {output.worst[0].text}")
     if output.cosine is not None:
@@ -139,12 +146,43 @@ def culprit_lines(culprit: Culprit) -> list[str]:
     return [fault, f"inputs {inputs or 'none'}" + (f"; {settings}" if settings else "")]
 
 
+def fidelity_rows(fidelity: Fidelity) -> list[list[str]]:
+    """The worst output first."""
+    return [
+        [
+            each.name,
+            each.defect or cosine_text(each.cosine),
+            f"{each.top1:.1%} of {plural(each.rows, 'row')}" if each.classes and each.top1 is not None else "-",
+            f"{number(each.magnitude)} times",
+        ]
+        for each in sorted(fidelity.outputs, key=lambda each: each.cosine)
+    ]
+
+
+def fidelity_on_targets(fidelity: Fidelity) -> str:
+    cosines = [f"{cosine_text(cosine)} on {spec}" for spec, cosine in fidelity.targets.items()]
+    return f"As it runs, its cosine to the original is {listed(cosines)}." * bool(cosines)
+
+
 def case_title(case: CaseResult, *, numbered: bool = True) -> str:
     return f"{case.name}, data set {case.data_set}" if numbered else case.name
 
 
 def cause_of(target: TargetResult) -> Finding | None:
     return next((finding for finding in target.findings if finding.severity == "error"), None)
+
+
+def meaning(verdict: Status, cases: Sequence[CaseResult]) -> str:
+    """What a verdict says. It blames no target where the fault is the model's."""
+
+    def of(target: TargetResult) -> str:
+        if target.spec == EXPORT and verdict == "mismatch":
+            return "the export is not faithful to its original"
+        cause = cause_of(target)
+        return _NO_TARGETS_FAULT.get(cause.code if cause else "", MEANINGS[verdict])
+
+    meanings = {of(target) for case in cases for target in case.targets if target.status == verdict}
+    return meanings.pop() if len(meanings) == 1 else MEANINGS[verdict]
 
 
 def proviso(result: Result) -> str:

@@ -19,8 +19,8 @@ async function fetchOutputs({ expected, recorded }) {
   return Object.fromEntries(await Promise.all([...new Set(urls)].map(async (url) => [url, await fetchTensors(url)])));
 }
 
-/** @param {any} plan @param {number} index @param {CalledWorker} judge */
-async function runCase(plan, index, judge) {
+/** @param {any} plan @param {number} index @param {CalledWorker} judge @param {() => Promise<string>} damage */
+async function runCase(plan, index, judge, damage) {
   const own = plan.cases[index];
   const runners = plan.targets.map((/** @type {any} */ target) => new TargetRunner(target, own));
   for (const [position, dataSet] of own.data_sets.entries()) {
@@ -31,6 +31,7 @@ async function runCase(plan, index, judge) {
       judge.throwIfFailed();
       showProgress(`Running ${where} on ${plan.targets[column].spec}: run ${position + 1} of ${own.data_sets.length}`);
       answers.push(await runner.run(feeds));
+      if (!runner.hasLoaded && (await damage())) throw new Error(await damage());
     }
     // Not waited for: the next run goes on while Python starts. A failure here fails `finish` too.
     judge.call("add", index, position, answers, await fetchOutputs(dataSet)).catch(() => {});
@@ -38,12 +39,12 @@ async function runCase(plan, index, judge) {
   for (const runner of runners) runner.end();
 }
 
-/** @param {any} plan */
-async function check(plan) {
+/** @param {any} plan @param {() => Promise<string>} damage */
+async function check(plan, damage) {
   const judge = new CalledWorker(new URL("judge_worker.js", import.meta.url));
   const started = judge.call("start", new URL(plan.python, location.href).href, JSON.stringify(plan), browserName());
   async function runAll() {
-    for (const index of plan.cases.keys()) await runCase(plan, index, judge);
+    for (const index of plan.cases.keys()) await runCase(plan, index, judge, damage);
     judge.throwIfFailed();
     showProgress("Judging the outputs");
     return judge.call("finish");
@@ -75,9 +76,14 @@ export async function main(plan, sizes) {
   const lacking = needsGpu && (await obstacle());
   if (lacking) return showUntested(lacking[0], lacking[1]);
 
-  const report = await check(plan).catch((error) => ({ failure: describeFailure(error) }));
-  const damage = (report.failure || ["error", "untestable"].includes(report.verdict)) && (await findDamage(sizes));
-  if (damage) showUntested(damage, UPLOAD_AGAIN);
-  else if (report.failure) showUntested("The page could not finish its check.", report.failure);
-  else showReport(report);
+  // The files are looked at once, and only when something has failed: it may mean downloading them again.
+  /** @type {Promise<string> | undefined} */
+  let looked;
+  const damage = () => (looked ??= findDamage(sizes));
+  try {
+    showReport(await check(plan, damage));
+  } catch (error) {
+    if (await damage()) showUntested(await damage(), UPLOAD_AGAIN);
+    else showUntested("The page could not finish its check.", describeFailure(error));
+  }
 }

@@ -39,6 +39,10 @@ export class TargetRunner {
     return { load: JSON.stringify(this.#loaded.header), run: JSON.stringify(reply.header), blobs: reply.blobs ?? [] };
   }
 
+  get hasLoaded() {
+    return this.#loaded.header.ok;
+  }
+
   end() {
     this.#worker?.end();
     this.#worker = null;

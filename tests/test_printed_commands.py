@@ -1,0 +1,111 @@
+"""The commands that reports and pages print can be typed as they stand, and do what the text says."""
+
+import ast
+import html as entities
+import re
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+import typer
+from support import CASES, RELU, normal, save
+
+import parity
+from parity import Result
+from parity.cli import build_app
+from parity.report import html, terminal
+
+COMMANDS = typer.main.get_command(build_app([])).commands
+# A command with arguments: between backticks, or from a colon to the end of the text.
+TYPED = re.compile(rf"(?:`|: |^)parity ({'|'.join(COMMANDS)}) ([^`]+)(?:`|$)")
+
+
+def texts_in(source):
+    """Its strings but docstrings, each value in an f-string standing as X."""
+    tree = ast.parse(source.read_text("utf-8"))
+    inner = {id(each) for node in ast.walk(tree) if isinstance(node, ast.JoinedStr) for each in node.values}
+    inner |= {id(node.value) for node in ast.walk(tree) if isinstance(node, ast.Expr)}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.JoinedStr):
+            yield "".join(each.value if isinstance(each, ast.Constant) else "X" for each in node.values)
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str) and id(node) not in inner:
+            yield node.value
+
+
+def test_every_command_in_the_products_texts_is_one_that_the_command_line_takes():
+    sources = Path(parity.__file__).parent.rglob("*.py")
+    found = {each for source in sources for text in texts_in(source) for each in TYPED.findall(text)}
+    assert len(found) >= 6
+    refused = {}
+    for name, arguments in found:
+        try:
+            COMMANDS[name].make_context(name, shlex.split(arguments))
+        except Exception as error:
+            refused[f"parity {name} {arguments}"] = str(error)
+    assert refused == {}
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Runs a command line in this process, and gives its exit code, what it printed and its result."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(typed):
+        program, *arguments = shlex.split(typed)
+        assert program == "parity"
+        monkeypatch.setattr(sys, "argv", [program, *arguments])
+        Path("r.json").unlink(missing_ok=True)
+        code = build_app(arguments)(arguments, standalone_mode=False)
+        return code, capsys.readouterr().out, Result.load("r.json")
+
+    return run
+
+
+def rerun_command(result):
+    return entities.unescape(re.search(r'<pre class="command">(.*?)</pre>', html.render(result))[1])
+
+
+def gist(result):
+    return [(each.name, each.verdict, each.inputs) for each in result.cases]
+
+
+def test_the_rerun_command_repeats_the_run_and_repro_saves_a_case_that_fails(run):
+    shutil.copytree(CASES / "dequant_blocked_1d", "it's a $case")
+    code, printed, first = run('parity check "it\'s a $case" -t native --json r.json')
+    flag = re.search(r"Add (--repro DIR) to the check", printed)[1]
+    again_code, _, again = run(f"{rerun_command(first)} {flag}")
+    assert (again_code, gist(again)) == (code, gist(first))
+    assert list(Path("DIR").glob("*/report.md"))
+    assert run("parity check DIR -t native --json r.json")[2].culprits[0].op == "DequantizeLinear"
+
+
+def test_real_inputs_can_be_given_as_the_report_says(run):
+    save(Path("cases/a/model.onnx"), RELU)
+    np.savez("inputs.npz", x=normal(2, 4))
+    _, printed, alone = run("parity check cases/a -t cpu --json r.json")
+    advice = re.search(r"real ones test more: (.*)", printed)[1]
+    assert run(f"{rerun_command(alone)} {advice}")[2].cases[0].inputs[0].source == "file"
+
+    save(Path("cases/b/model.onnx"), RELU)
+    _, printed, suite = run("parity check cases -t cpu --json r.json")
+    place = re.search(r"store them in each case, as (\S+)", printed)[1]
+    for name in "ab":
+        (file := Path("cases", name, place)).parent.mkdir()
+        onnx.save_tensor(onnx.numpy_helper.from_array(normal(2, 4)), file)
+    assert [each.inputs[0].source for each in run(rerun_command(suite))[2].cases] == ["file", "file"]
+
+
+def test_the_other_build_is_checked_as_the_report_says(checker):
+    model = CASES / "pow_square"
+    (spec,) = re.findall(r"check those with -t (\S+)", terminal.plain_text(checker.check(model, targets="web")))
+    assert 'import "onnxruntime-web" ' in checker.check(model, targets=spec, replay="never").targets[0].runtime
+
+
+def test_a_target_that_fails_too_is_not_advised(checker):
+    result = checker.check(CASES / "dequant_blocked_1d", targets=["web", "web:jsep"])
+    assert [target.status for target in result.targets] == ["mismatch", "mismatch"]
+    assert not any(re.search(r"-t web(?![:@\w])", render(result)) for render in (terminal.plain_text, html.render))
