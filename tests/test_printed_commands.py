@@ -83,6 +83,15 @@ def test_the_rerun_command_repeats_the_run_and_repro_saves_a_case_that_fails(run
     assert run("parity check DIR -t native --json r.json")[2].culprits[0].op == "DequantizeLinear"
 
 
+def test_a_model_is_rewritten_as_the_report_says(run, checker):
+    shutil.copy(CASES / "dequant_blocked_1d/model.onnx", "MODEL.onnx")
+    page = html.render(checker.check("MODEL.onnx", targets="native", runs=1))
+    typed = re.search(r">(parity fix [^<]*)<", page)[1].replace("MODEL", "MODEL.onnx").replace("FILE", "FILE.onnx")
+    arguments = [*shlex.split(typed)[1:], "-t", "native", "--runs", "1"]
+    assert not build_app(arguments)(arguments, standalone_mode=False)
+    assert checker.check("FILE.onnx", targets="native", runs=1).ok
+
+
 def test_real_inputs_can_be_given_as_the_report_says(run):
     save(Path("cases/a/model.onnx"), RELU)
     np.savez("inputs.npz", x=normal(2, 4))
@@ -108,4 +117,6 @@ def test_the_other_build_is_checked_as_the_report_says(checker):
 def test_a_target_that_fails_too_is_not_advised(checker):
     result = checker.check(CASES / "dequant_blocked_1d", targets=["web", "web:jsep"])
     assert [target.status for target in result.targets] == ["mismatch", "mismatch"]
-    assert not any(re.search(r"-t web(?![:@\w])", render(result)) for render in (terminal.plain_text, html.render))
+    steps = html.render_body(result).partition("</section>")[0]
+    assert "-t web" not in steps
+    assert "On web:jsep, no option was found that cures it." in steps

@@ -21,6 +21,9 @@ class Step:
     code: str = ""
 
 
+_MEND = Step("To try rewriting the model, so that it needs no option: `parity fix MODEL --out FILE`")
+
+
 @dataclass(frozen=True)
 class Headline:
     subject: str
@@ -37,7 +40,8 @@ def headline(result: Result, cases: Sequence[CaseView]) -> Headline:
     if result.ok and not passes(result.verdict):
         lead = "Every failure is known to the baseline, so this run passes."
     own = dict.fromkeys(_steps(worst)) if worst and (len(cases) == 1 or not result.ok) else {}
-    steps = [*list(own)[:_STEPS_SHOWN], *map(Step, wording.next_steps(result))]
+    mendable = own and worst and any(seen.what.code in _WAYS_OUT for seen in worst.findings)
+    steps = [*list(own)[:_STEPS_SHOWN], *[_MEND] * bool(mendable), *map(Step, wording.next_steps(result))]
     subject = cases[0].name if len(cases) == 1 else wording.plural(len(cases), "case")
     if stages.is_pipeline(result) and (pipeline := pipeline_of(result)):
         subject = pipeline.name
@@ -57,12 +61,14 @@ def _steps(case: CaseView) -> Iterator[Step]:
     """Each says which targets it is for. A cure that was tried comes first, and warnings wait until nothing fails."""
     for seen in sorted(case.findings, key=lambda seen: seen.what.code not in _WAYS_OUT):
         finding, where = seen.what, wording.listed(seen.where)
-        if not finding.fix:
+        if finding.code == "no-way-out" and not finding.fix:
+            yield Step(f"On {where}, no option was found that cures it.")
+        if not finding.fix or finding.code == "needs-context":  # That one's advice is among the run's own steps.
             continue
         way = next(target.way_out for target in seen.run.targets if target.spec == seen.where[0])
         if finding.code == "way-out" or (way and finding.code in _WAYS_OUT):
             yield Step(f"On {where}, {_way_text(way)}. This was run, and passed:", finding.fix)
-        elif finding.severity == "error" or finding.code in (*_WAYS_OUT, "no-replay"):
+        elif finding.severity == "error" or finding.code == "no-replay":
             yield Step(f"On {where}:", finding.fix) if is_code(finding.fix) else Step(f"On {where}: {finding.fix}")
         elif finding.severity == "warning" and passes(case.verdict):
             yield Step(f"On {where}, for {finding.code}: {finding.fix}")

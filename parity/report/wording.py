@@ -21,9 +21,7 @@ MEANINGS: dict[Status, str] = {
 }
 _NO_TARGETS_FAULT = {"invalid-model": "the model is not valid ONNX", "unreadable-case": "the case cannot be read"}
 FIDELITY_HEAD = ("output", "cosine", "same top class", "relative size")
-ERROR_MEANS = (
-    "an element's |got - expected| over |expected| plus the output's typical size; 1e-4 is rounding, 1 is far off"
-)
+ERROR_MEANS = "the largest |got - expected| / (|expected| + the output's RMS); below 1e-4 is mere rounding"
 # A name in quotes is the user's, and stays as it is.
 _PIECES = re.compile(
     r"(?<!\w)'[^']*'(?!\w)"
@@ -204,6 +202,6 @@ def next_steps(result: Result) -> list[str]:
         how = "-i inputs.npz" if alone else "store them in each case, as test_data_set_0/input_0.pb"
         steps.append(f"Inputs were made up; real ones test more: {how}")
     default_web = any(target.spec == "web" and "onnxruntime-web" in target.runtime for target in targets)
-    if default_web and not any(target.id.startswith("web:jsep") for target in targets):
+    if default_web and "invalid-model" not in codes and not any(target.id.startswith("web:jsep") for target in targets):
         steps.append('A plain import "onnxruntime-web" has other kernels; check those with -t web:jsep')
     return steps
