@@ -188,7 +188,7 @@ def test_names_that_follow_no_convention_are_one_part(compare, tmp_path):
         ("onnx/model_quantized.onnx", "model", False, "q8"),
         ("model_qint8_avx512.onnx", "model", False, None),
         ("resnet50-v1-12-int8.onnx", "resnet50-v1-12", False, None),
-        ("unet/fp32/model.onnx", "unet/model", True, "fp32"),
+        ("unet/fp32/model.onnx", "unet/model", True, None),
         ("opt-125m.onnx", "opt-125m", True, "fp32"),
     ],
 )

@@ -65,7 +65,7 @@ def test_a_decoder_gets_positions_and_an_empty_cache(check, tmp_path):
 
 def test_a_file_holds_a_text_on_each_line_however_it_was_saved(check, tmp_path):
     model = embedding(decoder(tmp_path) / "m.onnx", name="tokens")
-    (tmp_path / "texts.txt").write_bytes(b"\xef\xbb\xbfthe cat\r\n\r\na dog ran\r\n")
+    (tmp_path / "texts.txt").write_bytes(b"\xef\xbb\xbfthe cat \r\n\r\na dog ran\r\n")
     from_file, typed = (check(model, text=text).cases for text in (tmp_path / "texts.txt", ["the cat", "a dog ran"]))
     assert [fed(case) for case in from_file] == [fed(case) for case in typed]
     assert [case.inputs[0].shape for case in typed] == [(1, 2), (1, 3)]

@@ -39,7 +39,8 @@ def dtype_of(path: str) -> str | None:
     """What selects this file in transformers.js, where it is named as that library asks."""
     file = PurePath(path)
     part = _before_precision(file.stem)
-    return _TRANSFORMERS_JS.get(file.stem.removeprefix(part)) if part and file.suffix == ".onnx" else None
+    follows = part and file.suffix == ".onnx" and not any(map(_PRECISION.search, file.parent.parts))
+    return _TRANSFORMERS_JS.get(file.stem.removeprefix(part)) if follows else None
 
 
 def shards_of(name: str) -> list[str]:

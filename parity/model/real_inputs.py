@@ -145,7 +145,7 @@ def _lines_of(value: str) -> list[str]:
         if re.fullmatch(r"\S+\.txt", value, re.IGNORECASE):
             raise UsageError(f"--text {value}: no such file.")
         return [value]
-    if lines := [line for line in read_text(Path(value)).split("\n") if line.strip()]:
+    if lines := [line.strip() for line in read_text(Path(value)).split("\n") if line.strip()]:
         return lines
     raise UsageError(f"{value} holds no text.")
 

@@ -39,10 +39,11 @@ from parity.model.fitting import fit_inputs
 from parity.model.model import Model
 from parity.records.comparison import Choice, ComparedExport, Comparison, ExportOnTarget, Part
 from parity.records.errors import UsageError
-from parity.records.fidelity import EXPORT, fidelity_of
-from parity.records.jobs import Case, DataSet
+from parity.records.fidelity import fidelity_of
+from parity.records.jobs import Case, DataSet, Run
 from parity.records.keywords import CheckOptions
 from parity.records.options import Options
+from parity.records.results import CaseResult
 from parity.records.status import WORST_FIRST, passes
 from parity.targets.base import Target
 from parity.targets.lanes import Lanes
@@ -132,6 +133,8 @@ def _originals(
 ) -> dict[str, ExportFile]:
     """For each part of which any export can be read. A reference that was named must fit all that are of its kind."""
     named, found = find_original(options.original) if options.original else None, {}
+    if named and any(file.name == named.name and file.source != named.source for file in read):
+        named = replace(named, name=str(options.original))
     reference = named and engine.read(named.fetch().model, options)
     for name, files in groups.items():
         models = [each[1] for file in files if not isinstance(each := read[file], UsageError)]
@@ -205,12 +208,12 @@ def _prepared(
 
 
 def _time(engine: Engine, target: Target, entrants: Sequence[_Entrant]) -> None:
-    """A tiny model goes first, so that no export pays for the runtime's start."""
+    """A tiny model goes first, so that no export pays for the runtime's start. A software adapter is not worth more."""
     cases = [(each, each.case) for each in entrants if isinstance(each.case, PreparedCase)]
     for _, case in cases[:1]:
         tiny = engine.read(onnx.parser.parse_model(_TINY).SerializeToString(), case.options)
         target.run_once(timed_job(tiny, {"x": np.zeros(4, "f4")}, case.session))
-    for entrant, case in cases:
+    for entrant, case in () if target.adapter and target.adapter.software else cases:
         if not case.unfed_by(target):
             case.progress(f"timing {target.id}")
             job = timed_job(case.model, case.data_sets[0].feeds, case.session)
@@ -225,10 +228,12 @@ def _checked(entrant: _Entrant, specs: Sequence[str], targets: Sequence[Target])
         case.progress("running")
         with Lanes() as lanes:
             results = begin(case, targets, lanes)()
+        for index, target in enumerate(targets):
+            if target not in entrant.measured and results[0].targets[index].run_ms is not None:
+                entrant.measured[target] = _as_checked(case, target, results, index)
         for target in (*targets, case.reference.cpu):
             target.release(case.model.files)
-    own = [row for result in results for row in result.targets if row.spec == EXPORT] or results[0].targets[:1]
-    worst = min(own, key=lambda row: WORST_FIRST.index(row.status))
+    worst = min(results, key=_export_rank).targets[-1]
     found = [fidelity for result in results if (fidelity := fidelity_of(result))]
     shares = top1_shares(found)
     on_targets = (
@@ -249,6 +254,19 @@ def _checked(entrant: _Entrant, specs: Sequence[str], targets: Sequence[Target])
         part=entrant.part,
         findings=worst.findings,
     )
+
+
+def _export_rank(result: CaseResult) -> tuple[int, float]:
+    """The export's own row is the last. Where it could not be read, each row says so."""
+    return WORST_FIRST.index(result.targets[-1].status), found.cosine if (found := fidelity_of(result)) else 0
+
+
+def _as_checked(case: PreparedCase, target: Target, results: Sequence[CaseResult], index: int) -> Measured:
+    """The times of the check's own runs, on inputs of the first one's sizes."""
+    sizes = [[each.shape for each in result.inputs] for result in results]
+    alike = (result.targets[index].run_ms for result, own in zip(results, sizes, strict=True) if own == sizes[0])
+    times, loaded = [ms for ms in alike if ms is not None], target.load(case.model.files, case.session)
+    return Measured(Run(loaded), loaded.ms, times[0], times[1:] or times)
 
 
 def _size_of(model: Model, file: ExportFile) -> int:

@@ -51,7 +51,6 @@ class _Budget:
 
 _WARMUP, _TIMED = _Budget(10, 1, 2.0), _Budget(100, 5, 9.0)
 _BRIEF_WARMUP, _BRIEF_TIMED = _Budget(3, 1, 0.1), _Budget(30, 3, 0.5)
-_ONE_RUN = _Budget(1, 1, _BATCH_SECONDS)
 
 
 @dataclass
@@ -96,19 +95,13 @@ def measure(target: Target, job: Job, plan: Plan) -> Measured:
     measured = Measured(first, first.loaded.ms if first.loaded.ok else None)
     if not first.failure:
         measured.first_run_ms = first.ms
-        warmup, timed = _budgets(plan, software=bool(first.loaded.adapter and first.loaded.adapter.software))
+        warmup, timed = (_BRIEF_WARMUP, _BRIEF_TIMED) if plan.brief else (_WARMUP, _TIMED)
         _repeat(target, job, measured, warmup.unless(plan.warmup))
         measured.times = _repeat(target, job, measured, timed.unless(plan.iterations))
     if plan.profile and measured.times:
         measured.profile = _profile(target, job, _PROFILED_RUNS if np.median(measured.times) < 1e3 else 1)
     target.release(job.model)
     return measured
-
-
-def _budgets(plan: Plan, *, software: bool) -> tuple[_Budget, _Budget]:
-    if not plan.brief:
-        return _WARMUP, _TIMED
-    return (_ONE_RUN.unless(0), _ONE_RUN) if software else (_BRIEF_WARMUP, _BRIEF_TIMED)
 
 
 def _repeat(target: Target, job: Job, measured: Measured, budget: _Budget) -> list[float]:
