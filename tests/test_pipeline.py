@@ -117,6 +117,18 @@ def test_drift_that_changes_a_choice_is_rounding_and_says_where(check, models):
     assert check(pipeline, targets="native", atol={"result": 0}).cases[-1].verdict == "mismatch"
 
 
+def test_a_loop_that_ends_only_on_the_reference_is_no_pass(check, models, monkeypatch):
+    monkeypatch.setattr("parity.workflows.pipelines.function.free._MORE_CALLS", 2)
+
+    def pipeline(run):
+        while rounds_apart(run, models):
+            pass
+        return 0
+
+    result = check(pipeline, targets="native")
+    assert (result.exit_code, codes(result.cases[-1].targets[0])) == (3, ["incomplete"])
+
+
 def test_a_fault_that_only_the_free_run_reaches_is_a_mismatch(check, models):
     def pipeline(run):
         return run(models / "second.onnx", {"x": np.full(8, 5 * rounds_apart(run, models), "f4")})["y"]
@@ -154,7 +166,7 @@ def test_a_stage_that_falls_to_the_cpu_unasked_fails_the_free_run_too(check, mod
 def test_a_target_that_cannot_run_is_untestable_in_every_case(check, models):
     result = check(lambda run: run(models / "calm.onnx", {"x": X}), targets="web", browser="./no-such-browser")
     assert ([case.verdict for case in result.cases], result.exit_code) == (["untestable"] * 2, 3)
-    assert plain_text(result).count("no-browser") == 1
+    assert plain_text(result).count("no-browser (") == 1
 
 
 def test_a_function_that_differs_from_itself_is_no_pass(check, models):

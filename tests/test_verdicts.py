@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+import tools
 from support import build, codes, normal
 
 import parity
@@ -124,6 +125,20 @@ def test_half_precision_that_reaches_no_output_widens_no_envelope(checker):
     model = build(text, stored=np.ones(8, "f2"), unused=np.ones(8, "f2"))
     assert checker.check(model, {"x": X}, expected={"y": X + 1}, targets=["cpu"]).verdict == "match"
     assert checker.check(model, {"x": X}, expected={"y": (X + 1) * 1.1}, targets=["cpu"]).verdict == "mismatch"
+
+
+def test_lost_half_precision_is_a_culprit_only_where_it_matters(monkeypatch):
+    monkeypatch.setenv("VK_DRIVER_FILES", str(tools.lavapipe_driver()))  # SwiftShader has no float16.
+    text = """g (float16[1,4096] x, float16[1,64] z) => (float16[1,64] y) {
+        [long_sum] s = MatMul(x, w) m = Mul(s, share) t = Tanh(z) e = Exp(t) y = Add(e, m) }"""
+    inputs = {"x": (1 + np.abs(normal(1, 4096)) / 9).astype("f2"), "z": normal(1, 64).astype("f2")}
+    w = (1 + np.abs(normal(4096, 64)) / 9).astype("f2")
+    with parity.Checker("native") as own:
+        faint, plain = (build(text, w=w, share=np.float16(share)) for share in (1e-6, 1e-3))
+        result = own.check(faint, inputs)
+        assert (result.verdict, result.culprits, "imprecise" in codes(result.targets[0])) == ("rounding", (), True)
+        for result in (own.check(faint, inputs, replay="always"), own.check(plain, inputs)):
+            assert (result.verdict, [each.node for each in result.culprits]) == ("mismatch", ["long_sum"])
 
 
 def test_expected_outputs_must_fit_the_model_and_tensors_are_kept_on_request(checker):

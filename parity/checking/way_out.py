@@ -44,7 +44,12 @@ def with_way_out(session: Session, outcome: Outcome, sequence: Sequence[Tensors]
                 return replace(outcome, way_out=way).noting(
                     _none(session, [*said, message], snippets.snippet(target, way))
                 )
-            finding = Finding("way-out", "info", f"{message} {_FIX}", snippets.snippet(target, way))
+            finding = Finding(
+                "way-out",
+                "info",
+                f"{message} {_FIX}",
+                snippets.snippet(target, way, session.options, case.model.files.source),
+            )
             return replace(outcome, way_out=way).noting(finding)
         said.append(f"{name} was tried, and {'does not cure it' if answer is Answer.FAILS else 'gave no answer'}.")
     return outcome.noting(_none(session, said, ""))

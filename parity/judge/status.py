@@ -179,6 +179,8 @@ def _amplified(output: OutputDiff, facts: Facts, replay: ReplayFacts | None) -> 
         return "untestable", Finding("no-replay", "error", message, "Set --rtol and --atol.")
     if replay.step or replay.overflow:
         return "mismatch", _reason(facts, replay)
+    if facts.traits and error <= limits.base_envelope(facts.traits, output.name):
+        return "rounding", None
     message = f"No node is at fault, but this model amplifies rounding: its outputs drift by {error:.1e}."
     noise = None if facts.noise is CANNOT_TELL else facts.noise.get(output.name)
     if noise and limits.measured_envelope(noise) is None:
@@ -238,9 +240,9 @@ def _needs_context(suspects: Sequence[Suspect]) -> Finding:
 def _only_when_exposed() -> Finding:
     message = (
         "With its inner tensors exposed the model went wrong, though each node is right alone. "
-        "You never run that graph."
+        "That does not show in the outputs of the graph that you run."
     )
-    return Finding("exposed-run", "warning", message, "Check again whenever the model's graph or outputs change.")
+    return Finding("exposed-run", "warning", message, "Check again whenever the model's graph or weights change.")
 
 
 def pair_of(

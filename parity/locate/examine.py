@@ -15,7 +15,7 @@ from parity.graph.nudging import nudged_model
 from parity.judge import limits
 from parity.judge.compare import compare_all, distance, distance_of, spread
 from parity.judge.facts import CANNOT_TELL, Answer, NodeRef, ReplayFacts, Suspect, facts_of
-from parity.judge.limits import CLOSER_WHEN_EXPOSED, FAR_NEARER, base_envelope
+from parity.judge.limits import CLOSER_WHEN_EXPOSED, FAR_NEARER, FLOAT16_ENVELOPE, base_envelope
 from parity.judge.nodes import FLOAT32, precision_of
 from parity.judge.status import hides_errors, open_outputs
 from parity.locate.outcome import Outcome, incomplete
@@ -144,7 +144,27 @@ class Examiner:
             reaches[ref_of(each.node)] |= reached
         holding = {name for proof in outcome.proofs.values() if proof.culprit for name in proof.culprit.within}
         answers = dict.fromkeys(reaches, CANNOT_TELL) | {node: proof.answer for node, proof in outcome.proofs.items()}
+        if Answer.FAILS not in answers.values() and reaches:
+            drowned = self._drowned(outcome, found)
+            reaches.update({node: reached - drowned for node, reached in reaches.items()})
         return tuple(Suspect(n, frozenset(reaches[n]), answers[n]) for n in reaches if n.name not in holding)
+
+    def _drowned(self, outcome: Outcome, found: Replayed) -> set[str]:
+        """Half-precision outputs inside their envelope, whose error the suspects' faults do little to explain.
+
+        Their ordinary noise is too large for the exposed run to stand out against.
+        """
+        traits, outputs = traits_of(self.reference.model), outcome.facts.outputs
+        inside = {n for n, error in _errors(outcome).items() if n in traits.half_outputs and error <= FLOAT16_ENVELOPE}
+        room = {each.name: ((each.relative_l2 or 0) / _NEARER) ** 2 for each in outputs if each.name in inside}
+        with self.reference.of(found.model) as reference:
+            for each in found.sightings:
+                if not room:
+                    break
+                wrong, right = (reference.fed(values, found.flat.feeds) for values in (each.got, each.expected))
+                effects = {n: spread(wrong[n], right[n])[0] for n in room if n in wrong and n in right}
+                room = {name: left for name in effects if (left := room[name] - effects[name] ** 2) > 0}
+        return set(room)
 
     def _small_elements_reached(self, outcome: Outcome, found: Replayed, sighting: Sighting) -> set[str]:
         """Where only small elements called for replay, a fault counts if it gets to those very elements."""

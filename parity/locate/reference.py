@@ -219,10 +219,14 @@ class Reference:
             for name, array in wide.items()
         }
 
+    def fed(self, values: Tensors, feeds: Tensors) -> dict[str, Array]:
+        """The outputs, as far as they can be computed, when inner tensors get these values."""
+        part = derive.feed_in(self.model, feeds, values)
+        return {**values, **((self.run(part.model, part.feeds) if part.model.outputs else None) or {})}
+
     def changed_by(self, values: Tensors, feeds: Tensors) -> dict[str, Array]:
         """For each output, the elements that change when inner tensors get these values. All, if it then fails."""
-        part, plain = derive.feed_in(self.model, feeds, values), self.run(self.model, feeds) or {}
-        got = {**values, **((self.run(part.model, part.feeds) if part.model.outputs else None) or {})}
+        got, plain = self.fed(values, feeds), self.run(self.model, feeds) or {}
         return {
             name: (got[name] != array) & ((got[name] == got[name]) | (array == array))
             if name in got and got[name].shape == array.shape

@@ -32,7 +32,11 @@ def replay_around_throwers(
     feeds, nodes = found.flat.feeds, reference.model.nodes
     part, failure = derive.Part(reference.model, feeds), failed
     for _ in range(_ROUNDS):
-        first = nodes[0] if len(nodes) == 1 else named_in(failure, nodes) or _first_to_throw(part, target, options)
+        first = nodes[0] if len(nodes) == 1 else named_in(failure, nodes)
+        # A shader that does not compile is reported later, under whichever node runs then.
+        alone = first and len(nodes) > 1 and reference.cut([first], feeds)
+        if first is None or (alone and not _throws(alone, target, options)):
+            first = _first_to_throw(part, target, options)
         if first is None:
             return
         # Its twins are likely to throw as well, and finding them one by one would take a round each.
@@ -64,16 +68,19 @@ def named_in(run: Run, nodes: Sequence[onnx.NodeProto]) -> onnx.NodeProto | None
     return next((owners[name] for name in names if name in owners), None)
 
 
+def _throws(part: derive.Part, target: Target, options: SessionOptions) -> bool:
+    run = target.run_once(Job(part.model.files, part.feeds, lenient(options)))
+    if run.saw("timeout"):
+        raise NoAnswerError(f"{target.id}: {run.failure}")
+    return bool(run.failure)
+
+
 def _first_to_throw(part: derive.Part, target: Target, options: SessionOptions) -> onnx.NodeProto | None:
     """Bisects for the shortest start of the graph that fails. It is a hint, which the oracle must confirm."""
     nodes = part.model.nodes
 
     def throws(count: int) -> bool:
-        start = derive.cut_out(part.model, nodes[: count + 1], part.feeds)
-        run = target.run_once(Job(start.model.files, start.feeds, lenient(options)))
-        if run.saw("timeout"):
-            raise NoAnswerError(f"{target.id}: {run.failure}")
-        return bool(run.failure)
+        return _throws(derive.cut_out(part.model, nodes[: count + 1], part.feeds), target, options)
 
     if not nodes or not throws(len(nodes) - 1):
         return None
