@@ -134,7 +134,7 @@ def test_a_rewrite_that_holds_at_the_given_size_alone_is_no_cure(fix, monkeypatc
     only_rule(monkeypatch, lambda site: site.op("Neg", site.constant(-on_cpu(model, feeds)["b"])))
     fixed = fix(model, feeds)
     assert (fixed.changed, fixed.after) == (False, "mismatch")
-    assert "differs in 'b' on the CPU" in fixed.notes[0]
+    assert "not the same on the CPU" in fixed.notes[0]
 
 
 def test_gpu_moves_a_quantised_product_and_says_what_that_costs(fix):

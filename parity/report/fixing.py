@@ -9,7 +9,7 @@ from rich.text import Text
 from parity.records.fixing import Fix, Left, Standing
 from parity.records.lists import first_few
 from parity.report.sections import section
-from parity.report.text import line, marked, table
+from parity.report.text import Cell, line, marked, table
 from parity.report.wording import plural
 
 TARGETS = ("target", "before", "after", "nodes on the CPU", "median ms")
@@ -60,7 +60,9 @@ def lines(fix: Fix) -> Iterator[Text]:
     word, sentence = headline(fix)
     yield from (line(marked(fix.after, word.upper()), "  ", (fix.path, "bold"), "  ", sentence), Text())
     timed = any(each.after.median_ms is not None for each in fix.targets)
-    rows = ((spec, marked(a), marked(b), *rest[: 1 + timed]) for spec, a, b, *rest in target_rows(fix))
+    rows: list[list[Cell]] = [
+        [spec, marked(a), marked(b), *rest[: 1 + timed]] for spec, a, b, *rest in target_rows(fix)
+    ]
     yield from table(TARGETS[: 4 + timed], rows)
     yield from section("Rewrites", table(REWRITES, rewrite_rows(fix)) if fix.rewrites else ())
     yield from section("Left", (text for each in fix.left for text in _left_lines(each)))

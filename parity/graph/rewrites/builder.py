@@ -190,7 +190,7 @@ class Builder:
         return self.op("Concat", *(self._tensor(size, "int64").unsqueeze([0]) for size in sizes), axis=0)
 
     def product(self, sizes: Sequence[Size]) -> Tensor:
-        return self._tensor(math.prod(sizes[1:], start=sizes[0]) if sizes else 1, "int64")  # type: ignore[arg-type]
+        return self._tensor(math.prod(sizes[1:], start=sizes[0]) if sizes else 1, "int64")
 
     def count(self, stop: Size) -> Tensor:
         """0, 1, ... up to `stop`."""
@@ -222,8 +222,8 @@ class Builder:
                 operands[formal.index(name)] = value if isinstance(value, Tensor) else self.vector(value)
             else:
                 require(not schema or name in schema.attributes)
-                kind = int(schema.attributes[name].type) if schema else None
-                proto.attribute.append(helper.make_attribute(name, _plain(value), attr_type=kind))  # type: ignore[arg-type]
+                kind = schema.attributes[name].type.value if schema else None
+                proto.attribute.append(helper.make_attribute(name, _plain(value), attr_type=kind))
         inferred = self._infer(schema, proto, operands) if schema else {}
         values = [None if each is None else self.value_of(each) for each in operands]
         node = self._append(domain, op, values, [*map(ir.serde.deserialize_attribute, proto.attribute)], outputs)

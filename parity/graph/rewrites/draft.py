@@ -55,7 +55,7 @@ class Draft:
         proto.CopyFrom(self._knowledge.model.proto)  # All but the nodes and their tensors stays as it was.
         graph = ir.serde.serialize_graph(self._model.graph)
         for part in ("node", "initializer", "value_info"):
-            proto.graph.ClearField(part)  # type: ignore[arg-type]
+            proto.graph.ClearField(part)
         proto.graph.node.extend(graph.node)
         proto.graph.initializer.extend(graph.initializer)
         present = {name for node in graph.node for name in node.output} | {each.name for each in graph.initializer}

@@ -85,7 +85,7 @@ def by_arithmetic(site: Site) -> Tensor:
         case "Softsign":
             return x / (site.op("Abs", x) + 1)
         case "Selu":
-            return site.op("Elu", x, alpha=site.setting("alpha", 1.6732632)) * site.setting("gamma", 1.050701)
+            return site.op("Elu", x, alpha=site.setting("alpha", 1.6732632)) * float(site.setting("gamma", 1.050701))
         case "Sum" | "Mean":
             total = reduce(Tensor.__add__, site.operands)
             return total / len(site.operands) if site.op_type == "Mean" else total

@@ -102,7 +102,7 @@ def transpose_as_gather(site: Site) -> Tensor:
     if order == sorted(order):
         return x
     places = [site.count(x.size(axis)).along(order.index(axis), x.rank) for axis in range(x.rank)]
-    return _flat(x).take(0, _offsets(places, x.sizes()))
+    return _flat(x).take(0, _flat(_offsets(places, x.sizes()))).reshape([*map(x.size, order)])
 
 
 def _flat(x: Tensor, axes: int | None = None) -> Tensor:
@@ -127,19 +127,33 @@ def concat_in_pairs(site: Site) -> Tensor:
     return reduce(lambda a, b: site.op("Concat", a, b, axis=axis), parts)
 
 
+@rewrite("three-axes", Cost.RESHAPE, "Gather GatherElements")
+def three_axes(site: Site) -> Tensor:
+    """The axes before the one that is indexed as one, and those after it too."""
+    (x, indices), axis = site.operands, site.axis()
+
+    def merged(x: Tensor) -> Tensor:
+        return x.reshape([site.product(x.sizes(0, axis)), x.size(axis), site.product(x.sizes(axis + 1))])
+
+    if site.op_type == "Gather":
+        y = merged(x).take(1, _flat(indices))
+        return y.reshape([*x.sizes(0, axis), *indices.sizes(), *x.sizes(axis + 1)])
+    for other in range(x.rank):
+        if other != axis and (x.dims[other] is None or x.dims[other] != indices.dims[other]):
+            x = x.slice(other, 0, indices.size(other))
+    return site.again(merged(x), merged(indices), axis=1)[0].reshape(indices.sizes())
+
+
 @rewrite("flat-indices", Cost.DECOMPOSE, "Gather GatherElements GatherND ScatterND")
 def flat_indices(site: Site) -> Tensor:
     """One index for each place, counted from the start."""
     x, indices = site.x, site.operands[1].cast("int64")
     if site.op_type == "Gather":
-        axis = site.axis()
-        places = _from_start(indices, x.size(axis)).reshape([site.product(indices.sizes())])
-        blocks = x.reshape([site.product(x.sizes(0, axis)), x.size(axis), site.product(x.sizes(axis + 1))])
-        return blocks.take(1, places).reshape([*x.sizes(0, axis), *indices.sizes(), *x.sizes(axis + 1)])
+        return x.take(site.axis(), _from_start(indices, x.size(site.axis())))
     if site.op_type == "GatherElements":
         every = [site.count(indices.size(axis)).along(axis, x.rank) for axis in range(x.rank)]
         every[site.axis()] = _from_start(indices, x.size(site.axis()))
-        return _flat(x).take(0, _offsets(every, x.sizes()))
+        return _flat(x).take(0, _flat(_offsets(every, x.sizes()))).reshape(indices.sizes())
     batch, last = site.setting("batch_dims", 0), indices.rank - 1
     every = [site.count(x.size(axis)).along(axis, last) for axis in range(batch)]
     for index in range(indices.size(last).known()):

@@ -68,14 +68,14 @@ def decode_table(site: Site) -> Tensor:
 @rewrite("unpack-table", Cost.DECOMPOSE, "GatherBlockQuantized", moves=True)
 def unpack_table(site: Site) -> Tensor:
     table, indices, scales = site.operands[:3]
-    bits, axis = site.setting("bits", 4), site.setting("quantize_axis", 1) % table.rank
+    bits, axis = int(site.setting("bits", 4)), site.setting("quantize_axis", 1) % table.rank
     packed = table.dtype == "uint8"
 
     def numbers(x: Tensor) -> Tensor:
         if not packed:
             return _cast(x)
         shifted = site.op("Floor", _cast(x).unsqueeze([x.rank]) / 2.0 ** np.arange(0, 8, bits, dtype=np.float32))
-        digits = shifted - site.op("Floor", shifted / 2**bits) * 2**bits
+        digits = shifted - site.op("Floor", shifted / 2**bits) * (1 << bits)
         return digits.reshape([*x.sizes(0, -1), x.size(-1) * (8 // bits)])
 
     steps = numbers(table)

@@ -36,8 +36,8 @@ from parity.targets.base import Target
 from parity.workflows.faults.fix.context import Context
 from parity.workflows.faults.fix.culprits import Culprits
 from parity.workflows.faults.fix.leftovers import left_in
-from parity.workflows.faults.fix.likeness import Original
 from parity.workflows.faults.fix.moves import moved
+from parity.workflows.faults.fix.original import Original
 from parity.workflows.faults.fix.survey import Change, Survey
 
 _NOT_FOR_CHECKS: dict[str, Any] = {"repro": None, "explore": None, "original": None, "min_cosine": {}, "min_top1": {}}
@@ -162,10 +162,10 @@ class _Search:
         saving.save(change.model, path)
         model, exact = self._engine.read(path, self._case.options), all(each.exact for each in rewrites)
         self._case.progress("comparing the new model with the old")
-        likeness = original.likeness(model, exact=exact)
-        if likeness.objection:
+        nearness = original.nearness(model, exact=exact)
+        if nearness.objection:
             rules = ", ".join(dict.fromkeys(each.rule for each in change.rewrites))
-            self._notes.append(f"Not kept: {rules}, as {likeness.objection}.")
+            self._notes.append(f"Not kept: {rules}, as {nearness.objection}.")
             return None
         data_sets = original.data_sets
         if not exact and not any(each.contradicted for each in self._case.all_expected()):
@@ -178,7 +178,7 @@ class _Search:
         )
         survey = Survey(case, self._targets, rewrites)
         self._surveys.callback(survey.close)
-        self.files[survey], self._cosines[survey] = path, likeness.cosine
+        self.files[survey], self._cosines[survey] = path, nearness.cosine
         return survey
 
     def next_file(self) -> Path:

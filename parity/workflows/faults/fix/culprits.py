@@ -16,6 +16,7 @@ from parity.graph.rewrites import Cost, Draft, Rule, rules_for
 from parity.judge.facts import Answer
 from parity.model.model import Model, attributes
 from parity.records.jobs import Array, Expected, Tensors, TensorSpec
+from parity.records.results import Placement
 from parity.targets.base import Target
 from parity.workflows.faults.fix.survey import Change, Survey, placement_of
 
@@ -104,13 +105,14 @@ def _passing(
 ) -> Iterator[tuple[Rule, tuple[int, int]]]:
     """Each rule that gives the reference's result of the node, with how many nodes it leaves to the CPU."""
     reference, (node,) = survey.case.reference, part.model.nodes
-    outputs = reference.run(part.model, part.feeds)
+    if (outputs := reference.run(part.model, part.feeds)) is None:
+        return
     has_free_sizes = any(isinstance(size, str) for spec in part.model.inputs for size in spec.shape or ())
-    for rule in rules if outputs is not None else ():
+    for rule in rules:
         draft = Draft(part.model, lambda constant: reference.run(constant, {}), _typed(outputs))
         if not draft.apply(rule, node.name):
             continue
-        model, placements = draft.model(), []
+        model, placements = draft.model(), list[Placement]()
         for target in targets:
             survey.case.progress(f"trying {rule.name} for {node.op_type} '{own_name(node.name)}' on {target.id}")
             oracle, expected = survey.oracle(target), Expected(reference.runtime.id, outputs)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from parity.checking.case import PreparedCase
-from parity.judge.compare import compare_all
+from parity.checking.fidelity import likeness
 from parity.judge.facts import Answer
 from parity.locate.oracle import Oracle
 from parity.locate.reference import UNOPTIMISED
@@ -20,7 +20,7 @@ _MOST_FRESH_BYTES = 2**28
 
 
 @dataclass(frozen=True)
-class Likeness:
+class Nearness:
     cosine: float | None
     objection: str = ""  # Why the new model will not do.
 
@@ -39,27 +39,27 @@ class Original:
                 self.data_sets.append(replace(data_set, number=self.data_sets[-1].number + 1))
                 self._outputs.append(outputs)
 
-    def likeness(self, model: Model, *, exact: bool) -> Likeness:
+    def nearness(self, model: Model, *, exact: bool) -> Nearness:
         case, cosines = self._case, []
         oracle = Oracle(case.reference, case.reference.cpu, UNOPTIMISED, case.options)
         for data_set, old in zip(self.data_sets, self._outputs, strict=True):
             if old is None:
                 continue
             if (new := self._run(model, data_set.feeds)) is None:
-                return Likeness(None, "the CPU refuses the result")
-            diffs = [each for each in compare_all(new, old) if each.name not in case.traits.random_outputs]
-            cosines += [each.cosine for each in diffs if each.cosine is not None]
-            for diff in (each for each in diffs if each.status != "match"):
-                least = self._least.get(diff.name, self._least[EVERY_OUTPUT])
-                if exact:
-                    outcome = oracle.judge(model, data_set.feeds, expected=Expected("cpu", old), confirm=False)
-                    if outcome.answer is not Answer.PASSES:
-                        return Likeness(None, f"the result differs in '{diff.name}' on the CPU")
-                    break
-                if diff.defect not in (None, "integers") or not (diff.cosine or 0) >= least:
-                    told = diff.note if diff.cosine is None else f"has a cosine of {diff.cosine:.4f} to the old one"
-                    return Likeness(None, f"the new '{diff.name}' {told}, and --min-cosine is {least:g}")
-        return Likeness(min(cosines, default=None))
+                return Nearness(None, "the CPU refuses the result")
+            if (
+                exact
+                and oracle.judge(model, data_set.feeds, expected=Expected("cpu", old), confirm=False).answer
+                is not Answer.PASSES
+            ):
+                return Nearness(None, "the result is not the same on the CPU")
+            for name in (name for name in old if name not in case.traits.random_outputs):
+                found, least = likeness(name, new[name], old[name]), self._least.get(name, self._least[EVERY_OUTPUT])
+                if not exact and found.cosine < least:
+                    told = found.defect or f"has a cosine of {found.cosine:.4f} to the old one"
+                    return Nearness(None, f"the new '{name}' {told}, and --min-cosine is {least:g}")
+                cosines.append(found.cosine)
+        return Nearness(min(cosines, default=None))
 
     def _run(self, model: Model, feeds: Tensors) -> Tensors | None:
         return self._case.reference.run(model, feeds, self._case.reference.cpu)
