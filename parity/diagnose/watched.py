@@ -37,6 +37,7 @@ RUNTIME_ERRORS = (
     r"|cannot (run inference|release session)\. |.{0,60} is not supported for proxy\.|not supported execution provider"
     r"|unsupported (graph optimization level|execution mode)|Invalid GPU device set in|Can't set a (session|free))"
 )
+_NO_CONTEXT = re.compile(r"^\d+$|webgpu_context\.cc.*WebGpuContext::Initialize")
 _LOGGED_FAILURE = re.compile(r"\[[EF]:onnxruntime|^Aborted\(|^ggml_webgpu: Device (lost|error)! Reason: (?!2\b)")
 
 
@@ -86,11 +87,11 @@ def _after_release(story: Story, findings: list[Finding]) -> list[Finding]:
     for event in story.of("create-end", "released", *FAULTS):
         scope = event.data.get("scope", "")
         if event.kind in FAULTS:
-            if scope not in emptied or not findings or findings[0].code not in ("no-adapter", "unknown"):
-                break
-            if findings[0].code == "no-adapter" or event.text.isdigit():
-                found = CATALOGUE["device-released"].finding(*findings[0].evidence)
-                return [replace(found, echoes=findings[0].echoes), *findings[1:]]
+            cause = findings[0] if findings else None
+            if cause and scope in emptied and (cause.code == "no-adapter" or _NO_CONTEXT.search(event.text)):
+                found = CATALOGUE["device-released"].finding(*cause.evidence)
+                return [replace(found, echoes=cause.echoes), *findings[1:]]
+            break
         elif event.data["session"]:
             alive[scope] += 1 if event.kind == "create-end" else -1
             emptied = emptied - {scope} if alive[scope] else emptied | {scope}

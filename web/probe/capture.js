@@ -1,7 +1,7 @@
 // The weights, the inputs and the outputs of a page's runs, to be judged or captured.
 
 import { appendBytes, awaited, sendBytes, sendOnce, tell } from "./outlet.js";
-import { bytesAt, onExport, runtime, wordsAt } from "./runtime.js";
+import { bufferAt, bytesAt, onExport, runtime, wordsAt } from "./runtime.js";
 import { readBuffer } from "./usage.js";
 
 /** @typedef {import("./runtime.js").TensorHandle} TensorHandle */
@@ -25,11 +25,10 @@ const lengthOf = ({ type, shape }) => Math.ceil((shape.reduce((count, size) => c
  */
 async function sendTensor(module, name, tensor) {
   if (!tensor || !BITS[tensor.type]) throw new Error(`'${name}' is no tensor of numbers`);
-  const { type, shape, address, onGpu } = tensor;
+  const { type, shape, address, buffer } = tensor;
   const length = lengthOf(tensor);
-  const bufferOf = module.webgpuGetBuffer ?? module.jsepGetBuffer;
   if (!length) return { name, type, shape, blob: sendBytes() };
-  const bytes = onGpu ? await readBuffer(bufferOf(address), length) : bytesAt(module, address, length);
+  const bytes = buffer ? await readBuffer(buffer, length) : bytesAt(module, address, length);
   return { name, type, shape, blob: sendBytes(bytes) };
 }
 
@@ -44,7 +43,7 @@ function resultTensor(module, handle, onGpu) {
   const shape = wordsAt(module, dims, rank);
   module._OrtFree(dims);
   if (!BITS[type] && address) module._free(address); // Strings are handed out as a copy.
-  return { type, shape, address, onGpu };
+  return { type, shape, address, buffer: onGpu && !shape.includes(0) && bufferAt(module, address) };
 }
 
 /** @param {string} kind @param {Record<string, unknown>} run @param {Promise<unknown>[]} tensors */
@@ -78,19 +77,20 @@ export function recorder({ capture, judge, room }) {
   const samples = new Map();
   /** @type {Map<number, {count: number, sample?: Sample}>} */
   const sessions = new Map();
-  let [runs, weights] = [0, 0];
+  let [runs, weights, weightBlobs] = [0, 0, ""];
   onExport("_OrtCreateSession", (_module, [, length]) => (session) => {
-    const key = runtime.creating;
+    const key = runtime.creating + weightBlobs;
     if (!samples.has(key)) samples.set(key, { isSampled: sampler(), bytes: 0 });
     const fits = length + weights <= room;
     if (judge && !fits) tell({ kind: "too-large" });
     sessions.set(session, { count: 0, sample: judge && fits ? samples.get(key) : undefined });
-    weights = 0;
+    [weights, weightBlobs] = [0, ""];
   });
   onExport("mountExternalData", (_module, [path, data]) => {
     weights += data.size ?? data.length;
     if (weights > room) return;
     const blob = data instanceof Blob ? sendBytes() : sendOnce(data);
+    weightBlobs += ` ${blob}`;
     tell({ kind: "weights", text: path, data: { blob } });
     if (data instanceof Blob) awaited(data.arrayBuffer()).then((buffer) => appendBytes(blob, new Uint8Array(buffer)));
   });
@@ -110,11 +110,11 @@ export function recorder({ capture, judge, room }) {
       return sendTensor(module, name, tensor);
     }
     const run = { session, run: runs++ };
-    const preallocated = outputs.some(({ tensor }) => tensor && !tensor.onGpu);
+    const preallocated = outputs.some(({ tensor }) => tensor && !tensor.buffer);
     tell({ kind: "capturing", data: { ...run, number: own.count, saved, sampled, preallocated } });
     tellTensors("inputs", run, inputs.map(({ name, tensor }) => send(name, tensor)));
     // onnxruntime-web never copies back into a CPU tensor that the page preallocated: the page keeps what was in it.
-    const kept = outputs.map(({ name, tensor }) => (tensor && !tensor.onGpu ? send(name, tensor) : null));
+    const kept = outputs.map(({ name, tensor }) => (tensor && !tensor.buffer ? send(name, tensor) : null));
     kept.forEach((sending) => sending?.catch(() => {})); // Told with the others, if the run ends.
     return (/** @type {boolean} */ ok) => {
       if (!ok) return;

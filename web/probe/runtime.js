@@ -7,7 +7,7 @@ import { describeThrown } from "./wasm.js";
 
 /** @typedef {(result: any) => void} After Gets what the call returned, or undefined if it threw. */
 /** @typedef {(module: any, args: any[]) => After | void} Listener It may change `args`. */
-/** @typedef {{type: number, shape: number[], address: number, onGpu: boolean}} TensorHandle */
+/** @typedef {{type: number, shape: number[], address: number, buffer: any}} TensorHandle `buffer` if on the GPU. */
 /** @typedef {{name: string, tensor?: TensorHandle, onGpu?: boolean}} Bound An output has a tensor if preallocated. */
 /** @typedef {{session: number, inputs: Bound[], outputs: Bound[], results: number}} RunCall */
 
@@ -92,6 +92,9 @@ export function wordsAt(module, address, count) {
 /** @param {any} module @param {number} address @param {number} length @returns {Uint8Array} */
 export const bytesAt = (module, address, length) => new Uint8Array(heapOf(module), address >>> 0, length >>> 0);
 
+/** One that is not found cannot be read, and is still no place in the heap. @param {any} module @param {number} at */
+export const bufferAt = (module, at) => (module.webgpuGetBuffer ?? module.jsepGetBuffer)(at) ?? {};
+
 /** @param {string} kind @param {Record<string, unknown>} data @returns {(data: Record<string, unknown>) => void} */
 function beginCall(kind, data) {
   if (runtime.calls++) tell({ kind: "note", text: "A call into the runtime began before the last had ended." });
@@ -122,7 +125,7 @@ function watchOptions() {
     runtime.raisedLog ||= args[LOG_SEVERITY_ARGUMENT] > 0;
     args[LOG_SEVERITY_ARGUMENT] = 0; // Placement is told in the verbose log only.
   });
-  onExport("_OrtAppendExecutionProvider", (module, [, name, ...table]) => ask(module, module.UTF8ToString(name), table));
+  onExport("_OrtAppendExecutionProvider", (module, [, name, ...rest]) => ask(module, module.UTF8ToString(name), rest));
   onExport("_OrtAppendExecutionProviderV2", (module, [, , , ...table]) => ask(module, "WebGPU", table));
   onExport("_OrtAddSessionConfigEntry", (module, [, key, value]) => {
     options.session_config[module.UTF8ToString(key)] = module.UTF8ToString(value);
@@ -159,7 +162,9 @@ function watchRuns(record) {
   /** @type {Map<number, {inputs: Map<string, Bound>, outputs: Map<string, Bound>}>} */
   const bindings = new Map();
   onExport("_OrtCreateTensor", (module, [type, address, , dims, rank, location]) => {
-    const tensor = { type, address, shape: wordsAt(module, dims, rank), onGpu: location === LOCATION_GPU };
+    // A captured graph stays bound to the buffer after its address has been given up.
+    const buffer = location === LOCATION_GPU && bufferAt(module, address);
+    const tensor = { type, address, shape: wordsAt(module, dims, rank), buffer };
     return (handle) => void tensors.set(handle >>> 0, tensor);
   });
   /** @type {Map<number, number>} The outputs in GPU buffers that the page holds, each with its session. */

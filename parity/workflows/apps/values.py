@@ -112,7 +112,7 @@ class ValueJudge:
             return None
         result = self._check(sample, build)
         wrong = self._wrong(sample, result, build, lambda case: target_of(case, build).status == "error")
-        return wrong and way_around(wrong, self._story.library)
+        return way_around(wrong, self._story.library) if wrong else None
 
     def _wrong(
         self, sample: _Sample, result: Result, build: str | None, is_wrong: Callable[[CaseResult], bool]

@@ -61,6 +61,8 @@ def watch(
     if capture:
         require_writable(capture)
     judge = None if machine.fault else judge
+    if judge:  # Its workers start while the page loads.
+        judge.start(replace(judge.options, targets=("native",)))
     settings = {
         "fault": machine.fault,
         "capture": CAPTURED_RUNS if capture else 0,
