@@ -64,6 +64,7 @@ def test_wrong_values_name_their_node_and_the_pasted_advice_cures_the_app_and_it
     assert again.targets[0].options["opt_level"] == "basic"
 
 
+@pytest.mark.slow
 def test_a_node_that_throws_in_the_page_is_named_with_its_way_out(checker):
     text = """g (float[2,4] x) => (float[1,2,1,2,2] y) {
         cube = Reshape(x, shape)  [conv] filtered = Conv<group=2>(cube, w)  y = Neg(filtered)

@@ -213,7 +213,7 @@ _LOADING = (
     ),
     KnownFailure(
         "unsupported-type",
-        "The runtime has no kernel for a node's type, not even on the CPU.",
+        "The runtime found no kernel for a node's type or version, or cannot pass a tensor of that type.",
         "Cast to a type that it supports.",
         signs=(
             r"Provider type for .* is not set|Could not find an implementation for",
