@@ -75,5 +75,7 @@ def _judged_rows(judged: JudgedModel) -> Iterator[tuple[str | tuple[str, str], .
     for runs in sorted(columns, key=lambda runs: runs[0].id != "captured"):
         errors = [each.worst_error for each in runs if each.worst_error is not None]
         who = "the page" if runs[0].id == "captured" else runs[0].id
-        yield (*labels, who, marked(worst(each.status for each in runs)), wording.number(max(errors, default=None)))
+        defects = (output.note for each in runs for output in each.outputs if output.defect)
+        error = next(defects, wording.number(max(errors, default=None)))
+        yield (*labels, who, marked(worst(each.status for each in runs)), error)
         labels = ("", "")
