@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from parity.graph.generate.recipes import Sample
 from parity.locate.outcome import Outcome
 
-# Where a message says which node and which numbers, and where in the runtime's source.
+# What comes before the runtime's own words or after their first line, and the names and numbers in them.
 _PARTICULARS = re.compile(
     r"(?s:.*)(?:Status Message:|\" failed\.)|\S+\.(?:cc|h):\d+|\[.*?\]|\{.*?\}|'.*?'|[-\d,]+|\n(?s:.*)"
 )
@@ -47,6 +47,9 @@ class Cause:
         """Whether the other may be the same fault, met on a longer way."""
         alike = self.symptom == other.symptom and set(self.operators) <= set(other.operators)
         return alike and (self.conditions == other.conditions or not other.conditions)
+
+    def plain(self) -> dict[str, object]:
+        return {"operators": [*self.operators], "symptom": self.symptom, "conditions": sorted(self.conditions)}
 
     def name(self, spec: str) -> str:
         parts = ("+".join(self.operators), self.symptom, "+".join(sorted(self.conditions)), spec[-40:])

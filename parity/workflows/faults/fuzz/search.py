@@ -6,7 +6,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -124,7 +124,8 @@ class TargetSearch:
         checked, outcome = self._checked(failure.sample, cause.name(self.spec))
         if confirmed := outcome.wrong and not outcome.has(*_NO_FAULT):
             self._causes.append(cause)
-            found(checked)
+            *before, last = checked.results
+            found(replace(checked, results=(*before, replace(last, details={"cause": cause.plain()}))))
         return confirmed
 
     def _known(self, failure: _Failure) -> bool:
