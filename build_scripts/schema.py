@@ -12,6 +12,7 @@ from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from parity import records
+from parity.records.codes import CODES
 from parity.records.serial import SCHEMA_VERSION, Document, derived_fields, field_types
 
 PATH = Path(records.__file__).parent.with_name("schema.json")
@@ -28,6 +29,9 @@ def build() -> str:
         {"if": {"properties": {"kind": {"const": document.kind}}}, "then": _schema(document, definitions)}
         for document in documents
     ]
+    # Later releases add codes, so any is valid.
+    known = {"examples": list(CODES), "description": "\n".join(f"{code}: {means}" for code, means in CODES.items())}
+    definitions["Finding"]["properties"]["code"] |= known
     schema = {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "What parity writes with --json",

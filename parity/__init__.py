@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     from parity.workflows.shipping.compare import compare
     from parity.workflows.shipping.diff import diff
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Adapter",
     "CaseResult",

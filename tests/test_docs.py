@@ -1,17 +1,22 @@
 """The manual's examples run, its commands parse, and its links lead somewhere."""
 
+import ast
 import re
 import shlex
 from pathlib import Path
 
 import pytest
+import reference_pages
 import typer.main
-from support import RELU, save
+from support import RELU, run_cli, save
 
-from parity.cli import build_app
+from parity.cli import build_app, commands
+from parity.cli.overview import EXAMPLES
+from parity.diagnose.catalogue import CATALOGUE
+from parity.records.codes import CODES
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md")), ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md"]
 COMMANDS = typer.main.get_command(build_app([])).commands
 
 
@@ -45,5 +50,28 @@ def test_links_lead_to_files(page):
 
 def test_the_readme_lists_every_page_and_command():
     readme = text_of(PAGES[0])
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+    assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT).as_posix()})" not in readme] == []
     assert [name for name in COMMANDS if f"`{name}`" not in readme] == []
+
+
+def test_the_generated_pages_are_as_the_code_has_them():
+    stale = [path.name for path, text in reference_pages.build().items() if text_of(path) != text]
+    assert stale == [], "Run build_scripts/reference_pages.py"
+
+
+def test_the_codes_are_exactly_those_that_the_source_gives():
+    trees = (ast.parse(text_of(path)) for path in (ROOT / "parity").rglob("*.py"))
+    calls = (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Call) and node.args)
+    firsts = (call.args[0] for call in calls if getattr(call.func, "id", "") in ("Finding", "UnavailableError"))
+    chosen = (
+        each for first in firsts for each in (first, getattr(first, "body", None), getattr(first, "orelse", None))
+    )
+    assert {each.value for each in chosen if isinstance(each, ast.Constant)} | set(CATALOGUE) == set(CODES)
+
+
+def test_the_help_groups_every_command_and_opens_each_with_an_example():
+    assert set(EXAMPLES) == {path.stem for path in Path(commands.__file__).parent.glob("[!_]*.py")}
+    assert re.search(
+        r"Check and mend a model:\n +check +Run a model.*\n(.*\n)*Gate a release:", run_cli("--help").stdout
+    )
+    assert run_cli("fix", "--help").stdout.split("\n\n")[1].strip() == f"$ {EXAMPLES['fix']}"

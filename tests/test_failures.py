@@ -1,6 +1,5 @@
 """Every code of the catalogue, provoked in a real browser or worker."""
 
-import failures_page
 import numpy as np
 import onnx
 import psutil
@@ -276,10 +275,6 @@ def test_the_users_own_build_with_threads_is_told_whose_the_device_is(checker):
 
 def test_every_code_is_provoked_here():
     assert set(CATALOGUE) == PROVOKED
-
-
-def test_the_docs_list_the_catalogue_as_it_is():
-    assert failures_page.PATH.read_text("utf-8") == failures_page.build(), "Run build_scripts/failures_page.py"
 
 
 def test_a_node_name_in_the_verbose_log_is_never_taken_for_an_error():

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import errno
 import io
-import pkgutil
 import signal
 import sys
 import traceback
@@ -14,10 +13,9 @@ from typing import Annotated, NoReturn
 import typer
 
 import parity
-from parity.cli import commands
+from parity.cli import commands, overview
 from parity.records.errors import UnavailableError, UsageError
 
-_FIRST = ("check", "demo", "watch", "doctor")
 _NOT_EVERYWHERE = ("gguf", "huggingface_hub")
 
 
@@ -38,6 +36,7 @@ def _root(
 
 def build_app(arguments: list[str]) -> typer.Typer:
     app = typer.Typer(
+        cls=overview.ByJob,
         add_completion=False,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
@@ -45,10 +44,9 @@ def build_app(arguments: list[str]) -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
     app.callback()(_root)
-    found = [module.name for module in pkgutil.iter_modules(commands.__path__)]
-    names = [name for name in (*_FIRST, *found) if name in found]
-    for name in [name for name in arguments[:1] if name in names] or dict.fromkeys(names):
-        app.command(name)(import_module(f"{commands.__name__}.{name}").command)
+    for name in [name for name in arguments[:1] if name in overview.EXAMPLES] or overview.EXAMPLES:
+        command = import_module(f"{commands.__name__}.{name}").command
+        app.command(name, **overview.helps(name, command))(command)
     return app
 
 

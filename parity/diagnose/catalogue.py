@@ -1,4 +1,4 @@
-"""The known failures, as data. The most specific come first. docs/failures.md is generated from this."""
+"""The known failures, as data. The most specific come first. docs/reference/codes.md is generated from this."""
 
 from __future__ import annotations
 
