@@ -174,5 +174,6 @@ def _kept(case: PreparedCase, data_set: DataSet) -> DataSet:
         fixed = {spec.name for spec in case.model.inputs if not any(isinstance(dim, str) for dim in spec.shape or ())}
         settings = (name for name, x in data_set.feeds.items() if x.size <= _SETTING_ELEMENTS or not is_float(x))
         varied = {spec.name for spec in case.model.inputs} - fixed.intersection(settings)
-        names = [name for name in names if varied and name not in varied]
+        rankless = {spec.name for spec in case.model.inputs if spec.shape is None}
+        names = [name for name in names if name in rankless or (varied and name not in varied)]
     return DataSet(0, {name: data_set.feeds[name] for name in names}, {name: data_set.sources[name] for name in names})

@@ -164,9 +164,8 @@ class TargetSearch:
         if not outcome or not outcome.wrong or outcome.has(*_NO_FAULT):
             return None
         other = _Failure(sample, outcome)
-        return (
-            other if symptom_of(outcome) == symptom_of(failure.outcome) and other.error >= failure.error / 2 else None
-        )
+        alike = symptom_of(outcome) == symptom_of(failure.outcome) and other.error >= failure.error / 2
+        return other if alike else None
 
     def _prepared(self, sample: Sample, name: str = "") -> PreparedCase:
         sets = [DataSet(number, feeds, dict.fromkeys(feeds, "caller")) for number, feeds in enumerate(sample.runs)]
@@ -176,17 +175,17 @@ class TargetSearch:
         """In the used worker. None unless the CPU runs it, to finite results of the shapes that ONNX defines."""
         case = self._prepared(sample)
         try:
-            *earlier, outputs = [case.reference.run(case.model, feeds) for feeds in sample.runs]
+            runs = [case.reference.run(case.model, feeds) for feeds in sample.runs]
         except NoAnswerError:
             return None
-        if not outputs or not all(
-            each and all(np.isfinite(x).all() for x in each.values()) for each in (*earlier, outputs)
-        ):
+        finite = all(each and all(np.isfinite(x).all() for x in each.values()) for each in runs)
+        if not finite or not (outputs := runs[-1]):
             return None
         if {name: array.shape for name, array in outputs.items()} != sample.output_shapes:
             return None
         oracle = Oracle(case.reference, self.target, case.session, case.options)
-        outcome = oracle.judge(case.model, *sample.runs, expected=Expected("cpu", outputs), confirm=False)
+        expected = Expected(case.reference.runtime.id, outputs)
+        outcome = oracle.judge(case.model, *sample.runs, expected=expected, confirm=False)
         case.reference.close()
         return outcome
 
