@@ -115,7 +115,8 @@ def made_plain(model):
         for name in list(getattr(module, "parametrizations", ())):
             torch.nn.utils.parametrize.remove_parametrizations(module, name)
         if isinstance(module, torch.nn.BatchNorm2d):
-            torch.nn.init.normal_(module.bias, std=0.01)
+            for each in (module.weight, module.bias):
+                each.data += 0.01 * torch.randn_like(each)
     return model
 
 
