@@ -237,3 +237,10 @@ def test_the_plugin_takes_limits_and_texts_from_the_settings(pytester):
     done = pytester.runpytest_subprocess("-p", "no:playwright", "-p", "no:asyncio", "-rf")
     done.assert_outcomes(passed=3, failed=2)
     done.stdout.fnmatch_lines(["*unfaithful-export*", "*too low*", "FAILED*test_unfaithful*", "FAILED*test_all*"])
+
+
+def test_a_suite_says_where_a_limit_or_a_text_had_nothing_to_apply_to(checker, tmp_path):
+    for name in "ab":
+        save(tmp_path / name / "model.onnx", RELU)
+    notes = " ".join(checker.check(tmp_path, targets="cpu", text="a cat", min_cosine=0.9).cases[0].notes)
+    assert ("No input takes text" in notes, "No original was named" in notes) == (True, True)

@@ -5,14 +5,16 @@ from dataclasses import replace
 
 import pytest
 from made_results import case, result
-from support import CASES, RELU, run_cli, save, valid_json
+from support import CASES, RELU, build, normal, run_cli, save, valid_json
 
 import parity
+from parity.checker import engine_of
 from parity.records.comparison import ComparedExport, Comparison, ExportOnTarget
 from parity.records.results import Adapter, OutputDiff
 from parity.records.timing import TargetTiming, Timing
 from parity.report import changes
 from parity.workflows.shipping.diff import diff
+from parity.workflows.shipping.perf import Plan, perf
 
 GPU, OTHER_GPU = Adapter("One GPU", False), Adapter("Another GPU", False)
 
@@ -134,19 +136,23 @@ def test_the_command_names_each_side_and_keeps_names_as_text(tmp_path):
     assert name not in html + markdown
 
 
-def test_perf_fails_only_when_it_is_slower_than_its_baseline(tmp_path):
+def test_perf_fails_when_it_is_worse_than_its_baseline(tmp_path):
     model, file = save(tmp_path / "m.onnx", RELU), tmp_path / "perf.json"
-    perf = ("perf", model, "-t", "cpu", "--dim", "batch=1000000", "--iterations", "30", "--baseline", file)
-    assert run_cli(*perf, "--update-baseline").returncode == 0
+    command = ("perf", model, "-t", "cpu", "--baseline", file)
+    assert run_cli(*command, "--update-baseline").returncode == 0
     saved = valid_json(file.read_text())
     assert saved["download_bytes"] == model.stat().st_size
-    saved["targets"][0] |= {"median_ms": 1e4, "p95_ms": 1e4}
+    saved["targets"][0]["placement"]["on_cpu"] -= 1  # Unlike a time, this is worse on the busiest machine too.
     file.write_text(json.dumps(saved))
-    done = run_cli(*perf, "--json", "-")
-    faster = valid_json(done.stdout)
-    assert (done.returncode, faster["changes"][0]["direction"]) == (0, "better")
-    slower = timing(20, 21)
-    assert replace(slower, changes=diff(timing(10, 11), slower).changes).exit_code == 1
+    done = run_cli(*command, "--json", "-")
+    assert (done.returncode, valid_json(done.stdout)["changes"][0]["direction"]) == (1, "worse")
+
+
+def test_a_page_tells_the_most_that_its_buffers_held():
+    model = build("g (float[1,1024] x) => (float[1,512] y) { y = MatMul(x, w) }", w=normal(1024, 512))
+    with parity.Checker("web") as own:
+        (web,) = perf(engine_of(own), model, {"x": normal(1, 1024)}, Plan(0, 2)).targets
+    assert 2**21 < web.peak_gpu_bytes < 2**23  # The weights, and perhaps the buffer that they came in.
 
 
 @pytest.mark.slow

@@ -19,6 +19,7 @@ from parity.model import hub
 from parity.model.exports import find_original, original_beside
 from parity.model.fitting import fit_inputs
 from parity.model.model import Model
+from parity.model.real_inputs import noted
 from parity.records.errors import UsageError
 from parity.records.fidelity import EXPORT, Fidelity, Likeness, cosine_text
 from parity.records.jobs import Array, Case, DataSet, Job, Loaded, Run, Tensors, TensorSpec
@@ -59,7 +60,7 @@ def find_original_of(
     if file is None:
         if named.min_cosine or named.min_top1:
             raise UsageError(f"A least cosine or top-1 share needs the original of {case.name}: --reference FILE.onnx")
-        return None, given
+        return None, noted(given, "No original was named or found, so no cosine or top-1 limit was applied.")
     source_model, cpu = engine.read(file.fetch().model, options), engine.pool.cpu_reference(options)
     require_same_signature(model, source_model, file.name)
 

@@ -39,21 +39,25 @@ def with_real_inputs(
 ) -> Sequence[DataSet]:
     """The n-th text, picture, sound and given data set go together, and a lone one goes with all.
 
+    Given data sets that feed the same input as they do follow them instead.
     `named` has those that were meant for this very model. The rest, as from settings, serve only where they fit.
     """
     beside = cache(partial(_folders, case, options.processor))
     columns: list[Sequence[DataSet]] = []
+    fed: set[str] = set()
     for kind, read in (("text", _texts), ("image", _pictures), ("audio", _sounds)):
         values, main = getattr(options, kind), _main_input(kind, model)
-        if values and getattr(named, kind) and not main:
+        if values and not main and not getattr(named, kind):
+            given = noted(given, f"No input takes {kind}, so none was fed.")
+        elif values and not main:
             inputs = first_few([f"{spec.name} ({spec.dtype})" for spec in model.inputs], 5)
             raise UsageError(f"No input of {case.name} takes {kind}. It has: {inputs or 'none'}.")
         if values and main and (getattr(named, kind) or not any(main.name in each.feeds for each in given)):
             columns.append(read(values, main, model, beside()))
+            fed.add(main.name)
     if not columns:
         return given
-    fed = {name for column in columns for name in column[0].feeds}
-    apart = [each for each in given if any(_main_name(kind, model) in fed & {*each.feeds} for kind in _MAIN_INPUTS)]
+    apart = any(fed & each.feeds.keys() for each in given)
     columns += [given] if given and not apart else []
     count = max(map(len, columns))
     if any(len(column) not in (1, count) for column in columns):
@@ -68,8 +72,9 @@ def _joined(one: DataSet, other: DataSet) -> DataSet:
     return replace(other, feeds=feeds, sources=sources, notes=(*one.notes, *other.notes))
 
 
-def _main_name(kind: str, model: Model) -> str | None:
-    return main.name if (main := _main_input(kind, model)) else None
+def noted(given: Sequence[DataSet], note: str) -> list[DataSet]:
+    first, *others = given or [DataSet(0, {}, {})]
+    return [replace(first, notes=(*first.notes, note)), *others]
 
 
 def _main_input(kind: str, model: Model) -> TensorSpec | None:
