@@ -54,13 +54,30 @@ def test_a_spare_worker_is_as_fresh_as_a_new_one_and_ends_with_the_checker():
     job, earlier = Job(read_model(build(RELU).SerializeToString()).files, {"x": normal(2, 4)}), children()
     with parity.Checker("native") as checker:
         target, used = engine_of(checker).pool.get("native", engine_of(checker).options), []
-        for _ in range(3):
+        for _ in range(4):
             target.refresh()
             waiting = {each.pid for each in children() - earlier}
             assert target.run(job).sound_outputs
             used.append(target._worker._process.pid)
-        assert used[-1] in waiting and len(set(used)) == 3
+        assert used[-1] in waiting and len(set(used)) == 4
     assert children() - earlier == set()
+
+
+@pytest.mark.parametrize("spec", ["web", "native"])
+def test_a_fresh_worker_beside_the_used_one_has_a_device_of_its_own(checker, spec):
+    target = engine_of(checker).pool.get(spec, engine_of(checker).options)
+    job = Job(read_model(build(RELU).SerializeToString()).files, {"x": normal(2, 4)})
+    used = target.run(job)
+    with target.fresh():
+        assert target.runs == 0
+        fresh = target.run(job)
+    assert fresh.sound_outputs and fresh.loaded is not used.loaded
+    assert spec != "web" or fresh.saw("adapter")
+    again = target.run(job)
+    assert again.sound_outputs and again.loaded is used.loaded
+    with target.fresh():
+        target.restart()  # As after a hang.
+    assert target.runs == 0
 
 
 def test_a_further_check_loads_nothing_again(checker, tmp_path):

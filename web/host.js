@@ -1,4 +1,4 @@
-// The page around a worker's frame, in a browser that parity launched. parity/targets/web/browser.py is the other end.
+// The page around the workers' frames, in a browser that parity launched. parity/targets/web/browser.py is the other end.
 
 import { decode, encode, joined } from "./wire.js";
 
@@ -26,21 +26,24 @@ async function version() {
   return told?.uaFullVersion ?? navigator.userAgent.replace(/.*(Firefox)\//, "$1 ");
 }
 
-/** Ends only if the browser can still open a page, and its GPU process still answers. @param {string | null} url */
-async function show(url) {
-  document.body.replaceChildren();
-  if (!url) return;
-  const frame = Object.assign(document.createElement("iframe"), { src: url });
-  const loaded = new Promise((resume) => (frame.onload = resume));
-  document.body.append(frame);
-  await Promise.all([loaded, host.navigator.gpu?.requestAdapter().catch(() => {})]);
-  document.title = frame.contentDocument?.title ?? document.title;
-}
+/** @type {Record<string, (job: {frame: number, url: string}) => unknown>} */
+const JOBS = {
+  // Ends only if the browser can still open a page, and its GPU process still answers.
+  async show({ frame: number, url }) {
+    const frame = Object.assign(document.createElement("iframe"), { id: `frame-${number}`, src: url });
+    const loaded = new Promise((resume) => (frame.onload = resume));
+    document.body.append(frame);
+    await Promise.all([loaded, host.navigator.gpu?.requestAdapter().catch(() => {})]);
+    document.title = frame.contentDocument?.title ?? document.title;
+  },
+  remove: ({ frame }) => document.getElementById(`frame-${frame}`)?.remove(),
+};
 
 const named = version();
 const socket = new WebSocket(`ws://${location.host}${document.body.dataset.channel}/socket`);
 socket.binaryType = "arraybuffer";
 socket.onmessage = async ({ data }) => {
-  await show(decode(data).header.url);
+  const { header } = decode(data);
+  await JOBS[header.job](header);
   socket.send(joined(encode({ header: { ok: true, version: await named } })));
 };

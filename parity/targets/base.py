@@ -7,7 +7,8 @@ import itertools
 import os
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
@@ -80,7 +81,8 @@ class Target(ABC):
         self.pinned: set[str] = set()  # The keys of models that are never released to make room.
         self._worker: Worker | None = None
         self._spare: Worker | None = None
-        self._wants_spare = (os.cpu_count() or 1) >= _CORES_TO_SPARE  # Else only once a fresh worker was needed.
+        self._aside: Worker | None = None  # The used one, during `fresh`.
+        self._starts = 0
         self._unavailable: UnavailableError | None = None
         self._sessions: dict[_Key, _Session] = {}
         self._device_options: dict[str, str] | None = None  # None until the worker has made its device.
@@ -123,11 +125,16 @@ class Target(ABC):
             if self._worker is None and self._unavailable is None:
                 try:
                     self._worker, self._spare = self._spare or self.start_worker(), None
-                    # Not beside a timed run, which its start would disturb.
-                    if self.can_keep_spare and self._wants_spare and not self.shared.true_speed:
+                    self._starts += 1
+                    if self._wants_spare():
                         self._spare = self.start_worker()
                 except UnavailableError as error:
                     self._unavailable = error
+
+    def _wants_spare(self) -> bool:
+        """Where cores are few, only once fresh workers are in demand. Never beside a timed run."""
+        in_demand = self._starts > 2 or _cores() >= _CORES_TO_SPARE
+        return self.can_keep_spare and in_demand and not self.shared.true_speed
 
     def load(self, model: ModelFiles, options: SessionOptions) -> Loaded:
         """Loads the model unless the worker has it. It stays until `release`, or until others need the room."""
@@ -173,14 +180,36 @@ class Target(ABC):
         """Makes sure that the next job meets a worker which has run nothing."""
         with self._lock:
             if self.runs:
-                self._wants_spare = True
                 self.restart()
 
+    @contextmanager
+    def fresh(self) -> Iterator[None]:
+        """As `refresh`, for these jobs alone. If they end well, the used worker goes on, with its compiled shaders."""
+        with self._lock:
+            if not self.runs:
+                yield
+                return
+            state = self._sessions, self.runs, self._device_options
+            self._aside = self._taken()
+            try:
+                yield
+            finally:
+                if used := self._aside:
+                    self._aside = None
+                    self.restart()
+                    self._worker, (self._sessions, self.runs, self._device_options) = used, state
+                if self._closed:
+                    self.restart()
+
     def restart(self) -> None:
-        worker, self._worker, self._sessions, self.runs = self._worker, None, {}, 0
-        self._device_options = None
-        if worker:
+        """One that waits aside ends too, since it may share a browser with one that hung."""
+        workers, self._aside = (self._taken(), self._aside), None
+        for worker in filter(None, workers):
             worker.stop()
+
+    def _taken(self) -> Worker | None:
+        worker, self._worker, self._sessions, self.runs, self._device_options = self._worker, None, {}, 0, None
+        return worker
 
     def close(self) -> None:
         """Takes no lock, so that it also ends a job that hangs."""
@@ -295,6 +324,11 @@ class Target(ABC):
         kinds = {event.kind for event in events}
         if kinds & _SPOILS_WORKER or ("thrown" in kinds and not self.survives(job, run)):
             self.restart()
+
+
+def _cores() -> int:
+    """Those that this process may use, where the system tells."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _events(reply: wire.Frame) -> tuple[Event, ...]:

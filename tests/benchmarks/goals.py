@@ -1,6 +1,6 @@
 """The table of docs/performance.md: this tree against the release 0.1.0, and against itself, in one run.
 
-    python tests/benchmarks/goals.py [small] [minilm] [suite] [half] [warm] [reduce] [tests] [--repeats N]
+    python tests/benchmarks/goals.py [small] [minilm] [suite] [half] [warm] [reduce] [tests]
 
 The release is taken from git. The two sides take turns, and each figure is a median. `half` needs a GPU. `tests` runs
 both trees' whole suites, and only when it is named.
@@ -31,6 +31,7 @@ import support
 import parity
 from parity.model.cases import write_data_set
 from parity.targets.cache import cached
+from parity.targets.installed import find_swiftshader
 
 RELEASE, ROOT = "9c4f715", Path(__file__).parents[2]
 IDS = np.array([[101, 7592, 1010, 2088, 999, 2129, 2024, 102]])
@@ -49,9 +50,10 @@ def released():
 
 def check(tree, folder, *arguments, exit_codes=(0,)):
     """Gives what runs that tree's `parity check`, and times it."""
-    compileall.compile_dir(tree, quiet=2, maxlevels=5)  # As installing it would.
+    for package in ("parity", "native"):
+        compileall.compile_dir(tree / package, quiet=2)  # As installing it would.
     path = os.pathsep.join(filter(None, [str(tree), os.environ.get("PYTHONPATH")]))
-    command = (sys.executable, "-m", "parity", "check", *arguments)
+    command = (sys.executable, "-m", "parity", "check", *arguments, "--adapter", given.adapter)
     return lambda: command_seconds(*command, exit_codes=exit_codes, cwd=folder, env={**os.environ, "PYTHONPATH": path})
 
 
@@ -144,7 +146,7 @@ def convnext(path, widths=(96, 192, 384, 768), depths=(3, 3, 9, 3)):
 
 
 def half(folder):
-    if parity.check(support.build(support.RELU), targets="native").targets[0].adapter.software:
+    if parity.check(support.build(support.RELU), targets="native", adapter=given.adapter).targets[0].adapter.software:
         return print("float16 ConvNeXt / float32: not measured, as there is no GPU")
     single = convnext(folder / "float32.onnx")
     real_models.write_converted("float16", single, folder / "float16.onnx")
@@ -154,7 +156,7 @@ def half(folder):
 
 def warm(folder):
     model, results = real_models.model_file("minilm"), []
-    with parity.Checker() as checker:
+    with parity.Checker(adapter=given.adapter) as checker:
         checker.check(model, TOKENS)
         times = [seconds(lambda: results.append(checker.check(model, TOKENS))) for _ in range(5 * given.repeats)]
     inference = statistics.median(max(target.run_ms for target in result.targets) for result in results)
@@ -171,6 +173,8 @@ def reduce(folder):
     command = (sys.executable, polygraphy_folder() / "bin/polygraphy", "debug", "reduce", case / "model.onnx")
     arguments = ("-o", "reduced.onnx", "--model-input-shapes", *(f"{name}:[1,8]" for name in TOKENS), "--check", *judge)
     environment = {**bare.native_environment(), "PYTHONPATH": str(polygraphy_folder())}
+    if given.adapter == "software":
+        environment |= dict.fromkeys(("VK_DRIVER_FILES", "VK_ICD_FILENAMES"), str(find_swiftshader(None)))
     theirs = command_seconds(*command, *arguments, cwd=folder, env=environment)
     left = len(onnx.load(folder / "reduced.onnx").graph.node)
     show(f"polygraphy debug reduce, down to {left} nodes / the cold check", theirs, ours, "10, or 5 on a GPU")
@@ -193,6 +197,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=[name for name in parts if name != "tests"])
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--adapter", choices=("auto", "software"), default="auto")
     given = parser.parse_args()
     for name in given.parts:
         with tempfile.TemporaryDirectory() as scratch:

@@ -1,4 +1,4 @@
-"""A browser that we launch, and that shows one worker's page at a time, in a frame. web/host.js is the other end.
+"""A browser that we launch, and that shows each worker's page in a frame. web/host.js is the other end.
 
 A new frame is a new realm, heap and device, and costs a fraction of a new tab, as the page around it keeps the wasm
 compiled. Nothing drives the browser from outside: one that does not answer is killed, and another is launched.
@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import itertools
 import os
 import shutil
 import signal
@@ -17,7 +18,7 @@ import tempfile
 import threading
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from parity.records.errors import UnavailableError
 from parity.records.files import data_folder
@@ -41,44 +42,49 @@ class Browser:
     def __init__(self, server: Server, executable: Path, machine: Machine, *, true_speed: bool) -> None:
         self._server, self._executable, self._machine, self._true_speed = server, executable, machine, true_speed
         self._process: _Process | None = None
+        self._numbers = itertools.count()
         self._turn = asyncio.Lock()
         self._closed = False
         self._closing = threading.Lock()
         self.version = ""
 
     async def open(self, url: str, on_gone: Callable[[str], None]) -> Callable[[], Awaitable[None]]:
+        number = next(self._numbers)
+        show = {"job": "show", "frame": number, "url": url}
+
         async def close() -> None:
             async with self._turn:
-                if self._process and self._process.on_gone is on_gone:  # Else another page has taken its place.
-                    await self._shown(None, lambda why: None, _ANSWER_SECONDS)
+                if self._process and self._process.frames.pop(number, None):
+                    await self._answers({"job": "remove", "frame": number}, _ANSWER_SECONDS)
 
         async with self._turn:
-            if not await self._shown(url, on_gone, _ANSWER_SECONDS):
-                await self._launch(url, on_gone)
+            shown = await self._answers(show, _ANSWER_SECONDS) or await self._launched(show)
+            if shown and self._process:
+                self._process.frames[number] = on_gone
+            else:
+                on_gone("The browser ended or froze before it had opened the page.")
         return close
 
-    async def _shown(self, url: str | None, on_gone: Callable[[str], None], seconds: float) -> bool:
-        """False if there is no browser, or none any more."""
+    async def _answers(self, job: dict[str, Any], seconds: float) -> bool:
+        """One that does not is killed."""
         if (process := self._process) is None:
             return False
-        process.on_gone = lambda why: None
-        answer = (await process.channel.exchange(wire.Frame({"job": "show", "url": url}), seconds)).header
+        answer = (await process.channel.exchange(wire.Frame(job), seconds)).header
         if answer["ok"]:
-            process.on_gone, self.version = on_gone, answer["version"]
+            self.version = answer["version"]
         else:
             await asyncio.to_thread(process.end)
             self._process = None
         return bool(answer["ok"])
 
-    async def _launch(self, url: str, on_gone: Callable[[str], None]) -> None:
+    async def _launched(self, job: dict[str, Any]) -> bool:
         with self._closing:
             if self._closed:
-                return on_gone("The browser was closed.")
+                return False
             self._process = process = _Process(self._server, self._executable, self._machine, self._true_speed)
-        if await self._shown(url, on_gone, _LAUNCH_SECONDS):
-            return None
-        if process.reached or self._closed:  # It can start, so the next job tries again.
-            return on_gone("The browser ended or froze before it had opened the page.")
+        answered = await self._answers(job, _LAUNCH_SECONDS)
+        if process.reached or self._closed:  # It can start, so if it failed, the next job tries again.
+            return answered
         install = "Install Firefox." if is_firefox(self._executable) else f"Install one: {INSTALL_COMMAND}"
         message = f"{self._executable} did not start: {process.last_words or 'it opened no page.'}"
         raise UnavailableError("no-browser", message, "--headed needs a display." if self._machine.headed else install)
@@ -95,7 +101,7 @@ class _Process:
 
     def __init__(self, server: Server, executable: Path, machine: Machine, true_speed: bool) -> None:
         self.channel = Channel()
-        self.on_gone: Callable[[str], None] = lambda why: None
+        self.frames: dict[int, Callable[[str], None]] = {}  # Whom to tell when each is gone.
         self.reached = False
         self.last_words = ""
         self._server, self._ending = server, threading.Lock()
@@ -134,7 +140,8 @@ class _Process:
 
     def _lose(self, why: str) -> None:
         self.channel.end(why)
-        self.on_gone(why)
+        for on_gone in self.frames.values():
+            on_gone(why)
 
     def end(self) -> None:
         with self._ending:
