@@ -19,7 +19,11 @@ from parity.targets.web.server import Server
 
 # Most builds catch a C++ exception only at their API, and unwind nothing: a run's lock then stays held, and the next
 # run freezes the page. A kernel's error is worded so only where it came back as a status, with every lock given up.
-_ORDERLY = {"load": "Can't create a session", "run": "ERROR_MESSAGE: Non-zero status code returned while running"}
+# JSEP catches what its JavaScript kernels throw, and returns such a status too.
+_ORDERLY = {
+    "load": r"Can't create a session",
+    "run": r'ERROR_MESSAGE: Non-zero status code returned while running|\[WebGPU\] Kernel ".*" failed\.',
+}
 _NO_MEMORY = re.compile(r"bad_alloc|failed to allocate|out of memory", re.IGNORECASE)
 
 
@@ -82,7 +86,7 @@ class WebTarget(Target):
     def survives(self, job: str, failure: Run) -> bool:
         """Only what the runtime refused in good order leaves the page sound."""
         refusal = _ORDERLY.get(job)
-        return bool(refusal and refusal in failure.failure and not _NO_MEMORY.search(failure.failure))
+        return bool(refusal and re.search(refusal, failure.failure) and not _NO_MEMORY.search(failure.failure))
 
     def session_survives(self, options: SessionOptions) -> bool:
         """One with outputs in GPU buffers stays bound to the inputs of the run that failed."""
