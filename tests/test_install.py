@@ -97,6 +97,7 @@ def test_the_main_job_and_the_plugin_run_on_the_lowest_stated_versions(wheel, tm
     (case,) = valid_json((tmp_path / "r.json").read_text("utf-8"))["cases"]
     assert [target["status"] for target in case["targets"]] == ["mismatch", "mismatch"]
     assert {culprit["op"] for culprit in case["culprits"]} == {"DequantizeLinear"}
+    run("parity", "fix", faulty, "-t", "native", "--out", "fixed.onnx")
     run("parity", "check", MINILM, "-t", "native", "--text", "The lowest versions.")
 
     save(tmp_path / "relu.onnx", RELU)

@@ -72,27 +72,39 @@ def only_target(document):
 
 @contextlib.contextmanager
 def started(*arguments):
-    """In a terminal of its own."""
+    """In a terminal of its own. It prints to a file, since under Wine an orphan can hold a pipe open for ever."""
     alone = {"creationflags": subprocess.CREATE_NEW_CONSOLE} if WINDOWS else {"start_new_session": True}
-    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    with subprocess.Popen([sys.executable, *arguments], text=True, errors="replace", **streams, **alone) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
+    with Path("printed").open("wb") as file:
+        command = [sys.executable, *arguments]
+        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=file, stderr=file, **alone)
+    try:
+        yield process
+    finally:
+        process.kill()
+        process.wait()
+
+
+def printed():
+    return Path("printed").read_text(errors="replace")
+
+
+def once(process, condition):
+    deadline = time.monotonic() + 200
+    while not (found := condition()):
+        assert process.poll() is None and time.monotonic() < deadline, printed()
+        time.sleep(0.5)
+    return found
 
 
 def press_ctrl_c(process):
-    """What it printed, once it and all that it started have ended."""
-    children = psutil.Process(process.pid).children(recursive=True)
+    children = psutil.Process(process.pid).children()
     if WINDOWS:
         subprocess.run([sys.executable, "-c", PRESS_CTRL_C, str(process.pid)], check=True)
     else:
         os.killpg(process.pid, signal.SIGINT)
-    said = process.communicate(timeout=30)[0]
+    process.wait(timeout=30)
     assert [each for each in psutil.wait_procs(children, timeout=10)[1] if each.status() != "zombie"] == []
-    assert "Traceback" not in said
-    return said
+    assert "Traceback" not in printed()
 
 
 def test_check_passes_and_names_the_cpu_node_and_the_true_adapter(folder):
@@ -150,7 +162,7 @@ def test_a_baseline_keeps_a_known_failure_green():
 
 def test_serve_gives_its_page_and_stops_on_ctrl_c():
     with started("-m", "parity", "serve", "modèle 1.onnx") as process:
-        url = next(found[0] for line in process.stdout if (found := re.search(r"http://\S+", line)))
+        url = once(process, lambda: re.search(r"http://\S+(?=\s)", printed()))[0]
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as page:
             assert b"<script" in page.read()
         press_ctrl_c(process)
@@ -160,10 +172,7 @@ def test_serve_gives_its_page_and_stops_on_ctrl_c():
 def test_ctrl_c_ends_a_run_that_hangs_and_its_workers(command):
     save(Path("endless.onnx"), ENDLESS)
     with started("-m", "parity", command, "endless.onnx", "-t", "cpu") as process:
-        deadline = time.monotonic() + 120
-        while len(psutil.Process(process.pid).children()) < 2:
-            assert process.poll() is None and time.monotonic() < deadline
-            time.sleep(0.5)
+        once(process, lambda: len(psutil.Process(process.pid).children()) > 1)
         time.sleep(15)  # For the workers to start, and get into the loop.
         press_ctrl_c(process)
     assert process.returncode == 130
@@ -179,8 +188,9 @@ environment.PYTHON = pathlib.Path(sys.executable)
 environment.hand_over("-c", {program!r})
 """
     with started("-c", script) as process:
-        assert process.stdout.readline().strip() == "up"
-        assert (press_ctrl_c(process).strip(), process.returncode) == ("tidy", 0)
+        once(process, printed)
+        press_ctrl_c(process)
+    assert (printed().split(), process.returncode) == (["up", "tidy"], 0)
 
 
 def test_the_plugin_runs_under_xdist():

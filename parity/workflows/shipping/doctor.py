@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from parity.checking.engine import NOTHING_NAMED, Engine
+from parity.checking.engine import Engine
 from parity.diagnose.findings import diagnose
 from parity.records.errors import UnavailableError
 from parity.records.jobs import Case
@@ -83,8 +83,7 @@ def _tried(engine: Engine, options: Options, dtype: str = "float32") -> tuple[Ta
         "{ [product] square = MatMul(x, x)\n [relu] y = Relu(square) }"
     )
     inputs = {"x": np.arange(-8, 8).reshape(4, 4).astype(dtype)}
-    case, own = Case("tiny model", model.SerializeToString()), replace(options, original=None)
-    return engine.check_case(case, own, inputs, must_fit=NOTHING_NAMED)[0].targets
+    return engine.check_case(Case("tiny model", model.SerializeToString()), options, inputs)[0].targets
 
 
 def _with_float16_tried(engine: Engine, options: Options, native: TargetResult) -> TargetResult:
