@@ -6,6 +6,7 @@ DIR holds the cases and result.json of an earlier search. Without it, ten minute
 
 from __future__ import annotations
 
+import os
 import sys
 import tempfile
 from collections import defaultdict
@@ -13,8 +14,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from parity.checker import Checker, engine_of
+from parity.records.files import write_atomically
 from parity.records.results import CaseResult, Result
 from parity.records.status import passes
+from parity.targets.lanes import side_by_side
 from parity.workflows.faults.fix import fix_model
 from parity.workflows.faults.fuzz import fuzz
 
@@ -50,14 +53,19 @@ def main(given: Path | None, scratch: Path) -> None:
     """The page is written after each fix, so an interruption leaves a true one."""
     result = Result.load(given / "result.json") if given else fuzz(600, scratch, targets=["web", "web:jsep"])
     faults, mended = [case for case in result.cases if "saved" in case.details], dict[str, bool]()
-    with Checker(allow_fallback="all") as checker:
-        engine = engine_of(checker)
-        for case in faults:
-            PATH.write_text(page(faults, mended), "utf-8", newline="\n")
-            options = engine.options.updated(targets=case.targets[0].spec)
-            fixed = fix_model(engine, (given or scratch) / case.name, scratch / "fixed.onnx", None, options)
-            mended[case.name] = fixed.changed and passes(fixed.after)
-    PATH.write_text(page(faults, mended), "utf-8", newline="\n")
+
+    def mend(cases: Sequence[CaseResult]) -> None:
+        with Checker(allow_fallback="all") as checker:
+            engine = engine_of(checker)
+            for case in cases:
+                options = engine.options.updated(targets=case.targets[0].spec)
+                fixed = fix_model(engine, (given or scratch) / case.name, scratch / f"{case.name}.onnx", None, options)
+                mended[case.name] = fixed.changed and passes(fixed.after)
+                write_atomically(PATH, page(faults, mended))
+
+    browsers = min(max((os.cpu_count() or 1) // 3, 1), 5)
+    side_by_side(mend, [faults[first::browsers] for first in range(min(browsers, len(faults)))])
+    write_atomically(PATH, page(faults, mended))
 
 
 if __name__ == "__main__":

@@ -50,7 +50,7 @@ def sizes_to_try(strides: Sequence[int], span: tuple[int, int] | None) -> list[l
     """In two rounds: one that climbs quickly, and one that fills in. Each ascends."""
     low, high = span or (1, _LARGEST)
     multiples = [stride * times for stride in strides for times in (1, 2, 3)]
-    climbing = {1, 2, 3, *(edge + 1 for edge in _EDGES), *multiples[-3:], low, high}
+    climbing = {1, 3, *(edge + 1 for edge in _EDGES[1:]), *multiples[-3:], low, high}
     climbing |= {2**power + 1 for power in range(17, high.bit_length())}
     around = {size + step for size in (*_EDGES, *multiples) for step in (-1, 0, 1)}
     filling = {*around, *_PRIMES, *(low - 1 + size for size in _SMALL), high - 1} - climbing

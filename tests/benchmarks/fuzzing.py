@@ -1,6 +1,6 @@
 """`parity fuzz` for ten minutes: its memory, its faults, and what the bare runtime says of them in plain.py.
 
-usage: fuzzing.py DIR [-t SPEC]... [--seconds N] [--step search|confirm]
+usage: fuzzing.py DIR [-t SPEC]... [--seconds N] [--step search|confirm] [--software]
 DIR gets the saved cases and result.json, from which build_scripts/faults_page.py makes the table of faults.
 """
 
@@ -23,7 +23,7 @@ from parity.workflows.faults.fuzz import fuzz
 PLAIN_TARGETS = {"web": "webgpu", "web:jsep": "jsep", "native": "native", "cpu": "cpu"}
 
 
-def search(folder, targets, seconds):
+def search(folder, targets, seconds, adapter):
     """Workers come and go, so memory is the median of a tenth of the time: the second tenth, and the last."""
     samples, start = [], time.monotonic()
 
@@ -33,7 +33,7 @@ def search(folder, targets, seconds):
             time.sleep(seconds / 100)
 
     threading.Thread(target=watch, daemon=True).start()
-    result = fuzz(seconds, folder, targets=targets)
+    result = fuzz(seconds, folder, targets=targets, adapter=adapter)
     (folder / "result.json").write_text(result.to_json(), "utf-8")
     tenths = [statistics.median(mib for tenth, mib in samples if tenth == each) for each in range(10)]
     print(*result.notes, f"MiB in each tenth of the time: {[round(each) for each in tenths]}", sep="\n")
@@ -50,15 +50,15 @@ def in_plain(target, folders, *flags):
         return {name: each["status"] in ("wrong", "error") for name, each in json.loads(out.read_text()).items()}
 
 
-def confirm(folder):
+def confirm(folder, *flags):
     """A pair of target and operator counts where the WebGPU build fails in plain.py and the wasm build does not."""
     saved = [case for case in Result.load(folder / "result.json").cases if "saved" in case.details]
     single = [case for case in saved if case.data_set == 0]
     fails, on_wasm = {}, in_plain("wasm", [folder / case.name for case in single])
     for spec in {case.targets[0].spec for case in single}:
-        fails |= in_plain(PLAIN_TARGETS[spec], [folder / c.name for c in single if c.targets[0].spec == spec])
+        fails |= in_plain(PLAIN_TARGETS[spec], [folder / c.name for c in single if c.targets[0].spec == spec], *flags)
     counted = (case for case in single if fails[case.name] and not on_wasm[case.name])
-    pairs = {(case.targets[0].spec, culprit.op) for case in counted for culprit in case.culprits}
+    pairs = {(case.targets[0].spec, *case.details["cause"]["operators"]) for case in counted}
     print(f"Pairs of target and operator: {len(pairs)}   goal 30")
     show("Saved cases with one data set that fail in plain.py", sum(fails.values()), len(single), "0.95", "")
     print("  Pass there:", *(name for name in fails if not fails[name]))
@@ -73,9 +73,15 @@ if __name__ == "__main__":
     parser.add_argument("-t", dest="targets", action="append")
     parser.add_argument("--seconds", type=float, default=600)
     parser.add_argument("--step", choices=["search", "confirm"])
+    parser.add_argument("--software", action="store_true", help="on SwiftShader, also where there is a GPU")
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
     if arguments.step != "confirm":
-        search(arguments.folder, arguments.targets or ["web", "web:jsep"], arguments.seconds)
+        search(
+            arguments.folder,
+            arguments.targets or ["web", "web:jsep"],
+            arguments.seconds,
+            "software" if arguments.software else "auto",
+        )
     if arguments.step != "search":
-        confirm(arguments.folder)
+        confirm(arguments.folder, *["--flag=--use-webgpu-adapter=swiftshader"] * arguments.software)

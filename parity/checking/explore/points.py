@@ -160,11 +160,15 @@ class Points:
         return {**counts, "sizes": sizes, "values": [*self._styles]}
 
     def summary(self) -> str:
-        spans = [f"{label} {min(each):,} to {max(each):,} ({len(each)} sizes)" for label, each in self._covered.items()]
+        spans = [f"{label} {_span(each)}" for label, each in self._covered.items()]
         covered = f": {', '.join(spans) or 'no dimension is free'}; values {', '.join(self._styles)}"
         count = self.counts["judged"]
         left_out = (f" {words}: {self.counts[kind]:,}." for kind, words in _LEFT_OUT.items() if self.counts[kind])
         return f"Explored {count:,} set{'s' * (count != 1)} of inputs{covered * bool(count)}.{''.join(left_out)}"
+
+
+def _span(sizes: set[int]) -> str:
+    return f"{min(sizes):,}" + f" to {max(sizes):,} ({len(sizes)} sizes)" * (len(sizes) > 1)
 
 
 def _kept(case: PreparedCase, data_set: DataSet) -> DataSet:
