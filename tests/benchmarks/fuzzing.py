@@ -1,6 +1,6 @@
 """`parity fuzz` for ten minutes: its memory, its faults, and what the bare runtime says of them in plain.py.
 
-usage: fuzzing.py DIR [-t SPEC]... [--seconds N] [--step search|confirm] [--software]
+usage: fuzzing.py DIR [-t SPEC]... [--seconds N] [--step search|confirm] [--adapter software]
 DIR gets the saved cases and result.json, from which build_scripts/faults_page.py makes the table of faults.
 """
 
@@ -42,21 +42,21 @@ def search(folder, targets, seconds, adapter):
     print(f"Failures that are `unknown`: {causes.count('unknown')}   goal 0")
 
 
-def in_plain(target, folders, *flags):
+def in_plain(target, folders, adapter="auto"):
     with tempfile.TemporaryDirectory() as scratch:
         for folder in folders:
             shutil.copytree(folder, Path(scratch, "cases", folder.name))
-        plain_seconds(target, Path(scratch, "cases"), out := Path(scratch, "out.json"), *flags)
+        plain_seconds(target, Path(scratch, "cases"), out := Path(scratch, "out.json"), adapter=adapter)
         return {name: each["status"] in ("wrong", "error") for name, each in json.loads(out.read_text()).items()}
 
 
-def confirm(folder, *flags):
+def confirm(folder, adapter):
     """A pair of target and operator counts where the WebGPU build fails in plain.py and the wasm build does not."""
     saved = [case for case in Result.load(folder / "result.json").cases if "saved" in case.details]
     single = [case for case in saved if case.data_set == 0]
     fails, on_wasm = {}, in_plain("wasm", [folder / case.name for case in single])
     for spec in {case.targets[0].spec for case in single}:
-        fails |= in_plain(PLAIN_TARGETS[spec], [folder / c.name for c in single if c.targets[0].spec == spec], *flags)
+        fails |= in_plain(PLAIN_TARGETS[spec], [folder / c.name for c in single if c.targets[0].spec == spec], adapter)
     counted = (case for case in single if fails[case.name] and not on_wasm[case.name])
     pairs = {(case.targets[0].spec, *case.details["cause"]["operators"]) for case in counted}
     print(f"Pairs of target and operator: {len(pairs)}   goal 30")
@@ -73,7 +73,7 @@ if __name__ == "__main__":
     parser.add_argument("-t", dest="targets", action="append")
     parser.add_argument("--seconds", type=float, default=600)
     parser.add_argument("--step", choices=["search", "confirm"])
-    parser.add_argument("--software", action="store_true", help="on SwiftShader, also where there is a GPU")
+    parser.add_argument("--adapter", default="auto")
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
     if arguments.step != "confirm":
@@ -81,7 +81,7 @@ if __name__ == "__main__":
             arguments.folder,
             arguments.targets or ["web", "web:jsep"],
             arguments.seconds,
-            "software" if arguments.software else "auto",
+            arguments.adapter,
         )
     if arguments.step != "search":
-        confirm(arguments.folder, *["--flag=--use-webgpu-adapter=swiftshader"] * arguments.software)
+        confirm(arguments.folder, arguments.adapter)
