@@ -407,7 +407,7 @@ _FROM_FACTS = (
         'In C++, call session_options.AppendExecutionProvider("WebGPU"). To make any fallback to the CPU an error, '
         'set the session entry session.disable_cpu_ep_fallback to "1".',
         severity="warning",
-        fix_in_transformers='Pass device: "webgpu" to pipeline() or from_pretrained().',
+        fix_in_transformers='Pass device: "webgpu" to pipeline() or from_pretrained(), unless you chose "wasm".',
         seen_as="Correct outputs, slowly",
     ),
     KnownFailure(
