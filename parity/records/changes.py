@@ -30,7 +30,7 @@ class Change:
 class Side:
     file: str
     versions: dict[str, str] = field(default_factory=dict)
-    adapters: dict[str, str] = field(default_factory=dict)  # By the target's id.
+    adapters: dict[str, str] = field(default_factory=dict)  # By the target's id, without its release.
 
 
 @dataclass(frozen=True)

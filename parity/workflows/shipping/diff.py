@@ -79,7 +79,8 @@ def _read(given: Compared | str | os.PathLike[str], label: str) -> tuple[Compare
 
 def _side(document: Compared, file: str) -> Side:
     targets = (row.target for row in _rows(document, document) if row.target.adapter)
-    return Side(file, document.versions, {target.id: adapter_text(target.adapter) for target in targets})
+    adapters = {target.id.partition("@")[0]: adapter_text(target.adapter) for target in targets}
+    return Side(file, document.versions, adapters)
 
 
 def _rows(document: Compared, old: Compared) -> Iterator[_Row]:
