@@ -112,6 +112,12 @@ def test_every_node_that_throws_is_named_with_a_wrong_one_after_them(checker):
     assert (result.verdict, "way-out" in codes(result.targets[0])) == ("error", True)
 
 
+def test_a_sum_that_overflows_on_a_wrong_nodes_values_is_no_second_culprit(checker):
+    text = f"g (float[8] x) => (float[1,8] y) {{ {WRONG} a = Mul(x, bias) b = Mul(a, huge) y = MatMul(b, w) }}"
+    model = build(text, huge=np.full((1, 8), 1e30, "f4"), w=normal(8, 8) * 1e30, **WEIGHTS)
+    assert [each.node for each in checker.check(model, {"x": X}, **NATIVE).culprits] == ["wrong"]
+
+
 def test_a_wrong_node_that_does_not_reach_the_inexact_elements_leaves_a_match(checker):
     text = f"""g (float[8] x) => (float[17] y) {{
         {WRONG} b = Sigmoid(bias) masked = Min(b, floor) e = Exp(x) l = Log(e) tiny = Sub(l, x)

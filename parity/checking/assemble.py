@@ -16,7 +16,7 @@ from parity.locate.examine import Examiner
 from parity.locate.outcome import Outcome, Proof, incomplete
 from parity.locate.reference import NoAnswerError
 from parity.locate.replay import Replayed, judge_nodes, ref_of
-from parity.model import dtypes, walk
+from parity.model import dtypes
 from parity.records.jobs import DataSet, Loaded, Run
 from parity.records.results import CaseResult, Finding, InputInfo, Pair, Replay, TargetResult, worst_first
 from parity.targets.base import Target
@@ -50,7 +50,7 @@ def assemble(case: PreparedCase, data_set: DataSet, entries: Sequence[Entry], na
         pairs=pairs,
         culprits=tuple(culprit for entry in entries for culprit in entry.outcome.culprits),
         notes=data_set.notes,
-        operators=tuple(sorted({node.op_type for node in walk.nested(case.model.nodes)})),
+        operators=case.model.operators,
     )
 
 

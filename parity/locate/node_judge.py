@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import ml_dtypes
@@ -70,11 +70,13 @@ class NodeJudge:
             off, _ = spread(self._got[found[0]], self._expected[found[0]])
             return None if off <= rule.QUANTISED_ACTIVATIONS_L2 else found
         inputs = self._inputs()
-        movement = self._movement(inputs)
         with np.errstate(all="ignore"):
-            wide = {name: replace(plain[name], extra=movement[name] + self._extra(name, inputs)) for name in plain}
-        found = self._first_fault(self._expected, wide)
-        if found and (flushed := self._without_denormals(inputs)) and not self._first_fault(flushed, wide):
+            extra = {name: self._extra(name, inputs) for name in plain}
+        for movement in self._movements(inputs):  # Each allows more than the last, and most nodes need none.
+            wide = {name: replace(plain[name], extra=movement[name] + extra[name]) for name in plain}
+            if not (found := self._first_fault(self._expected, wide)):
+                return None
+        if (flushed := self._without_denormals(inputs)) and not self._first_fault(flushed, wide):
             return None
         return found
 
@@ -116,8 +118,8 @@ class NodeJudge:
         outputs = self._reference.replay([self._node], inputs)
         return self._canonical(outputs) if outputs else None
 
-    def _movement(self, inputs: Tensors) -> dict[str, Array | float]:
-        """What each output may be off by, because its inputs could as well have been rounded otherwise."""
+    def _movements(self, inputs: Tensors) -> Iterator[dict[str, Array | float]]:
+        """What each output may be off by, as its inputs could have been rounded otherwise: more with each nudge."""
         quantiser = quantises(self._reference.model, self._node)
         factors = {
             name: self._precision.movements if is_float(got) else float(quantiser or self._composite)
@@ -128,8 +130,9 @@ class NodeJudge:
             fixed.add(self._node.input[1])
         movable = [name for name, array in inputs.items() if nudging.can_nudge(array) and name not in fixed]
         moved: dict[str, Array | float] = dict.fromkeys(self._names, 0.0)
+        yield moved
         if self._node.op_type in operators.EXACT or not movable or not any(factors.values()):
-            return moved
+            return
         random = np.random.default_rng(0)
         for number in range(_NUDGES):
             # The first two runs pull the first input against the others, so that a tie falls both ways.
@@ -139,7 +142,7 @@ class NodeJudge:
             }
             for name, array in (self._rerun({**inputs, **nudged}) or {}).items():
                 moved[name] = np.maximum(moved[name], rule.movement_between(array, self._expected[name]))
-        return {name: moved[name] * factor if factor else 0.0 for name, factor in factors.items()}
+            yield {name: moved[name] * factor if factor else 0.0 for name, factor in factors.items()}
 
     def _extra(self, name: str, inputs: Tensors) -> Array | float:
         """Rounding inside a kernel that nudging its inputs does not show."""
@@ -174,7 +177,8 @@ class NodeJudge:
         terms = operators.terms_summed(self._node, [values[each] for each in self._node.input if each], size)
         magnitude = np.minimum(np.abs(absolute[name].astype("f8")), self._precision.largest)
         if self._precision is rule.FLOAT32:
-            return np.asarray(self._precision.unit * (terms / 2 * size + math.sqrt(terms) * magnitude))
+            bound = self._precision.unit * (terms / 2 * size + math.sqrt(terms) * magnitude)
+            return np.where(np.isinf(absolute[name]), np.inf, bound)  # What an overflow gives depends on the order.
         # In half precision that bound would excuse anything, so only the typical error is allowed for.
         return np.asarray(self._precision.unit * (math.sqrt(terms) * size + 2 * magnitude))
 

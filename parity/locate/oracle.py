@@ -142,8 +142,8 @@ class Oracle:
             if used and confirm and not run.lost:
                 if not (run.failure or self._fault(reference, part, run)):
                     return None
-                self.target.refresh()
-                run = self._settled(lambda: self.target.run(job))
+                with self.target.fresh():
+                    run = self._settled(lambda: self.target.run(job))
             return self._fault(reference, part, run)
 
     def _fault(self, reference: Reference, part: derive.Part, run: Run) -> Culprit | None:

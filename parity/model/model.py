@@ -73,6 +73,10 @@ class Model:
         return walk.upstream(walk.in_order(computing), (item.name for item in self.outputs))
 
     @cached_property
+    def operators(self) -> tuple[str, ...]:
+        return tuple(sorted({node.op_type for node in walk.nested(self.nodes)}))
+
+    @cached_property
     def overridable(self) -> tuple[TensorSpec, ...]:
         """Inputs that have a weight as their default, and so may be fed or not."""
         listed = self.proto.graph.input if self.proto.ir_version >= 4 else ()

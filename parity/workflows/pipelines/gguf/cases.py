@@ -161,7 +161,7 @@ class Verdicts:
 
     def _failed(self, trial: Trial) -> TargetResult:
         assert trial.failure is not None
-        status, found = findings.of_failure(trial.failure, in_browser=trial.target.language == "javascript")
+        status, found = findings.of_failure(trial.failure, in_browser=trial.target.spec.kind == "web")
         return replace(self._row(trial), status=status, findings=tuple(found))
 
     def _untried(self, trial: Trial) -> TargetResult:
