@@ -114,8 +114,8 @@ def made_plain(model):
     for module in model.modules():
         for name in list(getattr(module, "parametrizations", ())):
             torch.nn.utils.parametrize.remove_parametrizations(module, name)
-        if isinstance(module, torch.nn.BatchNorm2d):
-            for each in (module.weight, module.bias):
+        if isinstance(module, torch.nn.BatchNorm2d | torch.nn.Conv2d):
+            for each in (each for each in module.parameters() if each.ndim == 1):
                 each.data += 0.01 * torch.randn_like(each)
     return model
 
