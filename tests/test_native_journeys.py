@@ -24,6 +24,7 @@ WINDOWS = sys.platform == "win32"
 WINE = WINDOWS and hasattr(ctypes.windll.ntdll, "wine_get_version")
 VULKAN = ["--ep-options", "dawnBackendType=Vulkan"] * WINE  # Wine has no Direct3D 12 that Dawn can use.
 NATIVE = ["-t", "native", *VULKAN]
+SETTLE = 15  # Seconds for workers to start, and to get into their job.
 NAME = "nœud 節点"
 ENDLESS = """g (float[2] x) => (float[2] y) {
     trips = Constant<value_int=1000000000000>()
@@ -97,13 +98,14 @@ def once(process, condition):
 
 
 def press_ctrl_c(process):
-    children = psutil.Process(process.pid).children()
+    children = psutil.Process(process.pid).children(recursive=True)
     if WINDOWS:
         subprocess.run([sys.executable, "-c", PRESS_CTRL_C, str(process.pid)], check=True)
     else:
         os.killpg(process.pid, signal.SIGINT)
     process.wait(timeout=30)
-    assert [each for each in psutil.wait_procs(children, timeout=10)[1] if each.status() != "zombie"] == []
+    left = [each.cmdline() for each in psutil.wait_procs(children, timeout=10)[1] if each.status() != "zombie"]
+    assert [command for command in left if "/desktop" not in command] == []  # The first console starts Wine's.
     assert "Traceback" not in printed()
 
 
@@ -165,6 +167,7 @@ def test_serve_gives_its_page_and_stops_on_ctrl_c():
         url = once(process, lambda: re.search(r"http://\S+(?=\s)", printed()))[0]
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as page:
             assert b"<script" in page.read()
+        time.sleep(SETTLE)
         press_ctrl_c(process)
 
 
@@ -172,8 +175,8 @@ def test_serve_gives_its_page_and_stops_on_ctrl_c():
 def test_ctrl_c_ends_a_run_that_hangs_and_its_workers(command):
     save(Path("endless.onnx"), ENDLESS)
     with started("-m", "parity", command, "endless.onnx", "-t", "cpu") as process:
-        once(process, lambda: len(psutil.Process(process.pid).children()) > 1)
-        time.sleep(15)  # For the workers to start, and get into the loop.
+        once(process, lambda: len(psutil.Process(process.pid).children(recursive=True)) > 1)
+        time.sleep(SETTLE)
         press_ctrl_c(process)
     assert process.returncode == 130
 
