@@ -42,7 +42,7 @@ const JOBS = {
 const named = version();
 const socket = new WebSocket(`ws://${location.host}${document.body.dataset.channel}/socket`);
 socket.binaryType = "arraybuffer";
-socket.onmessage = async ({ data }) => {
+socket.onmessage = async (/** @type {MessageEvent} */ { data }) => {
   const { header } = decode(data);
   await JOBS[header.job](header);
   socket.send(joined(encode({ header: { ok: true, version: await named } })));

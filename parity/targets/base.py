@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-import os
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
@@ -27,7 +26,6 @@ from parity.targets.spec import Spec
 CPU_PROVIDER = "CPUExecutionProvider"
 _MAX_SESSIONS, _MAX_SESSION_BYTES = 8, 2 * 2**30
 _SMALL_MODEL_BYTES = 2**16
-_CORES_TO_SPARE = 8
 _SPOILS_WORKER = {"crash", "timeout", "gpu-error", "device-lost", "uncaught"}
 _Key = tuple[str, str]  # Of a session: its model's key, and its options.
 
@@ -126,15 +124,11 @@ class Target(ABC):
                 try:
                     self._worker, self._spare = self._spare or self.start_worker(), None
                     self._starts += 1
-                    if self._wants_spare():
+                    # Only once fresh workers are in demand, and never beside a timed run.
+                    if self.can_keep_spare and self._starts > 2 and not self.shared.true_speed:
                         self._spare = self.start_worker()
                 except UnavailableError as error:
                     self._unavailable = error
-
-    def _wants_spare(self) -> bool:
-        """Where cores are few, only once fresh workers are in demand. Never beside a timed run."""
-        in_demand = self._starts > 2 or _cores() >= _CORES_TO_SPARE
-        return self.can_keep_spare and in_demand and not self.shared.true_speed
 
     def load(self, model: ModelFiles, options: SessionOptions) -> Loaded:
         """Loads the model unless the worker has it. It stays until `release`, or until others need the room."""
@@ -324,11 +318,6 @@ class Target(ABC):
         kinds = {event.kind for event in events}
         if kinds & _SPOILS_WORKER or ("thrown" in kinds and not self.survives(job, run)):
             self.restart()
-
-
-def _cores() -> int:
-    """Those that this process may use, where the system tells."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _events(reply: wire.Frame) -> tuple[Event, ...]:

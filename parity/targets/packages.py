@@ -86,7 +86,7 @@ class Runtime:
         if name == self.name or (name not in _WRAPPERS and self.is_build(package)):
             return Package(package, origin)
         inner = node_module(package, self.name)
-        return inner and Package(inner, f"{origin}, through {name}", package)
+        return Package(inner, f"{origin}, through {name}", package) if inner else None
 
     def _declared(self, project: Path) -> dict[str, str]:
         tables = [_manifest(project).get(key) for key in ("devDependencies", "dependencies")]

@@ -31,7 +31,6 @@ import support
 import parity
 from parity.model.cases import write_data_set
 from parity.targets.cache import cached
-from parity.targets.installed import find_swiftshader
 
 RELEASE, ROOT = "9c4f715", Path(__file__).parents[2]
 IDS = np.array([[101, 7592, 1010, 2088, 999, 2129, 2024, 102]])
@@ -53,7 +52,7 @@ def check(tree, folder, *arguments, exit_codes=(0,)):
     for package in ("parity", "native"):
         compileall.compile_dir(tree / package, quiet=2)  # As installing it would.
     path = os.pathsep.join(filter(None, [str(tree), os.environ.get("PYTHONPATH")]))
-    command = (sys.executable, "-m", "parity", "check", *arguments, "--adapter", given.adapter)
+    command = (sys.executable, "-m", "parity", "check", *arguments)
     return lambda: command_seconds(*command, exit_codes=exit_codes, cwd=folder, env={**os.environ, "PYTHONPATH": path})
 
 
@@ -146,7 +145,7 @@ def convnext(path, widths=(96, 192, 384, 768), depths=(3, 3, 9, 3)):
 
 
 def half(folder):
-    if parity.check(support.build(support.RELU), targets="native", adapter=given.adapter).targets[0].adapter.software:
+    if parity.check(support.build(support.RELU), targets="native").targets[0].adapter.software:
         return print("float16 ConvNeXt / float32: not measured, as there is no GPU")
     single = convnext(folder / "float32.onnx")
     real_models.write_converted("float16", single, folder / "float16.onnx")
@@ -156,7 +155,7 @@ def half(folder):
 
 def warm(folder):
     model, results = real_models.model_file("minilm"), []
-    with parity.Checker(adapter=given.adapter) as checker:
+    with parity.Checker() as checker:
         checker.check(model, TOKENS)
         times = [seconds(lambda: results.append(checker.check(model, TOKENS))) for _ in range(5 * given.repeats)]
     inference = statistics.median(max(target.run_ms for target in result.targets) for result in results)
@@ -173,8 +172,6 @@ def reduce(folder):
     command = (sys.executable, polygraphy_folder() / "bin/polygraphy", "debug", "reduce", case / "model.onnx")
     arguments = ("-o", "reduced.onnx", "--model-input-shapes", *(f"{name}:[1,8]" for name in TOKENS), "--check", *judge)
     environment = {**bare.native_environment(), "PYTHONPATH": str(polygraphy_folder())}
-    if given.adapter == "software":
-        environment |= dict.fromkeys(("VK_DRIVER_FILES", "VK_ICD_FILENAMES"), str(find_swiftshader(None)))
     theirs = command_seconds(*command, *arguments, cwd=folder, env=environment)
     left = len(onnx.load(folder / "reduced.onnx").graph.node)
     show(f"polygraphy debug reduce, down to {left} nodes / the cold check", theirs, ours, "10, or 5 on a GPU")
@@ -197,7 +194,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=[name for name in parts if name != "tests"])
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--adapter", choices=("auto", "software"), default="auto")
     given = parser.parse_args()
     for name in given.parts:
         with tempfile.TemporaryDirectory() as scratch:
