@@ -70,7 +70,7 @@ async function obstacle() {
 /** @param {any} plan @param {Record<string, number>} sizes Of the site's files, by name. */
 export async function main(plan, sizes) {
   if (!isSecureContext) {
-    return showUntested("Browsers offer WebGPU only to a secure page.", "Open this site over HTTPS, or from localhost.");
+    return showUntested("Browsers offer WebGPU only to a secure page.", "Open it over HTTPS, or from localhost.");
   }
   const needsGpu = plan.targets.every((/** @type {any} */ target) => target.provider !== "CPUExecutionProvider");
   const lacking = needsGpu && (await obstacle());

@@ -51,7 +51,8 @@ export class TargetRunner {
   async #load() {
     const { bundle, wasm_paths: wasmPaths, provider } = this.target;
     const { load } = this.own;
-    this.#worker = new CalledWorker(new URL("model_worker.js", import.meta.url), (events) => this.#early.push(...events));
+    const script = new URL("model_worker.js", import.meta.url);
+    this.#worker = new CalledWorker(script, (events) => this.#early.push(...events));
     const runtime = { bundle: absolute(bundle), provider: provider === "CPUExecutionProvider" ? "wasm" : "webgpu" };
     await this.#worker.call("start", runtime, allAbsolute(wasmPaths));
     const header = { ...load, model: absolute(load.model), weights: allAbsolute(load.weights) };
