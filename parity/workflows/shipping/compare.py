@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
@@ -13,7 +14,7 @@ import onnx
 
 from parity.checker import Checker, engine_of
 from parity.checking.assemble import describe_inputs, unreadable
-from parity.checking.case import PreparedCase
+from parity.checking.case import PreparedCase, session_options
 from parity.checking.engine import NOTHING_NAMED, Engine
 from parity.checking.fidelity import (
     Original,
@@ -46,7 +47,7 @@ from parity.records.options import Options
 from parity.records.results import CaseResult
 from parity.records.status import WORST_FIRST, passes
 from parity.targets.base import Target
-from parity.targets.lanes import Lanes
+from parity.targets.lanes import Lanes, finish
 from parity.workflows.shipping.perf import Measured, Plan, measure, timed_job, timing_of
 from parity.workflows.suites.settings import Settings, read_layer
 from parity.workflows.suites.suite import Suite
@@ -87,7 +88,11 @@ def compare_exports(suite: Suite, exports: Sequence[ExportFile], inputs: Inputs 
     """All are timed before any is checked, since a check leaves its probes in the workers."""
     engine, options = suite.engine, suite.options_at(None)
     engine.pool.shared.true_speed = True
-    with engine.working(options) as targets:
+    with engine.working(options) as targets, Lanes() as lanes:
+        # A tiny model runs while the exports are read, so that none of them pays for a runtime's start.
+        tiny = engine.read(onnx.parser.parse_model(_TINY).SerializeToString(), options)
+        job = timed_job(tiny, {"x": np.zeros(4, "f4")}, session_options(options))
+        started = [lanes.submit(target, partial(target.run_once, job)) for target in dict.fromkeys(targets)]
         read = {export: _read(engine, export, options) for export in exports}
         signatures = {file: _names_in(each[1]) for file, each in read.items() if not isinstance(each, UsageError)}
         groups = into_parts(exports, signatures)
@@ -98,9 +103,10 @@ def compare_exports(suite: Suite, exports: Sequence[ExportFile], inputs: Inputs 
             for name, own in groups.items()
             for file in own
         ]
+        finish(started)
         for target in dict.fromkeys(targets):
-            _time(engine, target, entrants)
-        rows = [_checked(entrant, options.targets, targets) for entrant in entrants]
+            _time(target, entrants)
+        rows = [_checked(entrant, options.targets, targets, lanes) for entrant in entrants]
     parts = tuple(
         Part(
             name,
@@ -207,27 +213,24 @@ def _prepared(
     return prepared
 
 
-def _time(engine: Engine, target: Target, entrants: Sequence[_Entrant]) -> None:
-    """A tiny model goes first, so that no export pays for the runtime's start. A software adapter is not worth more."""
-    cases = [(each, each.case) for each in entrants if isinstance(each.case, PreparedCase)]
-    for _, case in cases[:1]:
-        tiny = engine.read(onnx.parser.parse_model(_TINY).SerializeToString(), case.options)
-        target.run_once(timed_job(tiny, {"x": np.zeros(4, "f4")}, case.session))
-    for entrant, case in () if target.adapter and target.adapter.software else cases:
-        if not case.unfed_by(target):
+def _time(target: Target, entrants: Sequence[_Entrant]) -> None:
+    """A software adapter is not worth runs of its own."""
+    if target.adapter and target.adapter.software:
+        return
+    for entrant in entrants:
+        if isinstance(case := entrant.case, PreparedCase) and not case.unfed_by(target):
             case.progress(f"timing {target.id}")
             job = timed_job(case.model, case.data_sets[0].feeds, case.session)
             entrant.measured[target] = measure(target, job, Plan(brief=True))
 
 
-def _checked(entrant: _Entrant, specs: Sequence[str], targets: Sequence[Target]) -> ComparedExport:
+def _checked(entrant: _Entrant, specs: Sequence[str], targets: Sequence[Target], lanes: Lanes) -> ComparedExport:
     file, case = entrant.file, entrant.case
     if isinstance(case, UsageError):
         results = [unreadable(file.name, specs, [target.id for target in targets], str(case))]
     else:
         case.progress("running")
-        with Lanes() as lanes:
-            results = begin(case, targets, lanes)()
+        results = begin(case, targets, lanes)()
         for index, target in enumerate(targets):
             if target not in entrant.measured and results[0].targets[index].run_ms is not None:
                 entrant.measured[target] = _as_checked(case, target, results, index)

@@ -50,7 +50,7 @@ class _Budget:
 
 
 _WARMUP, _TIMED = _Budget(10, 1, 2.0), _Budget(100, 5, 9.0)
-_BRIEF_WARMUP, _BRIEF_TIMED = _Budget(3, 1, 0.1), _Budget(30, 3, 0.5)
+_BRIEF_WARMUP, _BRIEF_TIMED = _Budget(3, 1, 0.05), _Budget(30, 3, 0.25)
 
 
 @dataclass
