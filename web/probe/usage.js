@@ -61,10 +61,23 @@ export function countBuffers() {
   });
 }
 
+/**
+ * On some drivers a browser that was just launched answers before its GPU process is ready. A user's is awake.
+ * @param {() => Promise<any>} request
+ */
+async function askPatiently(request) {
+  let adapter = await request();
+  for (let attempt = 0; !adapter && attempt < 3; attempt++) {
+    await new Promise((resume) => scope.setTimeout(resume, 200));
+    adapter = await request();
+  }
+  return adapter;
+}
+
 /** @param {() => boolean} runsAreSeen Where they are not, each result that is read back stands for one. */
 export function watchUsage(runsAreSeen) {
   intercept(scope.GPU?.prototype, "requestAdapter", (call, args) =>
-    observe(awaited(call(...args)), (adapter) =>
+    observe(awaited(askPatiently(() => call(...args))), (adapter) =>
       tell({ kind: "adapter-request", data: { adapter: adapter && describeAdapter(adapter) } }),
     ),
   );
