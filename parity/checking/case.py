@@ -5,12 +5,11 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from parity.checking.fidelity import Original
 from parity.judge.blocks import is_float
 from parity.judge.compare import compare_all, distance_of
 from parity.judge.limits import base_envelope
@@ -34,6 +33,14 @@ from parity.targets.pool import Pool
 _HELD_IN_MEMORY = 3  # So many data sets are never worth spooling.
 _CAPTURED_RUNS = 3
 _REAL_INPUTS = "Give real inputs with -i, or sizes and values with --shape, --dim and --range."
+
+
+@dataclass(frozen=True)
+class Original:
+    """The model that an export was made from."""
+
+    name: str
+    run: Callable[[DataSet], Run]
 
 
 def session_options(options: Options) -> SessionOptions:

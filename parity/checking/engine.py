@@ -198,7 +198,8 @@ class Engine:
         given = with_real_inputs(given, case, model, options, must_fit or options)
         if expected is not None:
             given = with_expected(given, expected, model)
-        original, given = find_original_of(self, case, model, given, options, must_fit or options)
+        cpu = self.pool.cpu_reference(options)
+        original, given = find_original_of(case, model, given, options, must_fit or options, self.read, cpu)
         name = label or case.name
         return PreparedCase(
             case.name, model, given, options, self.pool, lambda text: self.progress(f"{name}: {text}"), original

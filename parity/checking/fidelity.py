@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from parity.checking.case import Original, PreparedCase
 from parity.judge.blocks import blocks, is_float
 from parity.judge.compare import compare
 from parity.judge.limits import MASK_BELOW, MATCH
@@ -28,24 +28,21 @@ from parity.records.options import EVERY_OUTPUT, Options
 from parity.records.results import CaseResult, Finding, TargetResult
 from parity.records.serial import to_plain
 from parity.records.status import Status
-
-if TYPE_CHECKING:
-    from parity.checking.case import PreparedCase
-    from parity.checking.engine import Engine
+from parity.targets.base import Target
 
 LEAST_COSINE = 0.9  # Where no limit is given. Published 8-bit exports lie well above it, and broken ones far below.
 _MAGNITUDES = (0.8, 1.25)
 _SURELY_A_MASK = -1e9  # Masks are left out, as they would outweigh all else.
 
 
-@dataclass(frozen=True)
-class Original:
-    name: str
-    run: Callable[[DataSet], Run]
-
-
 def find_original_of(
-    engine: Engine, case: Case, model: Model, given: Sequence[DataSet], options: Options, named: Options
+    case: Case,
+    model: Model,
+    given: Sequence[DataSet],
+    options: Options,
+    named: Options,
+    read: Callable[[Path | bytes, Options], Model],
+    cpu: Target,
 ) -> tuple[Original | None, Sequence[DataSet]]:
     """With the data sets to check. Stored outputs that stand for the original are no longer the targets' reference."""
     if not (options.original or options.min_cosine or options.min_top1):
@@ -61,7 +58,7 @@ def find_original_of(
         if named.min_cosine or named.min_top1:
             raise UsageError(f"A least cosine or top-1 share needs the original of {case.name}: --reference FILE.onnx")
         return None, noted(given, "No original was named or found, so no cosine or top-1 limit was applied.")
-    source_model, cpu = engine.read(file.fetch().model, options), engine.pool.cpu_reference(options)
+    source_model = read(file.fetch().model, options)
     require_same_signature(model, source_model, file.name)
 
     def run(data_set: DataSet) -> Run:

@@ -14,10 +14,9 @@ import onnx
 
 from parity.checker import Checker, engine_of
 from parity.checking.assemble import describe_inputs, unreadable
-from parity.checking.case import PreparedCase, session_options
+from parity.checking.case import Original, PreparedCase, session_options
 from parity.checking.engine import NOTHING_NAMED, Engine
 from parity.checking.fidelity import (
-    Original,
     class_outputs,
     on_cpu,
     require_same_signature,

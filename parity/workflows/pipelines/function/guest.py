@@ -1,4 +1,4 @@
-"""The user's function under Pyodide. The page is sent this file, with leaves.py and wire.py beside it.
+"""The user's function under Pyodide. The page is sent this file, with wire.py and flat_values.py beside it.
 
 Each call of `run` leaves the page as the answer to a job, and its outputs come back as the next job.
 """
@@ -20,10 +20,10 @@ from pyodide.ffi import can_run_sync, run_sync, to_js
 if TYPE_CHECKING:
     import wire
 
-    from parity.workflows.pipelines.function.leaves import leaves_of
+    from parity.workflows.pipelines.function.flat_values import flatten
 else:
     import parity_wire as wire
-    from parity_leaves import leaves_of
+    from parity_flat_values import flatten
 
 Ask = Callable[[wire.Frame], wire.Frame]
 _fetchers: list[Callable[[str], None]] = []
@@ -82,10 +82,10 @@ def _call(job: wire.Frame, ask: Ask) -> wire.Frame:
         summary.stack = traceback.StackSummary.from_list(own)
         lacking = isinstance(error, ImportError | FileNotFoundError)
         return wire.Frame({"said": "lacking" if lacking else "raised", "traceback": "".join(summary.format())})
-    leaves = leaves_of(value)
-    texts = {name: leaf for name, leaf in leaves.items() if isinstance(leaf, str)}
-    arrays = {name: leaf for name, leaf in leaves.items() if name not in texts}
-    return wire.Frame({"said": "returned", "order": list(leaves), "texts": texts}, _blobs(arrays))
+    flat_values = flatten(value)
+    texts = {name: leaf for name, leaf in flat_values.items() if isinstance(leaf, str)}
+    arrays = {name: leaf for name, leaf in flat_values.items() if name not in texts}
+    return wire.Frame({"said": "returned", "order": list(flat_values), "texts": texts}, _blobs(arrays))
 
 
 def _load(job: wire.Frame, ask: Ask) -> Callable[..., Any]:

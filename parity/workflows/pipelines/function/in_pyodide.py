@@ -13,7 +13,7 @@ from parity.records.errors import UnavailableError, UsageError
 from parity.records.results import Finding, OutputDiff
 from parity.report.wording import output_text
 from parity.targets.base import Target
-from parity.workflows.pipelines.function.free import FreePass, FreeRun
+from parity.workflows.pipelines.function.end_to_end import EndToEndPass, EndToEndRun
 from parity.workflows.pipelines.function.remote import Lacking, PageLost, PythonPage, RemoteFunction
 from parity.workflows.pipelines.function.returned import compare_returned
 from parity.workflows.pipelines.function.stages import Setting
@@ -31,35 +31,37 @@ class PyodidePass:
             raise UsageError("Under Pyodide `run` goes to onnxruntime-web, so it needs a web target: -t web")
         page = PythonPage.of(setting.options.machine, setting.engine.pool.shared)
         self._setting, self._remote = setting, RemoteFunction(function, page, setting.options.timeout)
-        self._played_back: FreeRun | None = None
+        self._played_back: EndToEndRun | None = None
         with contextlib.suppress(UnavailableError):  # Told when the function is called.
             page.warm_up()
 
-    def run(self, lane: Lane, free: FreePass) -> Trace:
-        return _complete(free.run(lane, self._remote, may_keep=False))
+    def run(self, lane: Lane, end_to_end: EndToEndPass) -> Trace:
+        return _complete(end_to_end.run(lane, self._remote, may_keep=False))
 
-    def judge(self, lane: Lane, trace: Trace, locked: Sequence[Outcome], free: FreePass, recording: Trace) -> FreeRun:
+    def judge(
+        self, lane: Lane, trace: Trace, locked: Sequence[Outcome], end_to_end: EndToEndPass, recording: Trace
+    ) -> EndToEndRun:
         """Recorded outputs come first: on them, drift can excuse nothing."""
         if lost := _lost_page(trace):
             return lost
-        self._played_back = self._played_back or self._play_back(recording, free)
+        self._played_back = self._played_back or self._play_back(recording, end_to_end)
         if self._played_back.status != "match":
             return replace(self._played_back, trace=trace)
-        return free.judge(lane, trace, locked)
+        return end_to_end.judge(lane, trace, locked)
 
-    def _play_back(self, recording: Trace, free: FreePass) -> FreeRun:
+    def _play_back(self, recording: Trace, end_to_end: EndToEndPass) -> EndToEndRun:
         self._setting.engine.progress("running the function in Pyodide, on the recorded outputs")
         trace = _complete(follow(self._remote, self._setting, playback(recording.calls)))
         if lost := _lost_page(trace):
             return lost
         what, outputs = self._first_difference(trace, recording)
         if not what:
-            return FreeRun(trace)
-        if free.unrepeatable:
-            return FreeRun(trace).judged("untestable", free.unrepeatable)
+            return EndToEndRun(trace)
+        if end_to_end.unrepeatable:
+            return EndToEndRun(trace).judged("untestable", end_to_end.unrepeatable)
         evidence = (trace.raised.traceback,) if trace.raised else ()
         message = f"Under Pyodide, given the very outputs that CPython got, the function {what}."
-        return FreeRun(trace, "mismatch", outputs, (Finding("pyodide-differs", "error", message, _FIX, evidence),))
+        return EndToEndRun(trace, "mismatch", outputs, (Finding("pyodide-differs", "error", message, _FIX, evidence),))
 
     def _first_difference(self, trace: Trace, recording: Trace) -> tuple[str, tuple[OutputDiff, ...]]:
         for ours, theirs in zip(trace.calls, recording.calls, strict=False):
@@ -102,12 +104,12 @@ def _complete(trace: Trace) -> Trace:
     return trace
 
 
-def _lost_page(trace: Trace) -> FreeRun | None:
+def _lost_page(trace: Trace) -> EndToEndRun | None:
     error = trace.raised.error if trace.raised else None
     if isinstance(error, UnavailableError):
-        return FreeRun(trace).judged("untestable", Finding(error.code, "error", error.message, error.fix))
+        return EndToEndRun(trace).judged("untestable", Finding(error.code, "error", error.message, error.fix))
     if isinstance(error, PageLost):
         code = error.kind if error.kind in ("timeout", "crash") else "unknown"
         finding = Finding(code, "error", "The page that runs Pyodide failed.", evidence=(str(error),))
-        return FreeRun(trace).judged("error", finding)
+        return EndToEndRun(trace).judged("error", finding)
     return None

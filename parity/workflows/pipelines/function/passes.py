@@ -22,12 +22,12 @@ from parity.records.results import Finding, Result
 from parity.records.status import passes
 from parity.targets.base import Target
 from parity.targets.lanes import side_by_side
-from parity.workflows.pipelines.function.free import FreePass, FreeRun
+from parity.workflows.pipelines.function.end_to_end import EndToEndPass, EndToEndRun
 from parity.workflows.pipelines.function.in_pyodide import PyodidePass
 from parity.workflows.pipelines.function.saving import save_calls
 from parity.workflows.pipelines.function.stages import Setting, Stage
 from parity.workflows.pipelines.function.steps import Lane, Steps
-from parity.workflows.pipelines.function.summary import Row, free_case
+from parity.workflows.pipelines.function.summary import Row, end_to_end_case
 from parity.workflows.pipelines.function.trace import Function, Trace, follow
 
 
@@ -37,29 +37,31 @@ class Passes:
 
     result: Result
     recording: Trace
-    free: Mapping[str, Trace]  # By spec.
+    end_to_end: Mapping[str, Trace]  # By spec.
 
 
 @dataclass(frozen=True)
 class _Attempt:
     lane: Lane
     locked: list[Outcome]
-    free: FreeRun
-    in_pyodide: FreeRun | None
+    end_to_end: EndToEndRun
+    in_pyodide: EndToEndRun | None
 
     @property
     def cut_short(self) -> bool:
         """Whether a worker died, or a run of the function had to be stopped."""
-        traces = [each.trace for each in (self.free, self.in_pyodide) if each]
+        traces = [each.trace for each in (self.end_to_end, self.in_pyodide) if each]
         dead = any(map(died, self.locked)) or any(call.run.saw("crash") for trace in traces for call in trace.calls)
-        return dead or any(finding.code == "incomplete" for finding in self.free.findings)
+        return dead or any(finding.code == "incomplete" for finding in self.end_to_end.findings)
 
     @property
     def may_be_inherited(self) -> bool:
         if any(outcome.wrong for outcome in self.locked):
             return any(map(may_be_inherited, self.locked))
-        free = [each for each in (self.free, self.in_pyodide) if each and each.status in ("error", "mismatch")]
-        return any(each.findings[0].code not in ("pyodide-differs", "timeout") for each in free)
+        end_to_end = [
+            each for each in (self.end_to_end, self.in_pyodide) if each and each.status in ("error", "mismatch")
+        ]
+        return any(each.findings[0].code not in ("pyodide-differs", "timeout") for each in end_to_end)
 
 
 def run_passes(
@@ -83,19 +85,21 @@ def run_passes(
         _require_known_limits(typed or {}, recording)
         notes = [save_calls(recording.calls, Path(save))] if save is not None else []
         steps = Steps(setting, recording.calls, recorded=True)
-        runner = _Runner(setting, steps, FreePass(setting, function, recording), in_pyodide, recording)
+        runner = _Runner(setting, steps, EndToEndPass(setting, function, recording), in_pyodide, recording)
         attempts = runner.confirmed(list(dict.fromkeys(targets)))
         named = [(spec, attempts[target]) for spec, target in zip(options.targets, targets, strict=True)]
         cases = [
             steps.case(place, [Entry(spec, each.locked[place], each.lane.target) for spec, each in named])
             for place in range(len(recording.calls))
         ]
-        rows = [Row(spec, each.lane.target, each.free) for spec, each in named if recording.calls]
+        rows = [Row(spec, each.lane.target, each.end_to_end) for spec, each in named if recording.calls]
         rows += [Row(spec, each.lane.target, each.in_pyodide, True) for spec, each in named if each.in_pyodide]
-        cases.append(free_case(name or getattr(function, "__name__", "pipeline"), setting, recording, cases, rows))
+        cases.append(
+            end_to_end_case(name or getattr(function, "__name__", "pipeline"), setting, recording, cases, rows)
+        )
         steps.close()
     result = replace(engine.result(cases), notes=tuple(notes))
-    return Passes(result, recording, {spec: each.free.trace for spec, each in named})
+    return Passes(result, recording, {spec: each.end_to_end.trace for spec, each in named})
 
 
 def _require_callable(function: Any) -> None:
@@ -140,7 +144,7 @@ def _require_known_limits(typed: Mapping[str, Any], recording: Trace) -> None:
 class _Runner:
     setting: Setting
     steps: Steps
-    free: FreePass
+    end_to_end: EndToEndPass
     in_pyodide: PyodidePass | None
     recording: Trace
 
@@ -165,16 +169,18 @@ class _Runner:
         """
         lanes = [Lane(self.setting, target) for target in targets]
         runs = dict(zip(lanes, side_by_side(lambda lane: lane.run_locked(self.steps.calls), lanes), strict=True))
-        traces = {lane: self.free.run(lane) for lane in lanes}
+        traces = {lane: self.end_to_end.run(lane) for lane in lanes}
         pyodide = self.in_pyodide
-        in_page = {lane: pyodide.run(lane, self.free) for lane in lanes if pyodide and lane.target in pyodide.targets}
+        in_page = {
+            lane: pyodide.run(lane, self.end_to_end) for lane in lanes if pyodide and lane.target in pyodide.targets
+        }
         examined = side_by_side(lambda lane: self.steps.examine(lane, runs[lane]), lanes)
         return {
             lane.target: _Attempt(
                 lane,
                 locked,
-                self.free.judge(lane, traces[lane], locked),
-                pyodide.judge(lane, in_page[lane], locked, self.free, self.recording)
+                self.end_to_end.judge(lane, traces[lane], locked),
+                pyodide.judge(lane, in_page[lane], locked, self.end_to_end, self.recording)
                 if pyodide and lane in in_page
                 else None,
             )
@@ -183,12 +189,15 @@ class _Runner:
 
 
 def _against(fresh: _Attempt, used: _Attempt) -> _Attempt:
-    free = fresh.free
-    if passes(free.status) and not passes(used.free.status):
+    end_to_end = fresh.end_to_end
+    if passes(end_to_end.status) and not passes(used.end_to_end.status):
         first = "A first try" if used.cut_short else "In a worker that had run other models this"
-        message = f"{first} gave `{used.free.status}`, and a fresh worker did not."
-        free = replace(
-            free,
-            findings=(*free.findings, Finding("flaky" if used.cut_short else "order-dependent", "warning", message)),
+        message = f"{first} gave `{used.end_to_end.status}`, and a fresh worker did not."
+        end_to_end = replace(
+            end_to_end,
+            findings=(
+                *end_to_end.findings,
+                Finding("flaky" if used.cut_short else "order-dependent", "warning", message),
+            ),
         )
-    return replace(fresh, locked=list(map(against_first_try, fresh.locked, used.locked)), free=free)
+    return replace(fresh, locked=list(map(against_first_try, fresh.locked, used.locked)), end_to_end=end_to_end)

@@ -51,7 +51,7 @@ class PythonPage:
             here = Path(__file__).parent
             sources = {
                 "parity_wire": data_folder("native") / "wire.py",
-                "parity_leaves": here / "leaves.py",
+                "parity_flat_values": here / "flat_values.py",
                 "parity_guest": here / "guest.py",
             }
             runtime = {
@@ -155,8 +155,8 @@ class RemoteFunction:
 def _ending(said: wire.Frame) -> Flattened:
     header = said.header
     if header["said"] == "returned":
-        leaves = {**to_tensors(said.blobs), **header["texts"]}
-        return Flattened({name: leaves[name] for name in header["order"]})
+        flat_values = {**to_tensors(said.blobs), **header["texts"]}
+        return Flattened({name: flat_values[name] for name in header["order"]})
     if header["said"] == "no-jspi":
         fix = "Use a browser that has it, such as Chromium 137 or later."
         raise UnavailableError("jspi-missing", "Pyodide's `run_sync` needs JSPI, which this browser lacks.", fix)

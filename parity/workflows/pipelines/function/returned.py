@@ -12,14 +12,14 @@ from parity.judge.blocks import is_float
 from parity.judge.compare import Tolerance, compare
 from parity.records.jobs import Array
 from parity.records.results import OutputDiff
-from parity.workflows.pipelines.function.leaves import ROOT, Leaves
+from parity.workflows.pipelines.function.flat_values import ROOT, FlatValues
 
 _SHOWN, _VALUES = 200, 8
 _CONTEXT = 24
 
 
 def compare_returned(
-    got: Leaves, expected: Leaves, tolerance: Callable[[str], Tolerance | None] = lambda name: None
+    got: FlatValues, expected: FlatValues, tolerance: Callable[[str], Tolerance | None] = lambda name: None
 ) -> tuple[OutputDiff, ...]:
     missing = [OutputDiff(n, "mismatch", defect="missing", note="is missing") for n in expected if n not in got]
     extra = [OutputDiff(n, "mismatch", defect="shape", note="is one too many") for n in got if n not in expected]
@@ -48,10 +48,10 @@ def not_finite(leaf: Array | str | None) -> int:
     return int(np.count_nonzero(~np.isfinite(leaf))) if isinstance(leaf, np.ndarray) and is_float(leaf) else 0
 
 
-def preview(leaves: Leaves) -> str:
+def preview(flat_values: FlatValues) -> str:
     """One line for a report."""
     parts: list[str] = []
-    for name, leaf in leaves.items():
+    for name, leaf in flat_values.items():
         parts.append(_short(leaf) if name == ROOT else f"{name.removeprefix(ROOT).lstrip('.')}: {_short(leaf)}")
         if sum(map(len, parts)) > _SHOWN:
             return ", ".join(parts)[:_SHOWN] + "..."

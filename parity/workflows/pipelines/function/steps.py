@@ -16,7 +16,7 @@ from parity.records.jobs import DataSet, Expected, Job, Run, Tensors
 from parity.records.results import CaseResult, Finding
 from parity.records.status import passes
 from parity.targets.base import Target
-from parity.workflows.pipelines.function.parting import largest_distance
+from parity.workflows.pipelines.function.divergence import largest_distance
 from parity.workflows.pipelines.function.stages import Setting, Stage
 from parity.workflows.pipelines.function.trace import Call
 

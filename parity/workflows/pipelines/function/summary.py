@@ -15,7 +15,7 @@ from parity.records.results import CaseResult, Pair, Placement, TargetResult
 from parity.records.serial import to_plain
 from parity.records.status import Status, passes, worst
 from parity.targets.base import CPU_PROVIDER, Target
-from parity.workflows.pipelines.function.free import FreeRun
+from parity.workflows.pipelines.function.end_to_end import EndToEndRun
 from parity.workflows.pipelines.function.returned import compare_returned, preview
 from parity.workflows.pipelines.function.stages import Setting, Stage
 from parity.workflows.pipelines.function.trace import Trace
@@ -29,7 +29,7 @@ class Row:
 
     target_spec: str
     target: Target
-    free: FreeRun
+    end_to_end: EndToEndRun
     in_pyodide: bool = False
 
     @property
@@ -41,19 +41,19 @@ class Row:
         return self.target.id + "+pyodide" * self.in_pyodide
 
 
-def free_case(
+def end_to_end_case(
     name: str, setting: Setting, recording: Trace, steps: Sequence[CaseResult], rows: Sequence[Row]
 ) -> CaseResult:
     by_stage: dict[Stage, list[CaseResult]] = {}
     for call, case in zip(recording.calls, steps, strict=True):
         by_stage.setdefault(call.stage, []).append(case)
-    returned = {REFERENCE: recording.returned, **{row.spec: row.free.trace.returned for row in rows}}
+    returned = {REFERENCE: recording.returned, **{row.spec: row.end_to_end.trace.returned for row in rows}}
     pipeline = Pipeline(
         name=name,
         stages=tuple(_stage(stage, recording, cases[0]) for stage, cases in by_stage.items()),
         transfers=_transfers(recording),
-        returned={spec: preview(leaves) for spec, leaves in returned.items() if leaves is not None},
-        parted={row.spec: row.free.parting for row in rows if row.free.parting},
+        returned={spec: preview(flat_values) for spec, flat_values in returned.items() if flat_values is not None},
+        parted={row.spec: row.end_to_end.divergence for row in rows if row.end_to_end.divergence},
     )
     firsts = [cases[0] for cases in by_stage.values()]
     return CaseResult(
@@ -63,7 +63,7 @@ def free_case(
         inputs=(),
         targets=tuple(_target_result(row, firsts) for row in rows),
         pairs=tuple(filter(None, itertools.starmap(_pair, itertools.combinations(rows, 2)))),
-        culprits=tuple(replace(culprit, target=row.id) for row in rows for culprit in row.free.culprits),
+        culprits=tuple(replace(culprit, target=row.id) for row in rows for culprit in row.end_to_end.culprits),
         details={"pipeline": to_plain(pipeline)},
     )
 
@@ -94,15 +94,15 @@ def _target_result(row: Row, firsts: Sequence[CaseResult]) -> TargetResult:
     own = [target for case in firsts for target in case.targets if target.spec == row.target_spec]
     misplaced = [(t, f) for t in own for f in t.findings if f.code in _OF_PLACEMENT and f.severity == "error"]
     placed: list[Status] = ["fallback" if target.placement else "untestable" for target, _ in misplaced]
-    times = [call.run.ms for call in row.free.trace.calls if call.run.ms is not None]
+    times = [call.run.ms for call in row.end_to_end.trace.calls if call.run.ms is not None]
     return TargetResult(
         spec=row.spec,
         id=row.id,
-        status=status_of(Facts(None, failure=row.free.status, placed=worst(placed))).status,
+        status=status_of(Facts(None, failure=row.end_to_end.status, placed=worst(placed))).status,
         adapter=next((target.adapter for target in own if target.adapter), None),
         placement=_together([target.placement for target in own if target.placement]),
-        outputs=row.free.outputs,
-        findings=(*row.free.findings, *dict.fromkeys(finding for _, finding in misplaced)),
+        outputs=row.end_to_end.outputs,
+        findings=(*row.end_to_end.findings, *dict.fromkeys(finding for _, finding in misplaced)),
         runtime=row.target.runtime + ", called from Pyodide" * row.in_pyodide,
         options=own[0].options if own else {},
         run_ms=sum(times) if times else None,
@@ -123,11 +123,13 @@ def _together(placements: Sequence[Placement]) -> Placement | None:
 
 
 def _pair(a: Row, b: Row) -> Pair | None:
-    if a.free.trace.returned is None or b.free.trace.returned is None:
+    if a.end_to_end.trace.returned is None or b.end_to_end.trace.returned is None:
         return None
-    differing: Status = worst(["rounding", *(row.free.status for row in (a, b) if not passes(row.free.status))])
+    differing: Status = worst(
+        ["rounding", *(row.end_to_end.status for row in (a, b) if not passes(row.end_to_end.status))]
+    )
     outputs = tuple(
         diff if diff.status == "match" else replace(diff, status=differing)
-        for diff in compare_returned(a.free.trace.returned, b.free.trace.returned)
+        for diff in compare_returned(a.end_to_end.trace.returned, b.end_to_end.trace.returned)
     )
     return Pair(a.id, b.id, worst(output.status for output in outputs), outputs)

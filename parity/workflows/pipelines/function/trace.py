@@ -19,7 +19,7 @@ from parity.model.fitting import fit_inputs
 from parity.records.errors import UsageError
 from parity.records.jobs import Array, Run, Tensors
 from parity.records.pipeline import FUNCTION
-from parity.workflows.pipelines.function.leaves import Leaves, leaves_of
+from parity.workflows.pipelines.function.flat_values import FlatValues, flatten
 from parity.workflows.pipelines.function.stages import Setting, Stage
 
 Function = Callable[..., Any]
@@ -58,7 +58,7 @@ class Trace:
     """`returned` is None where the function raised, a call failed, or it was stopped."""
 
     calls: list[Call] = field(default_factory=list)
-    returned: Leaves | None = None
+    returned: FlatValues | None = None
     raised: Raised | None = None
     kept: bool = False  # Some outputs stayed on the device, so its calls lack them.
 
@@ -71,7 +71,7 @@ class Trace:
 class Flattened:
     """What a function returns that has made the leaves itself, as one in a page has."""
 
-    leaves: Leaves
+    flat_values: FlatValues
 
 
 class RemoteError(Exception):
@@ -107,7 +107,7 @@ def follow(function: Function, setting: Setting, answer: Answer, *, may_keep: bo
         trace.raised = Raised(run.position(), own_traceback(error), error)
         return trace
     try:
-        trace.returned = None if run.stopped else value.leaves if isinstance(value, Flattened) else leaves_of(value)
+        trace.returned = None if run.stopped else value.flat_values if isinstance(value, Flattened) else flatten(value)
     except TypeError as error:
         raise unfit_result(str(error)) from None
     return trace

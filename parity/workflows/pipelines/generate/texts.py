@@ -11,14 +11,14 @@ from parity.records.jobs import Array
 from parity.records.pipeline import REFERENCE
 from parity.records.results import Result
 from parity.records.serial import to_plain
-from parity.workflows.pipelines.function.leaves import ROOT
+from parity.workflows.pipelines.function.flat_values import ROOT
 from parity.workflows.pipelines.function.passes import Passes
 from parity.workflows.pipelines.function.trace import Trace
 from parity.workflows.pipelines.generate.decoder import LOGITS, last_row
 
 
 def with_texts(passes: Passes, tokenizer: Any, prompt: str, prompt_ids: Sequence[int], notes: Sequence[str]) -> Result:
-    traces = {REFERENCE: passes.recording, **passes.free}
+    traces = {REFERENCE: passes.recording, **passes.end_to_end}
     texts = tuple(_text(name, trace, passes.recording, tokenizer) for name, trace in traces.items() if trace.returned)
     *steps, last = passes.result.cases
     last = replace(last, details={**last.details, "generation": to_plain(Generation(prompt, (*prompt_ids,), texts))})

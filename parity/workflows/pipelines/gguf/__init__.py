@@ -17,7 +17,7 @@ from parity.targets.spec import parse_spec
 from parity.targets.web.wllama import WllamaTarget
 from parity.workflows.pipelines.gguf.cases import Verdicts
 from parity.workflows.pipelines.gguf.reference import Reference
-from parity.workflows.pipelines.gguf.trial import Trial
+from parity.workflows.pipelines.gguf.target_run import TargetRun
 
 __all__ = ["generate", "make_target"]
 
@@ -33,8 +33,8 @@ def generate(
     targets = {spec: make(spec) for spec in options.targets}
     reference = Reference(make(options.reference or "cpu"), model, prompt)
     try:
-        trials = _conduct(engine, model, reference, targets, tokens)
-        cases = Verdicts(reference, trials, options).cases()
+        target_runs = _conduct(engine, model, reference, targets, tokens)
+        cases = Verdicts(reference, target_runs, options).cases()
     finally:
         for target in (reference.target, *targets.values()):
             target.close()
@@ -44,17 +44,17 @@ def generate(
 
 def _conduct(
     engine: Engine, model: GgufModel, reference: Reference, targets: dict[str, LlamaTarget], tokens: int
-) -> list[Trial]:
-    trials = [Trial(spec, target, model, engine.progress) for spec, target in targets.items()]
-    able = [trial for trial in trials if trial.failure is None]
+) -> list[TargetRun]:
+    target_runs = [TargetRun(spec, target, model, engine.progress) for spec, target in targets.items()]
+    able = [target_run for target_run in target_runs if target_run.failure is None]
     if able and reference.target.refusal(model) is None:
-        for trial in able:
-            trial.target.warm_up()
+        for target_run in able:
+            target_run.target.warm_up()
     if able or not model.known_architecture:
         reference.generate(tokens, engine.progress)
     if reference.steps:
-        side_by_side(lambda trial: trial.follow(reference), able)
-    return trials
+        side_by_side(lambda target_run: target_run.follow(reference), able)
+    return target_runs
 
 
 def _require_sound_call(prompt: str, tokens: int, options: Options) -> None:

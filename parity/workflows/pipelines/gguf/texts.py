@@ -7,32 +7,32 @@ from collections.abc import Sequence
 from parity.records.generation import Candidate, FirstDifference, GeneratedText, Generation
 from parity.workflows.pipelines.gguf.reference import Reference
 from parity.workflows.pipelines.gguf.steps import tokens_per_second
-from parity.workflows.pipelines.gguf.trial import Trial
+from parity.workflows.pipelines.gguf.target_run import TargetRun
 
 
-def generation(reference: Reference, trials: Sequence[Trial]) -> Generation:
+def generation(reference: Reference, target_runs: Sequence[TargetRun]) -> Generation:
     tokens = tuple(reference.tokens)
     texts = [GeneratedText("reference", reference.text_of(tokens), tokens, tokens_per_second(reference.steps))]
     texts += [
         GeneratedText(
-            trial.spec,
-            reference.text_of(trial.own_tokens),
-            tuple(trial.own_tokens),
-            tokens_per_second(trial.steps),
-            _first_difference(reference, trial),
+            target_run.spec,
+            reference.text_of(target_run.own_tokens),
+            tuple(target_run.own_tokens),
+            tokens_per_second(target_run.steps),
+            _first_difference(reference, target_run),
         )
-        for trial in trials
-        if trial.own_tokens is not None
+        for target_run in target_runs
+        if target_run.own_tokens is not None
     ]
     return Generation(reference.prompt, tuple(reference.prompt_ids), tuple(texts), "log-probability")
 
 
-def _first_difference(reference: Reference, trial: Trial) -> FirstDifference | None:
-    if trial.parted_at is None:
+def _first_difference(reference: Reference, target_run: TargetRun) -> FirstDifference | None:
+    if target_run.parted_at is None:
         return None
-    theirs, ours = reference.steps[trial.parted_at].scores, trial.steps[trial.parted_at].scores
+    theirs, ours = reference.steps[target_run.parted_at].scores, target_run.steps[target_run.parted_at].scores
     expected, got = (
         Candidate(token, reference.text_of([token]), theirs.of(token), ours.of(token))
         for token in (theirs.best, ours.best)
     )
-    return FirstDifference(trial.parted_at, expected, got)
+    return FirstDifference(target_run.parted_at, expected, got)

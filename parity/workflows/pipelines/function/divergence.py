@@ -39,7 +39,7 @@ def shared_path(trace: Trace, recording: Trace) -> list[float]:
     return distances
 
 
-def find_parting(trace: Trace, recording: Trace, path: Sequence[float]) -> tuple[Parting, str] | None:
+def find_divergence(trace: Trace, recording: Trace, path: Sequence[float]) -> tuple[Parting, str] | None:
     """The call after which the feeds first jump; else the first whose choice differs; else where drift sets in."""
     pairs = list(zip(trace.calls, recording.calls, strict=False))[: len(path)]
     if not pairs:

@@ -1,4 +1,4 @@
-"""The verdict on a free run: the function on a target's own outputs."""
+"""The verdict on the function run end to end, on a target's own outputs. Reports call that the free run."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from parity.records.jobs import Array, Expected, Run, Tensors
 from parity.records.pipeline import Parting
 from parity.records.results import Culprit, Finding, OutputDiff
 from parity.records.status import Status, passes
-from parity.workflows.pipelines.function.parting import envelope_of, find_parting, largest_distance, shared_path
+from parity.workflows.pipelines.function.divergence import envelope_of, find_divergence, largest_distance, shared_path
 from parity.workflows.pipelines.function.returned import compare_returned, not_finite
 from parity.workflows.pipelines.function.stages import Setting, Stage
 from parity.workflows.pipelines.function.steps import Lane, Steps
@@ -27,20 +27,20 @@ _MORE_CALLS, _TIMES_AS_MANY = 1000, 10  # A loop that ends on the reference need
 
 
 @dataclass(frozen=True)
-class FreeRun:
+class EndToEndRun:
     trace: Trace
     status: Status = "match"
     outputs: tuple[OutputDiff, ...] = ()
     findings: tuple[Finding, ...] = ()
     culprits: tuple[Culprit, ...] = ()
-    parting: Parting | None = None
+    divergence: Parting | None = None
 
-    def judged(self, status: Status, *findings: Finding) -> FreeRun:
+    def judged(self, status: Status, *findings: Finding) -> EndToEndRun:
         outputs = tuple(each if each.status == "match" else replace(each, status=status) for each in self.outputs)
         return replace(self, status=status, outputs=outputs, findings=(*self.findings, *findings))
 
 
-class FreePass:
+class EndToEndPass:
     def __init__(self, setting: Setting, function: Function, recording: Trace) -> None:
         self._setting, self._function, self._recording = setting, function, recording
 
@@ -54,84 +54,86 @@ class FreePass:
 
         return follow(function or self._function, self._setting, answer, may_keep=may_keep)
 
-    def judge(self, lane: Lane, trace: Trace, locked: Sequence[Outcome]) -> FreeRun:
+    def judge(self, lane: Lane, trace: Trace, locked: Sequence[Outcome]) -> EndToEndRun:
         """`locked` has the target's outcome for each recorded call."""
-        free = FreeRun(trace)
+        end_to_end = EndToEndRun(trace)
         if trace.returned is not None and self._recording.returned is not None:
             outputs = compare_returned(trace.returned, self._recording.returned, self._setting.options.tolerance)
-            free = replace(free, outputs=outputs)
-        same = trace.returned is not None and all(output.status == "match" for output in free.outputs)
+            end_to_end = replace(end_to_end, outputs=outputs)
+        same = trace.returned is not None and all(output.status == "match" for output in end_to_end.outputs)
         bad = [
             (call, each) for call, each in zip(self._recording.calls, locked, strict=True) if not passes(each.values)
         ]
         if bad and not same:
-            return self._after_bad_step(lane, free, *min(bad, key=lambda each: not each[1].wrong))
+            return self._after_bad_step(lane, end_to_end, *min(bad, key=lambda each: not each[1].wrong))
         if trace.failed_call:
-            return self._failed(lane, free)
+            return self._failed(lane, end_to_end)
         if trace.kept and not bad and (not same or self._strays(trace)):
             trace = self.run(lane, may_keep=False)  # Only so can its calls be judged.
-            if finding := _kept_differently(free.trace, trace):
-                return free.judged("mismatch", finding)
-        return free if same else self._parted(lane, free, trace, locked)
+            if finding := _kept_differently(end_to_end.trace, trace):
+                return end_to_end.judged("mismatch", finding)
+        return end_to_end if same else self._diverged(lane, end_to_end, trace, locked)
 
-    def _after_bad_step(self, lane: Lane, free: FreeRun, call: Call, outcome: Outcome) -> FreeRun:
-        if free.trace.failed_call:
-            return self._failed(lane, free)
+    def _after_bad_step(self, lane: Lane, end_to_end: EndToEndRun, call: Call, outcome: Outcome) -> EndToEndRun:
+        if end_to_end.trace.failed_call:
+            return self._failed(lane, end_to_end)
         status: Status = "mismatch" if outcome.wrong else "untestable"
         message = f"The free run differs too, after {call.name} came out as `{outcome.values}`."
-        return free.judged(status, Finding("bad-step", "error", message))
+        return end_to_end.judged(status, Finding("bad-step", "error", message))
 
-    def _failed(self, lane: Lane, free: FreeRun) -> FreeRun:
-        calls = free.trace.calls
+    def _failed(self, lane: Lane, end_to_end: EndToEndRun) -> EndToEndRun:
+        calls = end_to_end.trace.calls
         steps = Steps(self._setting, calls, recorded=True)
         outcome = steps.judge(lane, calls[-1], replace(calls[-1].run, outputs=None), briefly=True)
         where = Finding("bad-step", "info", f"The free run ended at {calls[-1].name}.")
         causes = (finding for finding in outcome.findings if finding.severity == "error")
-        return free.judged("untestable" if outcome.values == "untestable" else "error", *causes, where)
+        return end_to_end.judged("untestable" if outcome.values == "untestable" else "error", *causes, where)
 
     def _strays(self, trace: Trace) -> bool:
         """Whether some call's outputs are far from the recorded ones, though the result is the same."""
         pairs = zip(trace.calls, self._recording.calls, strict=False)
         return any(largest_distance(ours.run.outputs, theirs.run.outputs) > envelope_of(ours) for ours, theirs in pairs)
 
-    def _parted(self, lane: Lane, free: FreeRun, trace: Trace, locked: Sequence[Outcome]) -> FreeRun:
+    def _diverged(self, lane: Lane, end_to_end: EndToEndRun, trace: Trace, locked: Sequence[Outcome]) -> EndToEndRun:
         """The result differs, though every locked step is fine."""
         lost = _lost_finiteness(trace, self._recording)
         if lost is None and self.unrepeatable:
-            return free.judged("untestable", self.unrepeatable)
+            return end_to_end.judged("untestable", self.unrepeatable)
         path = shared_path(trace, self._recording)
-        parting, margin = find_parting(trace, self._recording, path) or (None, "")
-        free = replace(free, parting=parting)
+        divergence, margin = find_divergence(trace, self._recording, path) or (None, "")
+        end_to_end = replace(end_to_end, divergence=divergence)
         as_locked = [
             far == 0 and largest_distance(call.run.outputs, outcome.run.outputs) == 0
             for far, call, outcome in zip(path, trace.calls, locked, strict=False)
         ]
         if found := self._first_bad_own_call(lane, trace.calls[: len(path)], as_locked):
-            return _with_bad_call(free, *found)
+            return _with_bad_call(end_to_end, *found)
         where = (
-            f"It parted from the reference after {parting.stage} step {parting.step}, where {margin}."
-            if parting
+            f"It parted from the reference after {divergence.stage} step {divergence.step}, where {margin}."
+            if divergence
             else ""
         )
         if lost:
             fix = "Keep the values that are fed back in range, or compute them in a wider type."
-            return free.judged("mismatch", Finding("overflow", "error", f"{lost} is no longer finite. {where}", fix))
+            return end_to_end.judged(
+                "mismatch", Finding("overflow", "error", f"{lost} is no longer finite. {where}", fix)
+            )
         if raised := trace.raised:
             message = f"On this target's outputs alone, the function raised {raised.where}. {where}"
-            return free.judged("mismatch", Finding("raised", "error", message, evidence=(raised.traceback,)))
-        past_limit = any(output.within_tolerance is False for output in free.outputs)
+            return end_to_end.judged("mismatch", Finding("raised", "error", message, evidence=(raised.traceback,)))
+        past_limit = any(output.within_tolerance is False for output in end_to_end.outputs)
         if trace.returned is None:
             message = (
                 f"It did not end, as it does on the reference, and was stopped after {len(trace.calls):,} calls. "
                 f"{where}"
             )
-            return free.judged(
+            return end_to_end.judged(
                 "untestable", Finding("incomplete", "error", message, "Give the function's loops a bound.")
             )
         message = f"Every step is right, but the pipeline amplifies rounding. {where}"
         fix = "Expect results to vary between devices here, and judge them by the task's own metric."
         finding = Finding("amplified", "error" if past_limit else "warning", message, fix)
-        return free.judged("mismatch" if past_limit else "rounding", finding)
+        return end_to_end.judged("mismatch" if past_limit else "rounding", finding)
 
     def _first_bad_own_call(
         self, lane: Lane, calls: Sequence[Call], as_locked: Sequence[bool]
@@ -166,11 +168,13 @@ def _passed(call: Call) -> Outcome:
     return Outcome(call.feeds, Expected("none", None), call.run, Facts(None))
 
 
-def _with_bad_call(free: FreeRun, call: Call, outcome: Outcome) -> FreeRun:
+def _with_bad_call(end_to_end: EndToEndRun, call: Call, outcome: Outcome) -> EndToEndRun:
     message = f"Every recorded step is fine, but on the inputs of its own free run {call.name} is `{outcome.values}`."
     culprits = tuple(outcome.culprits)
     status: Status = "mismatch" if outcome.wrong else "untestable"
-    return replace(free, culprits=culprits).judged(status, Finding("bad-step", "error", message), *outcome.findings)
+    return replace(end_to_end, culprits=culprits).judged(
+        status, Finding("bad-step", "error", message), *outcome.findings
+    )
 
 
 def _kept_differently(kept: Trace, fetched: Trace) -> Finding | None:

@@ -9,18 +9,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 ROOT = "result"
-Leaves = dict[str, NDArray[Any] | str]
+FlatValues = dict[str, NDArray[Any] | str]
 _DEEPEST = 64
 
 
-def leaves_of(value: Any) -> Leaves:
+def flatten(value: Any) -> FlatValues:
     """By paths such as `result.boxes[0]`. Raises TypeError for what cannot be compared."""
-    leaves: Leaves = {}
+    flat_values: FlatValues = {}
     for path, leaf in _walk(ROOT, value, 0):
-        while path in leaves:  # The keys 1 and "1" read alike.
+        while path in flat_values:  # The keys 1 and "1" read alike.
             path += "'"
-        leaves[path] = leaf
-    return leaves
+        flat_values[path] = leaf
+    return flat_values
 
 
 def _walk(path: str, value: Any, depth: int) -> Iterator[tuple[str, NDArray[Any] | str]]:

@@ -12,7 +12,7 @@ from parity.workflows.pipelines.gguf.reference import Reference
 from parity.workflows.pipelines.gguf.steps import Step, StoppedError, score, sound, write
 
 
-class Trial:
+class TargetRun:
     """What the target did. Whatever is missing from it was cut off by `failure`."""
 
     def __init__(self, spec: str, target: LlamaTarget, model: GgufModel, progress: Callable[[str], None]) -> None:
