@@ -20,7 +20,8 @@ from parity.workflows.faults.fix import fix_model
 
 DQ = "[dq] b = DequantizeLinear<axis=0, block_size=4>(q, s)"
 WRONG = f"g (float[batch,8] x) => (float[batch,8] y) {{ {DQ}\n y = Add(x, b) }}"
-INT8 = """g (float[batch,64] x) => (float[batch,64] y) {
+INT8 = """g (int64[batch] ids) => (float[batch,64] y) {
+    [rows] steps = Gather(w, ids)\n x = DequantizeLinear(steps, ws)
     q, s, z = DynamicQuantizeLinear(x)\n both = Mul(s, ws)\n [product] n = MatMulInteger(q, w, z)
     f = Cast<to=1>(n)\n y = Mul(f, both) }"""
 INT8_WEIGHTS = {"w": (normal(64, 64) * 30).astype("i1"), "ws": np.float32(0.01)}
@@ -143,9 +144,13 @@ def test_gpu_moves_a_quantised_product_and_says_what_that_costs(fix):
     assert "--min-cosine is 1" in fix(model, gpu=True, min_cosine=1, **options).notes[0]
     fixed = fix(model, gpu=True, **options)
     (target,) = fixed.targets
-    assert (fixed.after, rules(fixed), fixed.rewrites[0].exact) == ("match", [("product", "float-activations")], False)
+    assert fixed.after == "match"
+    assert {(each.rule, each.exact) for each in fixed.rewrites} == {
+        ("float-activations", False),
+        ("decode-table", True),
+    }
     assert 0.999 < fixed.cosine < 1
-    assert (target.before.on_cpu, target.after.on_cpu) == (2, 0)
+    assert target.before.on_cpu > target.after.on_cpu == 0
     assert target.before.median_ms > 0 < target.after.median_ms
 
 

@@ -20,7 +20,7 @@ _FROM_THE_FIRST = {
 }
 
 
-def fits_int32(value: ir.Value, knowledge: Knowledge) -> bool:
+def stays_below(limit: int, value: ir.Value, knowledge: Knowledge) -> bool:
     @cache
     def largest(value: ir.Value) -> float:
         """The greatest magnitude."""
@@ -68,6 +68,6 @@ def fits_int32(value: ir.Value, knowledge: Knowledge) -> bool:
         return math.inf
 
     try:
-        return largest(value) < 2**31
+        return largest(value) < limit
     except RecursionError:
         return False

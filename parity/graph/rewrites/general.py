@@ -9,7 +9,7 @@ import onnx
 import onnx_ir as ir
 from onnx import helper, numpy_helper
 
-from parity.graph.rewrites.bounds import fits_int32
+from parity.graph.rewrites.bounds import stays_below
 from parity.graph.rewrites.builder import NotApplicable, Tensor, require
 from parity.graph.rewrites.registry import Cost, rewrite
 from parity.graph.rewrites.site import Site
@@ -18,10 +18,9 @@ from parity.model.model import Model, constant_of
 from parity.model.traits import RANDOM_OPS
 
 HALF = ("float16", "bfloat16")
-_MOST_FOLDED = 2**18  # Elements. Past that the file would grow by more than the rewrite is worth.
+_MOST_FOLDED = 2**14  # Elements. Past that the file would grow by more than the rewrite is worth.
 _MOVING = "Concat Expand Gather GatherElements GatherND Pad ScatterND Slice Split Tile Transpose Trilu Where"
 _WHOLE_NUMBERS = "Abs Add Clip CumSum Equal Greater GreaterOrEqual Less LessOrEqual Max Min Mul Neg ReduceMax ReduceMin"
-_FLOAT_HOLDS = ("bool", "int8", "uint8", "int16", "uint16")
 
 
 @rewrite("fold-constant", Cost.FOLD, moves=True)
@@ -82,35 +81,31 @@ def float32(site: Site) -> list[Tensor]:
     return narrowed
 
 
-def _in_type(site: Site, types: tuple[str, ...], dtype: str) -> list[Tensor]:
-    """The operands that have the type of the data are cast, and the results cast back. Indices stay."""
-    schema = site.schema(site.op_type)
-    assert schema is not None
+def _in_type(site: Site, dtype: str, limits: dict[str, int]) -> list[Tensor]:
+    """Casts the data, but no index, and the results back. `limits`: by type, what its values must stay below."""
+    schema = site.schema(site.op_type, site.original.domain)
+    if schema is None:
+        raise NotApplicable
     kinds = [schema.inputs[min(index, len(schema.inputs) - 1)].type_str for index in range(len(site.inputs))]
-    data = 1 if site.op_type == "Where" else 0
-    require(site.operands[data].dtype in types)
-    pairs = zip(site.inputs, kinds, strict=True)
-    results = site.again(
-        *(each.cast(dtype) if each is not None and kind == kinds[data] else each for each, kind in pairs)
-    )
+    first = 1 if site.op_type == "Where" else 0
+    data = [each for each, kind in zip(site.inputs, kinds, strict=True) if each is not None and kind == kinds[first]]
+    require(data[0].dtype in limits)
+    for each in (*data, *site.outputs):
+        require(each.value is not None and stays_below(limits[data[0].dtype], each.value, site.knowledge))
+    results = site.again(*(each.cast(dtype) if each is not None and each in data else each for each in site.inputs))
     return [new.cast(old.dtype) for new, old in zip(results, site.outputs, strict=True)]
 
 
 @rewrite("move-as-float", Cost.RETYPE, f"{_MOVING} Equal ReduceMax ReduceMin", moves=True)
 def move_as_float(site: Site) -> list[Tensor]:
     """Booleans and small integers, which few kernels take."""
-    return _in_type(site, _FLOAT_HOLDS, "float32")
+    return _in_type(site, "float32", dict.fromkeys(("bool", "int8", "uint8", "int16", "uint16", "int32"), 2**24))
 
 
 @rewrite("int32", Cost.RETYPE, f"{_MOVING} {_WHOLE_NUMBERS} ReduceSum Squeeze Sub Unsqueeze Reshape", moves=True)
 def int32(site: Site) -> list[Tensor]:
     """Only where the graph itself shows that the values fit, whatever the inputs."""
-    data = (
-        site.operands[1:] if site.op_type == "Where" else site.operands[: 1 if site.op_type in _MOVING.split() else 2]
-    )
-    checked = [*data, *site.outputs] if site.op_type != "CumSum" else site.outputs
-    require(all(each.value is not None and fits_int32(each.value, site.knowledge) for each in checked))
-    return _in_type(site, ("int64",), "int32")
+    return _in_type(site, "int32", {"int64": 2**31})
 
 
 @rewrite("function-body", Cost.FUNCTION, moves=True)

@@ -16,7 +16,7 @@ from parity.model import walk
 from parity.records.fixing import Rewrite
 from parity.records.jobs import Tensors
 from parity.targets.base import Target
-from parity.workflows.faults.fix.moves import moved
+from parity.workflows.faults.fix.moves import moved, needs_inexact
 from parity.workflows.faults.fix.survey import Change, Survey
 
 _SECONDS = 300
@@ -43,6 +43,8 @@ class Context:
                 yield change
             if self._cures(change := Change(whole.reordered(survey.model), (Rewrite("", "", "reorder", True),))):
                 yield change
+            if needs_inexact(placement) and self._outcome.decision.needs_context:
+                return  # Their copies stay whatever else is rewritten, and the search takes minutes.
         if isinstance(replay, ReplayFacts) and replay.step:
             read = {name for node in self._nodes if node.name == replay.step.name for name in node.input}
             yield from self._by_rule({node.op_type for node in self._nodes if read.intersection(node.output)})

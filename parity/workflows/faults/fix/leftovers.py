@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from parity.checking.session import Session
 from parity.checking.way_out import with_way_out
-from parity.graph.rewrites import rules_for
 from parity.locate.examine import NO_NODE
 from parity.locate.outcome import Outcome
 from parity.records.fixing import Left
@@ -15,6 +14,7 @@ from parity.records.lists import first_few
 from parity.records.status import passes
 from parity.targets import snippets
 from parity.targets.base import Target
+from parity.workflows.faults.fix.moves import needs_inexact
 from parity.workflows.faults.fix.survey import Survey
 
 
@@ -23,7 +23,7 @@ def left_in(survey: Survey, tried: Mapping[str, Sequence[str]], *, gpu: bool) ->
         wrong = [(outcome, sequence) for each, outcome, sequence in survey.wrong() if each is target]
         placement = survey.placement(target)
         on_cpu = () if placement is None else placement.beyond_shapes or placement.cpu_nodes
-        inexact = not gpu and any(not rule.exact and rule.moves for node in on_cpu for rule in rules_for(node.op))
+        inexact = not gpu and needs_inexact(placement)
         hint = " `--gpu` takes the quantised nodes off the CPU, by a rewrite that is not exact." * inexact
         if wrong:
             way, snippet = _way_out(survey, target, *wrong[0])

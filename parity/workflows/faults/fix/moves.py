@@ -38,7 +38,18 @@ def moved(survey: Survey, *, inexact: bool) -> Change:
             target.release(tried.model.files)
         if all(placements) and len(work(placements)) < len(on_cpu):
             change, on_cpu = Change(tried.model, (*change.rewrites, *tried.rewrites)), work(placements)
-    return change
+    if all(each.exact for each in change.rewrites):
+        return change
+    # Its tables go the way of its other weights, also where these targets can gather bytes: not every build can.
+    gathers = (node.name for node in walk.nested(change.model.nodes) if node.op_type == "Gather")
+    tables = survey.applied(((name, RULES["decode-table"]) for name in gathers), change.model)
+    return Change(tables.model, (*change.rewrites, *tables.rewrites))
+
+
+def needs_inexact(placement: Placement | None) -> bool:
+    """Whether some of the CPU's nodes can be moved only with `--gpu`."""
+    ops = {node.op for node in placement.cpu_nodes} if placement else set()
+    return any(rule.moves and not rule.exact and rule.ops & ops for rule in RULES.values())
 
 
 def _names(model: Model, on_cpu: Sequence[CpuNode], ops: frozenset[str], *, fused: bool) -> list[str]:
