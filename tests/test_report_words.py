@@ -79,7 +79,7 @@ def test_no_target_is_blamed_for_the_models_own_fault():
     export = result(on_targets(case(fidelity=to_plain(fidelity)), case("mismatch", spec="export", cause="unfaithful")))
     for text in (" ".join(terminal.plain_text(export).split()), read(html.render_body(export))):
         assert "export is not faithful to its original" in text
-        assert re.search(r"logits ?0.5000 ?25.0% of 8 rows ?6 times.*0.4900 on web", text)
+        assert re.search(r"logits ?0.5000 ?25.0% of 8 rows ?6.00.*0.4900 on web", text)
 
 
 @pytest.mark.parametrize(

@@ -151,7 +151,7 @@ def fidelity_rows(fidelity: Fidelity) -> list[list[str]]:
             each.name,
             each.defect or cosine_text(each.cosine),
             f"{each.top1:.1%} of {plural(each.rows, 'row')}" if each.classes and each.top1 is not None else "-",
-            f"{number(each.magnitude)} times",
+            f"{each.magnitude:.2f}",
         ]
         for each in sorted(fidelity.outputs, key=lambda each: each.cosine)
     ]
