@@ -222,7 +222,7 @@ class Builder:
                 operands[formal.index(name)] = value if isinstance(value, Tensor) else self.vector(value)
             else:
                 require(not schema or name in schema.attributes)
-                kind = schema.attributes[name].type.value if schema else None
+                kind = schema.attributes[name].type.value if schema else None  # type: ignore[attr-defined]
                 proto.attribute.append(helper.make_attribute(name, _plain(value), attr_type=kind))
         inferred = self._infer(schema, proto, operands) if schema else {}
         values = [None if each is None else self.value_of(each) for each in operands]
