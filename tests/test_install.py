@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import site
 import subprocess
 import sys
@@ -92,7 +93,7 @@ def test_the_main_job_and_the_plugin_run_on_the_lowest_stated_versions(wheel, tm
     for command in commands:
         run("parity", command, "--help")
 
-    faulty = CASES / "dequant_blocked_1d"
+    faulty = shutil.copytree(CASES / "dequant_blocked_1d", tmp_path / "faulty")
     run("parity", "check", faulty, "--html", "r.html", "--repro", "bugs", "--json", "r.json", exits=1)
     (case,) = valid_json((tmp_path / "r.json").read_text("utf-8"))["cases"]
     assert [target["status"] for target in case["targets"]] == ["mismatch", "mismatch"]
