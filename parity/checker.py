@@ -9,7 +9,7 @@ from parity.checking.engine import Engine
 from parity.records.jobs import Tensors
 from parity.records.keywords import CheckerOptions, CheckOptions
 from parity.records.options import Options
-from parity.records.results import ParityAssertionError, Result
+from parity.records.results import Interrupted, ParityAssertionError, Result
 
 if TYPE_CHECKING:
     from parity.model.cases import Inputs, ModelLike
@@ -39,7 +39,12 @@ class Checker:
 
         `expected` has the right outputs by name, for the inputs or for each of them, as a case folder stores them.
         """
-        return self._engine.check([model], inputs, self._engine.options.updated(**options), expected=expected)
+        try:
+            return self._engine.check([model], inputs, self._engine.options.updated(**options), expected=expected)
+        except Interrupted as stop:
+            if isinstance(stop.__cause__, SystemExit):  # The caller's own way of ending stays what it was.
+                raise stop.__cause__ from None
+            raise
 
     def close(self) -> None:
         self._engine.close()

@@ -1,6 +1,7 @@
 """The main job, on the real browser and the real provider."""
 
 import asyncio
+import errno
 import hashlib
 import shutil
 
@@ -133,6 +134,22 @@ def test_an_unreadable_case_is_an_error_and_the_rest_go_on(checker, tmp_path):
     (tmp_path / "bad" / "model.onnx").write_text("hello")
     result = checker.check(tmp_path)
     assert [(case.name, case.verdict) for case in result.cases] == [("bad", "error"), ("deep/good", "match")]
+
+
+def test_a_full_disk_costs_a_suite_that_case_alone(checker, tmp_path, monkeypatch):
+    def keep(case, run):
+        if case.name == "a":
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return run
+
+    monkeypatch.setattr("parity.checking.case.PreparedCase.keep", keep)
+    for name in "ab":
+        shutil.copytree(CASES / "pow_square", tmp_path / name)
+    result = checker.check(tmp_path, targets=["cpu"])
+    assert [(case.verdict, codes(case.targets[0])) for case in result.cases] == [
+        ("untestable", ["incomplete"]),
+        ("match", []),
+    ]
 
 
 def test_stored_outputs_are_the_reference_and_the_cpu_may_contradict_them(checker, tmp_path):

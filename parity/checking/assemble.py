@@ -18,7 +18,7 @@ from parity.locate.reference import NoAnswerError
 from parity.locate.replay import Replayed, judge_nodes, ref_of
 from parity.model import dtypes
 from parity.records.jobs import DataSet, Loaded, Run
-from parity.records.results import CaseResult, Finding, InputInfo, Pair, Replay, TargetResult, worst_first
+from parity.records.results import CaseResult, InputInfo, Pair, Replay, TargetResult, worst_first
 from parity.targets.base import Target
 
 CAPTURED = "captured"
@@ -60,12 +60,6 @@ def describe_inputs(data_set: DataSet) -> tuple[InputInfo, ...]:
         for name, x in data_set.feeds.items()
         if x.dtype.kind not in "OUS"
     )
-
-
-def unreadable(name: str, specs: Sequence[str], ids: Sequence[str], why: str) -> CaseResult:
-    finding = Finding("unreadable-case", "error", why, "Mend or remove the case.")
-    targets = (TargetResult(spec, id, "error", findings=(finding,)) for spec, id in zip(specs, ids, strict=True))
-    return CaseResult(name, 0, "none", (), tuple(targets))
 
 
 def _pairs(case: PreparedCase, entries: Sequence[Entry], *, judged: bool) -> Iterator[Pair]:

@@ -18,7 +18,8 @@ from parity.model.session_file import as_in_app
 from parity.records.errors import UsageError
 from parity.records.jobs import Case, Tensors
 from parity.records.options import Options
-from parity.records.results import INCOMPLETE, CaseResult, Interrupted, Result
+from parity.records.results import INCOMPLETE, CaseResult, Finding, Interrupted, Result, TargetResult
+from parity.records.status import Status
 from parity.targets.base import Target
 from parity.targets.lanes import Lanes
 from parity.targets.pool import Pool
@@ -137,8 +138,8 @@ class Engine:
                         self.progress(f"{label}: running")
                         try:
                             own = await_results()
-                        except UsageError as error:
-                            own = _unreadable(case, options, targets, error)
+                        except (UsageError, OSError) as error:
+                            own = _not_run(case, options, targets, error)
                         del await_results  # It holds the case's tensors, and the next case is read now.
                         self._note_versions(options, targets)
                         finished(case, own)
@@ -156,8 +157,8 @@ class Engine:
         """Gives what waits for the results."""
         try:
             prepared = self.prepare(case, options, label=label, must_fit=NOTHING_NAMED)
-        except UsageError as error:
-            return partial(_unreadable, case, options, targets, error)
+        except (UsageError, OSError) as error:
+            return partial(_not_run, case, options, targets, error)
         return self._handed_out(prepared, targets, lanes)
 
     def _handed_out(
@@ -231,10 +232,18 @@ class Engine:
         self.pool.close()
 
 
-def _unreadable(case: Case, options: Options, targets: Sequence[Target], error: UsageError) -> list[CaseResult]:
-    from parity.checking.assemble import unreadable
+def _not_run(case: Case, options: Options, targets: Sequence[Target], error: UsageError | OSError) -> list[CaseResult]:
+    """A case that cannot be read is at fault. One that met a full disk, say, is not."""
+    from parity.locate.outcome import incomplete
 
-    return [unreadable(case.name, options.targets, [target.id for target in targets], str(error))]
+    unreadable = Finding("unreadable-case", "error", str(error), "Mend or remove the case.")
+    finding = unreadable if isinstance(error, UsageError) else incomplete("The check", error)
+    status: Status = "error" if finding is unreadable else "untestable"
+    rows = (
+        TargetResult(spec, each.id, status, findings=(finding,))
+        for spec, each in zip(options.targets, targets, strict=True)
+    )
+    return [CaseResult(case.name, 0, "none", (), tuple(rows))]
 
 
 def _drawn_ahead(items: Iterator[T], count: int) -> Iterator[T]:

@@ -18,8 +18,6 @@ from parity.records.options import CHOICES
 from parity.records.results import Finding, WayOut
 from parity.targets import snippets
 
-_FIX = "`parity fix MODEL --out FILE` tries to rewrite the model, so that it needs no option."
-
 
 def with_way_out(session: Session, outcome: Outcome, sequence: Sequence[Tensors]) -> Outcome:
     """Each try runs the data sets up to this one again, and counts only if this one then passes."""
@@ -47,7 +45,7 @@ def with_way_out(session: Session, outcome: Outcome, sequence: Sequence[Tensors]
             finding = Finding(
                 "way-out",
                 "info",
-                f"{message} {_FIX}",
+                message,
                 snippets.snippet(target, way, session.options, case.model.files.source),
             )
             return replace(outcome, way_out=way).noting(finding)
@@ -57,7 +55,7 @@ def with_way_out(session: Session, outcome: Outcome, sequence: Sequence[Tensors]
 
 def _none(session: Session, said: Sequence[str], fix: str) -> Finding:
     cannot = ["This runtime cannot be told to keep single nodes on the CPU."] * (not session.target.can_force_cpu)
-    return Finding("no-way-out", "info", " ".join([*cannot, *said, _FIX]), fix)
+    return Finding("no-way-out", "info", " ".join([*cannot, *said]) or "No option could be tried.", fix)
 
 
 def _ways(session: Session, outcome: Outcome) -> Iterator[WayOut]:
