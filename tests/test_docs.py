@@ -24,6 +24,11 @@ def text_of(page):
     return page.read_text("utf-8")
 
 
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", "".join(text_of(page).split("```")[::2]), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", ["README.md", "docs/api.md"])
 def test_the_python_example_runs(page, tmp_path, monkeypatch):
     save(tmp_path / "model.onnx", RELU)
@@ -43,9 +48,11 @@ def test_commands_have_the_flags_that_the_page_gives_them(page):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_to_files(page):
-    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", text_of(page))
-    assert [link for link in links if not (page.parent / link).exists()] == []
+def test_links_lead_to_files_and_headings(page):
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text_of(page)):
+        linked = page.parent / file if file else page
+        assert linked.exists(), file
+        assert not anchor or anchor in anchors_of(linked), f"{file}#{anchor}"
 
 
 def test_the_readme_lists_every_page_and_command():
