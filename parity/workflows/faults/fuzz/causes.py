@@ -13,8 +13,8 @@ from parity.locate.outcome import Outcome
 _PARTICULARS = re.compile(
     r"(?s:.*)(?:Status Message:|\" failed\.)|\S+\.(?:cc|h):\d+|\[.*?\]|\{.*?\}|'.*?'|[-\d,]+|\n(?s:.*)"
 )
-# Choices of which some value is needed for most faults, and by which no kernel is picked.
-_INCIDENTAL = {"rank", "order", "parts", "others", "source", "values", "form"}
+# Choices that one fault needs in one graph and not in the next.
+_INCIDENTAL = re.compile(r"rank|order|parts|others|source|values|form|(constant|fed) .*")
 
 
 def symptom_of(outcome: Outcome) -> str:
@@ -39,7 +39,7 @@ class Cause:
         conditions = {
             choice.value if name.endswith("type") else name.partition(".")[0].removeprefix("with ")
             for name, choice in smallest.choices[0].items()
-            if choice.kind == "option" and choice.value != choice.simplest and name not in _INCIDENTAL
+            if choice.kind == "option" and choice.value != choice.simplest and not _INCIDENTAL.fullmatch(name)
         } | ({"later run"} if len(smallest.runs) > 1 else set())
         return cls((nodes[0].op_type,), symptom, frozenset(() if outcome.values == "error" else conditions))
 
