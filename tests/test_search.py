@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from random import Random
 
 import numpy as np
 import onnx
@@ -12,9 +13,14 @@ import pytest
 from support import RELU, SEQUENCES, build, run_cli, valid_json
 
 import parity
+from parity.checker import engine_of
+from parity.graph.generate import Scope, recipes
+from parity.graph.generate.guide import Guide
+from parity.graph.generate.recipes import Recipe, Step
 from parity.model.size_plan import sizes_to_try, where
 from parity.report.terminal import plain_text
 from parity.workflows.faults.fuzz import fuzz
+from parity.workflows.faults.fuzz.search import TargetSearch
 
 POOL = """g (float[batch,2,width] x) => (float[?,2,?] y) {
     [pool] y = AveragePool <kernel_shape = [2], strides = [3], auto_pad = "SAME_UPPER"> (x) }"""
@@ -139,3 +145,17 @@ def test_ctrl_c_keeps_what_was_found(tmp_path):
     document = json.loads((tmp_path / "found.json").read_text())
     assert (process.returncode, document["verdict"]) == (130, "mismatch")
     assert "interrupted" in document["missing"][0]
+
+
+def test_a_fault_of_the_optimiser_is_named_after_all_its_nodes():
+    """The CPU provider's fusion of Relu and Clip refuses integers."""
+    steps = (Step("Relu", {"type": "int32"}), Step("Clip", {"min": 1.0}))
+    sample, found = recipes.build(Recipe(steps, 21, 0)), []
+    guide = Guide(Scope(), ["Relu"], Random(0))
+    guide.next = lambda: sample
+    with parity.Checker(["cpu"]) as checker:
+        engine = engine_of(checker)
+        search = TargetSearch("cpu", engine.start(engine.options)[0], guide, engine.pool, engine.options, 60)
+        search.run(2, found.append, lambda: None)
+    ((case,),) = (each.results for each in found)
+    assert (case.details["cause"]["operators"], case.culprits, search.counts["failed"]) == (["Relu", "Clip"], (), 2)

@@ -58,7 +58,7 @@ def confirm(folder, adapter):
     for spec in {case.targets[0].spec for case in single}:
         fails |= in_plain(PLAIN_TARGETS[spec], [folder / c.name for c in single if c.targets[0].spec == spec], adapter)
     counted = (case for case in single if fails[case.name] and not on_wasm[case.name])
-    pairs = {(case.targets[0].spec, *case.details["cause"]["operators"]) for case in counted}
+    pairs = {(case.targets[0].spec, culprit.op) for case in counted for culprit in case.culprits}
     print(f"Pairs of target and operator: {len(pairs)}   goal 30")
     show("Saved cases with one data set that fail in plain.py", sum(fails.values()), len(single), "0.95", "")
     print("  Pass there:", *(name for name in fails if not fails[name]))

@@ -34,14 +34,24 @@ class Cause:
     def of(cls, smallest: Sample, outcome: Outcome) -> Cause:
         symptom, nodes = symptom_of(outcome), smallest.graph.nodes
         if len(nodes) > 1:
-            wrong = [each.node for each in outcome.replayed.sightings[:1]] if outcome.replayed else []
-            return cls(tuple(node.op_type for node in wrong or nodes), symptom)
+            return cls._of_several(tuple(node.op_type for node in nodes), symptom, outcome)
         conditions = {
             choice.value if name.endswith("type") else name.partition(".")[0].removeprefix("with ")
             for name, choice in smallest.choices[0].items()
             if choice.kind == "option" and choice.value != choice.simplest and not _INCIDENTAL.fullmatch(name)
         } | ({"later run"} if len(smallest.runs) > 1 else set())
         return cls((nodes[0].op_type,), symptom, frozenset(() if outcome.values == "error" else conditions))
+
+    @classmethod
+    def _of_several(cls, operators: tuple[str, ...], symptom: str, outcome: Outcome) -> Cause:
+        """One node is named only if it is proven. A fault in a copy shows in whichever nodes stand around it."""
+        placement = outcome.facts.placement
+        if outcome.culprits:
+            return cls((outcome.culprits[0].op,), symptom)
+        if outcome.values == "error":
+            return cls(operators, symptom)
+        mixed = placement and placement.on_provider and placement.beyond_shapes
+        return cls(("GPU nodes", "CPU nodes") if mixed else operators, symptom, frozenset(["together"]))
 
     def covers(self, other: Cause) -> bool:
         """Whether the other may be the same fault, met on a longer way."""

@@ -38,7 +38,7 @@ def _write(fault: Checked, out: Path) -> Path:
     )
     oracle = Oracle(case.reference, fault.target, case.session, case.options)
     written = repro.save(oracle, out, case.model, [each.feeds for each in case.data_sets], culprit)
-    folders = (out / (case.name + f"_{number}" * (number > 1)) for number in count(1))
+    folders = (out / (fault.results[-1].name + f"_{number}" * (number > 1)) for number in count(1))
     folder = next(each for each in folders if not each.exists() or _tensors(each) == _tensors(written))
     if folder.exists():
         shutil.rmtree(written)

@@ -119,12 +119,13 @@ class TargetSearch:
         return "unrepeated"
 
     def _confirmed(self, failure: _Failure, found: Callable[[Checked], None]) -> bool:
-        cause = Cause.of(failure.sample, failure.outcome)
+        """The check has the last word, on the cause too."""
         self.target.refresh()
-        checked, outcome = self._checked(failure.sample, cause.name(self.spec))
-        if confirmed := outcome.wrong and not outcome.has(*_NO_FAULT):
-            self._causes.append(cause)
-            *before, last = checked.results
+        checked, outcome = self._checked(failure.sample, "")
+        confirmed = outcome.wrong and not outcome.has(*_NO_FAULT)
+        if confirmed and not self._known(_Failure(failure.sample, outcome)):
+            self._causes.append(cause := Cause.of(failure.sample, outcome))
+            *before, last = (replace(each, name=cause.name(self.spec)) for each in checked.results)
             found(replace(checked, results=(*before, replace(last, details={"cause": cause.plain()}))))
         return confirmed
 
