@@ -17,8 +17,10 @@ from parity.locate.outcome import Outcome, Proof, incomplete
 from parity.locate.reference import NoAnswerError
 from parity.locate.replay import Replayed, judge_nodes, ref_of
 from parity.model import dtypes
+from parity.records.errors import UsageError
 from parity.records.jobs import DataSet, Loaded, Run
-from parity.records.results import CaseResult, InputInfo, Pair, Replay, TargetResult, worst_first
+from parity.records.results import CaseResult, Finding, InputInfo, Pair, Replay, TargetResult, worst_first
+from parity.records.status import Status
 from parity.targets.base import Target
 
 CAPTURED = "captured"
@@ -60,6 +62,17 @@ def describe_inputs(data_set: DataSet) -> tuple[InputInfo, ...]:
         for name, x in data_set.feeds.items()
         if x.dtype.kind not in "OUS"
     )
+
+
+def not_run(
+    name: str, specs: Sequence[str], targets: Sequence[Target], error: UsageError | OSError
+) -> list[CaseResult]:
+    """A case that cannot be read is at fault. One that met a full disk, say, is not."""
+    unreadable = Finding("unreadable-case", "error", str(error), "Mend or remove the case.")
+    finding = unreadable if isinstance(error, UsageError) else incomplete("The check", error)
+    status: Status = "error" if finding is unreadable else "untestable"
+    rows = (TargetResult(spec, each.id, status, findings=(finding,)) for spec, each in zip(specs, targets, strict=True))
+    return [CaseResult(name, 0, "none", (), tuple(rows))]
 
 
 def _pairs(case: PreparedCase, entries: Sequence[Entry], *, judged: bool) -> Iterator[Pair]:

@@ -18,8 +18,7 @@ from parity.model.session_file import as_in_app
 from parity.records.errors import UsageError
 from parity.records.jobs import Case, Tensors
 from parity.records.options import Options
-from parity.records.results import INCOMPLETE, CaseResult, Finding, Interrupted, Result, TargetResult
-from parity.records.status import Status
+from parity.records.results import INCOMPLETE, CaseResult, Interrupted, Result
 from parity.targets.base import Target
 from parity.targets.lanes import Lanes
 from parity.targets.pool import Pool
@@ -127,6 +126,8 @@ class Engine:
 
         A target may get so many cases `ahead` of the slowest. Their tensors are all held, so they must be small.
         """
+        from parity.checking.assemble import not_run
+
         results: list[CaseResult] = []
         labelled = [(f"[{number}/{len(cases)}] {case.name}", case) for number, case in enumerate(cases, 1)]
         done = 0
@@ -139,7 +140,7 @@ class Engine:
                         try:
                             own = await_results()
                         except (UsageError, OSError) as error:
-                            own = _not_run(case, options, targets, error)
+                            own = not_run(case.name, options.targets, targets, error)
                         del await_results  # It holds the case's tensors, and the next case is read now.
                         self._note_versions(options, targets)
                         finished(case, own)
@@ -155,10 +156,12 @@ class Engine:
         self, label: str, case: Case, options: Options, targets: Sequence[Target], lanes: Lanes
     ) -> Callable[[], list[CaseResult]]:
         """Gives what waits for the results."""
+        from parity.checking.assemble import not_run
+
         try:
             prepared = self.prepare(case, options, label=label, must_fit=NOTHING_NAMED)
         except (UsageError, OSError) as error:
-            return partial(_not_run, case, options, targets, error)
+            return partial(not_run, case.name, options.targets, targets, error)
         return self._handed_out(prepared, targets, lanes)
 
     def _handed_out(
@@ -230,20 +233,6 @@ class Engine:
     def close(self) -> None:
         atexit.unregister(self.close)
         self.pool.close()
-
-
-def _not_run(case: Case, options: Options, targets: Sequence[Target], error: UsageError | OSError) -> list[CaseResult]:
-    """A case that cannot be read is at fault. One that met a full disk, say, is not."""
-    from parity.locate.outcome import incomplete
-
-    unreadable = Finding("unreadable-case", "error", str(error), "Mend or remove the case.")
-    finding = unreadable if isinstance(error, UsageError) else incomplete("The check", error)
-    status: Status = "error" if finding is unreadable else "untestable"
-    rows = (
-        TargetResult(spec, each.id, status, findings=(finding,))
-        for spec, each in zip(options.targets, targets, strict=True)
-    )
-    return [CaseResult(case.name, 0, "none", (), tuple(rows))]
 
 
 def _drawn_ahead(items: Iterator[T], count: int) -> Iterator[T]:

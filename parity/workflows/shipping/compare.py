@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 
 from parity.checker import Checker, engine_of
-from parity.checking.assemble import describe_inputs, unreadable
+from parity.checking.assemble import describe_inputs, not_run
 from parity.checking.case import Original, PreparedCase, session_options
 from parity.checking.engine import NOTHING_NAMED, Engine
 from parity.checking.fidelity import (
@@ -226,7 +226,7 @@ def _time(target: Target, entrants: Sequence[_Entrant]) -> None:
 def _checked(entrant: _Entrant, specs: Sequence[str], targets: Sequence[Target], lanes: Lanes) -> ComparedExport:
     file, case = entrant.file, entrant.case
     if isinstance(case, UsageError):
-        results = [unreadable(file.name, specs, [target.id for target in targets], str(case))]
+        results = not_run(file.name, specs, targets, case)
     else:
         case.progress("running")
         results = begin(case, targets, lanes)()
