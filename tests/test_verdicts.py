@@ -12,7 +12,9 @@ from support import build, codes, normal
 
 import parity
 from parity.checker import engine_of
+from parity.locate.thrower import named_in
 from parity.model.cases import write_data_set
+from parity.records.jobs import Event, Loaded, Run
 
 VERDICTS = Path(__file__).parent / "verdicts"
 ABOUT = {path.parent.name: json.loads(path.read_bytes()) for path in sorted(VERDICTS.glob("*/about.json"))}
@@ -145,6 +147,16 @@ def test_lost_half_precision_is_a_culprit_only_where_it_matters(monkeypatch):
         assert (result.verdict, result.culprits, "imprecise" in codes(result.targets[0])) == ("rounding", (), True)
         for result in (own.check(faint, inputs, replay="always"), own.check(plain, inputs)):
             assert (result.verdict, [each.node for each in result.culprits]) == ("mismatch", ["long_sum"])
+
+
+def test_a_shader_that_does_not_compile_is_laid_to_its_own_node_and_not_a_later_one(monkeypatch):
+    monkeypatch.setenv("VK_DRIVER_FILES", str(tools.lavapipe_driver()))
+    text = """g (float16[1,1,4,4] x) => (float16[1,1,8,8] y) {
+        [cubic] r = Resize<mode = "cubic">(x, "", scales) [later] y = Mul(r, r) }"""
+    model = build(text, scales=np.array([1, 1, 2, 2], "f4"))
+    assert [each.node for each in parity.check(model, **NATIVE).culprits] == ["cubic"]
+    late = "while running Mul node. Name:'later' Status Message: [Invalid ShaderModule \"ResizeBiCubic\"] is invalid"
+    assert named_in(Run(Loaded((Event("thrown", late),))), model.graph.node).name == "cubic"
 
 
 def test_expected_outputs_must_fit_the_model_and_tensors_are_kept_on_request(checker):

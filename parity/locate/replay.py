@@ -91,7 +91,8 @@ class Replayed:
         """
         nodes, limit = walk.upstream(self.model.nodes, [output]), self._envelope([output])
         onset = next((node for node in nodes if self.drift.get(node.name, 0) > limit), None)
-        if onset is None or any(each.node == onset.name for each in self.skipped):
+        not_right = {*(each.node for each in self.skipped), *(each.node.name for each in self.sightings)}
+        if onset is None or onset.name in not_right:
             return False
         feeding = (node for node in nodes if not set(node.output).isdisjoint(walk.reads(onset)))
         return all(self.drift.get(node.name, math.inf) <= MATCH for node in feeding)

@@ -33,10 +33,9 @@ def replay_around_throwers(
     part, failure = derive.Part(reference.model, feeds), failed
     for _ in range(_ROUNDS):
         first = nodes[0] if len(nodes) == 1 else named_in(failure, nodes)
-        # A shader that does not compile is reported later, under whichever node runs then.
         alone = first and len(nodes) > 1 and reference.cut([first], feeds)
-        if first is None or (alone and not _throws(alone, target, options)):
-            first = _first_to_throw(part, target, options)
+        if first is None or (alone and not _throws(alone, target, options, failure)):
+            first = _first_to_throw(part, target, options, failure)
         if first is None:
             return
         # Its twins are likely to throw as well, and finding them one by one would take a round each.
@@ -60,6 +59,10 @@ def replay_around_throwers(
 
 def named_in(run: Run, nodes: Sequence[onnx.NodeProto]) -> onnx.NodeProto | None:
     """The node that the runtime's message names, or that holds the one it names."""
+    # A shader that does not compile is reported later, under whichever node runs then, but it has its operator's name.
+    shaders = re.findall(r'Invalid ShaderModule "(\w+)"', run.failure)
+    if makers := [node for node in nodes if any(shader.startswith(node.op_type) for shader in shaders)]:
+        return max(makers, key=lambda node: len(node.op_type))
     inside = [(inner.name, node) for node in nodes for inner in walk.nested([node])]
     owners = {own_name(name): node for name, node in reversed(inside)} | dict(inside)
     names = (
@@ -68,19 +71,20 @@ def named_in(run: Run, nodes: Sequence[onnx.NodeProto]) -> onnx.NodeProto | None
     return next((owners[name] for name in names if name in owners), None)
 
 
-def _throws(part: derive.Part, target: Target, options: SessionOptions) -> bool:
+def _throws(part: derive.Part, target: Target, options: SessionOptions, like: Run) -> bool:
+    """A cut that does not load, where the whole did, says nothing of a failed run."""
     run = target.run_once(Job(part.model.files, part.feeds, lenient(options)))
     if run.saw("timeout"):
         raise NoAnswerError(f"{target.id}: {run.failure}")
-    return bool(run.failure)
+    return bool(run.failure) and (run.loaded.ok or not like.loaded.ok)
 
 
-def _first_to_throw(part: derive.Part, target: Target, options: SessionOptions) -> onnx.NodeProto | None:
+def _first_to_throw(part: derive.Part, target: Target, options: SessionOptions, like: Run) -> onnx.NodeProto | None:
     """Bisects for the shortest start of the graph that fails. It is a hint, which the oracle must confirm."""
     nodes = part.model.nodes
 
     def throws(count: int) -> bool:
-        return _throws(derive.cut_out(part.model, nodes[: count + 1], part.feeds), target, options)
+        return _throws(derive.cut_out(part.model, nodes[: count + 1], part.feeds), target, options, like)
 
     if not nodes or not throws(len(nodes) - 1):
         return None

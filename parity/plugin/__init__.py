@@ -129,6 +129,7 @@ def pytest_runtest_makereport(
 def _as_report(item: pytest.Item, caught: pytest.ExceptionInfo[BaseException]) -> Any:
     """The message and the line of the test, with no traceback."""
     shown: Any = caught.getrepr(style="value", chain=False)
+    shown.reprcrash = shown.reprcrash or caught.getrepr(style="no", chain=False).reprcrash  # pytest 7.0 leaves it out.
     failed_check = caught.errisinstance(AssertionError)
     shown.reprcrash.message = str(caught.value) if failed_check else f"parity: {caught.value}"
     for entry in reversed(caught.traceback):
