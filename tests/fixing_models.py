@@ -12,12 +12,13 @@ def wrong_weights(size=8):
 
 
 def heavy_model(path, megabytes):
-    """Products with weights of 16 MB each, after one wrong node."""
-    layers = "\n".join(f"t{index + 1} = MatMul(t{index}, w{index})" for index in range(megabytes // 16))
-    text = f"""g (float[1,2048] x) => (float[1,2048] t{megabytes // 16}) {{
+    """Rows of tables of 16 MB each, added up after one wrong node. It is quick even on a software adapter."""
+    count = megabytes // 16
+    layers = "\n".join(f"r{at} = Gather(w{at}, ids)\n t{at + 1} = Add(t{at}, r{at})" for at in range(count))
+    text = f"""g (float[1,2048] x, int64[1] ids) => (float[1,2048] t{count}) {{
         [dq] b = DequantizeLinear<axis=0, block_size=4>(q, s)\n t0 = Add(x, b)\n {layers} }}"""
-    model, weight = build(text, **wrong_weights(2048)), normal(2048, 2048) / 45
-    for index in range(megabytes // 16):
+    model, weight = build(text, **wrong_weights(2048)), normal(2048, 2048)
+    for index in range(count):
         model.graph.initializer.append(numpy_helper.from_array(np.roll(weight, index, 0), f"w{index}"))
     onnx.save(model, path)
     return path

@@ -7,7 +7,7 @@ import shutil
 import statistics
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
@@ -76,14 +76,12 @@ def fix_model(
             case, replace(options, **_NOT_FOR_CHECKS), inputs, must_fit=replace(must_fit or options, **_NOT_FOR_CHECKS)
         )
         _require_apart(case, prepared.model, Path(out))
-        with _staging(Path(out)) as folder, ExitStack() as surveys:
-            search = _Search(
-                engine, prepared, targets, folder / Path(out).name, surveys, gpu=gpu, least=options.min_cosine
-            )
+        with _staging(Path(out)) as folder:
+            search = _Search(engine, prepared, targets, folder / Path(out).name, gpu=gpu, least=options.min_cosine)
             best = search.best()
             fixed = search.described(best, str(out))
             staged = search.files.get(best) or _copied(case, prepared.model, search.next_file())
-            surveys.close()
+            search.close()
             weights = weight_locations(staged)
             for name in weights:
                 staged.with_name(name).replace(Path(out).with_name(name))
@@ -100,20 +98,17 @@ class _Search:
         case: PreparedCase,
         targets: list[Target],
         path: Path,
-        surveys: ExitStack,
         *,
         gpu: bool,
         least: Mapping[str, float],
     ) -> None:
         self._engine, self._case, self._targets, self._gpu = engine, case, targets, gpu
-        self._path, self._surveys, self._culprits = path, surveys, Culprits()
-        self._least = least
+        self._path, self._least, self._culprits = path, least, Culprits()
         self._original: Original | None = None
         self._cosines: dict[Survey, float | None] = {}
         self._notes: list[str] = []
         self.files: dict[Survey, Path] = {}
         self._first = Survey(case, targets)
-        surveys.callback(self._first.close)
 
     def best(self) -> Survey:
         versions = [self._first]
@@ -177,9 +172,13 @@ class _Search:
             self._case.name, model, data_sets, self._case.options, self._engine.pool, self._case.progress
         )
         survey = Survey(case, self._targets, rewrites)
-        self._surveys.callback(survey.close)
         self.files[survey], self._cosines[survey] = path, nearness.cosine
         return survey
+
+    def close(self) -> None:
+        """Not on an interruption, when it would wait for the job that a worker is in."""
+        for survey in (self._first, *self.files):
+            survey.close()
 
     def next_file(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self._path.parent)) / self._path.name
