@@ -82,16 +82,49 @@ NESTED = f"""[branch] s = If(go) <then_branch = yes () => (float[8] a) {{ {WRONG
     [
         (loop(3), ("loop",)),
         (loop(40), ("loop",)),
+        (loop(2, f'{WRONG} n, "", spread = LayerNormalization(state, state) s = Add(n, bias)'), ("loop",)),
         (loop(2, NESTED), ("loop", "branch")),
         (build(SCAN, table=normal(3, 8), **WEIGHTS), ("scan",)),
         (build(FUNCTION, **WEIGHTS), ("call",)),
     ],
-    ids=["loop", "long loop", "branch in a loop", "scan", "function"],
+    ids=["loop", "long loop", "skipped output", "branch in a loop", "scan", "function"],
 )
 def test_a_wrong_node_is_named_inside_whatever_holds_it(checker, model, within):
     result = checker.check(model, {"x": X}, **NATIVE)
     assert [(each.node, each.within) for each in result.culprits] == [("wrong", within)]
     assert (result.verdict, "wrong" in result.targets[0].way_out.cpu_nodes) == ("mismatch", True)
+
+
+def branch(condition, taken, name="branch"):
+    return f"""{condition} [{name}] y = If(flag) <then_branch = yes () => (float[8] a) {{ {taken} }},
+        else_branch = no () => (float[8] b) {{ b = Identity(x) }}>"""
+
+
+TRUE = "flag = Constant<value = bool {1}>()"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        branch(TRUE, f"{WRONG} a = Add(x, bias)", "wrong"),
+        branch(f"{WRONG} top = ReduceMax<keepdims = 0>(bias) flag = Greater(top, limit)", "a = Mul(x, almost)"),
+    ],
+    ids=["named like its If", "before a condition"],
+)
+def test_a_wrong_node_is_not_lost_among_branches(checker, body):
+    model = build(
+        f"g (float[8] x) => (float[8] y) {{ {body} }}", limit=np.float32(23), almost=np.float32(1.004), **WEIGHTS
+    )
+    result = checker.check(model, {"x": X}, replay="always", **NATIVE)
+    assert (result.verdict, [(each.node, each.op) for each in result.culprits]) == (
+        "mismatch",
+        [("wrong", "DequantizeLinear")],
+    )
+    assert "wrong" in result.targets[0].way_out.cpu_nodes
+
+
+def test_a_node_forced_to_the_cpu_stays_there_when_its_loop_is_replayed(checker):
+    assert checker.check(loop(2), {"x": X}, replay="always", **NATIVE).targets[0].way_out.cpu_nodes == ("wrong",)
 
 
 def test_healthy_loops_pass_with_every_iteration_judged(checker):
@@ -128,8 +161,13 @@ def test_a_wrong_node_that_does_not_reach_the_inexact_elements_leaves_a_match(ch
     assert (result.verdict, result.targets[0].replay is not None) == ("match", True)
 
 
-def test_half_precision_that_reaches_no_output_widens_no_envelope(checker):
-    text = "g (float[8] x) => (float[8] y) { w = Cast<to = 1>(stored) y = Add(x, w) }"
+@pytest.mark.parametrize(
+    "body",
+    ["w = Cast<to = 1>(stored) y = Add(x, w)", branch(TRUE, "w = Cast<to = 1>(stored) a = Add(x, w)")],
+    ids=["flat", "branch"],
+)
+def test_half_precision_that_reaches_no_output_widens_no_envelope(checker, body):
+    text = f"g (float[8] x) => (float[8] y) {{ {body} }}"
     model = build(text, stored=np.ones(8, "f2"), unused=np.ones(8, "f2"))
     assert checker.check(model, {"x": X}, expected={"y": X + 1}, targets=["cpu"]).verdict == "match"
     assert checker.check(model, {"x": X}, expected={"y": (X + 1) * 1.1}, targets=["cpu"]).verdict == "mismatch"

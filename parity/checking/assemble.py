@@ -91,12 +91,13 @@ def _captured(case: PreparedCase, data_set: DataSet, entries: Sequence[Entry]) -
     outcome = examiner.first_look(data_set.feeds, replace(expected, outputs=wanted), Run(Loaded(ok=True), observed))
     if not wanted or not examiner.wants_replay(outcome):
         return examiner.with_noise(outcome)
+    simple = [node for node in case.model.nodes if len(list(case.model.inside(node))) == 1]  # No If is ever to blame.
     for twin in (
         entry.outcome for entry in entries if entry.outcome.compared and entry.outcome.answer is not CANNOT_TELL
     ):
         diffs = compare_all(outcome.compared or {}, {name: (twin.compared or {})[name] for name in wanted})
         if all(diff.status == "match" and not hides_errors(diff) for diff in diffs) and (
-            len(case.model.nodes) > 1 or not twin.wrong
+            len(simple) != len(case.model.nodes) or len(simple) > 1 or not twin.wrong
         ):
             # A target that gave the same values has been replayed in full.
             judged = {each.name: each for each in twin.decision.outputs}
@@ -110,10 +111,10 @@ def _captured(case: PreparedCase, data_set: DataSet, entries: Sequence[Entry]) -
             return replace(outcome, facts=Facts(None, outputs, findings=(*outcome.facts.findings, *why)))
     found = Replayed(Inlined(case.model, data_set.feeds), exposed_outputs=[observed])
     try:
-        judge_nodes(reference, case.model.nodes, {**data_set.feeds, **observed}, found, CAPTURED)
+        judge_nodes(reference, simple, {**data_set.feeds, **observed}, found, CAPTURED)
     except NoAnswerError as error:
         return examiner.with_noise(outcome.knowing(replay=CANNOT_TELL).noting(incomplete("Replay", error)))
-    if not found.sightings and (found.skipped or not found.judged):
+    if not found.sightings and found.judged < len(case.model.nodes):
         return examiner.with_noise(outcome)
     proofs = {ref_of(each.node): Proof(Answer.FAILS, each, each.fault) for each in found.sightings}
     return examiner.weighed(replace(outcome, replayed=found, proofs=proofs))

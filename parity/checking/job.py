@@ -12,6 +12,7 @@ from parity.checking.follow_up import FollowUp
 from parity.checking.session import Session, unfed_outcome
 from parity.locate.outcome import Outcome
 from parity.records.results import CaseResult, Finding
+from parity.records.status import passes
 from parity.targets.base import Target
 from parity.targets.lanes import Lanes, finish
 
@@ -75,11 +76,11 @@ def may_be_inherited(outcome: Outcome) -> bool:
 
 def against_first_try(outcome: Outcome, first: Outcome) -> Outcome:
     """The second try counts. Where it went better, a warning says what the first gave."""
-    if died(first) and not died(outcome):
+    if died(first) and not outcome.run.failure:
         message = "The worker died, and the same runs went through in a new one."
         fix = "If that happens again, look at the machine's memory and its driver."
         return outcome.noting(Finding("flaky", "warning", message, fix, (first.run.failure,)))
-    if outcome.wrong or not first.wrong or first.run is outcome.run:
+    if not passes(outcome.values) or not first.wrong or first.run is outcome.run:
         return outcome
     message = f"In a worker that had run other cases this gave `{first.values}`, but not in a fresh one."
     fix = "The runtime carries state from one model to the next. Test the models that your app runs together."

@@ -55,7 +55,7 @@ def with_way_out(session: Session, outcome: Outcome, sequence: Sequence[Tensors]
 
 def _none(session: Session, said: Sequence[str], fix: str) -> Finding:
     cannot = ["This runtime cannot be told to keep single nodes on the CPU."] * (not session.target.can_force_cpu)
-    return Finding("no-way-out", "info", " ".join([*cannot, *said]) or "No option could be tried.", fix)
+    return Finding("no-way-out", "info", " ".join([*cannot, *dict.fromkeys(said)]) or "No option could be tried.", fix)
 
 
 def _ways(session: Session, outcome: Outcome) -> Iterator[WayOut]:
@@ -72,6 +72,10 @@ def _ways(session: Session, outcome: Outcome) -> Iterator[WayOut]:
         functions = {node.name: each.name for each in model.proto.functions for node in walk.nested(each.node)}
         names = [each.node for each in outcome.culprits]
         yield from forcing([*names, *(f"_inlfunc_{functions[name]}_{name}" for name in names if name in functions)])
+        # So it does those of an If whose condition it can fold.
+        ifs = {node.name for node in walk.nested(model.nodes) if node.op_type == "If"}
+        if ops := [each.op for each in outcome.culprits if ifs.intersection(each.within)]:
+            yield from forcing([*names, *(f"_if_{side}_branch_{op}" for op in ops for side in ("then", "else"))])
     else:
         named = named_in(outcome.run, list(walk.nested(model.nodes))[::-1])
         suspects = [named.name] if named else [node.name for node in outcome.proofs]

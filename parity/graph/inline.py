@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import onnx
@@ -28,6 +29,18 @@ class Inlined:
     feeds: Tensors
     within: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # By node: the user's nodes around it.
     glue: frozenset[str] = frozenset()  # The nodes that inlining added.
+    controls: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # By tensor: the conditions that chose it.
+
+    @cached_property
+    def flow(self) -> list[onnx.NodeProto]:
+        """The nodes, for following causes: the results of a branch or loop also read its conditions."""
+        nodes = [
+            helper.make_node("Identity", [*node.input, *self.controls[node.output[0]]], node.output, node.name)
+            if node.name in self.glue and node.output[0] in self.controls
+            else node
+            for node in self.model.nodes
+        ]
+        return walk.in_order(nodes) if self.controls else nodes
 
 
 def own_name(name: str) -> str:
@@ -80,6 +93,7 @@ class _Level:
         self._model, self._numbers = outer.model, numbers
         self._proto = derive.expose(outer.model, ()).proto
         self._feeds, self._within, self._glue = dict(outer.feeds), dict(outer.within), set(outer.glue)
+        self._controls = dict(outer.controls)
         self._around: tuple[str, ...] = ()
         self._ends: list[str] = []  # Tensors that nothing reads any more, and whose nodes are still to be judged.
 
@@ -87,6 +101,7 @@ class _Level:
         replaced = set()
         for node in nodes:
             self._around = (*self._within.get(node.name, ()), own_name(node.name))
+            ended = len(self._ends)
             if function := self._model.function_of(node):
                 results: Sequence[str] | None = self._call(node, function)
             elif node.name not in values:
@@ -100,12 +115,13 @@ class _Level:
                 for result, name in zip(results, node.output, strict=False):
                     if name:
                         self._add("Identity", [result], name)
+                        self._controls[name] = tuple(filter(None, self._ends[ended:]))
         graph = self._proto.graph
         for position in reversed([at for at, node in enumerate(graph.node) if node.name in replaced]):
             del graph.node[position]
-        computed = {name for node in graph.node if node.op_type != "Constant" for name in node.output}
+        computed = {name for node in graph.node if node.op_type != "Constant" for name in walk.writes(node)}
         model = derive.expose(Model(self._proto, self._model.weight_files), filter(computed.__contains__, self._ends))
-        return Inlined(model, self._feeds, self._within, frozenset(self._glue))
+        return Inlined(model, self._feeds, self._within, frozenset(self._glue), self._controls)
 
     def _branch(self, node: onnx.NodeProto, condition: Array) -> list[str]:
         self._ends.append(node.input[0])

@@ -21,7 +21,7 @@ from parity.judge.status import hides_errors, open_outputs
 from parity.locate.outcome import Outcome, incomplete
 from parity.locate.reference import NUDGES, NoAnswerError, Reference, attempt, lenient
 from parity.locate.replay import Replayed, Sighting, ref_of, replay
-from parity.locate.thrower import replay_around_throwers
+from parity.locate.thrower import named_in, replay_around_throwers
 from parity.model import walk
 from parity.model.model import Model
 from parity.model.traits import RANDOM_OPS, traits_of
@@ -66,7 +66,9 @@ class Examiner:
     def wants_replay(self, outcome: Outcome) -> bool:
         mode = self.options.replay
         if outcome.facts.failure:
-            return mode != "never" and outcome.values == "error" and not outcome.has(*NO_NODE)
+            run, nodes = outcome.run, self.reference.model.nodes
+            loads_somewhere = run.loaded.ok or outcome.expected.outputs is not None or named_in(run, nodes) is not None
+            return mode != "never" and outcome.values == "error" and loads_somewhere and not outcome.has(*NO_NODE)
         doubtful = _in_doubt(outcome) or bool(traits_of(self.reference.model).random_outputs)
         return bool(outcome.facts.outputs) and (mode == "always" or (mode == "auto" and doubtful))
 
@@ -129,25 +131,26 @@ class Examiner:
             found.exposed_outputs.clear()
 
     def _suspects(self, outcome: Outcome, found: Replayed) -> tuple[Suspect, ...]:
-        """In the graph's order, and without an If or Loop that holds a culprit."""
+        """In the graph's order, and without a long loop that holds a culprit."""
         model, outputs = self.reference.model, {spec.name for spec in self.reference.model.outputs}
         statuses = {each.status for each in outcome.facts.outputs}
         by_element = self.options.replay == "auto" and statuses == {"match"} and not traits_of(model).random_outputs
         places = {node.name: place for place, node in enumerate(found.model.nodes)}
         reaches: defaultdict[NodeRef, set[str]] = defaultdict(set)
         for each in sorted(found.sightings, key=lambda each: places[each.node.name]):
-            reached = outputs & walk.downstream(found.model.nodes, walk.writes(each.node))
+            reached = outputs & (downstream := walk.downstream(found.flat.flow, walk.writes(each.node)))
             if not reached and (around := found.flat.within.get(each.node.name)):  # A loop unrolled only in part.
                 reached = outputs & walk.downstream(model.nodes, walk.writes(model.node(around[0])))
-            elif by_element:
+            elif by_element and not any(downstream.intersection(each) for each in found.flat.controls.values()):
                 reached = self._small_elements_reached(outcome, found, each)
             reaches[ref_of(each.node)] |= reached
-        holding = {name for proof in outcome.proofs.values() if proof.culprit for name in proof.culprit.within}
+        around_culprits = (name for proof in outcome.proofs.values() if proof.culprit for name in proof.culprit.within)
+        holding = {NodeRef(name, op) for name in around_culprits for op in ("Loop", "Scan")}
         answers = dict.fromkeys(reaches, CANNOT_TELL) | {node: proof.answer for node, proof in outcome.proofs.items()}
         if Answer.FAILS not in answers.values() and reaches:
             drowned = self._drowned(outcome, found)
-            reaches.update({node: reached - drowned for node, reached in reaches.items()})
-        return tuple(Suspect(n, frozenset(reaches[n]), answers[n]) for n in reaches if n.name not in holding)
+            reaches.update({node: reaches[node] - drowned for node in reaches if answers[node] is Answer.PASSES})
+        return tuple(Suspect(n, frozenset(reaches[n]), answers[n]) for n in reaches if n not in holding)
 
     def _drowned(self, outcome: Outcome, found: Replayed) -> set[str]:
         """Half-precision outputs inside their envelope, whose error the suspects' faults do little to explain.
@@ -198,7 +201,7 @@ class Examiner:
         values = {name: array for each in proven for name, array in each.expected.items()}
         part, wanted = derive.feed_in(found.model, found.flat.feeds, values), outcome.expected.outputs or {}
         try:
-            mended = self._run(part.model, part.feeds, lenient(self.session)) if part.model.outputs else {}
+            mended = self._run(part.model, part.feeds, lenient(self.session, part.model)) if part.model.outputs else {}
         except NoAnswerError:
             return False
         off = {each.name: each.relative_l2 for each in outcome.facts.outputs if each.relative_l2}
@@ -209,8 +212,10 @@ class Examiner:
     def _unexposed(self, outcome: Outcome, found: Replayed, facts: ReplayFacts) -> Answer:
         """FAILS where exposing brings outputs far closer, which are further off than rounding moves them."""
         errors, closest, feeds = _errors(outcome), _closest(outcome, found), outcome.feeds
-        wrong = (each.name for each in outcome.decision.outputs if each.status == "mismatch" and each.name in errors)
-        if not facts.step and any(closest[name] * FAR_NEARER < errors[name] for name in wrong):
+        wrong = [each.name for each in outcome.decision.outputs if each.status == "mismatch" and each.name in errors]
+        if wrong and facts.step:  # That explains it, and the exposed run follows the reference's branches.
+            return Answer.PASSES
+        if any(closest[name] * FAR_NEARER < errors[name] for name in wrong):
             return Answer.FAILS
         cured = [name for name in errors if closest[name] * CLOSER_WHEN_EXPOSED < errors[name]]
         cured = [n for n in cured if errors[n] > limits.MODEL_MOVEMENTS * self.reference.movement(feeds).get(n, 0.0)]

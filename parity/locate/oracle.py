@@ -131,7 +131,7 @@ class Oracle:
     def _alone(self, examiner: Examiner, outcome: Outcome, sighting: Sighting, confirm: bool) -> Culprit | None:
         """As a model of its own, on the inputs it was given, in a fresh worker: a kept shader can mislead."""
         assert outcome.replayed is not None
-        model, session = outcome.replayed.model, lenient(examiner.session)
+        model, session = outcome.replayed.model, lenient(examiner.session, outcome.replayed.model)
         part, used = derive.cut_out(model, [sighting.node], sighting.inputs), self.target.runs > 0
         with self.reference.of(part.model) as reference:
             same = len(model.proto.graph.node) == 1 and session == replace(examiner.session, placement=False)

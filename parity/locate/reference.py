@@ -14,7 +14,7 @@ import onnx
 
 from parity.graph import derive, nudging
 from parity.graph.derive import Part
-from parity.graph.inline import Inlined, inline
+from parity.graph.inline import Inlined, inline, own_name
 from parity.judge import limits
 from parity.judge.compare import distance, spread
 from parity.locate.operators import UNSPECIFIED
@@ -53,8 +53,12 @@ def attempt(target: Target, job: Job) -> Run:
     return run
 
 
-def lenient(options: SessionOptions) -> SessionOptions:
-    """The user's options, less those that only their own model can meet."""
+def lenient(options: SessionOptions, derived: Model | None = None) -> SessionOptions:
+    """The user's options, less those that only their own model can meet. Nodes stay forced under inlined names."""
+    forced = options.forced_to_cpu
+    if forced and derived:
+        inlined = [node.name for node in derived.nodes if own_name(node.name) in forced and node.name not in forced]
+        options = options.with_ep_option("forceCpuNodeNames", "\n".join([*forced, *inlined]))
     ep_options = {key: value for key, value in options.ep_options.items() if key != "enableGraphCapture"}
     config = {key: value for key, value in options.session_config.items() if "cpu_ep_fallback" not in key}
     extra = {key: value for key, value in options.extra.items() if key != "keep"}

@@ -63,13 +63,13 @@ class Replayed:
         return min((base_envelope(traits_of(self.model), name) for name in outputs), default=0.0)
 
     def overflow(self, outputs: Collection[str]) -> NodeRef | None:
-        found = (node for node in walk.upstream(self.model.nodes, outputs) if node.name in self.overflows)
+        found = (node for node in walk.upstream(self.flat.flow, outputs) if node.name in self.overflows)
         return next((ref_of(node) for node in found), None)
 
     def step(self, outputs: Collection[str], *, anywhere: bool) -> NodeRef | None:
         """The step operator at which the drift of these outputs begins; or, with `anywhere`, the first to jump."""
         limit = self._envelope(outputs)
-        drifting = [node for node in walk.upstream(self.model.nodes, outputs) if self.drift.get(node.name, 0) > limit]
+        drifting = [node for node in walk.upstream(self.flat.flow, outputs) if self.drift.get(node.name, 0) > limit]
         found = (node for node in (drifting if anywhere else drifting[:1]) if node.name in self.steps)
         return next((ref_of(node) for node in found), None)
 
@@ -77,7 +77,7 @@ class Replayed:
         """A skipped node at which the drift leaps, so that nothing shows it to be rounding."""
         skipped = {each.node for each in self.skipped if each.reason != _RANDOM}
         before = self._envelope(outputs) / _LEAP
-        for node in walk.upstream(self.model.nodes, outputs):
+        for node in walk.upstream(self.flat.flow, outputs):
             drift = self.drift.get(node.name, 0.0)
             if node.name in skipped and drift > _LEAP * before:
                 return ref_of(node)
@@ -89,7 +89,7 @@ class Replayed:
 
         That node's result is so near zero that its own rounding is large beside it, which nudging cannot show.
         """
-        nodes, limit = walk.upstream(self.model.nodes, [output]), self._envelope([output])
+        nodes, limit = walk.upstream(self.flat.flow, [output]), self._envelope([output])
         onset = next((node for node in nodes if self.drift.get(node.name, 0) > limit), None)
         not_right = {*(each.node for each in self.skipped), *(each.node.name for each in self.sightings)}
         if onset is None or onset.name in not_right:
@@ -120,7 +120,7 @@ def replay(
     reference: Reference, target: Target, feeds: Tensors, options: SessionOptions, found: Replayed
 ) -> Run | None:
     """Adds to `found`. Gives the run that threw, if the target cannot run with its tensors exposed."""
-    options, slices = lenient(options), reference.slices(feeds)
+    options, slices = lenient(options, reference.model), reference.slices(feeds)
     for nodes in slices:
         names = reference.around(nodes, target)
         exposed = reference.exposed(names)

@@ -73,7 +73,7 @@ def named_in(run: Run, nodes: Sequence[onnx.NodeProto]) -> onnx.NodeProto | None
 
 def _throws(part: derive.Part, target: Target, options: SessionOptions, like: Run) -> bool:
     """A cut that does not load, where the whole did, says nothing of a failed run."""
-    run = target.run_once(Job(part.model.files, part.feeds, lenient(options)))
+    run = target.run_once(Job(part.model.files, part.feeds, lenient(options, part.model)))
     if run.saw("timeout"):
         raise NoAnswerError(f"{target.id}: {run.failure}")
     return bool(run.failure) and (run.loaded.ok or not like.loaded.ok)

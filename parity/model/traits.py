@@ -45,7 +45,7 @@ def traits_of(model: Model) -> Traits:
         random = [node for node in model.nodes if is_random(model, node) or is_unordered(node)]
         half = [node for node in model.nodes if _has_half_precision(model, node)]
         declared = {spec.name for spec in model.outputs if spec.dtype in _HALF_NAMES}
-        computing = _outputs_behind(model, (node for node in half if not _only_widens(node)))
+        computing = _outputs_behind(model, (node for node in half if _computes_in_half(model, node)))
         _traits[model] = Traits(
             half_precision=bool(half or declared),
             half_outputs=tuple(sorted({*computing, *declared})),
@@ -101,21 +101,33 @@ def quantises(model: Model, node: onnx.NodeProto) -> bool:
     )
 
 
+def _half_tensors(model: Model, node: onnx.NodeProto) -> set[str]:
+    """The inputs and weights in half precision that the node reads, and the constants inside it."""
+    inside, read = list(model.inside(node)), walk.reads(node)
+    held = {name: model.constants[name] for name in read if name in model.constants}
+    held |= {each.name: each for inner in inside for graph in walk.subgraphs(inner) for each in graph.initializer}
+    held |= {inner.output[0]: each for inner in inside if inner.op_type == "Constant" and (each := constant_of(inner))}
+    given = {spec.name for spec in model.inputs if spec.dtype in _HALF_NAMES and spec.name in read}
+    return given | {name for name, tensor in held.items() if tensor.data_type in _HALF}
+
+
+def _makes_half(node: onnx.NodeProto) -> bool:
+    types = [each.i for each in node.attribute if each.name in ("to", "dtype", "output_dtype")]
+    types += [each.t.data_type for each in node.attribute if node.op_type == "ConstantOfShape"]
+    return any(kind in _HALF for kind in types)
+
+
 def _has_half_precision(model: Model, node: onnx.NodeProto) -> bool:
-    """Whether it reads an input or a weight in half precision, or makes such a tensor of something else."""
-    read, inside = walk.reads(node), list(model.inside(node))
-    held = [*(model.constants[name] for name in read if name in model.constants), *walk.held_tensors(inside)]
-    types = (each.i for inner in inside for each in inner.attribute if each.name in ("to", "dtype", "output_dtype"))
-    return (
-        any(spec.dtype in _HALF_NAMES and spec.name in read for spec in model.inputs)
-        or any(tensor.data_type in _HALF for tensor in held)
-        or any(kind in _HALF for kind in types)
+    return bool(_half_tensors(model, node)) or any(map(_makes_half, model.inside(node)))
+
+
+def _computes_in_half(model: Model, node: onnx.NodeProto) -> bool:
+    """Weights that are stored in half precision, and cast before they are used, do not count."""
+    half, exact = _half_tensors(model, node), ("Cast", *_SHAPE_SOURCES)
+    return any(
+        _makes_half(each) or (each.op_type not in exact and half.intersection(each.input))
+        for each in model.inside(node)
     )
-
-
-def _only_widens(node: onnx.NodeProto) -> bool:
-    """As for weights that are stored in half precision, and used in full."""
-    return node.op_type in _SHAPE_SOURCES or (node.op_type == "Cast" and attributes(node).get("to") not in _HALF)
 
 
 def node_facts(model: Model) -> dict[str, NodeFacts]:
