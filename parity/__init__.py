@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from parity.records.version import VERSION
+
 if TYPE_CHECKING:
     from parity.checker import Checker, assert_parity, check
     from parity.records.changes import Diff
@@ -39,7 +41,7 @@ if TYPE_CHECKING:
     from parity.workflows.shipping.compare import compare
     from parity.workflows.shipping.diff import diff
 
-__version__ = "0.2.0"
+__version__ = VERSION
 __all__ = [
     "Adapter",
     "CaseResult",

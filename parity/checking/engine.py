@@ -13,12 +13,12 @@ from itertools import groupby, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-import parity
 from parity.model.session_file import as_in_app
 from parity.records.errors import UsageError
 from parity.records.jobs import Case, Tensors
 from parity.records.options import Options
 from parity.records.results import INCOMPLETE, CaseResult, Interrupted, Result
+from parity.records.version import VERSION
 from parity.targets.base import Target
 from parity.targets.lanes import Lanes
 from parity.targets.pool import Pool
@@ -38,7 +38,7 @@ class Engine:
     def __init__(self, options: Options, progress: Callable[[str], None] | None = None) -> None:
         self.options, self.progress = options, progress or (lambda text: None)
         self.pool = Pool()
-        self.versions = {"parity": parity.__version__}
+        self.versions = {"parity": VERSION}
         self._models: dict[Path, tuple[list[str], Model]] = {}
         self._one_at_a_time = threading.RLock()
         atexit.register(self.close)

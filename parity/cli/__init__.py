@@ -12,16 +12,16 @@ from typing import Annotated, NoReturn
 
 import typer
 
-import parity
 from parity.cli import commands, overview
 from parity.records.errors import UnavailableError, UsageError
+from parity.records.version import VERSION
 
 _NOT_EVERYWHERE = ("gguf", "huggingface_hub")
 
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        print(f"parity {parity.__version__}")
+        print(f"parity {VERSION}")
         raise typer.Exit
 
 

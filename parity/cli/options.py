@@ -63,7 +63,7 @@ REAL_INPUTS: Group = {
         str, "--processor", metavar="DIR|hf:OWNER/REPO", help="Where those are. Default: beside the model, or above."
     ),
 }
-MADE_UP: Group = {
+INPUTS: Group = {
     **REAL_INPUTS,
     "shapes": flag(list[str], "--shape", metavar="NAME=1x128", help="The shape of a made-up input."),
     "dims": flag(list[str], "--dim", metavar="NAME=SIZE", help="A free dimension's size, or LOW:HIGH for --explore."),

@@ -10,10 +10,12 @@ from typing import Literal
 
 from parity.records.errors import UsageError
 
+PACKAGE_FOLDER = Path(__file__).parent.parent
+
 
 def data_folder(name: Literal["web", "native"]) -> Path:
     """The code that runs in a worker: inside the package when installed, beside it in a checkout."""
-    package = Path(__file__).resolve().parent.parent
+    package = PACKAGE_FOLDER.resolve()
     installed = package / "_data" / name
     return installed if installed.is_dir() else package.parent / name
 

@@ -271,7 +271,7 @@ class Result(Document):
 
     def _worst(self, statuses: Iterable[Status]) -> Status:
         """Cases that are missing were not tested, which is never a pass."""
-        return worst((*statuses, "untestable" if gaps(self) else "match"))
+        return worst((*statuses, "untestable" if self.missing else "match"))
 
     @property
     def ok(self) -> bool:
@@ -295,11 +295,6 @@ class Result(Document):
 
     def __repr__(self) -> str:
         return f"<Result {self.verdict}, {len(self.cases)} case(s)>"
-
-
-def gaps(result: Result) -> list[str]:
-    """The notes that tell of missing cases."""
-    return list(dict.fromkeys([*result.missing, *(note for note in result.notes if note.startswith(INCOMPLETE))]))
 
 
 class ParityAssertionError(ParityError, AssertionError):

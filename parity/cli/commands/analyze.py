@@ -4,7 +4,7 @@ import typer
 
 from parity.cli import options as flags
 
-_SIZES = {name: flags.MADE_UP[name] for name in ("shapes", "dims")}
+_SIZES = {name: flags.INPUTS[name] for name in ("shapes", "dims")}
 _EVERY_PROVIDER = {
     "ep": flags.flag(str, "--ep", metavar="NAME[@SOURCE]|all", help="The native provider, or all found.")
 }

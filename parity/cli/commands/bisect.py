@@ -5,7 +5,7 @@ import typer
 from parity.cli import options as flags
 
 
-@flags.with_options(flags.TARGETS, flags.MADE_UP, flags.VERDICT, flags.BROWSER, flags.TIMEOUT, flags.SESSION)
+@flags.with_options(flags.TARGETS, flags.INPUTS, flags.VERDICT, flags.BROWSER, flags.TIMEOUT, flags.SESSION)
 def command(
     path: Annotated[str, typer.Argument(metavar="PATH", help="A model or a case folder.")],
     start: Annotated[str, typer.Option("--from", metavar="VERSION", help="One end: a release or a dev build.")],

@@ -9,7 +9,7 @@ from parity.cli.results import BASELINE, REPORTS, SHARD, finishing, take_reports
 @flags.with_options(
     flags.TARGETS,
     REPORTS,
-    flags.MADE_UP,
+    flags.INPUTS,
     flags.EXPLORE,
     flags.VERDICT,
     flags.FIDELITY,

@@ -10,7 +10,7 @@ from parity.cli.results import REPORTS, deliver, take_reports
 @flags.with_options(
     flags.TARGETS,
     {kind: REPORTS[kind] for kind in ("json", "html", "markdown")},
-    flags.MADE_UP,
+    flags.INPUTS,
     flags.VERDICT,
     flags.FIDELITY,
     flags.WORKERS,

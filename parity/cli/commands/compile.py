@@ -10,7 +10,7 @@ _TARGET = {"targets": flags.flag(list[str], "--target", "-t", metavar="SPEC", he
 
 
 @flags.with_options(
-    _TARGET, flags.NATIVE, {"adapter": flags.BROWSER["adapter"]}, flags.TIMEOUT, _SESSION, flags.MADE_UP, _LIMITS
+    _TARGET, flags.NATIVE, {"adapter": flags.BROWSER["adapter"]}, flags.TIMEOUT, _SESSION, flags.INPUTS, _LIMITS
 )
 def command(
     model: Annotated[str, typer.Argument(metavar="MODEL", help="A model, hf:OWNER/NAME/FILE, or a case folder.")],

@@ -8,7 +8,7 @@ from parity.cli import options as flags
 _JUDGING = {name: hint for name, hint in flags.VERDICT.items() if not name.startswith("replay")}
 
 
-@flags.with_options(flags.TARGETS, flags.MADE_UP, _JUDGING, flags.WORKERS, flags.SESSION)
+@flags.with_options(flags.TARGETS, flags.INPUTS, _JUDGING, flags.WORKERS, flags.SESSION)
 def command(
     path: Annotated[
         str, typer.Argument(metavar="PATH", help="A model, hf:OWNER/NAME/FILE, a case folder, or a folder of cases.")

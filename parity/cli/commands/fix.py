@@ -15,7 +15,7 @@ _LEAST_COSINE = flags.flag(
 @flags.with_options(
     flags.TARGETS,
     {kind: REPORTS[kind] for kind in ("json", "html", "markdown")},
-    flags.MADE_UP,
+    flags.INPUTS,
     flags.VERDICT,
     {"min_cosine": _LEAST_COSINE},
     flags.WORKERS,

@@ -10,7 +10,7 @@ from parity.records.files import require_writable, write_atomically
 from parity.records.timing import Timing
 
 
-@flags.with_options(flags.TARGETS, flags.MADE_UP, flags.VERDICT, flags.WORKERS, flags.SESSION)
+@flags.with_options(flags.TARGETS, flags.INPUTS, flags.VERDICT, flags.WORKERS, flags.SESSION)
 def command(
     model: Annotated[str, typer.Argument(metavar="MODEL", help="A model, hf:OWNER/NAME/FILE, or a case folder.")],
     inputs: flags.InputFiles = None,

@@ -9,7 +9,7 @@ _HTML = {"html": REPORTS["html"]}
 
 
 @flags.with_options(
-    flags.TARGETS, _HTML, flags.MADE_UP, flags.VERDICT, flags.REPRO, flags.NATIVE, flags.TIMEOUT, flags.SESSION
+    flags.TARGETS, _HTML, flags.INPUTS, flags.VERDICT, flags.REPRO, flags.NATIVE, flags.TIMEOUT, flags.SESSION
 )
 def command(
     path: Annotated[

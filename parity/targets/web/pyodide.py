@@ -15,9 +15,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import parity
 from parity.records.errors import UnavailableError, UsageError
-from parity.records.files import data_folder
+from parity.records.files import PACKAGE_FOLDER, data_folder
+from parity.records.version import VERSION
 from parity.targets import npm
 from parity.targets.cache import cached
 
@@ -41,7 +41,7 @@ Files = Mapping[str, bytes]
 def bundle(*, precompiled: bool = False) -> Path:
     """A folder of the cache, named after the code in it, so that it never goes stale."""
     compiler = precompiler() if precompiled else None
-    wheels = {"parity_judge": (parity.__version__, _judge_files())}
+    wheels = {"parity_judge": (VERSION, _judge_files())}
     wheels |= {name: _installed(name) for name in _REPORT_LIBRARIES}
     digest = hashlib.sha256(Path(__file__).read_bytes() + repr(wheels).encode()).hexdigest()[:12]
 
@@ -101,7 +101,7 @@ def _last_words(done: subprocess.CompletedProcess[str]) -> str:
 
 
 def _judge_files() -> Files:
-    package, web = Path(parity.__file__).parent, data_folder("web")
+    package, web = PACKAGE_FOLDER, data_folder("web")
     sources = (path for pattern in (*_JUDGE_SOURCES, *_JUDGE_SOURCES_ABOVE) for path in sorted(package.glob(pattern)))
     templates = sorted(web.glob("templates/report/*"))
     return {

@@ -15,7 +15,6 @@ from urllib.request import url2pathname
 
 from google.protobuf.message import DecodeError
 
-import parity
 from parity.checking.engine import Engine
 from parity.diagnose.catalogue import CATALOGUE
 from parity.diagnose.story import Story
@@ -27,6 +26,7 @@ from parity.records.errors import UsageError
 from parity.records.graph import NodeFacts
 from parity.records.jobs import Event
 from parity.records.options import Machine
+from parity.records.version import VERSION
 from parity.records.watching import CapturedCase, Watched
 from parity.targets.shared import Shared
 from parity.targets.web.chromium import Chromium
@@ -80,7 +80,7 @@ def watch(
         watched = replace(
             watched,
             notes=(*watched.notes, *visit.notes),
-            versions={"parity": parity.__version__, "browser": chromium.version},
+            versions={"parity": VERSION, "browser": chromium.version},
         )
         models = models_that_ran(story)
         if capture:

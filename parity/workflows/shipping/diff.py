@@ -16,7 +16,7 @@ from parity.records.errors import UsageError
 from parity.records.fidelity import EXPORT, fidelity_of
 from parity.records.limits import size_text
 from parity.records.lists import first_few
-from parity.records.results import InputInfo, Placement, Result, TargetResult, gaps
+from parity.records.results import InputInfo, Placement, Result, TargetResult
 from parity.records.status import WORST_FIRST, Status, passes
 from parity.records.timing import TargetTiming, Timing
 from parity.report.charts import duration_text
@@ -54,7 +54,7 @@ def diff(old: Compared | str | os.PathLike[str], new: Compared | str | os.PathLi
         raise UsageError(f"Only results of one kind can be held against each other: {kinds}.")
     pairs = _pairs(before, after)
     changes, both = _changes(pairs), [(was, now) for was, now in pairs if was and now]
-    untested = gaps(after) if isinstance(after, Result) else []
+    untested = after.missing if isinstance(after, Result) else []
     if failed := [now.target.spec for was, now in both if machine_failed(now.target) > machine_failed(was.target)]:
         untested.append(f"The new run's machine could not test {', '.join(dict.fromkeys(failed))}.")
     if not both:

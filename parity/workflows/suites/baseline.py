@@ -9,7 +9,7 @@ from pathlib import Path
 
 from parity.records.errors import UsageError
 from parity.records.files import require_writable, write_atomically
-from parity.records.results import CaseResult, Culprit, Finding, Result, TargetResult, gaps
+from parity.records.results import CaseResult, Culprit, Finding, Result, TargetResult
 from parity.records.status import passes, worst
 from parity.report.wording import plural
 from parity.targets.cache import cache_folder
@@ -43,7 +43,7 @@ class Baseline:
 
     def settle(self, result: Result) -> Result:
         """The result under the baseline, which is first brought up to date if that was asked for."""
-        if self.updating and gaps(result):
+        if self.updating and result.missing:
             noted = replace(result, notes=(*result.notes, "The baseline was not updated, since cases are missing."))
             return replace(self, updating=False).settle(noted)
         doubts = list(dict.fromkeys(filter(None, map(self._names.doubt, result.cases))))

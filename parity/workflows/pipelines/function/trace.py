@@ -9,14 +9,13 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-import parity
 from parity.model.fitting import fit_inputs
 from parity.records.errors import UsageError
+from parity.records.files import PACKAGE_FOLDER
 from parity.records.jobs import Array, Run, Tensors
 from parity.records.pipeline import FUNCTION
 from parity.workflows.pipelines.function.flat_values import FlatValues, flatten
@@ -25,7 +24,7 @@ from parity.workflows.pipelines.function.stages import Setting, Stage
 Function = Callable[..., Any]
 # Gives the outputs for a stage's feeds and the job's extras, or None to end the function there.
 Answer = Callable[[Stage, Tensors, Mapping[str, Any]], Run | None]
-_PACKAGE = str(Path(parity.__file__).parent)
+_PACKAGE = str(PACKAGE_FOLDER)
 
 
 @dataclass(frozen=True)
