@@ -36,7 +36,7 @@ def advice(comparison: Comparison) -> Iterator[tuple[str, str]]:
     for index, spec in enumerate(choice.spec for choice in comparison.parts[0].choices):
         choices = {part.name: part.choices[index] for part in comparison.parts}
         if lacking := [name for name, choice in choices.items() if not choice.name]:
-            yield spec, "No export" + f" of {', '.join(lacking)}" * (len(choices) > 1) + " is right here."
+            yield spec, "No export" + f" of {', '.join(lacking)}" * (len(choices) > 1) + " passes here."
             continue
         chosen = {name: exports[choice.name or ""] for name, choice in choices.items()}
         by_size = any(choice.by_size for choice in choices.values())

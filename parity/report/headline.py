@@ -21,9 +21,6 @@ class Step:
     code: str = ""
 
 
-_MEND = Step("To try rewriting the model, so that it needs no option: `parity fix MODEL --out FILE`")
-
-
 @dataclass(frozen=True)
 class Headline:
     subject: str
@@ -40,8 +37,7 @@ def headline(result: Result, cases: Sequence[CaseView]) -> Headline:
     if result.ok and not passes(result.verdict):
         lead = "Every failure is known to the baseline, so this run passes."
     own = dict.fromkeys(_steps(worst)) if worst and (len(cases) == 1 or not result.ok) else {}
-    mendable = own and worst and any(seen.what.code in _WAYS_OUT for seen in worst.findings)
-    steps = [*list(own)[:_STEPS_SHOWN], *[_MEND] * bool(mendable), *map(Step, wording.next_steps(result))]
+    steps = [*list(own)[:_STEPS_SHOWN], *map(Step, wording.next_steps(result))]
     subject = cases[0].name if len(cases) == 1 else wording.plural(len(cases), "case")
     if stages.is_pipeline(result) and (pipeline := pipeline_of(result)):
         subject = pipeline.name

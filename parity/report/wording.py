@@ -195,6 +195,8 @@ def next_steps(result: Result) -> list[str]:
     targets = [target for case in result.cases for target in case.targets]
     codes = {finding.code for target in targets for finding in target.findings}
     steps = []
+    if not result.ok and codes & {"way-out", "no-way-out"}:
+        steps.append("To try rewriting the model, so that it needs no option: `parity fix MODEL --out FILE`")
     if (any(case.culprits for case in result.cases) or "needs-context" in codes) and "repro" not in codes:
         steps.append("Add --repro DIR to the check, for a small failing model and the text of a bug report.")
     if result.ok and any(each.source == "made-up" for case in result.cases for each in case.inputs):

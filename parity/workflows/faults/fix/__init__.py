@@ -192,6 +192,8 @@ class _Search:
             if staying := summarise(dict.fromkeys(work)):
                 notes.append(f"No rewrite took these off the CPU: {staying}.")
         timed = self._gpu and best is not first
+        if timed and any(target.adapter and target.adapter.software for target in self._targets):
+            notes.append("A software adapter ran the shaders on the CPU, so the times say nothing of a GPU.")
         targets = (
             FixedTarget(spec, target.id, *(_standing(each, target, timed=timed) for each in (first, best)))
             for spec, target in zip(self._case.options.targets, self._targets, strict=True)
