@@ -15,7 +15,6 @@ from parity.report.wording import plural
 from parity.targets.cache import cache_folder
 from parity.workflows.suites import baseline_changes as changes
 from parity.workflows.suites import baseline_file
-from parity.workflows.suites.baseline_changes import machine_failed as machine_failed
 from parity.workflows.suites.baseline_file import Entry, Key
 from parity.workflows.suites.baseline_names import Names
 

@@ -18,7 +18,7 @@ from parity.records.options import Options
 from parity.records.results import CaseResult, Result
 from parity.report.wording import plural
 from parity.targets.cache import cache_folder
-from parity.workflows.suites.baseline import machine_failed
+from parity.workflows.suites.baseline_changes import machine_failed
 from parity.workflows.suites.keywords import matcher
 from parity.workflows.suites.onnx_cases import OperatorTest, operator_tests
 from parity.workflows.suites.shards import incomplete
