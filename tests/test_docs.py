@@ -29,7 +29,7 @@ def anchors_of(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/api.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/reference/api.md"])
 def test_the_python_example_runs(page, tmp_path, monkeypatch):
     save(tmp_path / "model.onnx", RELU)
     monkeypatch.chdir(tmp_path)
