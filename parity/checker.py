@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Checker:
-    """Checks models on workers that stay warm. Its options, listed in docs/api.md, can be overridden by each check."""
+    """Checks models on workers that stay warm. Each check can override its options (docs/reference/api.md)."""
 
     def __init__(
         self,

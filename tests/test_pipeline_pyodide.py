@@ -1,4 +1,4 @@
-"""The user's own function in the browser, and the worked examples of docs/pipelines.md."""
+"""The user's own function in the browser, and the worked examples of docs/guides/pipelines.md."""
 
 import runpy
 import sys

@@ -1,4 +1,4 @@
-"""How far healthy runs differ. docs/verdict.md says how these were fitted."""
+"""How far healthy runs differ. docs/reference/performance.md says how these were fitted."""
 
 from __future__ import annotations
 

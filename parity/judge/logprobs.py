@@ -1,4 +1,4 @@
-"""A language model's likeliest next tokens against a reference's. docs/gguf.md says how the limits were fitted."""
+"""A language model's likeliest next tokens against a reference's. docs/reference/gguf.md has the fitted limits."""
 
 from __future__ import annotations
 

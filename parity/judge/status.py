@@ -1,4 +1,4 @@
-"""The one function from facts to a status. docs/verdict.md gives its rules in words."""
+"""The one function from facts to a status. docs/reference/verdict.md gives its rules in words."""
 
 from __future__ import annotations
 

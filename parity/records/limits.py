@@ -1,4 +1,4 @@
-"""Sizes past which input is refused before anything is allocated. docs/inputs.md states them."""
+"""Sizes past which input is refused before anything is allocated. docs/reference/inputs.md states them."""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The table of docs/performance.md: this tree against the release 0.1.0, and against itself, in one run.
+"""The table of docs/reference/performance.md: this tree against the release 0.1.0, and against itself, in one run.
 
     python tests/benchmarks/goals.py [small] [minilm] [suite] [half] [warm] [reduce] [tests]
 
