@@ -54,7 +54,7 @@ def diff(old: Compared | str | os.PathLike[str], new: Compared | str | os.PathLi
         raise UsageError(f"Only results of one kind can be held against each other: {kinds}.")
     pairs = _pairs(before, after)
     changes, both = _changes(pairs), [(was, now) for was, now in pairs if was and now]
-    untested = after.missing if isinstance(after, Result) else []
+    untested = list(after.missing) if isinstance(after, Result) else []
     if failed := [now.target.spec for was, now in both if machine_failed(now.target) > machine_failed(was.target)]:
         untested.append(f"The new run's machine could not test {', '.join(dict.fromkeys(failed))}.")
     if not both:
