@@ -9,8 +9,9 @@ const { compileOnce } = /** @type {any} */ (parent);
 const { instantiate } = WebAssembly;
 if (compileOnce) {
   WebAssembly.instantiateStreaming = async (source, imports) => {
+    // A clone shares the code, and is this realm's: Pyodide tells a module by `instanceof`.
     /** @type {WebAssembly.Module} */
-    const module = await compileOnce(await source);
+    const module = structuredClone(await compileOnce(await source));
     return { module, instance: await instantiate(module, imports) };
   };
 }
