@@ -131,6 +131,15 @@ def test_a_death_that_does_not_come_again_is_flaky(checker):
     assert (result.verdict, [codes(case.targets[0]) for case in result.cases]) == ("match", [[], ["flaky"], ["flaky"]])
 
 
+def test_a_worker_that_stalls_before_it_has_loaded_is_replaced_too(checker):
+    engine = engine_of(checker)
+    victim = engine.pool.get("cpu", engine.options)
+    victim.restart()
+    with sabotaged(victim, 0, 1, hang=True):
+        result = checker.check(build(RELU), targets=["cpu"], runs=1)
+    assert (result.verdict, codes(result.targets[0])) == ("match", ["flaky"])
+
+
 def test_targets_that_agree_do_not_pass_while_the_reference_hangs(checker):
     engine = engine_of(checker)
     with sabotaged(engine.pool.cpu_reference(engine.options), 0, FOR_GOOD, hang=True):

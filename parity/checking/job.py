@@ -63,7 +63,8 @@ def begin(case: PreparedCase, targets: Sequence[Target], lanes: Lanes) -> Callab
 
 
 def died(outcome: Outcome) -> bool:
-    return outcome.run.saw("crash")
+    """Or never came to life: a new page can stall before it has loaded anything."""
+    return outcome.run.saw("crash") or (outcome.run.saw("timeout") and not outcome.run.loaded.ok)
 
 
 def may_be_inherited(outcome: Outcome) -> bool:
@@ -77,7 +78,7 @@ def may_be_inherited(outcome: Outcome) -> bool:
 def against_first_try(outcome: Outcome, first: Outcome) -> Outcome:
     """The second try counts. Where it went better, a warning says what the first gave."""
     if died(first) and not outcome.run.failure:
-        message = "The worker died, and the same runs went through in a new one."
+        message = "The worker died or stalled, and the same runs went through in a new one."
         fix = "If that happens again, look at the machine's memory and its driver."
         return outcome.noting(Finding("flaky", "warning", message, fix, (first.run.failure,)))
     if not passes(outcome.values) or not first.wrong or first.run is outcome.run:
