@@ -185,6 +185,7 @@ def test_a_stale_output_is_no_drift_of_a_sensitive_model(checker, monkeypatch):
     )
     engine = engine_of(checker)
     target = engine.pool.get("cpu", engine.options)
+    target.refresh()  # A used worker's failure would be run again, and the second run is stale only once.
     run, answers = target.run, []
 
     def stale(job):

@@ -179,8 +179,6 @@ def _amplified(output: OutputDiff, facts: Facts, replay: ReplayFacts | None) -> 
         return "untestable", Finding("no-replay", "error", message, "Set --rtol and --atol.")
     if replay.step or replay.overflow:
         return "mismatch", _reason(facts, replay)
-    if facts.traits and error <= limits.base_envelope(facts.traits, output.name):
-        return "rounding", None
     message = f"No node is at fault, but this model amplifies rounding: its outputs drift by {error:.1e}."
     noise = None if facts.noise is CANNOT_TELL else facts.noise.get(output.name)
     if noise and limits.measured_envelope(noise) is None:
