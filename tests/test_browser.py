@@ -51,13 +51,13 @@ def test_a_frozen_browser_is_replaced_and_leaves_nothing(part, monkeypatch):
         with parity.Checker("web", runs=1) as checker:
             (target,) = engine_of(checker).start(engine_of(checker).options)
             assert not target.ask({"job": "release", "sessions": []}).failure
-            frozen = named(children() - earlier, part)
+            frozen = named(named(children() - earlier, scratch), part)  # Another test's browser may be starting.
             for process in frozen:
                 process.suspend()
             assert {"timeout", "flaky"} & set(codes(checker.check(build(RELU), timeout=1).targets[0]))
             assert checker.check(build(RELU)).verdict == "match"
             assert alive(frozen) == []
-            started = children() - earlier
+            started = named(children() - earlier, scratch)
         assert (alive(started), list(Path(scratch).iterdir())) == ([], [])
 
 
