@@ -57,7 +57,7 @@ def test_a_frozen_browser_is_replaced_and_leaves_nothing(part, monkeypatch):
             assert {"timeout", "flaky"} & set(codes(checker.check(build(RELU), timeout=1).targets[0]))
             assert checker.check(build(RELU)).verdict == "match"
             assert alive(frozen) == []
-            started = named(children() - earlier, scratch)
+            started = children() - earlier
         assert (alive(started), list(Path(scratch).iterdir())) == ([], [])
 
 
