@@ -75,6 +75,32 @@ def odd_window(random):
     return graph(f"y = {op}<{settings}>(x)", {"x": normal(*shape)})
 
 
+def pool_with_ties(random):
+    proto, feeds = generated("MaxPool")(random)
+    while len(proto.graph.node[0].output) < 2:
+        proto, feeds = generated("MaxPool")(random)
+    return proto, {name: np.round(array) for name, array in feeds.items()}
+
+
+def attention_with_a_cache(random):
+    """With each kind of mask, which the generator leaves out."""
+    batch, length, past = sizes(random, 3, 4)
+    flags = np.random.default_rng(random.getrandbits(32)).random((batch, length, past + length)) < 0.7
+    flags[..., 0] = True
+    mask = random.choice([flags, flags[:, 0], flags[:, 0].sum(-1)]).astype("i4")
+    feeds = {"x": normal(batch, length, 6), "mask": mask, "past": normal(2, batch, 2, past, 3, seed=1)}
+    body = (
+        f"y, present = com.microsoft.Attention<num_heads=2, unidirectional={random.randint(0, 1)}>(x, w, b, mask, past)"
+    )
+    return graph(body, feeds, outputs="y, present", w=normal(6, 18), b=normal(18))
+
+
+def simplified_norm(random):
+    shape, axis = sizes(random, 3), random.randint(-3, 2)
+    body = f"y, inverse = SimplifiedLayerNormalization<axis={axis}>(x, w)"
+    return graph(body, {"x": normal(*shape)}, outputs="y, inverse", w=normal(*shape[axis:]))
+
+
 def special_values(random):
     op = random.choice(["IsNaN", "IsInf", "IsInf<detect_negative=0>", "IsInf<detect_positive=0>", "Round", "Softplus"])
     values = [np.nan, np.inf, -np.inf, 0.5, 1.5, -2.5, 0.49999997, 200.0, -0.7, 2.0**24 + 2][3 * (op == "Softplus") :]
@@ -149,6 +175,7 @@ def quantised_at_run_time(random):
 ANY = generated(*sorted(GENERATED))
 # Where a rule's own operators from the generator would not bring it out, or not all of it.
 MAKERS = {
+    "attend-by-steps": [attention_with_a_cache],
     "by-arithmetic": [logic, one_operand("Selu", "Softsign"), several_operands, special_values],
     "by-comparison": [special_values, one_operand("Sign"), several_operands],
     "conv-as-matmul": [odd_window],
@@ -162,8 +189,10 @@ MAKERS = {
     "keep-apart": [generated("Conv", "Gemm", "Split", "Cast")],
     "pad-first": [odd_window],
     "pool-by-axis": [odd_window],
+    "pool-with-places": [pool_with_ties],
     "positive-axes": [generated("ArgMax", "Concat", "CumSum", "Flatten", "ReduceSum", "Slice", "Unsqueeze", "Squeeze")],
     "power-as-product": [whole_power],
+    "root-mean-square": [simplified_norm],
     "round-in-float": [there_and_back],
     "softmax-by-steps": [one_operand("LogSoftmax", "LogSoftmax<axis=1>")],
     "spread-and-convolve": [odd_window],

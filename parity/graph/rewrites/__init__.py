@@ -2,6 +2,7 @@
 
 from parity.graph.rewrites import (  # noqa: F401
     elementwise,
+    fused,
     general,
     movement,
     products,

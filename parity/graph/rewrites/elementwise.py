@@ -76,6 +76,13 @@ def by_comparison(site: Site) -> Tensor:
     return reduce(lambda a, b: site.where(b.equals(b), pick(a, b), b), site.operands)  # A NaN on either side wins.
 
 
+@rewrite("by-symmetry", Cost.DECOMPOSE, "Asinh")
+def by_symmetry(site: Site) -> Tensor:
+    """From the input's size, since the usual formula cancels below zero."""
+    y = site.again(site.op("Abs", site.x))[0]
+    return site.where(site.x < 0, site.op("Neg", y), y)
+
+
 @rewrite("by-arithmetic", Cost.DECOMPOSE, "And Mean Or Selu Softplus Softsign Sum Xor", moves=True)
 def by_arithmetic(site: Site) -> Tensor:
     x = site.x

@@ -65,25 +65,41 @@ def decode_table(site: Site) -> Tensor:
     return (steps * _cast(scale)).cast(scale.dtype).take(site.axis(), indices)
 
 
+def _unpacked(x: Tensor, bits: int) -> Tensor:
+    """The numbers in its bytes, along the last axis. Any other type holds one to an element."""
+    if x.dtype != "uint8":
+        return _cast(x)
+    op = x.builder.op
+    shifted = op("Floor", _cast(x).unsqueeze([x.rank]) / 2.0 ** np.arange(0, 8, bits, dtype=np.float32))
+    digits = shifted - op("Floor", shifted / 2**bits) * (1 << bits)
+    return digits.reshape([*x.sizes(0, -1), x.size(-1) * (8 // bits)])
+
+
 @rewrite("unpack-table", Cost.DECOMPOSE, "GatherBlockQuantized", moves=True)
 def unpack_table(site: Site) -> Tensor:
     table, indices, scales = site.operands[:3]
     bits, axis = int(site.setting("bits", 4)), site.setting("quantize_axis", 1) % table.rank
-    packed = table.dtype == "uint8"
-
-    def numbers(x: Tensor) -> Tensor:
-        if not packed:
-            return _cast(x)
-        shifted = site.op("Floor", _cast(x).unsqueeze([x.rank]) / 2.0 ** np.arange(0, 8, bits, dtype=np.float32))
-        digits = shifted - site.op("Floor", shifted / 2**bits) * (1 << bits)
-        return digits.reshape([*x.sizes(0, -1), x.size(-1) * (8 // bits)])
-
-    steps = numbers(table)
+    steps, zero, middle = _unpacked(table, bits), site.input(3), 2 ** (bits - 1) * (table.dtype == "uint8")
     blocks = site.count(steps.size(axis)) / site.setting("block_size", 128)
-    zero = site.input(3)
-    steps = steps - ((2 ** (bits - 1) if packed else 0) if zero is None else numbers(zero).take(axis, blocks))
+    steps = steps - (middle if zero is None else _unpacked(zero, bits).take(axis, blocks))
     decoded = (steps * _cast(scales).take(axis, blocks)).cast(scales.dtype)
     return decoded.take(site.setting("gather_axis", 0) % table.rank, indices)
+
+
+@rewrite("unpack-weights", Cost.UNFUSE, "MatMulNBits", moves=True)
+def unpack_weights(site: Site) -> Tensor:
+    x, weight, scales = site.operands[:3]
+    inner, columns, bits = site.setting("K"), site.setting("N"), int(site.setting("bits", 4))
+    require(site.input(4) is None and 8 % bits == 0)
+
+    def by_column(table: Tensor) -> Tensor:
+        return table.reshape([columns, site.product(table.sizes()) / columns])
+
+    blocks, zero = site.count(inner) / site.setting("block_size"), site.input(3)
+    steps = _unpacked(by_column(weight), bits).slice(1, 0, inner)
+    steps = steps - (2 ** (bits - 1) if zero is None else _unpacked(by_column(zero), bits).take(1, blocks))
+    y = site.op("MatMul", x, (steps * _cast(by_column(scales)).take(1, blocks)).cast(x.dtype).transpose([1, 0]))
+    return y if (bias := site.input(5)) is None else y + bias
 
 
 @rewrite("round-in-float", Cost.DECOMPOSE, "QuantizeLinear", moves=True)

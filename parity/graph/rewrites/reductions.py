@@ -117,21 +117,35 @@ def softmax_by_steps(site: Site) -> Tensor:
     return powers / total if site.op_type == "Softmax" else shifted - site.op("Log", total)
 
 
+def normalised(x: Tensor, axes: Sequence[int], epsilon: float, *, centred: bool) -> tuple[Tensor, Tensor, Tensor]:
+    """With the mean and the factor. The variance is that of the centred values, which a large mean does not spoil."""
+    mean = x.reduce("ReduceMean", axes, keep=True)
+    x = x - mean if centred else x
+    variance = (x * x).reduce("ReduceMean", axes, keep=True)
+    inverse = x.builder.op("Reciprocal", x.builder.op("Sqrt", variance + epsilon))
+    return x * inverse, mean, inverse
+
+
 @rewrite("centre-first", Cost.DECOMPOSE, "InstanceNormalization LayerNormalization", moves=True)
 def centre_first(site: Site) -> list[Tensor]:
-    """The variance from the centred values, which a large mean does not spoil."""
     by_channel = site.op_type == "InstanceNormalization"
-    x, (scale, *bias) = site.x.cast("float32"), site.operands[1:]
-    require(site.x.dtype != "float64")
+    x, scale, *bias = site.operands
+    require(x.dtype != "float64")
     axes = range(2 if by_channel else site.axis(-1), x.rank)
-    mean = x.reduce("ReduceMean", axes, keep=True)
-    centred = x - mean
-    variance = (centred * centred).reduce("ReduceMean", axes, keep=True)
-    inverse = site.op("Reciprocal", site.op("Sqrt", variance + site.setting("epsilon", 1e-5)))
-    y = (centred * inverse).cast(site.x.dtype) * (scale.along(1, x.rank) if by_channel else scale)
+    y, mean, inverse = normalised(x.cast("float32"), axes, site.setting("epsilon", 1e-5), centred=True)
+    y = y.cast(x.dtype) * (scale.along(1, x.rank) if by_channel else scale)
     if bias:
         y = y + (bias[0].along(1, x.rank) if by_channel else bias[0])
-    return [each for each, value in zip((y, mean, inverse), site.original.outputs, strict=False) if value.name]
+    return site.wanted(y, mean, inverse)
+
+
+@rewrite("root-mean-square", Cost.UNFUSE, "SimplifiedLayerNormalization", moves=True)
+def root_mean_square(site: Site) -> list[Tensor]:
+    x, scale = site.operands
+    require(x.dtype != "float64")
+    axes = range(site.axis(-1), x.rank)
+    y, _, inverse = normalised(x.cast("float32"), axes, site.setting("epsilon", 1e-5), centred=False)
+    return site.wanted((y * scale.cast("float32")).cast(scale.dtype), inverse)
 
 
 @rewrite("scale-and-shift", Cost.DECOMPOSE, "BatchNormalization", moves=True)

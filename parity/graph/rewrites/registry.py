@@ -20,6 +20,7 @@ class Cost(IntEnum):
     RETYPE = auto()
     RESHAPE = auto()
     SPLIT = auto()
+    UNFUSE = auto()  # Leaves ONNX's own operators, which have rules of their own.
     DECOMPOSE = auto()
     FUNCTION = auto()
     LAST_RESORT = auto()

@@ -100,8 +100,13 @@ class Site(Builder):
         used = [bool(value.name) for value in self.original.outputs]
         while not used[-1]:
             used.pop()
-        results = self.node(self.op_type, operands, self.attributes | changes, len(used), self.original.domain)
-        return [result for result, wanted in zip(results, used, strict=True) if wanted]
+        return self.wanted(
+            *self.node(self.op_type, operands, self.attributes | changes, len(used), self.original.domain)
+        )
+
+    def wanted(self, *results: Tensor) -> list[Tensor]:
+        """Of a result for each of the operator's outputs, those that the node has."""
+        return [each for each, value in zip(results, self.original.outputs, strict=False) if value.name]
 
     def follow(self, op: str) -> list[Tensor | None]:
         """Takes in the only reader of the result, which must be this operator, and gives its inputs."""

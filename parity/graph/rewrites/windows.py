@@ -238,6 +238,22 @@ def pool_by_axis(site: Site) -> Tensor:
     return x
 
 
+@rewrite("pool-with-places", Cost.DECOMPOSE, "MaxPool")
+def pool_with_places(site: Site) -> list[Tensor]:
+    """As `pool-by-axis`, with each element's index beside it. The last axis goes first, so a tie falls as on the CPU."""
+    require(len(site.outputs) == 2)
+    x = site.x
+    order = [0, 1, *range(2, x.rank)[:: -1 if site.setting("storage_order") else 1]]
+    places = site.count(site.product(x.sizes())).cast("int32").reshape([*map(x.size, order)]).transpose(order)
+    for each in reversed(windows(site)):
+        x = x.take_or(_lowest(x), each.axis, taps := each.taps())
+        places = places.take(each.axis, taps.at_least(0).at_most(each.size - 1))
+        first = site.op("ArgMax", x, axis=each.axis, keepdims=1)
+        places = site.op("GatherElements", places, first, axis=each.axis).squeeze([each.axis])
+        x = x.reduce("ReduceMax", [each.axis])
+    return [x, places.cast("int64")]
+
+
 @rewrite("pool-as-reduction", Cost.RESHAPE, "GlobalAveragePool GlobalMaxPool", moves=True)
 def pool_as_reduction(site: Site) -> Tensor:
     op = "ReduceMax" if site.op_type == "GlobalMaxPool" else "ReduceMean"

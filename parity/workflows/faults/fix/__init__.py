@@ -123,7 +123,7 @@ class _Search:
         # A mended node may have hidden the next fault. Other rewrites stay only if they make the model better.
         first = self._first.culprits
         return min(
-            versions, key=lambda each: (each.badness(), len(first & each.culprits), self._gpu * _work_on_cpu(each))
+            versions, key=lambda each: (each.badness(), len(first & each.origins), self._gpu * _work_on_cpu(each))
         )
 
     def _changes(self, survey: Survey) -> Iterator[Change | None]:

@@ -68,7 +68,8 @@ class Culprits:
                 self._helped[kind] = min(passed, key=lambda each: each[0])[1]
                 return self._helped[kind]
         self.tried[name] = [rule.name for rule in rules]
-        return None
+        # The fault may lie in a kernel that the fused operator shares with one of its parts, which a later round mends.
+        return next((rule for rule in rules if rule.cost is Cost.UNFUSE), None)
 
 
 def _stretched(

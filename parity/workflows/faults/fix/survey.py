@@ -83,6 +83,12 @@ class Survey:
     def culprits(self) -> set[str]:
         return {culprit.node for _, outcome, _ in self.wrong() for culprit in outcome.culprits}
 
+    @property
+    def origins(self) -> set[str]:
+        """The culprits, and the nodes that were rewritten into them."""
+        found = self.culprits
+        return found | {r.node for r in self.rewrites if any(name.startswith(f"{r.node}/{r.rule}/") for name in found)}
+
     def oracle(self, target: Target) -> Oracle:
         return Oracle(self.case.reference, target, lenient(self.case.session), self.case.options)
 
