@@ -1,6 +1,8 @@
 """Small models from text, and the command as users run it."""
 
 import json
+import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -42,6 +44,12 @@ def normal(*shape, seed=0):
 def run_cli(*arguments, **options):
     command = [sys.executable, "-m", "parity", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, encoding="utf-8", timeout=600, **options)
+
+
+def printed_command(text, name, **values):
+    """The arguments of the first `parity NAME` that a text gives, with values in the place of words such as MODEL."""
+    typed = re.search(rf"parity ({name}\b[^`\n]*)", text)[1]
+    return [str(values.get(word.partition(".")[0], word)) for word in shlex.split(typed)]
 
 
 def valid_json(text):

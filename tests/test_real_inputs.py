@@ -8,9 +8,10 @@ import wave
 import numpy as np
 import onnx
 import pytest
+import real_models
 from PIL import Image
 from pipeline_models import WORDS, decoder
-from support import MINILM, RELU, build, normal, save
+from support import MINILM, RELU, build, normal, printed_command, run_cli, save, valid_json
 
 import parity
 from parity.model import hub
@@ -146,6 +147,12 @@ def test_what_does_not_fit_is_named(check, tmp_path, monkeypatch, model, options
         check(model(folder / "m.onnx"), **options)
 
 
+def test_a_tokenizer_that_does_not_fit_is_refused_for_a_model_below_the_folder_too(check, tmp_path):
+    embedding(decoder(tmp_path) / "onnx/model.onnx", rows=10)
+    with pytest.raises(parity.UsageError, match="does not fit the model"):
+        check(tmp_path, text="the cat")
+
+
 def test_a_missing_extra_gets_its_install_command(check, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "tokenizers", None)
     with pytest.raises(parity.UsageError, match=r'pip install "webgpu-parity\[text\]"'):
@@ -179,6 +186,31 @@ def test_a_repository_gives_its_float32_model_and_names_the_rest(minilm):
     assert hub.download(f"hf:{REPOSITORY}@{minilm.parents[1].name}/onnx/model.onnx") == minilm
     with pytest.raises(parity.UsageError, match="Cannot fetch"):
         hub.download(f"hf:{REPOSITORY}@{'0' * 40}/onnx/model.onnx")
+
+
+@pytest.mark.slow
+def test_the_rest_of_a_repository_is_checked_as_the_note_says():
+    done = run_cli(*printed_command(left_out(REPOSITORY)[0], "compare"), "-t", "cpu", "--runs=1", "--json", "-")
+    names = {f"onnx/{each['name']}" for each in valid_json(done.stdout)["exports"]}
+    assert names == {path for path in hub.sizes(hub.parse(f"hf:{REPOSITORY}")) if path.endswith(".onnx")}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "file"), [("resnet-18", "model"), ("whisper-tiny", "encoder_model")])
+def test_a_real_model_gets_its_processors_tensors_and_passes_on_them(checker, tmp_path, name, file):
+    from transformers import AutoFeatureExtractor, AutoImageProcessor
+
+    if name == "resnet-18":
+        picture = Image.fromarray(np.random.default_rng(0).integers(0, 256, (300, 410, 3), "u1"))
+        picture.save(path := tmp_path / "a.png")
+        given = {"image": path, "processor": "hf:microsoft/resnet-50"}
+        expected = AutoImageProcessor.from_pretrained("microsoft/resnet-50")(picture, return_tensors="np")
+    else:
+        given = {"audio": (path := tmp_path / "a.wav")}
+        processor = AutoFeatureExtractor.from_pretrained("openai/whisper-tiny")
+        expected = processor(tone(path, 16000), sampling_rate=16000, return_tensors="np")
+    result = checker.check(real_models.exported(name) / "onnx" / f"{file}.onnx", targets="native", **given)
+    assert (result.ok, [*fed(result.cases[0]).values()]) == (True, [*as_fed(expected).values()])
 
 
 def test_weights_behind_links_to_other_folders_are_not_left_for_the_runtime_to_find(check, tmp_path):

@@ -87,11 +87,8 @@ class Engine:
         if (inputs is not None or expected is not None) and len(found) > 1:
             raise UsageError("Inputs can be given for one model only, and this is a folder of cases.")
         cases, options_for = choose(found), options_for or (lambda case: options)
-        if (
-            cases
-            and len(found) == 1
-            and (inputs is not None or expected is not None or found[0].folder in (None, Path(str(models[0]))))
-        ):
+        fed = inputs is not None or expected is not None or options.text or options.image or options.audio
+        if cases and len(found) == 1 and (fed or found[0].folder in (None, Path(str(models[0])))):
             results = self.check_case(cases[0], options_for(cases[0]), inputs, must_fit=options, expected=expected)
         else:
             results = self.check_suite(cases, options_for)

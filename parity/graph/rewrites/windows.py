@@ -240,7 +240,7 @@ def pool_by_axis(site: Site) -> Tensor:
 
 @rewrite("pool-with-places", Cost.DECOMPOSE, "MaxPool")
 def pool_with_places(site: Site) -> list[Tensor]:
-    """As `pool-by-axis`, with each element's index beside it. The last axis goes first, so a tie falls as on the CPU."""
+    """As `pool-by-axis`, with each index beside its element. The last axis goes first, for the CPU's order of ties."""
     require(len(site.outputs) == 2)
     x = site.x
     order = [0, 1, *range(2, x.rank)[:: -1 if site.setting("storage_order") else 1]]
