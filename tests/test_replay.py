@@ -214,6 +214,22 @@ def test_a_model_that_quantises_may_drift_and_needs_replay_to_pass(checker):
     assert checker.check(model, inputs, targets=NATIVE, replay="never").verdict == "untestable"
 
 
+def test_a_fusion_that_only_rounds_otherwise_before_a_quantiser_is_no_fault(checker):
+    """Exposed, every bit is the reference's. Fused, a few elements fall on the next step, however x is nudged."""
+    model = build(
+        """g (float[1,8,32,32] x) => (float[1,2048,32,32] y) {
+            steps, a, b = DynamicQuantizeLinear(x) f = Cast<to=1>(steps) c = Conv(f, w) m = Mul(c, factor)
+            q, scale, zero = DynamicQuantizeLinear(m) y = DequantizeLinear(q, scale, zero) }""",
+        w=normal(2048, 8, 1, 1),
+        factor=np.float32(0.37),
+    )
+    result = checker.check(model, targets="cpu")
+    assert (result.verdict, {code for target in result.targets for code in codes(target)}) == (
+        "rounding",
+        {"amplified"},
+    )
+
+
 def test_a_step_that_turns_rounding_into_a_jump_is_amplified(checker):
     model = build("g (float[4000] x) => (float[4000] y) { l = Log(x) e = Exp(l) [step] y = Floor(e) }")
     result = checker.check(model, {"x": np.arange(4000, dtype="f4") % 50 + 1}, targets=NATIVE)

@@ -219,6 +219,10 @@ class Examiner:
             return Answer.FAILS
         cured = [name for name in errors if closest[name] * CLOSER_WHEN_EXPOSED < errors[name]]
         cured = [n for n in cured if errors[n] > limits.MODEL_MOVEMENTS * self.reference.movement(feeds).get(n, 0.0)]
+        # A quantiser swallows a small nudge, and a fusion that rounds otherwise flips some of its steps every time.
+        noise = self.reference.noise(feeds, set(cured).intersection(traits_of(self.reference.model).quantised_outputs))
+        off = {each.name: each.relative_l2 or math.inf for each in outcome.facts.outputs}
+        cured = [name for name in cured if name not in noise or off[name] > noise[name].drift]
         steady = set(cured).difference(self.reference.sensitive(feeds, cured))
         return Answer.FAILS if steady or (cured and self._repeats(feeds, cured)) else Answer.PASSES
 
