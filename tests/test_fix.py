@@ -20,6 +20,8 @@ from parity.workflows.faults.fix import fix_model
 
 DQ = "[dq] b = DequantizeLinear<axis=0, block_size=4>(q, s)"
 WRONG = f"g (float[batch,8] x) => (float[batch,8] y) {{ {DQ}\n y = Add(x, b) }}"
+FUSED = """g (float[1,2,2,2,8] x) => (float[1,2,2,2,8] y) {
+    [fused] y = com.microsoft.FusedConv<activation="Tanh", group=2, kernel_shape=[1,1,1]>(x, w) }"""
 INT8 = """g (int64[batch] ids) => (float[batch,64] y) {
     [rows] steps = Gather(w, ids)\n x = DequantizeLinear(steps, ws)
     q, s, z = DynamicQuantizeLinear(x)\n both = Mul(s, ws)\n [product] n = MatMulInteger(q, w, z)
@@ -129,6 +131,27 @@ def test_what_no_rule_cures_is_left_with_its_way_out(fix, monkeypatch, out):
         assert "Tried without a cure" in text
 
 
+def test_nodes_that_are_left_for_one_reason_share_a_row(fix, monkeypatch):
+    only_rule(monkeypatch, lambda site: site.again())
+    text = "g (float[4] x) => (float[4] y) { [a] s = Hardmax(x) [b] t = Hardmax(s) [c] y = Hardmax(t) }"
+    fixed = fix(build(text), runs=1)
+    assert [each.node for each in fixed.left] == ["a", "b", "c"]
+    assert [what.partition(" on ")[0] for what, _, _ in fixing.left_rows(fixed)] == ["Hardmax 'a', 'b' and 1 more"]
+
+
+def test_a_fused_operator_is_taken_apart_and_then_its_part_is_mended(fix):
+    fixed = fix(build(FUSED, w=normal(2, 1, 1, 1, 1)), runs=1)
+    assert (fixed.before, fixed.after) == ("error", "match")
+    assert [each.rule for each in fixed.rewrites] == ["unfuse-conv", "depth-as-channels"]
+
+
+def test_taking_an_operator_apart_is_not_kept_where_it_cures_nothing(fix, monkeypatch):
+    for name in set(RULES) - {"unfuse-conv"}:
+        monkeypatch.delitem(RULES, name)
+    fixed = fix(build(FUSED, w=normal(2, 1, 1, 1, 1)), runs=1)
+    assert (fixed.changed, [each.node for each in fixed.left]) == (False, ["fused"])
+
+
 def test_a_rewrite_that_holds_at_the_given_size_alone_is_no_cure(fix, monkeypatch):
     model = build("g (int8[n] q, float[m] s) => (float[n] b) {" + DQ + "}")
     feeds = wrong_weights()
@@ -141,7 +164,7 @@ def test_a_rewrite_that_holds_at_the_given_size_alone_is_no_cure(fix, monkeypatc
 def test_gpu_moves_a_quantised_product_and_says_what_that_costs(fix):
     model, options = build(INT8, **INT8_WEIGHTS), {"allow_fallback": "shape", "runs": 1}
     assert "--gpu" in fix(model, **options).left[0].reason
-    assert "--min-cosine is 1" in fix(model, gpu=True, min_cosine=1, **options).notes[0]
+    assert "on made-up ids [1], and --min-cosine is 1" in fix(model, gpu=True, min_cosine=1, **options).notes[0]
     fixed = fix(model, gpu=True, **options)
     (target,) = fixed.targets
     assert fixed.after == "match"

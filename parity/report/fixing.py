@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from rich.text import Text
 
@@ -43,8 +44,15 @@ def rewrite_rows(fix: Fix) -> list[tuple[str, ...]]:
     return [(*group, first_few(nodes, 2) or "the whole graph") for group, nodes in groups.items()]
 
 
-def subject(left: Left) -> str:
-    return f"{left.op} '{left.node}' on {left.target}" if left.node else left.target
+def left_rows(fix: Fix) -> list[tuple[str, str, str]]:
+    """What, why and the way out. Nodes that are left for one reason share a row."""
+    groups: dict[Left, list[str]] = {}
+    for each in fix.left:
+        groups.setdefault(replace(each, node=""), []).extend([f"'{each.node}'"] * bool(each.node))
+    return [
+        (f"{left.op} {first_few(nodes, 2)} on {left.target}" if nodes else left.target, left.reason, left.way_out)
+        for left, nodes in groups.items()
+    ]
 
 
 def notes(fix: Fix) -> list[str]:
@@ -65,13 +73,13 @@ def lines(fix: Fix) -> Iterator[Text]:
     ]
     yield from table(TARGETS[: 4 + timed], rows)
     yield from section("Rewrites", table(REWRITES, rewrite_rows(fix)) if fix.rewrites else ())
-    yield from section("Left", (text for each in fix.left for text in _left_lines(each)))
+    yield from section("Left", (text for row in left_rows(fix) for text in _left_lines(*row)))
     yield from section("Notes", (line("  ", note) for note in notes(fix)))
 
 
-def _left_lines(left: Left) -> Iterator[Text]:
-    yield line("  ", (subject(left), "bold"), ": ", left.reason)
-    yield from (line("    ", each) for each in left.way_out.splitlines())
+def _left_lines(what: str, why: str, way_out: str) -> Iterator[Text]:
+    yield line("  ", (what, "bold"), ": ", why)
+    yield from (line("    ", each) for each in way_out.splitlines())
 
 
 def as_markdown(fix: Fix) -> str:
@@ -84,7 +92,7 @@ def as_markdown(fix: Fix) -> str:
         markdown.table(TARGETS, target_rows(fix)),
     ]
     blocks += [markdown.table(REWRITES, rewrite_rows(fix))] * bool(fix.rewrites)
-    blocks += [markdown.table(("left", "why"), ((subject(each), each.reason) for each in fix.left))] * bool(fix.left)
+    blocks += [markdown.table(("left", "why"), (row[:2] for row in left_rows(fix)))] * bool(fix.left)
     return "\n\n".join([*blocks, *map(markdown.escape, notes(fix))]) + "\n"
 
 
@@ -92,4 +100,4 @@ def as_html(fix: Fix) -> str:
     from parity.report.html import page
 
     tables = {"Targets": (TARGETS, target_rows(fix)), "Rewrites": (REWRITES, rewrite_rows(fix))}
-    return page("fix.html", fix=fix, headline=headline(fix), tables=tables, notes=notes(fix), subject=subject)
+    return page("fix.html", fix=fix, headline=headline(fix), tables=tables, notes=notes(fix), left=left_rows(fix))

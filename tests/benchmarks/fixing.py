@@ -80,8 +80,8 @@ def generated(checker, folder, arguments):
 
 def int8(checker, folder, arguments):
     model, out = Path(arguments.model or hub.download(INT8_MINILM)), folder / "int8.onnx"
-    sizes = {"batch_size": 1, "sequence_length": arguments.length or 128}
-    fixed = fix(checker, model, out, gpu=True, allow_fallback="shape", dims=sizes, runs=1)
+    sizes = {"sequence_length": arguments.length} if arguments.length else {}
+    fixed = fix(checker, model, out, gpu=True, allow_fallback="shape", dims=sizes)
     print(f"int8: {fixed.before} -> {fixed.after}, cosine {fixed.cosine}", *fixed.left, *fixed.notes)
     print(f"  size x{out.stat().st_size / model.stat().st_size:.3f}")
     for target in fixed.targets:

@@ -37,7 +37,7 @@ def left_in(survey: Survey, tried: Mapping[str, Sequence[str]], *, gpu: bool) ->
                 )
         elif status == "fallback":
             for node in on_cpu:
-                reason = f"It runs on the CPU ({node.reason}), and no rewrite moved it.{hint}"
+                reason = f"It runs on the CPU ({node.reason}), and no rewrite that was kept moves it.{hint}"
                 yield Left(node.node, node.op, reason, target.id, "--allow-fallback all")
         elif not passes(status):
             yield Left("", "", f"Nothing could be proven here. {_cause(survey.outcomes[target])}", target.id)
@@ -50,7 +50,7 @@ def _tried(rules: Sequence[str] | None) -> str:
 
 
 def _cause(outcomes: Sequence[Outcome]) -> str:
-    findings = [finding for outcome in outcomes for finding in outcome.findings]
+    findings = [finding for outcome in outcomes for finding in outcome.findings if finding.code != "cpu-fallback"]
     cause = next((each for level in ("error", "warning") for each in findings if each.severity == level), None)
     if cause is None:
         return "`parity check` on the written model tells more."

@@ -13,6 +13,7 @@ from parity.locate.reference import UNOPTIMISED
 from parity.model.made_up import InputMaker
 from parity.model.model import Model
 from parity.records.jobs import DataSet, Expected, Tensors
+from parity.records.lists import first_few
 from parity.records.options import EVERY_OUTPUT
 
 LEAST_COSINE = 0.98
@@ -57,7 +58,9 @@ class Original:
                 found, least = likeness(name, new[name], old[name]), self._least.get(name, self._least[EVERY_OUTPUT])
                 if not exact and found.cosine < least:
                     told = found.defect or f"has a cosine of {found.cosine:.4f} to the old one"
-                    return Nearness(None, f"the new '{name}' {told}, and --min-cosine is {least:g}")
+                    fed = first_few([f"{each} {list(x.shape)}" for each, x in data_set.feeds.items()], 1)
+                    where = f"on {'made-up' if data_set.made_up else 'the given'} {fed}"
+                    return Nearness(None, f"the new '{name}' {told} {where}, and --min-cosine is {least:g}")
                 cosines.append(found.cosine)
         return Nearness(min(cosines, default=None))
 
