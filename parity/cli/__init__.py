@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import atexit
 import errno
+import gc
 import io
+import os
 import signal
 import sys
 import traceback
@@ -72,7 +75,16 @@ def _run(arguments: list[str]) -> None:
     app(arguments, prog_name="parity")  # Given the arguments, typer expands nothing in them.
 
 
+def _spare_the_start(arguments: list[str]) -> None:
+    """By default, a fifth of Python's time goes on collecting garbage among imports and at the exit."""
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
+    if arguments[:1] != ["pipeline"]:  # Only the user's own code has products that are worth numpy's threads.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
 def main() -> None:
+    _spare_the_start(sys.argv[1:])
     for number in (signal.SIGTERM, getattr(signal, "SIGBREAK", signal.SIGTERM)):
         signal.signal(number, _terminate)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell starts background jobs with it ignored.

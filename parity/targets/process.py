@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import re
 import subprocess
 import sys
@@ -31,8 +32,11 @@ class ProcessWorker:
         self._busy = threading.Lock()
         self._timed_out = False
         command = [python, str(data_folder("native") / script), json.dumps(settings)]
+        environment = {"OPENBLAS_NUM_THREADS": "1", **os.environ}  # numpy's idle threads spin as it is imported.
         try:
-            self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log)
+            self._process = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log, env=environment
+            )
         except OSError as error:
             self._log.close()
             raise UsageError(f"Cannot start the Python interpreter {python}: {error.strerror}.") from error

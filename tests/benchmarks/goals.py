@@ -180,7 +180,9 @@ def reduce(folder):
 def tests(folder):
     def run(tree):
         environment = {**os.environ, "PYTHONPATH": str(tree)}
-        return command_seconds(sys.executable, "build_scripts/test.py", exit_codes=(0, 1), cwd=tree, env=environment)
+        return seconds(
+            lambda: subprocess.run([sys.executable, "build_scripts/test.py", "-q"], cwd=tree, env=environment)
+        )
 
     subprocess.run(["git", "clone", "--quiet", "--no-checkout", ROOT, folder], check=True)
     subprocess.run(["git", "checkout", "--quiet", RELEASE], cwd=folder, check=True)
