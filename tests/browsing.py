@@ -3,6 +3,8 @@
 import contextlib
 import functools
 import http.server
+import subprocess
+import sys
 import threading
 from urllib.parse import urlsplit
 
@@ -81,3 +83,13 @@ def static_host(folder, *, poor=True):
             yield f"http://127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()
+
+
+@contextlib.contextmanager
+def serving(*arguments):
+    command = [sys.executable, "-m", "parity", "serve", *map(str, arguments)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, encoding="utf-8") as process:
+        try:
+            yield process.stdout.readline().strip()
+        finally:
+            process.terminate()

@@ -1,13 +1,14 @@
 """Is an export faithful, and which one should ship?"""
 
 import shutil
+from html import unescape
 
 import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
 from pipeline_models import decoder
-from support import CASES, MINILM, RELU, build, codes, normal, run_cli, save, statuses, valid_json
+from support import CASES, MINILM, RELU, build, codes, normal, printed_command, run_cli, save, statuses, valid_json
 
 import parity
 from parity.checker import engine_of
@@ -211,6 +212,11 @@ def test_the_command_follows_the_settings_and_writes_every_report(tmp_path):
     html, markdown = ((tmp_path / name).read_text("utf-8") for name in ("c.html", "c.md"))
     assert html.count('<circle class="point') == len(found.exports) == 4
     assert "model_<b>" not in html + markdown
+    rerun = unescape(html.partition('class="command">')[2].partition("<")[0])
+    assert run_cli(*printed_command(rerun, "compare"), cwd=tmp_path).returncode == 0
+    again = Comparison.load(tmp_path / "c.json")
+    assert again != found  # Its times are new.
+    assert [(each.name, each.cosine) for each in again.exports] == [(each.name, each.cosine) for each in found.exports]
 
 
 def test_a_repository_is_listed_with_its_sizes_before_anything_is_fetched(tmp_path, monkeypatch):

@@ -12,8 +12,8 @@ import numpy as np
 import onnx
 import pytest
 import tools
-from browsing import HOSTILE, PATIENCE_MS, chromium, downloaded, opened, static_host, verdict_of
-from support import CASES, CPU_ONLY, MINILM, RELU, build, normal, run_cli, save, valid_json
+from browsing import HOSTILE, PATIENCE_MS, chromium, downloaded, opened, serving, static_host, verdict_of
+from support import CASES, CPU_ONLY, MINILM, RELU, build, normal, printed_command, run_cli, save, valid_json
 
 from parity.model.cases import write_data_set
 from parity.records.errors import UsageError
@@ -87,7 +87,9 @@ def test_the_site_gives_what_a_check_without_replay_gives(browser, checker, tmp_
     assert list(map(gist, result["cases"])) == approximately(list(map(gist, here)))
     assert [case["pairs"][0]["b"] for case in result["cases"]] == [case["pairs"][0]["b"] for case in here]
     assert "cannot replay" in text
-    assert "parity serve" in text
+    _, *advised = printed_command(text.replace(", and open", "\n"), "serve", MODEL=cases / "dequant_blocked_1d")
+    with serving(*advised) as url, opened(browser, url) as page:
+        assert (verdict_of(page), "DequantizeLinear" in page.inner_text("#verdict")) == ("mismatch", True)
     assert str(tmp_path) not in (tmp_path / SUB_PATH / "index.html").read_text("utf-8")
     done = run_cli("report", tmp_path / "downloaded.json")
     assert (done.returncode, done.stdout.split()[0]) == (1, "MISMATCH")

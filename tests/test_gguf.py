@@ -10,7 +10,7 @@ import gguf_models
 import psutil
 import pytest
 import tools
-from support import codes, run_cli, valid_json
+from support import codes, printed_command, run_cli, valid_json
 
 import parity
 from parity.checker import engine_of
@@ -81,8 +81,9 @@ def steps(result, position=0):
 
 
 def test_the_command_passes_float32_on_wasm_and_says_what_this_machine_lacks(tiny, server, tmp_path):
-    arguments = ["--prompt", PROMPT, "--tokens", 6, "--llama-server", server, "--adapter", "software"]
-    done = run_cli("generate", tiny, *arguments, "-t", "web:wasm", "-t", "web", "--json", tmp_path / "result.json")
+    advised = printed_command(run_cli("check", tiny, "-t", "cpu").stderr, "generate", MODEL=tiny, TEXT=PROMPT)
+    arguments = ["--tokens", 6, "--llama-server", server, "--adapter", "software"]
+    done = run_cli(*advised, *arguments, "-t", "web:wasm", "-t", "web", "--json", tmp_path / "result.json")
     assert done.returncode == 3, done.stderr
     cases = valid_json((tmp_path / "result.json").read_text("utf-8"))["cases"]
     assert [case["name"] for case in cases] == ["prompt tokens", *(f"model step {n}" for n in range(1, 7)), "free run"]

@@ -16,7 +16,7 @@ import psutil
 import pytest
 import typer
 from made_results import case, result
-from support import CPU_ONLY, RELU, save, valid_json
+from support import CPU_ONLY, RELU, run_cli, save, valid_json
 
 from parity import UsageError
 from parity.cli.results import finish, finishing, take_reports
@@ -110,6 +110,15 @@ def test_an_output_that_fails_at_the_end_costs_no_other(outputs, failing, capsys
     assert known == ["other", "wrong_one"][: 1 if failing == "baseline" else 2]
     if failing != "json":  # It calls a failure known only if the baseline's file does.
         assert valid_json(Path("r.json").read_text())["cases"][0]["targets"][0]["known"] == (failing != "baseline")
+
+
+def test_the_command_loses_no_report_to_a_full_disk_and_no_baseline_to_a_report(outputs):
+    check = ("check", save(Path("m.onnx"), RELU), "-t", "cpu", "--runs=1")
+    done = run_cli(*check, "--json=/dev/full", "--html=r.html", "--junit=r.xml")
+    assert (done.returncode, "MATCH" in done.stdout, "No space left" in done.stderr) == (2, True, True)
+    assert all("m.onnx" in Path(name).read_text("utf-8") for name in ("r.html", "r.xml"))
+    assert run_cli(*check, "--baseline=known.json", "--json=known.json").returncode == 2
+    assert Path("known.json").read_text() == KNOWN
 
 
 def test_a_result_outlives_a_signal_and_a_fault_while_the_workers_close(outputs):

@@ -7,7 +7,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from support import CASES, CPU_ONLY, codes, normal, run_cli, save, statuses, valid_json
+from support import CASES, CPU_ONLY, codes, normal, printed_command, run_cli, save, statuses, valid_json
 
 import parity
 from parity.checker import engine_of
@@ -99,6 +99,8 @@ def test_a_wrong_kernel_that_only_the_third_step_reaches_is_named_and_saved(chec
     assert "mismatch at step 3" in plain_text(result) and "DequantizeLinear 'blocked'" in plain_text(result)
     saved = read_data_sets(tmp_path / "second", read_model(tmp_path / "second/model.onnx"))
     assert [each.expected["y"].max() for each in saved] == [0, 0, 15, 15]
+    checked = run_cli(*printed_command("\n".join(result.notes), "check"), "-t", "native", "--json", "-")
+    assert [case["verdict"] for case in valid_json(checked.stdout)["cases"]] == ["match"] * 6 + ["mismatch"] * 2
 
 
 def test_drift_that_changes_a_choice_is_rounding_and_says_where(check, models):

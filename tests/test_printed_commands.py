@@ -12,11 +12,12 @@ import numpy as np
 import onnx
 import pytest
 import typer
-from support import CASES, RELU, normal, save
+from support import CASES, RELU, normal, printed_command, save
 
 import parity
 from parity import Result
 from parity.cli import build_app
+from parity.diagnose.catalogue import CATALOGUE
 from parity.report import html, terminal
 
 COMMANDS = typer.main.get_command(build_app([])).commands
@@ -90,6 +91,55 @@ def test_a_model_is_rewritten_as_the_report_says(run, checker):
     arguments = [*shlex.split(typed)[1:], "-t", "native", "--runs", "1"]
     assert not build_app(arguments)(arguments, standalone_mode=False)
     assert checker.check("FILE.onnx", targets="native", runs=1).ok
+
+
+@pytest.fixture
+def typed(tmp_path, monkeypatch, capsys):
+    """Runs the arguments in this process, and gives the exit code and what was printed, or the refusal."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "400")
+
+    def run(*arguments):
+        try:
+            code = build_app(list(arguments))(list(map(str, arguments)), standalone_mode=False)
+        except parity.UsageError as error:
+            return 2, str(error)
+        return code or 0, capsys.readouterr().out
+
+    return run
+
+
+def test_an_invalid_model_is_mended_as_the_report_says(typed):
+    save(Path("m.onnx"), "g (float[4] x) => (float[4] y) { half = Cast<to=10>(x) y = Add(half, x) }")
+    code, printed = typed("check", "m.onnx", "-t", "cpu")
+    assert (code, "invalid-model" in printed) == (1, True)
+    assert typed(*printed_command(printed, "fix", MODEL="m.onnx", FILE="new.onnx"), "-t", "cpu")[0] == 0
+    assert typed("check", "new.onnx", "-t", "cpu")[0] == 0
+
+
+@pytest.mark.parametrize("first", [("perf", "--iterations=2"), ("check", "--replay=never")])
+def test_check_names_the_node_where_a_report_without_one_says_so(typed, first):
+    arguments = (CASES / "dequant_blocked_1d", "-t", "native")
+    code, printed = typed(*printed_command(typed(*first, *arguments)[1], "check"), *arguments)
+    assert (code, "culprit (native): DequantizeLinear" in printed) == (1, True)
+
+
+def test_a_model_whose_values_were_not_judged_is_checked_as_watch_says(typed):
+    advised = printed_command(CATALOGUE["values-not-judged"].fix, "check", MODEL=save(Path("m.onnx"), RELU))
+    assert typed(*advised, "-t", "cpu")[0] == 0
+
+
+def test_the_demo_ends_with_a_command_that_checks_ones_own_model(typed):
+    save(Path("model.onnx"), RELU)
+    assert typed(*printed_command(typed("demo", "-t", "native")[1], "check"), "-t", "cpu")[0] == 0
+
+
+def test_a_refused_flag_is_taken_by_the_command_that_the_refusal_names(typed):
+    model = save(Path("m.onnx"), RELU)
+    code, printed = typed(*printed_command(typed("check", model, "--ep", "all")[1], "analyze"), model, "--ep", "all")
+    assert (code, "webgpu" in printed.lower()) == (0, True)
+    code, printed = typed(*printed_command(typed("check", model, "--device-luid", "gpu")[1], "doctor"))
+    assert (code, "luid" in printed.lower()) == (0, True)
 
 
 def test_real_inputs_can_be_given_as_the_report_says(run):

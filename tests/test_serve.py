@@ -1,28 +1,15 @@
 """`parity serve`, visited by a browser that it did not launch."""
 
-import contextlib
 import shlex
 import shutil
-import subprocess
-import sys
 import time
 
 import onnx
-from browsing import HOSTILE, chromium, downloaded, opened, verdict_of
+from browsing import HOSTILE, chromium, downloaded, opened, serving, verdict_of
 from support import CASES, RELU, normal, run_cli, save, valid_json
 
 from parity.model.cases import write_data_set
 from parity.workflows.sites.serve.files import Watcher
-
-
-@contextlib.contextmanager
-def serving(*arguments):
-    command = [sys.executable, "-m", "parity", "serve", *map(str, arguments)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, encoding="utf-8") as process:
-        try:
-            yield process.stdout.readline().strip()
-        finally:
-            process.terminate()
 
 
 def text_once_it_has(words, path):

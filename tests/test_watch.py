@@ -8,7 +8,8 @@ import gguf_models
 import numpy as np
 import onnx
 import pytest
-from support import CPU_ONLY, build, codes, run_cli, statuses, valid_json
+import tools
+from support import CPU_ONLY, build, codes, printed_command, run_cli, statuses, valid_json
 from wasm_modules import module
 from watching import APPS, app_files, browser, flagged, serving, watched, write_folder
 
@@ -35,7 +36,7 @@ def stored(case, number, name):
     return onnx.numpy_helper.to_array(onnx.load_tensor(case / f"test_data_set_{number}" / f"{name}_0.pb"))
 
 
-def test_the_command_serves_a_folder_clicks_and_captures_what_check_then_passes(checker, tmp_path):
+def test_the_command_serves_a_folder_clicks_and_captures_what_check_then_passes(tmp_path):
     model = build(WITH_SHAPES, one=[1], rest=[-1], w=np.ones((2, 4), np.float32))
     weights = model.graph.initializer[2].raw_data
     onnx.external_data_helper.set_external_data(model.graph.initializer[2], "weights.bin", 0, len(weights))
@@ -57,8 +58,9 @@ def test_the_command_serves_a_folder_clicks_and_captures_what_check_then_passes(
     assert told["captured"] == [{"path": str(case), "data_sets": 2}]
     assert [each["runs"] for each in told["judged"]] == [[1, 2]]
     assert stored(case, 1, "input").ravel().tolist() == list(range(-2, 6))
-    result = checker.check(tmp_path / "cases", targets=["native"])
-    assert [(each.spec, each.status) for each in result.targets] == [("native", "match"), ("captured", "match")]
+    checked = run_cli(*printed_command(done.stderr, "check"), "-t", "native", "--json", "-")
+    targets = [target for each in valid_json(checked.stdout)["cases"] for target in each["targets"]]
+    assert [(each["spec"], each["status"]) for each in targets] == [("native", "match"), ("captured", "match")] * 2
 
 
 def test_tensors_in_gpu_buffers_are_captured_and_disposing_of_them_is_healthy(checker, tmp_path):
@@ -101,6 +103,9 @@ def test_wllamas_silent_drop_to_wasm_is_recognised_without_its_log(checker, tmp_
         result = watch(browser(checker), url, Machine(adapter="software"), Plan(quiet=0.8))
     assert (flagged(result), result.ran_on_gpu) == ([("shader-f16", "error")], False)
     assert result.runtimes == ("llama.cpp (wllama)",)
+    advised = printed_command(result.findings[0].fix, "generate", MODEL=tmp_path / "model.gguf", TEXT="once")
+    done = run_cli(*advised, "--tokens=2", "--llama-server", tools.program("llama.cpp", "llama-server"))
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def test_the_probe_changes_nothing_that_a_page_can_tell(checker):

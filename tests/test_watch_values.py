@@ -1,7 +1,6 @@
 """`parity watch` judges what a page computed, and its advice works when it is pasted in."""
 
 import json
-import shlex
 import shutil
 import subprocess
 import sys
@@ -9,7 +8,7 @@ import sys
 import numpy as np
 import onnx
 import pytest
-from support import build, run_cli, statuses, valid_json
+from support import build, printed_command, run_cli, statuses, valid_json
 from watching import APPS, browser, flagged, watched, way_files, write_folder
 
 from parity.records.errors import UsageError
@@ -35,12 +34,6 @@ def to_paste(fix):
     return next(line.strip() for line in fix.splitlines() if line.startswith("  "))
 
 
-def printed_command(text, name):
-    return shlex.split(
-        next(line[line.index(f"parity {name} ") :] for line in text.splitlines() if f"parity {name} " in line)
-    )[1:]
-
-
 @pytest.fixture(scope="module")
 def parity_checker(checker):
     return checker
@@ -54,6 +47,13 @@ def test_wrong_values_name_their_node_and_the_pasted_advice_cures_the_app_and_it
     (judged,) = result.judged
     assert [each.id.partition("@")[0] for each in judged.result.targets] == ["web:webgpu", "native:webgpu", "captured"]
     valid_json(result.to_json())
+
+    mending = tmp_path / "mending"
+    watched(browser(checker), files, capture=mending / "cases")
+    assert run_cli(*printed_command(result.findings[0].fix, "fix"), cwd=mending).returncode == 0
+    mended = watched(browser(checker), files | {"model.onnx": mending / "fixed.onnx"}, judge=checker)
+    assert (flagged(mended), mended.judged[0].result.verdict) == ([], "match")
+    shutil.rmtree(mending)
 
     files["options.js"] = options_file(to_paste(result.findings[0].fix), 'graphOptimizationLevel: "basic"')
     result = watched(browser(checker), files, judge=checker, capture=tmp_path)

@@ -64,6 +64,7 @@ class Target(ABC):
     language = "python"  # Of the code that a user of this target writes.
     through_transformers = False  # Whether the project reaches this runtime through transformers.js.
     can_force_cpu = False  # Whether it heeds forceCpuNodeNames.
+    wants_true_speed = False  # Whether its times may mean something, and depend on `Shared.true_speed`.
     can_keep_spare = False  # Whether a second worker can wait, started, for `refresh` to take it.
     unfed_types: ClassVar[tuple[str, ...]] = (
         "string",

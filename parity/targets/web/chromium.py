@@ -82,6 +82,10 @@ def launch_flags(machine: Machine) -> list[str]:
     return flags
 
 
+def may_find_gpu(machine: Machine) -> bool:
+    return machine.adapter != "software" and (sys.platform != "linux" or _has_gpu_device())
+
+
 def _has_gpu_device() -> bool:
     return any(any(Path("/dev").glob(pattern)) for pattern in ("nvidia[0-9]*", "dri/renderD*", "dxg"))
 

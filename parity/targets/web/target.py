@@ -12,6 +12,7 @@ from parity.targets.base import Target, Worker
 from parity.targets.packages import OWN_BUILD
 from parity.targets.shared import Shared
 from parity.targets.spec import Spec
+from parity.targets.web.chromium import may_find_gpu
 from parity.targets.web.faults import FAULTS, require_fault
 from parity.targets.web.page import Opener, PageWorker, browser_for, close_browser
 from parity.targets.web.runtime import PACKAGE, PINNED_VERSION, RUNTIME, VARIANTS, WebRuntime, resolve
@@ -44,6 +45,7 @@ class WebTarget(Target):
         self.variant = self.build.variant if self.build else spec.variant or "webgpu"
         self.provider = VARIANTS[self.variant].provider
         self.can_force_cpu = self.provider == "WebGpuExecutionProvider"
+        self.wants_true_speed = self.variant == "wasm" or may_find_gpu(machine)
         self.id = f"web:{self.variant}@{spec.source or PINNED_VERSION}"
         self.runtime = f'import "{VARIANTS[self.variant].import_name}"'
         self._opener = opener

@@ -86,7 +86,7 @@ def exports_named(models: Paths, only: Sequence[str] | str = ()) -> list[ExportF
 def compare_exports(suite: Suite, exports: Sequence[ExportFile], inputs: Inputs | None) -> Comparison:
     """All are timed before any is checked, since a check leaves its probes in the workers."""
     engine, options = suite.engine, suite.options_at(None)
-    engine.pool.shared.true_speed = True
+    engine.pool.shared.true_speed |= any(engine.pool.get(spec, options).wants_true_speed for spec in options.targets)
     with engine.working(options) as targets, Lanes() as lanes:
         # A tiny model runs while the exports are read, so that none of them pays for a runtime's start.
         tiny = engine.read(onnx.parser.parse_model(_TINY).SerializeToString(), options)
@@ -103,8 +103,8 @@ def compare_exports(suite: Suite, exports: Sequence[ExportFile], inputs: Inputs 
             for file in own
         ]
         finish(started)
-        for target in dict.fromkeys(targets):
-            _time(target, entrants)
+        for entrant in entrants:
+            _time(entrant, targets, lanes)
         rows = [_checked(entrant, options.targets, targets, lanes) for entrant in entrants]
     parts = tuple(
         Part(
@@ -212,15 +212,16 @@ def _prepared(
     return prepared
 
 
-def _time(target: Target, entrants: Sequence[_Entrant]) -> None:
-    """A software adapter is not worth runs of its own."""
-    if target.adapter and target.adapter.software:
+def _time(entrant: _Entrant, targets: Sequence[Target], lanes: Lanes) -> None:
+    """The targets load it side by side, and then each has the GPU to itself. A software adapter is not worth timing."""
+    if isinstance(case := entrant.case, UsageError):
         return
-    for entrant in entrants:
-        if isinstance(case := entrant.case, PreparedCase) and not case.unfed_by(target):
-            case.progress(f"timing {target.id}")
-            job = timed_job(case.model, case.data_sets[0].feeds, case.session)
-            entrant.measured[target] = measure(target, job, Plan(brief=True))
+    case.progress("timing")
+    job = timed_job(case.model, case.data_sets[0].feeds, case.session)
+    timed = (each for each in targets if not (each.adapter and each.adapter.software) and not case.unfed_by(each))
+    first = {target: lanes.submit(target, partial(target.run, job)) for target in dict.fromkeys(timed)}
+    finish(first.values())
+    entrant.measured = {target: measure(target, job, run.result(), Plan(brief=True)) for target, run in first.items()}
 
 
 def _checked(entrant: _Entrant, specs: Sequence[str], targets: Sequence[Target], lanes: Lanes) -> ComparedExport:

@@ -73,7 +73,7 @@ def perf(engine: Engine, given: ModelLike, inputs: Inputs | None, plan: Plan, ty
     for target in dict.fromkeys(targets):
         prepared.progress(f"timing {target.id}")
         target.refresh()
-        measured[target] = None if prepared.unfed_by(target) else measure(target, job, plan)
+        measured[target] = None if prepared.unfed_by(target) else measure(target, job, target.run(job), plan)
     results = engine.check_case(case, options, inputs, must_fit=typed)
     timings = (
         timing_of(measured[target], [result.targets[position] for result in results])
@@ -90,8 +90,7 @@ def timed_job(model: Model, feeds: Tensors, session: SessionOptions, *, memory: 
     return Job(model.files, feeds, quiet)
 
 
-def measure(target: Target, job: Job, plan: Plan) -> Measured:
-    first = target.run(job)
+def measure(target: Target, job: Job, first: Run, plan: Plan) -> Measured:
     measured = Measured(first, first.loaded.ms if first.loaded.ok else None)
     if not first.failure:
         measured.first_run_ms = first.ms
