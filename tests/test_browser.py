@@ -61,6 +61,15 @@ def test_a_frozen_browser_is_replaced_and_leaves_nothing(part, monkeypatch):
         assert (alive(started), list(Path(scratch).iterdir())) == ([], [])
 
 
+def test_a_renewed_target_has_a_new_browser():
+    earlier = children()
+    with parity.Checker("web", runs=1) as checker:
+        assert checker.check(build(RELU)).verdict == "match"
+        first = named(children() - earlier, "--type=gpu-process")
+        engine_of(checker).start(engine_of(checker).options)[0].renew()
+        assert (alive(first), checker.check(build(RELU)).verdict) == ([], "match")
+
+
 def test_a_browser_that_does_not_start_is_untestable_with_its_last_words(checker):
     (target,) = checker.check(build(RELU), targets="web", browser=sys.executable, runs=1).targets
     assert (target.status, codes(target)) == ("untestable", ["no-browser"])

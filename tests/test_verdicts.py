@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import pytest
 import tools
-from support import build, codes, normal
+from support import CASES, build, codes, normal
 
 import parity
 from parity.checker import engine_of
@@ -247,7 +247,7 @@ def test_a_reproduction_that_cannot_be_saved_costs_no_verdict(checker, tmp_path)
     (tmp_path / "file").touch()
     engine = engine_of(checker)
     result = engine.check(
-        [VERDICTS / "beside_large"], None, engine.options.updated(repro=tmp_path / "file" / "in", **NATIVE)
+        [CASES / "dequant_blocked_1d"], None, engine.options.updated(repro=tmp_path / "file" / "in", **NATIVE)
     )
-    assert (result.verdict, [each.node for each in result.culprits]) == ("mismatch", ["dq"])
+    assert (result.verdict, [each.op for each in result.culprits]) == ("mismatch", ["DequantizeLinear"])
     assert [each.severity for each in result.targets[0].findings if each.code == "repro"] == ["warning"]

@@ -9,7 +9,7 @@ import weakref
 import numpy as np
 import psutil
 import pytest
-from support import RELU, build, codes, normal, statuses
+from support import RELU, build, codes, normal, run_cli, save, statuses
 
 import parity
 from parity.checker import engine_of
@@ -195,6 +195,17 @@ def test_a_users_own_dist_folder_is_run(checker, tmp_path):
         shutil.copy(file, tmp_path)
     result = checker.check(build(RELU), runs=1, targets=[f"web@{tmp_path}"])
     assert (result.verdict, result.targets[0].id) == ("match", f"web:webgpu@{tmp_path}")
+
+
+@pytest.mark.slow
+def test_a_runtime_that_was_cut_in_the_cache_is_not_blamed_on_the_model(tmp_path, monkeypatch):
+    monkeypatch.setenv("PARITY_CACHE", str(tmp_path / "cache"))
+    arguments = ("check", save(tmp_path / "m.onnx", RELU), "-t", "web", "--runs=1")
+    assert run_cli(*arguments).returncode == 0
+    (wasm,) = tmp_path.rglob("*.asyncify.wasm")
+    wasm.write_bytes(wasm.read_bytes()[:1000])
+    done = run_cli(*arguments)
+    assert done.returncode == 0, done.stdout
 
 
 def test_a_download_is_made_once_and_never_used_when_cut_off(tmp_path, monkeypatch):

@@ -177,6 +177,10 @@ class Target(ABC):
             if self.runs:
                 self.restart()
 
+    def renew(self) -> None:
+        """As `refresh`, and gives back the memory of whatever holds its workers."""
+        self.refresh()
+
     @contextmanager
     def fresh(self) -> Iterator[None]:
         """As `refresh`, for these jobs alone. If they end well, the used worker goes on, with its compiled shaders."""

@@ -24,7 +24,9 @@ from onnx import TensorProto, helper, numpy_helper
 
 import parity
 from parity.graph.generate import random_graph
+from parity.locate import shrink
 
+shrink._SECONDS = 2  # The size of a failing subgraph decides nothing here.
 SHAPE = (4, 8)
 ROUNDING = 1e-5  # The relative L2 error that one float32 node may have.
 ON_CPU = ("Softsign", "Selu", "Softplus", "Mish", "Sum", "Mean", "Max", "PRelu")

@@ -12,6 +12,7 @@ from parity.targets.base import Target, Worker
 from parity.targets.packages import OWN_BUILD
 from parity.targets.shared import Shared
 from parity.targets.spec import Spec
+from parity.targets.web.browser import Browser
 from parity.targets.web.chromium import may_find_gpu
 from parity.targets.web.faults import FAULTS, require_fault
 from parity.targets.web.page import Opener, PageWorker, browser_for, close_browser
@@ -72,6 +73,13 @@ class WebTarget(Target):
             "fault": self.machine.fault,
         }
         return PageWorker(server, self._opener, self.id, "sessions.js", runtime, quiet=not self.machine.headed)
+
+    def renew(self) -> None:
+        if isinstance(self._opener, Browser):  # Its GPU process keeps the memory that its largest shader took.
+            self.restart()
+            close_browser(self.machine, self.shared, self)
+            self._opener = None
+        super().renew()
 
     def close(self) -> None:
         super().close()

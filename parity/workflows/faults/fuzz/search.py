@@ -34,7 +34,7 @@ from parity.workflows.faults.fuzz.causes import Cause, symptom_of
 _NO_FAULT = ("model-version", "unsupported-type", "amplified", "overflow")
 # Counted, not timed, so that a seed repeats a run. A try that costs the worker its life takes seconds.
 _TRIES, _LOST_WORKERS = 60, 3
-_RUNS_OF_A_WORKER = 200  # It keeps every shader, and the buffers and heap of its largest graph.
+_GRAPHS_OF_A_WORKER = 200  # It keeps every shader, and the buffers and heap of its largest graph.
 _UNJUDGED_IN_A_ROW = 8  # Then it is the target that is gone.
 
 
@@ -76,8 +76,6 @@ class TargetSearch:
         """The time counts from the first graph's end, when the worker has started."""
         unjudged = 0
         while self.seconds_left and self.counts.total() < graphs and unjudged < _UNJUDGED_IN_A_ROW:
-            if self.target.runs > _RUNS_OF_A_WORKER:
-                self.target.refresh()
             if sample := self.guide.next():
                 kind = self._try(sample, found)
                 self.counts[kind] += 1
@@ -85,6 +83,8 @@ class TargetSearch:
                 unjudged = {"unjudged": unjudged + 1, "invalid": unjudged}.get(kind, 0)
                 self._last = sample if kind == "passed" or unjudged == _UNJUDGED_IN_A_ROW else self._last
                 self._start = self._start or time.monotonic()
+                if self.counts.total() % _GRAPHS_OF_A_WORKER == 0:
+                    self.target.renew()
                 tell()
         self.gave_up = unjudged == _UNJUDGED_IN_A_ROW
 
