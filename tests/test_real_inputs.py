@@ -209,7 +209,7 @@ def test_a_real_model_gets_its_processors_tensors_and_passes_on_them(checker, tm
         given = {"audio": (path := tmp_path / "a.wav")}
         processor = AutoFeatureExtractor.from_pretrained("openai/whisper-tiny")
         expected = processor(tone(path, 16000), sampling_rate=16000, return_tensors="np")
-    result = checker.check(real_models.exported(name) / "onnx" / f"{file}.onnx", targets="native", **given)
+    result = checker.check(real_models.exported(name) / "onnx" / f"{file}.onnx", targets="cpu", **given)
     assert (result.ok, [*fed(result.cases[0]).values()]) == (True, [*as_fed(expected).values()])
 
 

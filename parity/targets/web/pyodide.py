@@ -15,10 +15,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from parity.records.errors import UnavailableError, UsageError
+from parity.records.errors import UsageError
 from parity.records.files import PACKAGE_FOLDER, data_folder
 from parity.records.version import VERSION
-from parity.targets import npm
+from parity.targets import npm, pypi
 from parity.targets.cache import cached
 
 PYODIDE_VERSION = "314.0.8"
@@ -83,11 +83,7 @@ def _precompile(compiler: list[str], folder: Path) -> None:
 
 def _numpy_wheel() -> Path:
     def fill(folder: Path) -> None:
-        wanted = ("--platform", _PLATFORM, "--python-version", _PYTHON, "--only-binary", ":all:", "--no-deps")
-        done = _run(sys.executable, "-m", "pip", "download", *wanted, "--dest", str(folder), f"numpy=={_NUMPY}")
-        if done.returncode:
-            message = f"pip could not fetch numpy {_NUMPY} for Pyodide: {_last_words(done)}"
-            raise UnavailableError("no-provider", message, "Check the network and pip's index setting.")
+        pypi.download(f"numpy=={_NUMPY}", folder, "--platform", _PLATFORM, "--python-version", _PYTHON)
 
     return next(cached(f"pypi/numpy-{_NUMPY}-{_PLATFORM}", fill, checked=True).glob("*.whl"))
 
