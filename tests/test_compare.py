@@ -12,6 +12,7 @@ from support import CASES, MINILM, RELU, build, codes, normal, printed_command, 
 
 import parity
 from parity.checker import engine_of
+from parity.checking.fidelity import likeness
 from parity.model import hub
 from parity.model.export_names import dtype_of, is_original, part_of
 from parity.records.comparison import Comparison
@@ -195,6 +196,10 @@ def test_names_that_follow_no_convention_are_one_part(compare, tmp_path):
 )
 def test_what_a_name_says(path, part, original, dtype):
     assert (part_of(path), is_original(path), dtype_of(path)) == (part, original, dtype)
+
+
+def test_empty_labels_are_alike():
+    assert likeness("y", np.zeros(0, "i8"), np.zeros(0, "i8")).cosine == 1
 
 
 def test_the_command_follows_the_settings_and_writes_every_report(tmp_path):

@@ -151,6 +151,8 @@ def likeness(name: str, got: Array, original: Array) -> Likeness:
     """What cannot be laid over the original has a cosine of 0."""
     if got.shape != original.shape:
         return Likeness(name, 0.0, defect=f"has shape {list(got.shape)}, and the original's {list(original.shape)}")
+    if not got.size:
+        return Likeness(name, 1.0)
     if not (is_float(got) or is_float(original)):  # Labels have no angle, but their one-hot codes have this cosine.
         share = float(np.mean(got == original))
         return Likeness(name, share, share, got.size, classes=True)

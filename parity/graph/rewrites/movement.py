@@ -161,7 +161,9 @@ def flat_indices(site: Site) -> Tensor:
     rows, offsets = _flat(x, len(every)), _offsets(every, x.sizes(0, len(every)))
     if site.op_type == "GatherND":
         return rows.take(0, offsets)
-    return site.again(rows, _flat(offsets).unsqueeze([1]), _flat(site.operands[2], last))[0].reshape(x.sizes())
+    width, offsets = site.product(rows.sizes(1)), _flat(offsets).unsqueeze([1])
+    updates = site.operands[2].reshape([offsets.size(0), width])
+    return site.again(rows.reshape([rows.size(0), width]), offsets, updates)[0].reshape(x.sizes())
 
 
 @rewrite("blocks-by-transpose", Cost.DECOMPOSE, "DepthToSpace SpaceToDepth", moves=True)
