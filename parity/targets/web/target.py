@@ -75,7 +75,7 @@ class WebTarget(Target):
         return PageWorker(server, self._opener, self.id, "sessions.js", runtime, quiet=not self.machine.headed)
 
     def renew(self) -> None:
-        if isinstance(self._opener, Browser):  # Its GPU process keeps the memory that its largest shader took.
+        if isinstance(self._opener, Browser):  # A browser does not give back all that its closed frames took.
             self.restart()
             close_browser(self.machine, self.shared, self)
             self._opener = None

@@ -34,7 +34,7 @@ from parity.workflows.faults.fuzz.causes import Cause, symptom_of
 _NO_FAULT = ("model-version", "unsupported-type", "amplified", "overflow")
 # Counted, not timed, so that a seed repeats a run. A try that costs the worker its life takes seconds.
 _TRIES, _LOST_WORKERS = 60, 3
-_GRAPHS_OF_A_WORKER = 200  # It keeps every shader, and the buffers and heap of its largest graph.
+_GRAPHS_OF_A_WORKER = 200  # Without renewal, a browser can grow by 600 MB in ten minutes.
 _UNJUDGED_IN_A_ROW = 8  # Then it is the target that is gone.
 
 
