@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import itertools
 import shutil
 import threading
 import weakref
@@ -9,6 +10,7 @@ import weakref
 import numpy as np
 import psutil
 import pytest
+from aiohttp import web
 from support import RELU, build, codes, normal, run_cli, save, statuses
 
 import parity
@@ -157,6 +159,26 @@ def test_a_page_that_lost_its_connection_is_replaced_at_once(checker):
     server.loop.call(hang_up())
     assert target.ask({"job": "release", "sessions": []}).failure == "The connection to the page was lost."
     assert checker.check(build(RELU), runs=1, targets="web").verdict == "match"
+
+
+def test_a_socket_that_does_not_open_is_tried_again_and_never_waited_for(monkeypatch):
+    refusals, dispatch = itertools.cycle([True, True, False]), Server._dispatch
+
+    async def unreliable(server, request):
+        if "Upgrade" in request.headers and next(refusals):
+            raise web.HTTPServiceUnavailable
+        return await dispatch(server, request)
+
+    monkeypatch.setattr(Server, "_dispatch", unreliable)
+    with parity.Checker("web:wasm", timeout=30) as checker:
+        (target,) = checker.check(build(RELU), runs=1).targets
+        assert (target.status, codes(target)) == ("match", [])
+        refusals = itertools.repeat(True)
+        (page,) = engine_of(checker).start(engine_of(checker).options)
+        page.restart()
+        assert (
+            page.ask({"job": "release", "sessions": []}).failure == "The page could not open its WebSocket to parity."
+        )
 
 
 @pytest.mark.parametrize("bytes_more", [-1024, -64, 0, 2**22])

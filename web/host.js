@@ -1,5 +1,6 @@
 // The page around the workers' frames, in a browser that parity launched. parity/targets/web/browser.py is the other end.
 
+import { connected } from "./socket.js";
 import { decode, encode, joined } from "./wire.js";
 
 const host = /** @type {any} */ (globalThis);
@@ -40,8 +41,7 @@ const JOBS = {
 };
 
 const named = version();
-const socket = new WebSocket(`ws://${location.host}${document.body.dataset.channel}/socket`);
-socket.binaryType = "arraybuffer";
+const socket = await connected(`${document.body.dataset.channel}/socket`);
 socket.onmessage = async (/** @type {MessageEvent} */ { data }) => {
   const { header } = decode(data);
   await JOBS[header.job](header);

@@ -1,13 +1,14 @@
 // The page of `parity serve`. It shows what the server says, and keeps the workers' pages in frames.
 
 import { browserName, find, showProgress, showReport, showUntested } from "./display.js";
+import { connected, isOpen } from "./socket.js";
 
 const form = find("#toolbar");
-const socket = new WebSocket(`ws://${location.host}${form.dataset.socket}`);
+const socket = await connected(form.dataset.socket);
 const say = (/** @type {string} */ text) => (find("#toolbar [role=status]").textContent = text);
 
 function choose() {
-  if (socket.readyState !== WebSocket.OPEN || !form.reportValidity()) return;
+  if (!isOpen(socket) || !form.reportValidity()) return;
   showProgress("Starting");
   socket.send(JSON.stringify({ ...Object.fromEntries(new FormData(form)), browser: browserName() }));
 }
@@ -34,7 +35,7 @@ const HANDLERS = {
   },
 };
 
-socket.onopen = form.onchange = choose;
+form.onchange = choose;
 form.onsubmit = (/** @type {Event} */ event) => {
   event.preventDefault();
   choose();
@@ -43,9 +44,13 @@ socket.onmessage = (/** @type {MessageEvent} */ { data }) => {
   const message = JSON.parse(data);
   for (const key in HANDLERS) if (key in message) HANDLERS[key](message);
 };
-socket.onclose = () => {
+socket.onclose = showEnd;
+if (isOpen(socket)) choose();
+else showEnd();
+
+function showEnd() {
   const advice = "Start parity serve again, and open the URL that it prints.";
   if (find("#verdict[data-status]")) say(`The server has ended. ${advice}`);
   else showUntested("The server ended before the check did.", advice);
   for (const control of form.elements) control.disabled = true;
-};
+}

@@ -1,6 +1,7 @@
 // The page's side of the job protocol: take a job, answer it, and wait for the next.
 
 import { describeThrown, installCallProbe, installProbe } from "./probe.js";
+import { connected, isOpen } from "./socket.js";
 import { decode, encode, joined, sizeOf } from "./wire.js";
 
 /** @typedef {import("./wire.js").Frame} Frame */
@@ -94,11 +95,13 @@ export function answerer({ handler, runtime, quiet }, send) {
  * Works until the server hangs up. parity/targets/web/channel.py says why frames travel in two ways.
  * @param {Settings & {channel: string, socketBytes: number}} settings
  */
-export function work({ channel, socketBytes, ...settings }) {
+export async function work({ channel, socketBytes, ...settings }) {
   /** @param {string} path @param {BodyInit} body */
   const post = (path, body) => fetch(`${channel}/${path}`, { method: "POST", body });
-  const socket = new WebSocket(`ws://${location.host}${channel}/socket`);
+  const connecting = connected(`${channel}/socket`);
   const answer = answerer(settings, (events) => post("events", JSON.stringify(events)));
+  const socket = await connecting;
+  if (!isOpen(socket)) await post("unconnected", "");
 
   /** @param {ArrayBuffer | string} message A job, or word that a large one waits. */
   async function take(message) {
@@ -108,7 +111,6 @@ export function work({ channel, socketBytes, ...settings }) {
     else await post("answer", new Blob(pieces));
   }
 
-  socket.binaryType = "arraybuffer";
   // Hanging up tells the server at once that no answer will come.
   socket.onmessage = ({ data }) =>
     take(data).catch((error) => {

@@ -73,6 +73,8 @@ class Channel:
                 self._settle(wire.from_buffer(await _read_body(request)))
             case "POST", "events":
                 self._events += await request.json()
+            case "POST", "unconnected":
+                self.end("The page could not open its WebSocket to parity.")
             case _:
                 raise web.HTTPNotFound
         return web.Response(status=204)
