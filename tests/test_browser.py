@@ -13,6 +13,7 @@ from support import RELU, build, codes
 import parity
 from parity.checker import engine_of
 from parity.records.options import Machine
+from parity.targets.installed import find_browser
 from parity.targets.shared import Shared
 from parity.targets.web import browser, chromium
 from parity.targets.web.loop import Loop
@@ -74,6 +75,14 @@ def test_a_browser_that_does_not_start_is_untestable_with_its_last_words(checker
     (target,) = checker.check(build(RELU), targets="web", browser=sys.executable, runs=1).targets
     assert (target.status, codes(target)) == ("untestable", ["no-browser"])
     assert "did not start: Try `python -h'" in target.findings[0].message
+
+
+def test_a_browser_that_crashes_once_as_it_starts_is_launched_again(tmp_path):
+    script = tmp_path / "chromium"
+    script.write_text(f'#!/bin/sh\nmkdir "$0.crashed" && kill -SEGV $$\nexec "{find_browser(None)}" "$@"\n')
+    script.chmod(0o755)
+    assert parity.check(build(RELU), targets="web", browser=str(script), runs=1).verdict == "match"
+    assert (tmp_path / "chromium.crashed").is_dir()
 
 
 def test_the_browser_ends_with_a_parity_that_is_killed():

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from aiohttp import web
 
 _LAUNCH_SECONDS, _ANSWER_SECONDS, _END_SECONDS = 60, 5, 5
+_LAUNCHES = 2  # On a busy machine a sound browser now and then crashes as it starts.
 _LOG = "parity.log"
 
 
@@ -78,13 +79,14 @@ class Browser:
         return bool(answer["ok"])
 
     async def _launched(self, job: dict[str, Any]) -> bool:
-        with self._closing:
-            if self._closed:
-                return False
-            self._process = process = _Process(self._server, self._executable, self._machine, self._true_speed)
-        answered = await self._answers(job, _LAUNCH_SECONDS)
-        if process.reached or self._closed:  # It can start, so if it failed, the next job tries again.
-            return answered
+        for _ in range(_LAUNCHES):
+            with self._closing:
+                if self._closed:
+                    return False
+                self._process = process = _Process(self._server, self._executable, self._machine, self._true_speed)
+            answered = await self._answers(job, _LAUNCH_SECONDS)
+            if process.reached or self._closed:  # It can start, so if it failed, the next job tries again.
+                return answered
         install = "Install Firefox." if is_firefox(self._executable) else f"Install one: {INSTALL_COMMAND}"
         message = f"{self._executable} did not start: {process.last_words or 'it opened no page.'}"
         raise UnavailableError("no-browser", message, "--headed needs a display." if self._machine.headed else install)
