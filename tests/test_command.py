@@ -88,6 +88,37 @@ def test_an_interruption_leaves_no_browser_or_worker(tmp_path, number):
     assert [each for each in psutil.wait_procs(started, timeout=5)[1] if each.status() != psutil.STATUS_ZOMBIE] == []
 
 
+WHILE_IMPORTING = """
+import _imp, os, sys, threading, time
+from parity.cli.signals import unwind_on_signals
+
+def import_slowly():
+    _imp.acquire_lock()
+    held.set()
+    time.sleep(0.3)
+    os.kill(os.getpid(), int(sys.argv[1]))
+    _imp.release_lock()
+
+unwind_on_signals()
+held = threading.Event()
+threading.Thread(target=import_slowly).start()
+held.wait()
+try:
+    import colorsys
+    time.sleep(10)
+except BaseException as stop:
+    print(repr(stop), _imp.lock_held())
+"""
+
+
+@pytest.mark.parametrize(
+    ("number", "stop"), [(signal.SIGINT, "KeyboardInterrupt()"), (signal.SIGTERM, "SystemExit(143)")]
+)
+def test_an_interruption_in_an_import_leaves_other_threads_free_to_import(number, stop):
+    done = subprocess.run([sys.executable, "-c", WHILE_IMPORTING, str(int(number))], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == (f"{stop} False\n", "")
+
+
 def test_bisect_finds_the_release_that_fixed_a_kernel():
     arguments = ["-t", "web:jsep", "--from", "1.22.0", "--to", "1.21.0", "--replay", "never", "--json", "-"]
     done = run_cli("bisect", CASES / "scatternd_column_assign", *arguments)

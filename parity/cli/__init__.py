@@ -7,7 +7,6 @@ import errno
 import gc
 import io
 import os
-import signal
 import sys
 import traceback
 from importlib import import_module
@@ -15,7 +14,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from parity.cli import commands, overview
+from parity.cli import commands, overview, signals
 from parity.records.errors import UnavailableError, UsageError
 from parity.records.version import VERSION
 
@@ -53,11 +52,6 @@ def build_app(arguments: list[str]) -> typer.Typer:
     return app
 
 
-def _terminate(number: int, frame: object) -> NoReturn:
-    """Unwinds, so that browsers and workers are closed on the way."""
-    raise SystemExit(128 + number)
-
-
 def _fail(message: str, code: int) -> NoReturn:
     from parity.report.wording import printable
 
@@ -85,9 +79,7 @@ def _spare_the_start(arguments: list[str]) -> None:
 
 def main() -> None:
     _spare_the_start(sys.argv[1:])
-    for number in (signal.SIGTERM, getattr(signal, "SIGBREAK", signal.SIGTERM)):
-        signal.signal(number, _terminate)
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell starts background jobs with it ignored.
+    signals.unwind_on_signals()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

@@ -10,11 +10,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import typer
 
 from parity.cli.options import Group, flag
+from parity.cli.signals import raise_outside_imports
 from parity.records.errors import UsageError
 from parity.records.files import each_on_its_own, require_writable, same_file
 
@@ -144,10 +146,10 @@ def finishing(reports: Reports) -> Iterator[Callable[[Result], None]]:
         wind_up()
         kept.append(result)
 
-    def on_signal(number: int, frame: object) -> None:
+    def on_signal(number: int, frame: FrameType | None) -> None:
         if time.monotonic() >= deaf_until:
             wind_up()
-            raise SystemExit(128 + number)
+            raise_outside_imports(SystemExit(128 + number), frame)
 
     earlier = {number: signal.signal(number, on_signal) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
