@@ -253,6 +253,20 @@ def test_a_node_that_throws_without_its_name_is_found(checker):
     assert (result.verdict, named(result)) == ("error", ["pool"])
 
 
+@pytest.mark.parametrize(
+    ("node", "weight"),
+    [("Reshape(a, w)", np.int64([2, 3])), ("MatMul(a, w)", normal(4, 2)), ("Add(a, w)", normal(4))],
+    ids=["Reshape", "MatMul", "Add"],
+)
+def test_a_node_that_rejects_unfit_inputs_as_the_cpu_does_is_no_culprit(checker, node, weight):
+    model = build(f"g (float[m,n] x) => (float[p,q] y) {{ a = Abs(x) [picky] b = {node} y = Neg(b) }}", w=weight)
+    result = checker.check(model, {"x": normal(1, 5)}, targets=["web:jsep", "native"])
+    assert (statuses(result), named(result)) == (["error"] * 2, [])
+    for target in result.targets:
+        (why,) = (each for each in target.findings if each.code == "no-reference")
+        assert "'picky'" in " ".join([why.message, *why.evidence])
+
+
 def test_a_fault_of_fusion_is_shrunk_and_blames_no_sound_node(checker, tmp_path):
     result = checker.check(CASES / "conv1x1_two_activations", targets=["web@1.23.2"], repro=tmp_path)
     assert (result.verdict, named(result)) == ("mismatch", [])

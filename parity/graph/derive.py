@@ -121,21 +121,28 @@ def _with_onnx_domain(model: Model) -> Model:
     return model
 
 
-def side_by_side(model: Model, nodes: Sequence[onnx.NodeProto], fed: Mapping[str, str]) -> Model:
-    """One model in which no node feeds another: each reads the `fed` inputs, and writes NAME::replayed."""
-    renamed = [_renamed(node, {}, REPLAYED) for node in nodes]
-    inputs = [_declare(name, dtype) for name, dtype in fed.items()]
-    return _assemble(model, renamed, inputs, _untyped(name for node in renamed for name in walk.writes(node)))
+def side_by_side(
+    model: Model, nodes: Sequence[onnx.NodeProto], feeds: Tensors, *, wide: bool = False, absolute: bool = False
+) -> Model:
+    """One model in which no node feeds another: each reads the `feeds`, and writes NAME::replayed.
 
-
-def widened(model: Model, node: onnx.NodeProto, fed: Mapping[str, str]) -> Model:
-    """As `side_by_side` for one node, computing in float32 where the CPU has no half-precision kernel."""
-    types = {name: dtypes.name_of(model.constants[name].data_type) for name in node.input if name in model.constants}
-    wide = {name: f"{name}::wide" for name, dtype in {**types, **fed}.items() if dtype in _HALF}
-    casts = [helper.make_node("Cast", [name], [to], to, to=onnx.TensorProto.FLOAT) for name, to in wide.items()]
-    last = _renamed(node, wide, REPLAYED)
+    With `wide`, half precision is first cast to float32. With `absolute`, floats first lose their signs.
+    """
+    fed = {name: array.dtype.name for name, array in feeds.items()}
+    weights = (name for node in nodes for name in node.input if name in model.constants)
+    types = {name: dtypes.name_of(model.constants[name].data_type) for name in weights}
+    before, last = [], {}
+    for name, dtype in (types | fed).items():
+        if wide and dtype in _HALF:
+            last[name] = f"{name}::wide"
+            before.append(helper.make_node("Cast", [name], [last[name]], last[name], to=onnx.TensorProto.FLOAT))
+        if absolute and "float" in str(dtype):
+            signed, last[name] = last.get(name, name), f"{name}::absolute"
+            before.append(helper.make_node("Abs", [signed], [last[name]], last[name]))
+    renamed = [_renamed(node, last, REPLAYED) for node in nodes]
     inputs = [_declare(name, dtype) for name, dtype in fed.items()]
-    return _assemble(model, [*casts, last], inputs, _untyped(walk.writes(last)))
+    outputs = _untyped(name for node in renamed for name in walk.writes(node))
+    return _with_onnx_domain(_assemble(model, [*before, *renamed], inputs, outputs))
 
 
 def _renamed(

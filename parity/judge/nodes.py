@@ -82,24 +82,21 @@ def _integers_off(got: Array, expected: Array, allowance: Allowance) -> tuple[in
 
 def _floats_off(got: Array, expected: Array, allowance: Allowance) -> tuple[int, int]:
     typical = _median(expected) if allowance.relative else 0.0
-    extra = np.broadcast_to(allowance.extra, got.shape).reshape(-1) if np.ndim(allowance.extra) else None
+    extras = np.broadcast_to(allowance.extra, got.shape).reshape(-1)
     count, worst, place = 0, 0.0, 0
     for start, (ours, theirs) in blocks(got, expected):
-        limit = allowance.relative * (np.abs(theirs) + typical) + allowance.floor
-        limit = limit + (allowance.extra if extra is None else extra[start : start + BLOCK])
-        distance = np.abs(ours - theirs)
-        if (distance <= limit).all() and np.isfinite(theirs).all():
+        room = allowance.floor + (extras[start : start + BLOCK] if np.ndim(allowance.extra) else allowance.extra)
+        near = np.abs(ours - theirs) <= allowance.relative * (np.abs(theirs) + typical) + room
+        if not (doubtful := np.flatnonzero(~(near & np.isfinite(theirs)))).size:
             continue
-        ours, theirs = (np.clip(each.astype("f8"), *allowance.span) for each in (ours, theirs))
-        distance = np.abs(ours - theirs)
+        # Only these get the slow look, which knows of NaN and of the span.
+        ours, theirs = (np.clip(each[doubtful].astype("f8"), *allowance.span) for each in (ours, theirs))
         limit = allowance.relative * (np.abs(np.nan_to_num(theirs)) + typical) + allowance.floor
-        limit = limit + (allowance.extra if extra is None else extra[start : start + BLOCK])
-        alike = (ours == theirs) | (np.isnan(ours) & np.isnan(theirs))
-        distance = np.where(alike, 0.0, np.where(np.isnan(distance), np.inf, distance))
-        excess = np.where(distance > limit, distance, 0.0)
+        distance = movement_between(ours, theirs)
+        excess = np.where(distance > limit + extras[start + doubtful], distance, 0.0)
         count += int(np.count_nonzero(excess))
         if excess.max() > worst:
-            worst, place = float(excess.max()), start + int(excess.argmax())
+            worst, place = float(excess.max()), start + int(doubtful[excess.argmax()])
     return count, place
 
 

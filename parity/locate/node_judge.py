@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 import ml_dtypes
@@ -46,10 +46,20 @@ def is_right_unsaturated(reference: Reference, node: onnx.NodeProto, tensors: Te
 
 
 class NodeJudge:
-    """`tensors` holds the node's inputs and outputs as the target computed them."""
+    """`tensors` holds the node's inputs and outputs as the target computed them.
 
-    def __init__(self, reference: Reference, node: onnx.NodeProto, tensors: Tensors, expected: Tensors) -> None:
-        self._reference, self._node, self._tensors = reference, node, tensors
+    For a node in SUMS, `absolute` gives its outputs on the absolute values of those inputs.
+    """
+
+    def __init__(
+        self,
+        reference: Reference,
+        node: onnx.NodeProto,
+        tensors: Tensors,
+        expected: Tensors,
+        absolute: Callable[[], Tensors] = dict,
+    ) -> None:
+        self._reference, self._node, self._tensors, self._absolute = reference, node, tensors, absolute
         self._names = [name for name in walk.writes(node) if name in tensors]
         self._got = self._canonical(tensors)
         self._expected = self._canonical(expected)
@@ -149,7 +159,8 @@ class NodeJudge:
         op, expected = self._node.op_type, self._expected[name]
         if not is_float(expected):
             return 0.0
-        size: Array = np.nan_to_num(np.abs(expected.astype("f8")), posinf=0)
+        size: Array = np.abs(expected.astype("f8"))
+        size = np.where(size < np.inf, size, 0)
         if op in operators.SUMS:
             return self._summation_error(name, size, inputs)
         if op in operators.INTERPOLATIONS and attributes(self._node).get("mode", "nearest") != "nearest":
@@ -170,11 +181,10 @@ class NodeJudge:
 
     def _summation_error(self, name: str, size: Array, inputs: Tensors) -> Array | float:
         """Each partial sum is rounded: n terms of one sign err by n ulps, and others by sqrt(n) of their sizes."""
-        values = {each: self._value(each, inputs) for each in walk.reads(self._node)}
-        absolute = self._rerun({each: np.abs(v) if is_float(v) else v for each, v in values.items()})
-        if absolute is None:
+        if name not in (absolute := self._absolute()):
             return 0.0
-        terms = operators.terms_summed(self._node, [values[each] for each in self._node.input if each], size)
+        values = [self._value(each, inputs) for each in self._node.input if each]
+        terms = operators.terms_summed(self._node, values, size)
         magnitude = np.minimum(np.abs(absolute[name].astype("f8")), self._precision.largest)
         if self._precision is rule.FLOAT32:
             bound = self._precision.unit * (terms / 2 * size + math.sqrt(terms) * magnitude)

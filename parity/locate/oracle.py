@@ -17,7 +17,7 @@ from parity.model.model import Model
 from parity.model.traits import traits_of
 from parity.records.jobs import Expected, Job, Loaded, Run, SessionOptions, Tensors
 from parity.records.options import Options
-from parity.records.results import Culprit
+from parity.records.results import Culprit, Finding
 from parity.targets.base import Target
 
 _NOTHING_EXPECTED = Expected("none", None)
@@ -117,6 +117,9 @@ class Oracle:
                 continue
             self._progress(f"running {node} alone on {self.target.id}")
             try:
+                if self._rightly_throws(outcome, sighting):
+                    outcome = outcome.noting(_bad_inputs(node))
+                    continue
                 alone = proven[node].culprit if node in proven else self._alone(examiner, outcome, sighting, confirm)
             except NoAnswerError as error:  # The others would meet the same worker, and each wait as long.
                 notes = [incomplete("Confirming a suspect node", error)] if error.lost or sighting.fault else []
@@ -127,6 +130,13 @@ class Oracle:
                 culprit = replace(seen, within=outcome.replayed.flat.within.get(sighting.node.name, ()))
                 proofs[node] = proven[node] = Proof(Answer.FAILS, sighting, culprit)
         return replace(outcome, proofs=proofs)
+
+    def _rightly_throws(self, outcome: Outcome, sighting: Sighting) -> bool:
+        """Stored outputs show that the inputs are valid, whatever the CPU makes of them."""
+        if outcome.expected.outputs is not None or sighting.fault or outcome.replayed is None:
+            return False
+        with self.reference.of(outcome.replayed.model) as reference:
+            return reference.throws_on(sighting.node, sighting.inputs)
 
     def _alone(self, examiner: Examiner, outcome: Outcome, sighting: Sighting, confirm: bool) -> Culprit | None:
         """As a model of its own, on the inputs it was given, in a fresh worker: a kept shader can mislead."""
@@ -179,6 +189,11 @@ class Oracle:
 def _computed(reference: Reference, feeds: Tensors) -> Expected:
     outputs = reference.run(reference.model, feeds)
     return Expected(reference.runtime.id, outputs, "refused" if outputs is None else "known")
+
+
+def _bad_inputs(node: NodeRef) -> Finding:
+    message = f"{node} throws on the CPU too: the inputs do not fit the model, and no target is to blame."
+    return Finding("no-reference", "warning", message, "Check their sizes and values against what that node takes.")
 
 
 def _gist(message: str) -> str:

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -204,24 +205,24 @@ class Reference:
         tensors = self.inner(needed, feeds)
         return derive.cut_out(self.model, nodes, tensors) if nodes and all(name in tensors for name in needed) else None
 
-    def replay(self, nodes: Sequence[onnx.NodeProto], tensors: Tensors) -> dict[str, Array]:
-        """Each node's outputs, from its inputs in `tensors`. Those of a node that cannot be run are absent."""
+    def replay(self, nodes: Sequence[onnx.NodeProto], tensors: Tensors, *, absolute: bool = False) -> dict[str, Array]:
+        """Each node's outputs, from its inputs in `tensors` or their `absolute` values, as far as it can be run."""
         feeds = {name: tensors[name] for node in nodes for name in walk.reads(node) if name in tensors}
-        fed = {name: array.dtype.name for name, array in feeds.items()}
-        outputs = self.run(derive.side_by_side(self.model, nodes, fed), feeds) if nodes else {}
+        model = partial(derive.side_by_side, self.model, nodes, feeds, absolute=absolute)
+        outputs = self.run(model(), feeds) if nodes else {}
         if outputs is None and len(nodes) > 1:
-            middle = len(nodes) // 2
-            return self.replay(nodes[:middle], tensors) | self.replay(nodes[middle:], tensors)
-        if outputs is None:
-            outputs = self._replay_widened(nodes[0], feeds, fed)
-        return {name.removesuffix(derive.REPLAYED): array for name, array in outputs.items()}
+            halves = nodes[: len(nodes) // 2], nodes[len(nodes) // 2 :]
+            return {name: x for half in halves for name, x in self.replay(half, tensors, absolute=absolute).items()}
+        if outputs is not None:
+            return {name.removesuffix(derive.REPLAYED): array for name, array in outputs.items()}
+        wide = {name.removesuffix(derive.REPLAYED): x for name, x in (self.run(model(wide=True), feeds) or {}).items()}
+        return {name: x.astype(dtypes.dtype_of(self.types().get(name, x.dtype.name))) for name, x in wide.items()}
 
-    def _replay_widened(self, node: onnx.NodeProto, feeds: Tensors, fed: dict[str, str]) -> Tensors:
-        wide = self.run(derive.widened(self.model, node, fed), feeds) or {}
-        return {
-            name: array.astype(dtypes.dtype_of(self.types().get(name.removesuffix(derive.REPLAYED), array.dtype.name)))
-            for name, array in wide.items()
-        }
+    def throws_on(self, node: onnx.NodeProto, feeds: Tensors) -> bool:
+        """Whether the CPU has a kernel for the node, and that kernel rejects these inputs."""
+        alone = derive.side_by_side(self.model, [node], feeds)
+        run = attempt(self.cpu, Job(self.hold(self.cpu, alone), feeds, UNOPTIMISED))
+        return run.loaded.ok and run.refused_inputs
 
     def fed(self, values: Tensors, feeds: Tensors) -> dict[str, Array]:
         """The outputs, as far as they can be computed, when inner tensors get these values."""

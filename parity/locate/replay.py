@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 import numpy as np
 import onnx
@@ -147,6 +148,8 @@ def judge_nodes(
     model, nodes = reference.model, [node for node in nodes if node.name not in found.flat.glue]
     reasons = {node.name: _why_not(model, node, tensors) for node in nodes}
     expected = reference.replay([node for node in nodes if reasons[node.name] in ("", _RANDOM)], tensors)
+    sums = [node for node in nodes if node.op_type in operators.SUMS and not reasons[node.name]]
+    absolute = cache(lambda: reference.replay(sums, tensors, absolute=True))  # In half precision, most need it.
     for node in nodes:
         names, reason = [name for name in walk.writes(node) if name in tensors], reasons[node.name]
         inputs = {name: tensors[name] for name in walk.reads(node) if name in tensors}
@@ -155,7 +158,7 @@ def judge_nodes(
             reason = "the reference cannot run it on these inputs"
         if not reason and not all(identical(tensors[name], expected[name]) for name in names):
             expected |= _as_left_open(model, node, tensors, expected)
-            wrong = NodeJudge(reference, node, tensors, expected).fault()
+            wrong = NodeJudge(reference, node, tensors, expected, absolute).fault()
             if wrong and is_right_unsaturated(reference, node, tensors):
                 found.saturated.append(ref_of(node))
                 wrong = None
