@@ -3,13 +3,14 @@
 import contextlib
 import itertools
 import random
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import psutil
 import pytest
-from support import RELU, build, codes, normal
+from support import CASES, RELU, build, codes, normal
 
 from parity.checker import engine_of
 from parity.targets.base import Target
@@ -86,7 +87,9 @@ def sweep(checker, spec, model, role, count):
         (target,), said = result.targets, " ".join(each.message for each in result.targets[0].findings)
         assert {each.node for each in result.culprits} <= {each.node for each in healthy.culprits}, fault
         assert not {"order-dependent", "needs-context", "unknown", "unexplained"} & set(codes(target)), (fault, said)
-        assert "does not cure" not in said and target.way_out in (None, healthy.targets[0].way_out), (fault, said)
+        # The other web build has a worker of its own, which lives to give its answer.
+        denied = [each for each in re.findall(r"([^.]*) was tried, and does not cure", said) if "-t web:" not in each]
+        assert not denied and target.way_out in (None, healthy.targets[0].way_out), (fault, said)
         if model is WRONG:
             assert not result.ok, fault
         else:
@@ -138,6 +141,20 @@ def test_a_worker_that_stalls_before_it_has_loaded_is_replaced_too(checker):
     with sabotaged(victim, 0, 1, hang=True):
         result = checker.check(build(RELU), targets=["cpu"], runs=1)
     assert (result.verdict, codes(result.targets[0])) == ("match", ["flaky"])
+
+
+def test_the_fresh_worker_of_a_confirmation_is_replaced_too(checker):
+    victim = engine_of(checker).pool.get("native", engine_of(checker).options)
+
+    def check(*fault):
+        victim.restart()
+        checker.check(CASES / "dequant_uint8_below_zero_point", targets=["native"])  # It spoils the next case.
+        with sabotaged(victim, *fault) as jobs:
+            result = checker.check(CASES / "dequant_uint8_per_tensor", targets=["native"])
+        assert (result.verdict, "order-dependent" in codes(result.targets[0])) == ("match", True)
+        return jobs
+
+    check(max(at for at, job in enumerate(check()) if job == "load"), 1)
 
 
 def test_targets_that_agree_do_not_pass_while_the_reference_hangs(checker):

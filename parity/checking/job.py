@@ -34,7 +34,8 @@ def check_target(case: PreparedCase, target: Target, *, cure: bool = True) -> li
     if used and any(map(may_be_inherited, outcomes)):
         case.progress(f"confirming on a fresh {target.id}")
         target.refresh()
-        first, outcomes = outcomes, session.oracle.examine(session.run_all())
+        again = session.run_all()
+        first, outcomes = outcomes, session.oracle.examine(session.run_all() if any(map(died, again)) else again)
     outcomes = list(map(against_first_try, outcomes, first))
 
     # What is wrong gets its dependence on order, a smallest subgraph, a way out and a reproduction.
