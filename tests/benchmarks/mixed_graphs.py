@@ -4,7 +4,7 @@
 
 On JSEP a copy from the CPU can overwrite a buffer that is still to be read, which makes sound nodes look wrong.
 Some graphs also hold a node that really is wrong. It exits 1 if a named node is right alone in plain.py, or if a
-graph that plain.py finds wrong passes. --out keeps those graphs, with their results.
+graph that plain.py finds wrong does not fail. --out keeps those graphs, with their results.
 """
 
 import argparse
@@ -12,6 +12,7 @@ import contextlib
 import itertools
 import multiprocessing
 import sys
+import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -27,6 +28,8 @@ from parity.graph.generate import random_graph
 from parity.locate import shrink
 
 shrink._SECONDS = 2  # The size of a failing subgraph decides nothing here.
+STARTED = time.monotonic()
+TIMEOUT = 30  # A page that stalls is replaced only after it, and no job here takes more than seconds.
 SHAPE = (4, 8)
 ROUNDING = 1e-5  # The relative L2 error that one float32 node may have.
 ON_CPU = ("Softsign", "Selu", "Softplus", "Mish", "Sum", "Mean", "Max", "PRelu")
@@ -79,11 +82,13 @@ def varied(seed):
 
 def measure(seeds, spec, adapter, out):
     graphs = {seed: (varied if seed % 3 == 2 else branching)(seed) for seed in seeds}
-    with parity.Checker([spec], allow_fallback="all", adapter=adapter) as checker:
+    with parity.Checker([spec], allow_fallback="all", adapter=adapter, timeout=TIMEOUT) as checker:
         results = {seed: checker.check(*each) for seed, each in graphs.items()}
+    print(f"parity has checked {len(graphs)} graphs, after {time.monotonic() - STARTED:.0f} s.", flush=True)
     named = [(seed, culprit.node) for seed, result in results.items() for culprit in result.culprits]
     nodes = {(seed, node): second_opinion.alone(*graphs[seed], node) for seed, node in named}
     said = second_opinion.opinions(spec, graphs | nodes, adapter)
+    print(f"plain.py has run them and {len(nodes)} nodes, after {time.monotonic() - STARTED:.0f} s.", flush=True)
     counts = Counter()
     for seed, result in results.items():
         target, wrong = result.targets[0], second_opinion.fails(said[seed])
@@ -92,7 +97,7 @@ def measure(seeds, spec, adapter, out):
         sound = [node for node in mild if said[seed, node]["l2"] < ROUNDING]
         faults = {
             "named nodes that are right alone": len(sound),
-            "wrong in plain.py and passed": wrong and not failed,
+            "wrong in plain.py and did not fail": wrong and not failed,
             "untestable or unknown": target.status == "untestable" or "unknown" in codes,
         }
         counts.update(faults)
@@ -101,6 +106,7 @@ def measure(seeds, spec, adapter, out):
             "mixed": bool(target.placement and target.placement.on_cpu and target.placement.on_provider),
             "wrong in plain.py": wrong,
             "failed": failed,
+            "lost a worker": bool(codes & {"flaky", "incomplete", "timeout"}),
             "failed and right in plain.py": failed and not wrong,
             "needs-context": failed and "needs-context" in codes,
             "failed with neither that nor a culprit": failed and not (result.culprits or "needs-context" in codes),
