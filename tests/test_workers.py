@@ -11,7 +11,7 @@ import numpy as np
 import psutil
 import pytest
 from aiohttp import web
-from support import RELU, build, codes, normal, run_cli, save, statuses
+from support import CASES, RELU, build, codes, normal, run_cli, save, statuses
 
 import parity
 from parity.checker import engine_of
@@ -217,6 +217,20 @@ def test_a_users_own_dist_folder_is_run(checker, tmp_path):
         shutil.copy(file, tmp_path)
     result = checker.check(build(RELU), runs=1, targets=[f"web@{tmp_path}"])
     assert (result.verdict, result.targets[0].id) == ("match", f"web:webgpu@{tmp_path}")
+
+
+@pytest.mark.parametrize("other", ["absent", "without its wasm", pytest.param("cut", marks=pytest.mark.slow)])
+def test_a_build_that_cannot_be_tried_as_a_way_out_costs_the_verdict_nothing(tmp_path, other):
+    jsep, webgpu = resolve("jsep", None), resolve("webgpu", None)
+    files = [jsep.bundle, jsep.wasm, jsep.wasm.with_suffix(".mjs")]
+    for file in files if other == "absent" else (*files, webgpu.bundle, webgpu.wasm.with_suffix(".mjs")):
+        shutil.copy(file, tmp_path)
+    if other == "cut":
+        (tmp_path / webgpu.wasm.name).write_bytes(webgpu.wasm.read_bytes()[:1000])
+    result = parity.check(CASES / "dequant_blocked_1d", targets=[f"web:jsep@{tmp_path}"])
+    assert (result.verdict, [each.op for each in result.culprits]) == ("mismatch", ["DequantizeLinear"])
+    (said,) = (each.message for each in result.targets[0].findings if each.code == "no-way-out")
+    assert "does not cure" not in said
 
 
 @pytest.mark.slow

@@ -34,6 +34,8 @@ def with_way_out(session: Session, outcome: Outcome, sequence: Sequence[Tensors]
         if not outcome.culprits:  # What a fault of context left in the worker's caches can hide it, too.
             oracle.target.refresh()
         answer = oracle.ask(case.model, *sequence, session=_options(session.options, way), expected=outcome.expected)
+        if way.target and answer is Answer.FAILS and not oracle.works():
+            answer = Answer.CANNOT_TELL
         if answer is Answer.PASSES:
             message = f"{name} cures it: this was run and passed."
             if case.model.unnamed.intersection(way.cpu_nodes):

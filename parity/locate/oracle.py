@@ -105,7 +105,7 @@ class Oracle:
     def is_the_models_fault(self, failure: Outcome) -> bool:
         """Whether a run that failed does so again, on a runtime that runs other models."""
         again = self.judge(self.reference.model, failure.feeds, expected=failure.expected)
-        return again.values == "error" and self._works(self.reference.model)
+        return again.values == "error" and self.works()
 
     def _with_proofs(
         self, examiner: Examiner, outcome: Outcome, proven: dict[NodeRef, Proof], *, confirm: bool = True
@@ -165,7 +165,7 @@ class Oracle:
         facts = facts_of(run, _NOTHING_EXPECTED, traits_of(part.model), self.options.tolerance)
         codes = {finding.code for finding in facts.findings}
         kernels_own = "kernel-error" in codes or run.lost  # A crash has had its control.
-        if facts.failure != "error" or codes.intersection(NO_NODE) or not (kernels_own or self._works(part.model)):
+        if facts.failure != "error" or codes.intersection(NO_NODE) or not (kernels_own or self.works(part.model)):
             raise NoAnswerError(f"{self.target.id}: {run.failure}", lost=False)
         fault = Fault(f"throws: {_gist(run.failure)}")
         return replace(describe(part.model, node, part.feeds, self.target.id, "", fault), throws=True)
@@ -175,13 +175,13 @@ class Oracle:
         run = run_it()
         if run.lost:
             run = run_it()
-        if run.lost and not (run.saw("crash") and self._works(self.reference.model) and (run := run_it()).saw("crash")):
+        if run.lost and not (run.saw("crash") and self.works() and (run := run_it()).saw("crash")):
             raise NoAnswerError(f"{self.target.id}: {run.failure or 'the worker died only at times'}")
         return run
 
-    def _works(self, like: Model) -> bool:
+    def works(self, like: Model | None = None) -> bool:
         """The control: a runtime that runs nothing at all says nothing of a node."""
-        control = derive.trivial_like(like)
+        control = derive.trivial_like(like or self.reference.model)
         run = self.target.run_once(Job(control.model.files, control.feeds, lenient(self.session)))
         return not run.failure
 

@@ -86,9 +86,13 @@ def _literal(value: str | Mapping[str, str]) -> str:
 
 
 def other_build(target: Target) -> str | None:
-    """The spec of the same release's other WebGPU build, whose kernels are its own."""
-    variant = _OTHER_BUILD.get(getattr(target, "variant", "")) if target.spec.kind == "web" else None
-    return variant and f"web:{variant}" + (f"@{target.spec.source}" if target.spec.source else "")
+    """The spec of the same release's other WebGPU build, whose kernels are its own. Early releases have only one."""
+    if target.spec.kind != "web" or not (variant := _OTHER_BUILD.get(getattr(target, "variant", ""))):
+        return None
+    from parity.targets.web.runtime import whole_build
+
+    source = target.spec.source
+    return f"web:{variant}" + (f"@{source}" if source else "") if whole_build(variant, source) else None
 
 
 def write_reproduction(target: Target, folder: Path, values: Mapping[str, object]) -> None:

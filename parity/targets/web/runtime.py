@@ -7,7 +7,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from parity.records.errors import UsageError
+from parity.records.errors import UnavailableError, UsageError
 from parity.records.results import Finding
 from parity.targets import npm, packages
 
@@ -66,6 +66,15 @@ def resolve(variant: str | None, source: str | None) -> WebRuntime:
     wasm = bundle.with_name(f"ort-wasm-simd-threaded{VARIANTS[variant].build}.wasm")
     release = version[1] if version else "unknown"
     return WebRuntime(bundle, wasm, release, origin, variant, package.through_transformers, tuple(findings))
+
+
+def whole_build(variant: str, source: str | None) -> WebRuntime | None:
+    """For a build that nobody asked for, and that is therefore no error to lack."""
+    try:
+        found = resolve(variant, source)
+    except (UsageError, UnavailableError):
+        return None
+    return found if found.wasm.is_file() else None
 
 
 def _why_jsep(package: packages.Package, variants: Collection[str]) -> str | None:

@@ -15,14 +15,14 @@ from parity.diagnose.catalogue import CATALOGUE
 from parity.diagnose.story import CapturedRun, Story
 from parity.judge.status import hides_errors
 from parity.model.cases import one_case
-from parity.records.errors import UnavailableError, UsageError
+from parity.records.errors import UsageError
 from parity.records.jobs import Case
 from parity.records.limits import size_text
 from parity.records.options import Options
 from parity.records.results import CaseResult, Finding, Result, worst_first
 from parity.records.status import passes
 from parity.records.watching import JudgedModel, Watched
-from parity.targets.web.runtime import resolve
+from parity.targets.web.runtime import whole_build
 from parity.workflows.apps.advice import WrongModel, target_of, way_around, wrong_values
 from parity.workflows.apps.capture import RanModel, write_case
 
@@ -143,11 +143,7 @@ class ValueJudge:
         variant, release = variant or ran.runtime[0], ran.runtime[1]
         served = [path.parent for path in self._served_files() if path.suffix == ".mjs"]
         for source in (*map(str, (*served, (self._site or Path()).absolute())), release):
-            try:
-                found = resolve(variant, source)
-            except (UsageError, UnavailableError):
-                continue
-            if found.version == release and found.wasm.is_file():
+            if (found := whole_build(variant, source)) and found.version == release:
                 return f"web:{variant}@{source}"
         return None
 
