@@ -154,16 +154,31 @@ def flat_indices(site: Site) -> Tensor:
         every = [site.count(indices.size(axis)).along(axis, x.rank) for axis in range(x.rank)]
         every[site.axis()] = _from_start(indices, x.size(site.axis()))
         return _flat(x).take(0, _flat(_offsets(every, x.sizes()))).reshape(indices.sizes())
-    batch, last = site.setting("batch_dims", 0), indices.rank - 1
-    every = [site.count(x.size(axis)).along(axis, last) for axis in range(batch)]
-    for index in range(indices.size(last).known()):
-        every.append(_from_start(indices.take(last, site.constant(index)), x.size(batch + index)))
-    rows, offsets = _flat(x, len(every)), _offsets(every, x.sizes(0, len(every)))
+    rows, offsets = _rows_and_offsets(site)
     if site.op_type == "GatherND":
         return rows.take(0, offsets)
     width, offsets = site.product(rows.sizes(1)), _flat(offsets).unsqueeze([1])
     updates = site.operands[2].reshape([offsets.size(0), width])
     return site.again(rows.reshape([rows.size(0), width]), offsets, updates)[0].reshape(x.sizes())
+
+
+@rewrite("scatter-singly", Cost.LAST_RESORT, "ScatterND")
+def scatter_singly(site: Site) -> Tensor:
+    """Into a vector, with an index for every element."""
+    rows, offsets = _rows_and_offsets(site)
+    width = site.product(rows.sizes(1))
+    places = _flat(_flat(offsets).unsqueeze([1]) * width + site.count(width)).unsqueeze([1])
+    return site.again(_flat(rows), places, _flat(site.operands[2]))[0].reshape(site.x.sizes())
+
+
+def _rows_and_offsets(site: Site) -> tuple[Tensor, Tensor]:
+    """Of a GatherND or ScatterND: its data with the indexed axes as one, and the indices along that."""
+    x, indices = site.x, site.operands[1].cast("int64")
+    batch, last = site.setting("batch_dims", 0), indices.rank - 1
+    every = [site.count(x.size(axis)).along(axis, last) for axis in range(batch)]
+    for index in range(indices.size(last).known()):
+        every.append(_from_start(indices.take(last, site.constant(index)), x.size(batch + index)))
+    return _flat(x, len(every)), _offsets(every, x.sizes(0, len(every)))
 
 
 @rewrite("blocks-by-transpose", Cost.DECOMPOSE, "DepthToSpace SpaceToDepth", moves=True)
