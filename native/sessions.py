@@ -65,6 +65,7 @@ class Sessions:
         captures = asked["ep_options"].get("enableGraphCapture") == "1"
         self._open[job.header["session"]] = Binding(session, asked["io"], captures=captures)
         nodes = _placed(session) if asked["placement"] and told else None
+        whole = whole or any(node[2] == provider.name for node in nodes or ())  # One that is built in is listed.
         if nodes is not None and not whole:
             extra["cpu_nodes"] = [node for node in nodes if node[2] == CPU]
         return Frame(
