@@ -97,6 +97,11 @@ def once(process, condition):
     return found
 
 
+def has_a_worker(process):
+    with contextlib.suppress(psutil.Error):
+        return any("worker.py" in str(each.cmdline()) for each in psutil.Process(process.pid).children(recursive=True))
+
+
 def press_ctrl_c(process):
     children = psutil.Process(process.pid).children(recursive=True)
     if WINDOWS:
@@ -175,7 +180,7 @@ def test_serve_gives_its_page_and_stops_on_ctrl_c():
 def test_ctrl_c_ends_a_run_that_hangs_and_its_workers(command):
     save(Path("endless.onnx"), ENDLESS)
     with started("-m", "parity", command, "endless.onnx", "-t", "cpu") as process:
-        once(process, lambda: len(psutil.Process(process.pid).children(recursive=True)) > 1)
+        once(process, lambda: has_a_worker(process))
         time.sleep(SETTLE)
         press_ctrl_c(process)
     assert process.returncode == 130

@@ -147,6 +147,15 @@ def test_every_node_that_throws_is_named_with_a_wrong_one_after_them(checker):
     assert (result.verdict, "way-out" in codes(result.targets[0])) == ("error", True)
 
 
+def test_nodes_that_throw_on_different_data_sets_are_each_named(checker):
+    text = """g (float[n,4] a, float[m,4] b) => (float[1,4] y) {
+        [first] p = ReduceMax(a, axes) [second] q = ReduceMax(b, axes) y = Max(p, q) }"""
+    full, empty = normal(2, 4), normal(0, 4)
+    inputs = [{"a": empty, "b": full}, {"a": full, "b": empty}]
+    result = checker.check(build(text, axes=np.array([0])), inputs, **NATIVE)
+    assert [[each.node for each in case.culprits] for case in result.cases] == [["first"], ["second"]]
+
+
 def test_a_sum_that_overflows_on_a_wrong_nodes_values_is_no_second_culprit(checker):
     text = f"g (float[8] x) => (float[1,8] y) {{ {WRONG} a = Mul(x, bias) b = Mul(a, huge) y = MatMul(b, w) }}"
     model = build(text, huge=np.full((1, 8), 1e30, "f4"), w=normal(8, 8) * 1e30, **WEIGHTS)

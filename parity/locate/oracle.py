@@ -13,6 +13,7 @@ from parity.locate.examine import NO_NODE, Examiner
 from parity.locate.outcome import Outcome, Proof, incomplete
 from parity.locate.reference import NoAnswerError, Reference, lenient
 from parity.locate.replay import Replayed, Sighting, describe, judge_nodes, ref_of
+from parity.locate.thrower import named_in
 from parity.model.model import Model
 from parity.model.traits import traits_of
 from parity.records.jobs import Expected, Job, Loaded, Run, SessionOptions, Tensors
@@ -93,10 +94,12 @@ class Oracle:
 
     def examine(self, outcomes: Sequence[Outcome]) -> list[Outcome]:
         """Finishes first looks at runs of the reference's own model, and names every node that fails alone."""
-        replayed, searched = [], False
+        replayed, searched = [], set[str]()  # The nodes that threw, or "" where a message names none.
         for outcome in outcomes:  # All before any proof, which replaces the worker and so its compiled shaders.
-            if self.examiner.wants_replay(outcome) and not (searched and outcome.facts.failure):
-                searched = searched or bool(outcome.facts.failure)
+            named = [named_in(outcome.run, self.reference.model.nodes)] if outcome.facts.failure else []
+            thrown_at = {node.name if node else "" for node in named}
+            if self.examiner.wants_replay(outcome) and not thrown_at & searched:
+                searched |= thrown_at
                 self._progress(f"replaying nodes on {self.target.id}")
                 outcome = self.examiner.replayed(outcome)
             replayed.append(outcome)
@@ -120,7 +123,8 @@ class Oracle:
                 if self._rightly_throws(outcome, sighting):
                     outcome = outcome.noting(_bad_inputs(node))
                     continue
-                alone = proven[node].culprit if node in proven else self._alone(examiner, outcome, sighting, confirm)
+                again = sighting.fault and node in proven  # One that is only near a throw may be right on these inputs.
+                alone = proven[node].culprit if again else self._alone(examiner, outcome, sighting, confirm)
             except NoAnswerError as error:  # The others would meet the same worker, and each wait as long.
                 notes = [incomplete("Confirming a suspect node", error)] if error.lost or sighting.fault else []
                 return replace(outcome, proofs=proofs).noting(*notes)
