@@ -16,6 +16,7 @@ from parity.records.results import CaseResult, Culprit, Finding, TargetResult, W
 from parity.records.status import passes
 from parity.report import wording
 from parity.targets import snippets
+from parity.targets.ep_options import JSEP
 from parity.workflows.apps.capture import RanModel
 
 
@@ -103,4 +104,14 @@ def _fixes(found: WrongModel, terms: Terms) -> Iterator[str]:
     if found.culprits:
         model = shlex.quote(relative_text(found.path)) if found.path else "cases/model_1"
         first = "" if found.path else "watch with --capture cases, then "
-        yield f"To mend the model itself: {first}parity fix {model} --out fixed.onnx -t {found.ran.build}"
+        command = f"parity fix {model} --out fixed.onnx -t {found.ran.build}"
+        if any(map(_copies_to_jsep, found.reruns)):
+            yield "JSEP can spoil copies from the CPU, so --gpu moves the quantised nodes too. That is not exact."
+            command += " --gpu"
+        yield f"To mend the model itself: {first}{command}"
+
+
+def _copies_to_jsep(rerun: TargetResult) -> bool:
+    from parity.workflows.faults.fix.moves import needs_inexact  # It loads every rewrite rule.
+
+    return rerun.placement is not None and rerun.placement.provider == JSEP and needs_inexact(rerun.placement)
