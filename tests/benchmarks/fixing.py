@@ -65,7 +65,7 @@ def faulty(checker, folder, arguments):
 def generated(checker, folder, arguments):
     """Of random float32 graphs of one or two nodes, those that ran wholly on the GPU and were wrong or threw."""
     results = []
-    for seed in range(arguments.graphs):
+    for seed in range(arguments.seed, arguments.seed + arguments.graphs):
         sample = random_graph(seed, nodes=1 + seed % 2)
         if any(x.dtype == "float16" for x in sample.graph.computed) or len(sample.runs) > 1:
             continue
@@ -136,6 +136,7 @@ if __name__ == "__main__":
     parser.add_argument("-t", "--target", action="append", default=[])
     parser.add_argument("--only", default="*", help="a pattern for the names of faulty graphs")
     parser.add_argument("--graphs", type=int, default=1000, help="how many to generate")
+    parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--model", help="a local copy of int8 MiniLM")
     parser.add_argument("--length", type=int, help="tokens or frames")
     parser.add_argument("--channels", type=int, default=128, help="of HiFi-GAN")
