@@ -114,3 +114,12 @@ def test_the_driven_browser_is_replaced_with_its_driver(part, mishap):
         assert alive(first) == []
         second = children() - earlier
     assert alive(second) == []
+
+
+def test_the_driven_browser_leaves_no_files(monkeypatch):
+    with tempfile.TemporaryDirectory() as scratch:
+        monkeypatch.setenv("TMPDIR", scratch)
+        with contextlib.closing(Shared()) as shared:
+            shared.get(Loop, Loop).call(chromium.Chromium.of(Machine(), shared).browser())
+            assert list(Path(scratch).iterdir())
+        assert list(Path(scratch).iterdir()) == []

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -158,6 +159,8 @@ class Chromium:
         """The driver gets a moment before it is killed too, in which it removes the browser's profile."""
         playwright, self._playwright, self._browser = self._playwright, None, None
         if playwright:
+            for profile in _profiles(self._processes[:1]):
+                remove_socket(profile)
             stopping = asyncio.create_task(playwright.stop())
             _kill(self._processes[:-1])
             await asyncio.wait([stopping], timeout=_ANSWER_SECONDS)
@@ -187,6 +190,15 @@ def _up_to_ours(pid: int | None) -> list[psutil.Process]:
     line = [psutil.Process(pid), *psutil.Process(pid).parents()] if pid and psutil.pid_exists(pid) else []
     pids = [each.pid for each in line]
     return line[: pids.index(os.getpid())] if os.getpid() in pids else []
+
+
+def _profiles(browsers: list[psutil.Process]) -> list[Path]:
+    import psutil
+
+    with contextlib.suppress(psutil.Error):
+        lines = (" ".join(each.cmdline()) for each in browsers)  # Chromium joins its arguments into one title.
+        return [Path(found) for line in lines for found in re.findall(r"--user-data-dir=(.*?)(?= --|$)", line)]
+    return []
 
 
 def _kill(processes: list[psutil.Process]) -> None:
