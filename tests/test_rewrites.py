@@ -95,6 +95,26 @@ def attention_with_a_cache(random):
     return graph(body, feeds, outputs="y, present", w=normal(6, 18), b=normal(18))
 
 
+def groups_of_several_lengths(random):
+    """A padded prompt or a step, into a cache with room to spare, and with angles for a part of each head."""
+    batch, length, shared, group = sizes(random, 4, 3)
+    before, length = random.choice([(0, length + 1), (random.randint(1, 6), 1)])
+    total, head = before + length, 32
+    last = np.int32([total - 1, *(random.randrange(total) for _ in range(batch - 1))])
+    cache = (batch, shared, random.choice([before, total + 2]), head)
+    feeds = {"q": normal(batch, length, shared * group * head), "last": last, "total": np.array(total, "i4")}
+    feeds |= {name: normal(batch, length, shared * head, seed=seed) for seed, name in enumerate("kv", 1)}
+    feeds |= {name: normal(*cache, seed=seed) for seed, name in enumerate(("old_k", "old_v"), 3)}
+    settings = f"num_heads={shared * group}, kv_num_heads={shared}, " + ", ".join(
+        f"{name}={random.randint(0, 1)}" for name in ("do_rotary", "rotary_interleaved", "smooth_softmax")
+    )
+    # What a window leaves a padding token depends on which of its kernels the CPU takes.
+    settings += random.choice(["", ", softcap=1.5", ", local_window_size=2" * bool(last.min() + 1 >= length)])
+    body = f"y, new_k, new_v = com.microsoft.GroupQueryAttention<{settings}>(q, k, v, old_k, old_v, last, total, c, s)"
+    angles = normal(total + 2, random.choice([8, 16]))
+    return graph(body, feeds, outputs="y, new_k, new_v", c=np.cos(angles), s=np.sin(angles))
+
+
 def simplified_norm(random):
     shape, axis = sizes(random, 3), random.randint(-3, 2)
     body = f"y, inverse = SimplifiedLayerNormalization<axis={axis}>(x, w)"
@@ -176,6 +196,7 @@ ANY = generated(*sorted(GENERATED))
 # Where a rule's own operators from the generator would not bring it out, or not all of it.
 MAKERS = {
     "attend-by-steps": [attention_with_a_cache],
+    "attend-in-groups": [groups_of_several_lengths],
     "by-arithmetic": [logic, one_operand("Selu", "Softsign"), several_operands, special_values],
     "by-comparison": [special_values, one_operand("Sign"), several_operands],
     "conv-as-matmul": [odd_window],

@@ -4,6 +4,7 @@ from parity.graph.rewrites import (  # noqa: F401
     elementwise,
     fused,
     general,
+    grouped_attention,
     movement,
     products,
     quantised,

@@ -9,13 +9,13 @@ from parity.graph.rewrites.reductions import normalised
 from parity.graph.rewrites.registry import Cost, rewrite
 from parity.graph.rewrites.site import Site
 
-_HIDDEN = -3e38  # The score of a key that comes after its query.
+HIDDEN = -3e38  # The score of a key that comes after its query.
 
 
 @rewrite("unfuse-conv", Cost.UNFUSE, "FusedConv")
 def unfuse_conv(site: Site) -> Tensor:
     window = {name: value for name, value in site.attributes.items() if not name.startswith("activation")}
-    y = _plus(site.op("Conv", *site.inputs[:3], **window), site.input(3))
+    y = plus(site.op("Conv", *site.inputs[:3], **window), site.input(3))
     activation, values = site.setting("activation"), site.setting("activation_params", [])
     if activation == "Clip":
         return y.at_least(values[0]).at_most(values[1])
@@ -26,9 +26,9 @@ def unfuse_conv(site: Site) -> Tensor:
 def add_then_normalise(site: Site) -> list[Tensor]:
     x, skip, scale = site.operands[:3]
     centred = site.op_type == "SkipLayerNormalization"
-    total = _plus(x.cast("float32") + skip.cast("float32"), site.input(4 if centred else 3))
+    total = plus(x.cast("float32") + skip.cast("float32"), site.input(4 if centred else 3))
     y, mean, inverse = normalised(total, [x.rank - 1], site.setting("epsilon", 1e-12), centred=centred)
-    y = _plus(y * scale.cast("float32"), site.input(3) if centred else None)
+    y = plus(y * scale.cast("float32"), site.input(3) if centred else None)
     return site.wanted(y.cast(x.dtype), mean, inverse, total.cast(x.dtype))
 
 
@@ -58,7 +58,7 @@ def attend_by_steps(site: Site) -> list[Tensor]:
 def _shares(site: Site, query: Tensor, key: Tensor, mask: Tensor | None) -> Tensor:
     """Of each key in each query's result."""
     scale = site.setting("scale") or 1 / site.op("Sqrt", query.size(3).cast("float32"))
-    scores = _plus(site.op("MatMul", query, key.transpose([0, 1, 3, 2])).cast("float32") * scale, site.input(5))
+    scores = plus(site.op("MatMul", query, key.transpose([0, 1, 3, 2])).cast("float32") * scale, site.input(5))
     places = site.count(key.size(2))
     if mask is not None:  # Each row's length, or a flag for each key.
         require(mask.rank < 4)
@@ -67,14 +67,15 @@ def _shares(site: Site, query: Tensor, key: Tensor, mask: Tensor | None) -> Tens
         scores = scores + filtered.unsqueeze(range(1, 5 - kept.rank))
     if site.setting("unidirectional"):
         own = site.count(query.size(2)) + (key.size(2) - query.size(2))
-        scores = site.where(places > own.unsqueeze([1]), _HIDDEN, scores)
+        scores = site.where(places > own.unsqueeze([1]), HIDDEN, scores)
     return site.op("Softmax", scores, axis=3).cast(query.dtype)
 
 
 def _projected(site: Site) -> list[Tensor]:
     x, weight = site.operands[:2]
     widths = site.setting("qkv_hidden_sizes") or [weight.size(1) / 3] * 3
-    return [_by_head(site, each) for each in _parts(_plus(site.op("MatMul", x, weight), site.input(2)), widths)]
+    packed = plus(site.op("MatMul", x, weight), site.input(2))
+    return [by_head(each, site.setting("num_heads")) for each in parts(packed, widths)]
 
 
 def _given_apart(site: Site) -> list[Tensor]:
@@ -82,18 +83,17 @@ def _given_apart(site: Site) -> list[Tensor]:
     require(len(given) == 3 and given[1].rank in (3, 4))
     if (bias := site.input(3)) is not None:
         widths = [each.size(2) if each.rank == 3 else each.size(1) * each.size(3) for each in given]
-        given = [each + own if each.rank == 3 else each for each, own in zip(given, _parts(bias, widths), strict=True)]
-    return [_by_head(site, each) if each.rank == 3 else each for each in given]
+        given = [each + own if each.rank == 3 else each for each, own in zip(given, parts(bias, widths), strict=True)]
+    return [by_head(each, site.setting("num_heads")) if each.rank == 3 else each for each in given]
 
 
-def _parts(x: Tensor, widths: Sequence[Tensor | int]) -> list[Tensor]:
+def parts(x: Tensor, widths: Sequence[Tensor | int]) -> list[Tensor]:
     return [x.slice(x.rank - 1, sum(widths[:index]), sum(widths[: index + 1])) for index in range(len(widths))]
 
 
-def _by_head(site: Site, x: Tensor) -> Tensor:
-    heads = site.setting("num_heads")
+def by_head(x: Tensor, heads: int) -> Tensor:
     return x.reshape([*x.sizes(0, 2), heads, x.size(2) / heads]).transpose([0, 2, 1, 3])
 
 
-def _plus(x: Tensor, term: Tensor | None) -> Tensor:
+def plus(x: Tensor, term: Tensor | None) -> Tensor:
     return x if term is None else x + term.cast(x.dtype)
