@@ -156,6 +156,29 @@ def test_nodes_that_throw_on_different_data_sets_are_each_named(checker):
     assert [[each.node for each in case.culprits] for case in result.cases] == [["first"], ["second"]]
 
 
+def padded_attention(settings, outputs="y"):
+    text = f"""g (float[2,4,64] q, float[2,4,32] k, float[2,4,32] v, int32[2] last, int32 total) => ({outputs}) {{
+        [attend] a, keys, values = com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=1, {settings}>(
+            q, k, v, "", "", last, total) y = Tanh(a) }}"""
+    rows = {"q": normal(2, 4, 64), "k": normal(2, 4, 32, seed=1), "v": normal(2, 4, 32, seed=2)}
+    return build(text), {**rows, "last": np.int32([3, 1]), "total": np.array(4, "i4")}
+
+
+def test_what_padding_tokens_attend_to_is_not_compared_but_their_neighbours_are(checker):
+    result = checker.check(*padded_attention("local_window_size=2"), replay="always", keep_outputs=True, **NATIVE)
+    on_cpu = checker.check(*padded_attention("local_window_size=2"), targets="cpu", keep_outputs=True)
+    assert not np.allclose(result.targets[0].tensors["y"][1, 2:], on_cpu.targets[0].tensors["y"][1, 2:], atol=1e-2)
+    assert result.verdict == "match"
+    capped = checker.check(*padded_attention("softcap=1.5"), **NATIVE)  # WebGPU ignores it.
+    assert (capped.verdict, [each.node for each in capped.culprits]) == ("mismatch", ["attend"])
+
+
+def test_a_wrong_output_of_a_node_counts_only_where_it_is_read(checker):
+    for outputs, named in (("y", []), ("y, keys", ["attend"])):  # With a window and no past, the caches stay empty.
+        result = checker.check(*padded_attention("local_window_size=3", outputs), replay="always", **NATIVE)
+        assert (result.ok, [each.node for each in result.culprits]) == (not named, named)
+
+
 def test_a_sum_that_overflows_on_a_wrong_nodes_values_is_no_second_culprit(checker):
     text = f"g (float[8] x) => (float[1,8] y) {{ {WRONG} a = Mul(x, bias) b = Mul(a, huge) y = MatMul(b, w) }}"
     model = build(text, huge=np.full((1, 8), 1e30, "f4"), w=normal(8, 8) * 1e30, **WEIGHTS)

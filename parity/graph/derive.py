@@ -89,7 +89,7 @@ def cut_out(
     feeds = {name: tensors[name] for name in needs(nodes) if name in tensors}
     if outputs is None:
         used = {name for node in nodes for name in walk.reads(node)} - {spec.name for spec in model.outputs}
-        outputs = [name for node in nodes for name in walk.writes(node) if name not in used]
+        outputs = [name for node in nodes for name in walk.writes(node) if name in model.live and name not in used]
     inputs = [_declare(name, array.dtype.name, array.shape) for name, array in feeds.items()]
     declared = [
         _declare(name, tensors[name].dtype.name, [None] * tensors[name].ndim)

@@ -42,28 +42,27 @@ INTERPOLATIONS = {"Resize", "Upsample"}
 SOFTWARE_ADAPTER_FAULTS = {"MultiHeadAttention": "from sequence length 32"}
 
 
-def _padded_cache(lengths_slot: int, extra: int) -> Unspecified:
-    """The rows of an attention cache past each sequence's own length, which an input gives less `extra`."""
+def _padding(lengths_slot: int, extra: int) -> Unspecified:
+    """The rows of attention's result and caches past each sequence's own length, which an input gives less `extra`."""
 
     def masks(model: Model, node: onnx.NodeProto, tensors: Tensors) -> dict[str, Array]:
-        name, caches = node.input[lengths_slot], [each for each in node.output[1:3] if each in tensors]
-        if name not in tensors and name not in model.constants:
+        if (name := node.input[lengths_slot]) not in tensors and name not in model.constants:
             return {}
-        lengths = (tensors[name] if name in tensors else model.value(name)).reshape(-1, 1, 1, 1) + extra
-        shapes = {
-            each: tensors[each].shape
-            for each in caches
-            if tensors[each].ndim == 4 and len(tensors[each]) == len(lengths)
+        lengths = (tensors[name] if name in tensors else model.value(name)).reshape(-1) + extra
+        shapes = {each: tensors[each].shape for each in node.output[:3] if each in tensors}
+        return {
+            each: np.broadcast_to(np.arange(shape[-2])[:, None] >= lengths.reshape(-1, *[1] * len(shape[1:])), shape)
+            for each, shape in shapes.items()
+            if len(shape) > 2 and shape[0] == len(lengths)
         }
-        return {each: np.broadcast_to(np.arange(shape[2])[:, None] >= lengths, shape) for each, shape in shapes.items()}
 
     return masks
 
 
 # For each operator that leaves elements of its outputs open: which they are, given the tensors around a node.
 UNSPECIFIED: dict[str, Unspecified] = {
-    "GroupQueryAttention": _padded_cache(5, 1),
-    "SparseAttention": _padded_cache(8, 0),
+    "GroupQueryAttention": _padding(5, 1),
+    "SparseAttention": _padding(8, 0),
 }
 
 

@@ -189,7 +189,8 @@ class Reference:
     def around(self, nodes: Iterable[onnx.NodeProto], target: Target) -> set[str]:
         """The inner tensors that the nodes read and write, as far as the target can give them back."""
         names, types = {name for node in nodes for name in (*walk.reads(node), *walk.writes(node))}, self.types()
-        return {name for name in names & types.keys() if not types[name].startswith(target.unfed_types)}
+        names &= self.model.live & types.keys()
+        return {name for name in names if not types[name].startswith(target.unfed_types)}
 
     def inner(self, names: Iterable[str], feeds: Tensors) -> dict[str, Array]:
         """The inputs, and what the reference itself computes for these tensors, if it can. Later nodes do not run."""

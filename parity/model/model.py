@@ -73,6 +73,12 @@ class Model:
         return walk.upstream(walk.in_order(computing), (item.name for item in self.outputs))
 
     @cached_property
+    def live(self) -> frozenset[str]:
+        """The tensors that are read or given back. A node's other outputs change nothing, whatever they hold."""
+        read = (name for node in self.nodes for name in walk.reads(node))
+        return frozenset((*read, *(spec.name for spec in self.outputs)))
+
+    @cached_property
     def operators(self) -> tuple[str, ...]:
         return tuple(sorted({node.op_type for node in walk.nested(self.nodes)}))
 

@@ -15,6 +15,7 @@ from parity.graph.inline import own_name
 from parity.graph.rewrites import Cost, Draft, Rule, rules_for
 from parity.judge.facts import Answer
 from parity.model.model import Model, attributes
+from parity.model.walk import writes
 from parity.records.jobs import Array, Expected, Tensors, TensorSpec
 from parity.records.results import Placement
 from parity.targets.base import Target
@@ -37,7 +38,8 @@ class Culprits:
             for ref in outcome.decision.culprits:
                 assert outcome.replayed is not None
                 sighting = outcome.proofs[ref].sighting
-                part = derive.cut_out(outcome.replayed.model, [sighting.node], sighting.inputs)
+                # With its unread outputs too, as a rule must know their types.
+                part = derive.cut_out(outcome.replayed.model, [sighting.node], sighting.inputs, writes(sighting.node))
                 found.setdefault(ref.name, (_with_free_sizes(survey, part), target))
                 for x in list(part.feeds.values())[:1]:
                     if ref.op not in largest or sum(x.shape) > sum(largest[ref.op][0].shape):
