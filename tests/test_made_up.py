@@ -33,6 +33,17 @@ def test_a_decoder_gets_ids_inside_its_table_and_a_mask_over_past_and_sequence()
     assert feeds["speed"].tolist() == [1]
 
 
+@pytest.mark.parametrize("number", range(5))
+def test_indices_of_a_scatter_that_overwrites_are_distinct_and_inside(number):
+    def indices(op, shape, updates):
+        text = f"g (float[4,5] x, int64{shape} i, float{updates} u) => (y) {{ y = {op}(x, i, u) }}"
+        return made(build(text), number=number)["i"]
+
+    assert all(sorted(row) == [0, 1, 2, 3, 4] for row in indices("ScatterElements<axis=-1>", [3, 5], [3, 5]).tolist())
+    assert sorted(indices("ScatterND", [4, 1], [4, 5]).ravel()) == [0, 1, 2, 3]
+    assert set(map(tuple, indices("ScatterND", [2, 10, 2], [2, 10]).reshape(-1, 2))) == set(np.ndindex(4, 5))
+
+
 def test_the_third_run_grows_and_pads():
     mask = made(DECODER, LARGE)["attention_mask"]
     assert (mask.shape, mask[0].all(), mask[1, 0], mask[1, -1]) == ((2, 66), True, 1, 0)

@@ -109,6 +109,9 @@ class InputMaker:
         if re.search(r"position", spec.name, re.IGNORECASE) and shape:
             past = sizes.past_length(self._specs, shapes) or 0
             return np.broadcast_to(np.arange(past, past + shape[-1]), shape).copy()
+        if role.scatter and shape and all(shape) and -len(shape) <= (role.scatter.axis or 0) < len(shape):
+            ends = [max(self._table_size(table, shapes), 1) for table in role.scatter.tables]
+            return _distinct_indices(shape, ends, role.scatter.axis, random)
         if role.tables:
             size = min(self._table_size(table, shapes) for table in role.tables)
             end = min(max(size, 1), int(limits.max))
@@ -129,6 +132,16 @@ class InputMaker:
             if table and dim == table
         )
         return next(found, 2)
+
+
+def _distinct_indices(shape: tuple[int, ...], ends: list[int], axis: int | None, random: np.random.Generator) -> Array:
+    """As far as the table has room for them."""
+    if axis is not None:
+        chosen = random.choice(ends[0], shape[axis], replace=shape[axis] > ends[0])
+        return chosen[random.random(shape).argsort(axis)]
+    ends = (ends + [2] * shape[-1])[: shape[-1]]
+    count, room = math.prod(shape[:-1]), math.prod(ends)
+    return np.stack(np.unravel_index(random.choice(room, count, replace=count > room), ends), -1).reshape(shape)
 
 
 def _mask(shape: tuple[int, ...], padded: bool) -> Array:

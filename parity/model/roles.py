@@ -18,13 +18,22 @@ _KEEPS_LAYOUT |= {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"}
 _KEEPS_SIZES = _KEEPS_LAYOUT | {"Pad", "Transpose", "Unsqueeze", "Squeeze", "Concat", "Resize"}
 _CONVOLUTIONS = {"Conv", "ConvInteger", "ConvTranspose", "QLinearConv", "FusedConv", "NhwcConv"}
 _CONVOLUTIONS |= {"MaxPool", "AveragePool", "STFT"}
-_INDEXED = {"Gather", "GatherElements", "GatherBlockQuantized", "ScatterElements", "GatherND", "ScatterND"}
+_INDEXED = {"Gather", "GatherElements", "GatherBlockQuantized", "GatherND", "Scatter", "ScatterElements", "ScatterND"}
 _COMPARISONS = {"Less", "LessOrEqual", "Greater", "GreaterOrEqual"}
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """One that overwrites, so that its result is open where two indices are the same."""
+
+    tables: tuple[int | str, ...]
+    axis: int | None  # None where the last axis holds coordinates.
 
 
 @dataclass(frozen=True)
 class Role:
     tables: tuple[int | str, ...] = ()  # The size of each axis that the input indexes.
+    scatter: Scatter | None = None
     length: bool = False
     positive: bool = False
     convolved: bool = False
@@ -53,6 +62,7 @@ def roles_of(model: Model) -> dict[str, Role]:
         channels = (_channels(model, node) for node, slot in uses(name, _KEEPS_LAYOUT) if slot == 0)
         return Role(
             tables=tuple(size for node, slot in by_value for size in _tables(model, node, slot)),
+            scatter=next(filter(None, (_scatter(model, *use) for use in uses(name, {"Cast", "Identity"}))), None),
             length=any(
                 node.op_type in _COMPARISONS and node.input[1 - slot] not in model.constants for node, slot in by_value
             ),
@@ -88,6 +98,12 @@ def _tables(model: Model, node: onnx.NodeProto, slot: int) -> tuple[int | str, .
         return shape or ("",)
     axis = settings.get("axis", settings.get("gather_axis", 0))
     return (shape[axis],) if -len(shape) <= axis < len(shape) else ("",)
+
+
+def _scatter(model: Model, node: onnx.NodeProto, slot: int) -> Scatter | None:
+    if not node.op_type.startswith("Scatter") or slot != 1 or attributes(node).get("reduction", "none") != "none":
+        return None
+    return Scatter(_tables(model, node, slot), None if node.op_type == "ScatterND" else attributes(node).get("axis", 0))
 
 
 def _channels(model: Model, node: onnx.NodeProto) -> int | None:
