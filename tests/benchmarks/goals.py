@@ -178,17 +178,19 @@ def reduce(folder):
 
 
 def tests(folder):
-    def run(tree):
-        environment = {**os.environ, "PYTHONPATH": str(tree)}
-        return seconds(
-            lambda: subprocess.run([sys.executable, "build_scripts/test.py", "-q"], cwd=tree, env=environment)
-        )
+    def run(tree, *exit_codes):
+        environment, done = {**os.environ, "PYTHONPATH": str(tree)}, []
+        command = [sys.executable, "build_scripts/test.py", "-q"]
+        taken = seconds(lambda: done.append(subprocess.run(command, cwd=tree, env=environment)))
+        assert done[0].returncode in exit_codes, f"The tests of {tree} ended with {done[0].returncode}."
+        return taken
 
     subprocess.run(["git", "clone", "--quiet", "--no-checkout", ROOT, folder], check=True)
     subprocess.run(["git", "checkout", "--quiet", RELEASE], cwd=folder, check=True)
     for tree in (ROOT, folder):  # The set-up is not timed.
         subprocess.run([sys.executable, "build_scripts/test.py", "--collect-only", "-qq"], cwd=tree, check=True)
-    show("the README's test command / the release's", run(ROOT), run(folder), 1)
+    # Some of the release's tests may fail on newer runtimes. Its summary is printed.
+    show("the README's test command / the release's", run(ROOT, 0), run(folder, 0, 1), 1)
 
 
 if __name__ == "__main__":
