@@ -179,6 +179,15 @@ def test_a_wrong_output_of_a_node_counts_only_where_it_is_read(checker):
         assert (result.ok, [each.node for each in result.culprits]) == (not named, named)
 
 
+@pytest.mark.parametrize(("guard", "named"), [(0, []), (1, ["soft"])])
+def test_zeros_in_place_of_nan_are_a_fault_only_where_the_outputs_tell_them_apart(checker, guard, named):
+    text = """g (float[2,8] x) => (float[2,8] y) {
+        a = Add(x, mask) [soft] s = Softmax(a) lost = IsNaN(s) y = Where(lost, guard, s) }"""
+    model = build(text, mask=np.float32([[0], [-np.inf]]), guard=np.float32(guard))
+    result = checker.check(model, replay="always", **NATIVE)
+    assert (result.ok, [each.node for each in result.culprits]) == (not named, named)
+
+
 def test_a_sum_that_overflows_on_a_wrong_nodes_values_is_no_second_culprit(checker):
     text = f"g (float[8] x) => (float[1,8] y) {{ {WRONG} a = Mul(x, bias) b = Mul(a, huge) y = MatMul(b, w) }}"
     model = build(text, huge=np.full((1, 8), 1e30, "f4"), w=normal(8, 8) * 1e30, **WEIGHTS)

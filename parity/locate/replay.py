@@ -159,6 +159,8 @@ def judge_nodes(
         if not reason and not all(identical(tensors[name], expected[name]) for name in names):
             expected |= _as_left_open(model, node, tensors, expected)
             wrong = NodeJudge(reference, node, tensors, expected, absolute).fault()
+            if wrong and (own := _without_dropped_nan(reference, names, tensors, expected)):
+                wrong = NodeJudge(reference, node, tensors, {**expected, **own}, absolute).fault()
             if wrong and is_right_unsaturated(reference, node, tensors):
                 found.saturated.append(ref_of(node))
                 wrong = None
@@ -182,6 +184,17 @@ def _as_left_open(model: Model, node: onnx.NodeProto, tensors: Tensors, expected
     """Where an operator leaves elements unspecified, the target's own are as right as any."""
     masks = operators.UNSPECIFIED[node.op_type](model, node, tensors) if node.op_type in operators.UNSPECIFIED else {}
     return {n: np.where(mask, tensors[n], expected[n]) for n, mask in masks.items() if mask.shape == expected[n].shape}
+
+
+def _without_dropped_nan(reference: Reference, names: Sequence[str], tensors: Tensors, expected: Tensors) -> Tensors:
+    """The target's values in place of NaN, if the outputs are the same with either: exports guard a masked Softmax."""
+    nan = {n: np.isnan(expected[n]) for n in names if is_float(expected[n]) and tensors[n].shape == expected[n].shape}
+    own = {n: np.where(nan[n], tensors[n], expected[n]) for n in nan if not np.isnan(tensors[n][nan[n]]).all()}
+    if not own:
+        return {}
+    ours, theirs = (reference.fed(values, tensors) for values in (own, {n: expected[n] for n in own}))
+    outputs = [spec.name for spec in reference.model.outputs]
+    return own if all(n in ours and n in theirs and identical(ours[n], theirs[n]) for n in outputs) else {}
 
 
 def _malformed(names: Sequence[str], tensors: Tensors, expected: Tensors) -> tuple[str, Fault] | None:

@@ -51,7 +51,7 @@ def _turned(site: Site, x: Tensor, positions: Tensor) -> Tensor:
     cos, sin = (table.take(0, positions) for table in site.inputs[7:9] if table is not None)
     half, paired = cos.size(3), site.setting("rotary_interleaved")
     front, axis = x.slice(3, 0, 2 * half), 4 if paired else 3
-    pairs = front.reshape([*x.sizes(0, 3), *([half, 2] if paired else [2, half])])
+    pairs = front.reshape([*x.sizes(0, 3), *((half, 2) if paired else (2, half))])
     a, b = (pairs.take(axis, site.constant(index)) for index in (0, 1))
     turned = site.op("Concat", *(each.unsqueeze([axis]) for each in (a * cos - b * sin, a * sin + b * cos)), axis=axis)
     turned = turned.reshape([*x.sizes(0, 3), 2 * half])
