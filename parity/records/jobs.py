@@ -53,7 +53,7 @@ class Job:
 
 @dataclass(frozen=True)
 class Event:
-    """One thing that a worker saw. docs/reference/architecture.md lists the kinds."""
+    """One thing that a worker saw. docs/architecture.md lists the kinds."""
 
     kind: str
     text: str = ""
