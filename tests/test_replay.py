@@ -246,6 +246,20 @@ def test_a_wrong_shape_is_the_culprit_though_a_later_node_throws(checker):
     assert result.culprits[0].reason.startswith("wrong shape")
 
 
+def test_a_wrong_shape_is_the_culprit_though_only_the_branch_around_it_throws(checker):
+    text = """g (float[1,2,10,6] x, bool flag) => (float[a,b,c,d] y) { [branch] y = If(flag) <
+        then_branch = yes () => (float[] p) { [pool] p = AveragePool<kernel_shape=[4,4], dilations=[2,2],
+            pads=[2,3,0,1], strides=[1,2], count_include_pad=1>(x) },
+        else_branch = no () => (float[] q) { q = Neg(x) }> }"""
+    feeds = {"x": normal(1, 2, 10, 6), "flag": np.array(True)}
+    result = checker.check(build(text), feeds, targets=["web:jsep@1.31.1"])
+    assert (result.verdict, [(each.node, each.within) for each in result.culprits]) == (
+        "error",
+        [("pool", ("branch",))],
+    )
+    assert result.culprits[0].reason.startswith("wrong shape")
+
+
 def test_a_node_that_throws_without_its_name_is_found(checker):
     pool = "[pool] p = MaxPool<ceil_mode=1, kernel_shape=[2,2], strides=[2,2]>(a)"
     model = build(f"g (float[1,2,5,5] x) => (float[1,2,3,3] y) {{ a = Abs(x) {pool} y = Neg(p) }}", 17)

@@ -37,6 +37,8 @@ def replay_around_throwers(
         if first is None or (alone and not _throws(alone, target, options, failure)):
             first = _first_to_throw(part, target, options, failure)
         if first is None:
+            if failure is failed:  # What threw may be gone with inlining: an If holds its results to their shapes.
+                replay(reference, target, feeds, options, found)
             return
         # Its twins are likely to throw as well, and finding them one by one would take a round each.
         twins = [node for node in nodes if node.op_type == first.op_type and attributes(node) == attributes(first)]
