@@ -14,6 +14,7 @@ from test_rewrites import on_cpu, rewritten
 import parity
 from parity.checker import engine_of
 from parity.graph.rewrites import RULES, Cost, Rule
+from parity.graph.rewrites.builder import require
 from parity.records.fixing import Fix
 from parity.report import fixing
 from parity.workflows.faults.fix import fix_model
@@ -159,6 +160,38 @@ def test_a_rewrite_that_holds_at_the_given_size_alone_is_no_cure(fix, monkeypatc
     fixed = fix(model, feeds)
     assert (fixed.changed, fixed.after) == (False, "mismatch")
     assert "not the same on the CPU" in fixed.notes[0]
+
+
+def test_a_rewrite_that_is_no_cure_gives_way_to_the_next_and_costs_no_other_node_its_own(fix, monkeypatch):
+    text = f"""g (int8[n] q, float[m] s) => (float[n] b, float[8] c) {{ {DQ}
+        [fixed] c = DequantizeLinear<axis=0, block_size=4>(own, scales) }}"""
+    feeds = wrong_weights()
+    model = build(text, own=feeds["q"], scales=feeds["s"])
+
+    def memorised(site):
+        require(site.original.name == "dq")
+        return site.op("Neg", site.constant(-on_cpu(model, feeds)["b"]))
+
+    monkeypatch.setitem(RULES, "made-up", Rule("made-up", Cost.FOLD, frozenset(), memorised, exact=True, moves=False))
+    fixed = fix(model, feeds)
+    assert (fixed.after, {node for node, rule in rules(fixed) if rule != "made-up"}) == ("match", {"dq", "fixed"})
+    assert fixed.notes == ("Not kept: made-up, as the result is not the same on the CPU.",)
+
+
+@pytest.mark.parametrize(
+    ("text", "shape"),
+    [
+        (
+            "g (float[] x) => (float[] y) { y = MaxPool<kernel_shape=[2,2], strides=[2,2], ceil_mode=1>(x) }",
+            (1, 2, 5, 5),
+        ),
+        ("g (float[n] x) => (int64[1] y) { y = ArgMax(x) }", (8,)),
+    ],
+    ids=["no rank", "a shader that is reused for other lengths"],
+)
+def test_a_node_is_mended_whatever_its_input_leaves_open(fix, text, shape):
+    fixed = fix(build(text), {"x": normal(*shape)}, targets="web:jsep@1.31.1")
+    assert (fixed.before, fixed.after) == ("error", "match")
 
 
 def test_gpu_moves_a_quantised_product_and_says_what_that_costs(fix):

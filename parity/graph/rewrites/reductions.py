@@ -57,15 +57,27 @@ def extra_axis(site: Site) -> Tensor:
     return y if site.setting("keepdims", 1) else y.squeeze([axis])
 
 
-@rewrite("mark-the-extreme", Cost.DECOMPOSE, "ArgMax ArgMin")
-def mark_the_extreme(site: Site) -> Tensor:
-    """A plain ArgMax, of ranks that leave no tie."""
+def _ranked_extremes(site: Site) -> Tensor:
+    """Zeros, but for the extremes: they count from 1, and the one that wins a tie is highest."""
     x, axis = site.x, site.axis()
     extreme = x.reduce("ReduceMax" if site.op_type == "ArgMax" else "ReduceMin", [axis], keep=True)
     places = site.count(x.size(axis))
     ranks = places + 1 if site.setting("select_last_index") else x.size(axis) - places
-    marked = x.equals(extreme).cast("float32") * ranks.cast("float32").along(axis, x.rank)
-    return site.op("ArgMax", marked, axis=axis, keepdims=site.setting("keepdims", 1))
+    return x.equals(extreme).cast("float32") * ranks.cast("float32").along(axis, x.rank)
+
+
+@rewrite("mark-the-extreme", Cost.DECOMPOSE, "ArgMax ArgMin")
+def mark_the_extreme(site: Site) -> Tensor:
+    """A plain ArgMax, of ranks that leave no tie."""
+    return site.op("ArgMax", _ranked_extremes(site), axis=site.axis(), keepdims=site.setting("keepdims", 1))
+
+
+@rewrite("place-from-rank", Cost.LAST_RESORT, "ArgMax ArgMin")
+def place_from_rank(site: Site) -> Tensor:
+    """With no ArgMax at all. A row of NaN has no extreme, and still gets a place inside it."""
+    rank = _ranked_extremes(site).reduce("ReduceMax", [site.axis()], keep=site.setting("keepdims", 1)).at_least(1)
+    place = rank - 1 if site.setting("select_last_index") else site.x.size(site.axis()).cast("float32") - rank
+    return place.cast("int64")
 
 
 @rewrite("plain-sum", Cost.DECOMPOSE, _COMPOSED, moves=True)

@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -18,7 +19,7 @@ from parity.checker import Checker, engine_of
 from parity.checking.case import PreparedCase
 from parity.checking.engine import Engine
 from parity.diagnose.placement import summarise
-from parity.graph.rewrites import saving, whole
+from parity.graph.rewrites import RULES, saving, whole
 from parity.locate.examine import NO_NODE
 from parity.locate.reference import NoAnswerError, lenient
 from parity.model import walk
@@ -104,7 +105,6 @@ class _Search:
     ) -> None:
         self._engine, self._case, self._targets, self._gpu = engine, case, targets, gpu
         self._path, self._least, self._culprits = path, least, Culprits()
-        self._original: Original | None = None
         self._cosines: dict[Survey, float | None] = {}
         self._notes: list[str] = []
         self.files: dict[Survey, Path] = {}
@@ -140,7 +140,10 @@ class _Search:
             inlined = Model(onnx.inliner.inline_local_functions(model.proto), model.weight_files)
             if len(inlined.proto.functions) < len(model.proto.functions):
                 yield Change(inlined, (Rewrite("", "", "inline-functions", True),))
-        yield self._culprits.mended(survey)
+        yield (change := self._culprits.mended(survey))
+        while unsound := self._unsound(survey, change):  # One such rewrite must not cost the others their place.
+            self._culprits.unsound |= unsound
+            yield (change := self._culprits.mended(survey))
         if not self._gpu and "fallback" in survey.statuses.values():
             yield moved(survey, inexact=False)
         searched = {target for target, outcome, _ in wrong if outcome.culprits}
@@ -150,19 +153,34 @@ class _Search:
                 searched.add(target)
                 yield Context(survey, target, outcome, sequence).mended()
 
+    def _unsound(self, survey: Survey, change: Change) -> set[Rewrite]:
+        """Of the change that was just refused, the rewrites that alone make the model another one."""
+        notes = {}
+        for rewrite in change.rewrites:
+            model = survey.applied([(rewrite.node, RULES[rewrite.rule])]).model
+            exact = all(each.exact for each in (*survey.rewrites, rewrite))
+            if objection := self._original.nearness(model, exact=exact).objection:
+                notes[rewrite] = f"Not kept: {rewrite.rule}, as {objection}."
+        if notes:
+            self._notes[-1:] = notes.values()  # The refusal named the sound rules too.
+        return set(notes)
+
+    @cached_property
+    def _original(self) -> Original:
+        return Original(self._case, self._least)
+
     def _checked(self, last: Survey, change: Change) -> Survey | None:
         """None where the new model is not what the old one was."""
         rewrites, path = (*last.rewrites, *change.rewrites), self.next_file()
-        self._original = original = self._original or Original(self._case, self._least)
         saving.save(change.model, path)
         model, exact = self._engine.read(path, self._case.options), all(each.exact for each in rewrites)
         self._case.progress("comparing the new model with the old")
-        nearness = original.nearness(model, exact=exact)
+        nearness = self._original.nearness(model, exact=exact)
         if nearness.objection:
             rules = ", ".join(dict.fromkeys(each.rule for each in change.rewrites))
             self._notes.append(f"Not kept: {rules}, as {nearness.objection}.")
             return None
-        data_sets = original.data_sets
+        data_sets = self._original.data_sets
         if not exact and not any(each.contradicted for each in self._case.all_expected()):
             data_sets = [replace(each, expected=None) for each in data_sets]  # They are the old model's.
         last.close()
@@ -185,7 +203,7 @@ class _Search:
 
     def described(self, best: Survey, out: str) -> Fix:
         notes, first = list(dict.fromkeys(self._notes)), self._first
-        if best is not first and self._original and not self._original.loads:
+        if best is not first and not self._original.loads:
             notes.append("The CPU does not run the old model, so the new one could not be held against it.")
         if self._gpu:
             work = (node for each in best.testable if (placed := best.placement(each)) for node in placed.beyond_shapes)

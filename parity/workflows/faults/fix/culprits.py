@@ -16,6 +16,7 @@ from parity.graph.rewrites import Cost, Draft, Rule, rules_for
 from parity.judge.facts import Answer
 from parity.model.model import Model, attributes
 from parity.model.walk import writes
+from parity.records.fixing import Rewrite
 from parity.records.jobs import Array, Expected, Tensors, TensorSpec
 from parity.records.results import Placement
 from parity.targets.base import Target
@@ -29,6 +30,7 @@ class Culprits:
 
     def __init__(self) -> None:
         self.tried: dict[str, list[str]] = {}  # By node: the rules that did not help.
+        self.unsound: set[Rewrite] = set()  # These held for the node alone, and changed the model on other inputs.
         self._helped: dict[str, Rule] = {}  # By operator and attributes. The next such node tries it first.
 
     def mended(self, survey: Survey) -> Change:
@@ -50,17 +52,18 @@ class Culprits:
                 survey.case.progress(f"running {op} '{name}' at a culprit's size on {target.id}")
                 if survey.oracle(target).ask(part.model, part.feeds) is Answer.FAILS:
                     found[name] = (part, target)
-        cures = {name: self._cure(survey, name, *each) for name, each in found.items() if name not in self.tried}
+        cures = {name: self._cure(survey, name, *each) for name, each in found.items()}
         return survey.applied((name, rule) for name, rule in cures.items() if rule)
 
     def _cure(self, survey: Survey, name: str, part: Part, failing: Target) -> Rule | None:
         (node,), draft = part.model.nodes, survey.draft()
         kind = f"{node.op_type} {attributes(node)}"
         rules = [rule for rule in rules_for(node.op_type) if rule.cost is not Cost.APART and draft.offers(rule, name)]
+        rules = [rule for rule in rules if Rewrite(name, node.op_type, rule.name, rule.exact) not in self.unsound]
         rules.sort(key=lambda rule: rule is not self._helped.get(kind))
         targets = sorted(survey.testable, key=lambda target: target is not failing)
         # What a failed try left in a worker's caches can fail a sound one, so the last word is a fresh worker's.
-        for confirm in (False, True):
+        for confirm in () if name in self.tried else (False, True):
             passed = []
             for rule, on_cpu in _passing(survey, part, rules, targets, confirm=confirm):
                 passed.append((on_cpu, rule))
@@ -69,7 +72,7 @@ class Culprits:
             if passed:
                 self._helped[kind] = min(passed, key=lambda each: each[0])[1]
                 return self._helped[kind]
-        self.tried[name] = [rule.name for rule in rules]
+        self.tried[name] = [*(each.rule for each in self.unsound if each.node == name), *(rule.name for rule in rules)]
         # The fault may lie in a kernel that the fused operator shares with one of its parts, which a later round mends.
         return next((rule for rule in rules if rule.cost is Cost.UNFUSE), None)
 

@@ -113,7 +113,11 @@ class Survey:
             ) or {}
         except NoAnswerError:
             return {}
-        specs = {}
+        specs = {
+            each.name: TensorSpec(each.name, each.dtype, ("",) * flat.feeds[each.name].ndim)
+            for each in self.model.inputs
+            if each.shape is None
+        }
         for tensor, dtype in types.items():
             name, seen = own_name(tensor), shapes.get(tensor + derive.REPLAYED)
             shape = self.model.inferred[name].shape if name in self.model.inferred else None
