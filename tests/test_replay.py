@@ -260,9 +260,18 @@ def test_a_wrong_shape_is_the_culprit_though_only_the_branch_around_it_throws(ch
     assert result.culprits[0].reason.startswith("wrong shape")
 
 
-def test_a_node_that_throws_without_its_name_is_found(checker):
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("a = Abs(x)", "y = Neg(p)"),
+        ("a = Abs(x)", "s = Shape(p) e = ConstantOfShape(s) y = Add(e, p)"),
+        ("b = Abs(x) c = Sin(b) s = SequenceConstruct(c) a = ConcatFromSequence<axis=0>(s)", "y = Neg(p)"),
+    ],
+    ids=["plain", "its shape is taken first", "after a sequence"],
+)
+def test_a_node_that_throws_without_its_name_is_found(checker, before, after):
     pool = "[pool] p = MaxPool<ceil_mode=1, kernel_shape=[2,2], strides=[2,2]>(a)"
-    model = build(f"g (float[1,2,5,5] x) => (float[1,2,3,3] y) {{ a = Abs(x) {pool} y = Neg(p) }}", 17)
+    model = build(f"g (float[1,2,5,5] x) => (float[1,2,3,3] y) {{ {before} {pool} {after} }}")
     result = checker.check(model, runs=1, targets=["web:jsep@1.31.1"])
     assert (result.verdict, named(result)) == ("error", ["pool"])
 

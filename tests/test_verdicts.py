@@ -147,6 +147,15 @@ def test_every_node_that_throws_is_named_with_a_wrong_one_after_them(checker):
     assert (result.verdict, "way-out" in codes(result.targets[0])) == ("error", True)
 
 
+@pytest.mark.parametrize("to", [onnx.TensorProto.BFLOAT16, onnx.TensorProto.STRING])
+def test_a_node_with_no_kernel_is_named_though_its_result_could_not_be_read_and_the_rest_is_judged(checker, to):
+    text = (
+        f"g (float[8] x) => (float[8] y) {{ [cast] a = Cast<to={to}>(x) b = Cast<to=1>(a) {WRONG} y = Add(b, bias) }}"
+    )
+    result = checker.check(build(text, **WEIGHTS), {"x": X}, targets="web@1.31.1")
+    assert [(each.node, each.throws) for each in result.culprits] == [("cast", True), ("wrong", False)]
+
+
 def test_nodes_that_throw_on_different_data_sets_are_each_named(checker):
     text = """g (float[n,4] a, float[m,4] b) => (float[1,4] y) {
         [first] p = ReduceMax(a, axes) [second] q = ReduceMax(b, axes) y = Max(p, q) }"""

@@ -77,6 +77,12 @@ def needs(nodes: Sequence[onnx.NodeProto]) -> list[str]:
     return list(dict.fromkeys(name for node in nodes for name in walk.reads(node) if name not in computed))
 
 
+def ends(model: Model, nodes: Sequence[onnx.NodeProto]) -> list[str]:
+    """What the nodes write for the rest of the model alone, or as its outputs."""
+    used = {name for node in nodes for name in walk.reads(node)} - {spec.name for spec in model.outputs}
+    return [name for node in nodes for name in walk.writes(node) if name in model.live and name not in used]
+
+
 def cut_out(
     model: Model,
     nodes: Sequence[onnx.NodeProto],
@@ -87,15 +93,12 @@ def cut_out(
 ) -> Part:
     """The nodes as a model. What they need comes from `tensors`, else from the weights."""
     feeds = {name: tensors[name] for name in needs(nodes) if name in tensors}
-    if outputs is None:
-        used = {name for node in nodes for name in walk.reads(node)} - {spec.name for spec in model.outputs}
-        outputs = [name for node in nodes for name in walk.writes(node) if name in model.live and name not in used]
     inputs = [_declare(name, array.dtype.name, array.shape) for name, array in feeds.items()]
     declared = [
         _declare(name, tensors[name].dtype.name, [None] * tensors[name].ndim)
         if name in tensors
         else onnx.ValueInfoProto(name=name)
-        for name in outputs
+        for name in (ends(model, nodes) if outputs is None else outputs)
     ]
     part = _assemble(model, nodes, inputs, declared)
     return Part(self_contained(part) if embed and part.files.size <= _EMBEDDED_UP_TO else part, feeds)

@@ -171,6 +171,9 @@ class Oracle:
         kernels_own = "kernel-error" in codes or run.lost  # A crash has had its control.
         if facts.failure != "error" or codes.intersection(NO_NODE) or not (kernels_own or self.works(part.model)):
             raise NoAnswerError(f"{self.target.id}: {run.failure}", lost=False)
+        unfed = any(x.dtype.name.startswith((*self.target.unfed_types, "object")) for x in part.feeds.values())
+        if (unfed or reference.out_of_reach(self.target) & part.model.live) and not named_in(run, [node]):
+            return None  # Any node would throw, with such an input or output.
         fault = Fault(f"throws: {_gist(run.failure)}")
         return replace(describe(part.model, node, part.feeds, self.target.id, "", fault), throws=True)
 

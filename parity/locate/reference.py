@@ -142,18 +142,26 @@ class Reference:
         return self._once_for("inlined", feeds, make)
 
     def types(self) -> dict[str, str]:
-        """Of every inner value that is a tensor. The runtime knows contrib operators, which onnx does not."""
+        """Of every inner value that is a tensor."""
+        return self._once("types", lambda: {name: dtype for name, dtype in self._kinds().items() if dtype})
 
-        def learn() -> dict[str, str]:
+    def out_of_reach(self, target: Target) -> set[str]:
+        """The inner values that the target cannot be fed or give back. A model cut there throws for that alone."""
+        return {name for name, dtype in self._kinds().items() if not dtype or dtype.startswith(target.unfed_types)}
+
+    def _kinds(self) -> dict[str, str | None]:
+        """None for a sequence, map or optional. The runtime knows contrib operators, which onnx does not."""
+
+        def learn() -> dict[str, str | None]:
             names = [name for node in self.model.nodes for name in walk.writes(node)]
             files = self.hold(self.cpu, self.exposed(names))
             loaded = self.cpu.load(files, UNOPTIMISED)
             if Run(loaded).lost and Run(loaded := self.cpu.load(files, UNOPTIMISED)).lost:
                 raise NoAnswerError(f"{self.cpu.id}: {Run(loaded).failure}")
             specs, inner = loaded.outputs if loaded.ok else self.model.inferred.values(), set(names)
-            return {spec.name: spec.dtype for spec in specs if spec.dtype and spec.name in inner}
+            return {spec.name: spec.dtype for spec in specs if (spec.dtype or loaded.ok) and spec.name in inner}
 
-        return self._once("types", learn)
+        return self._once("kinds", learn)
 
     def exposed(self, names: Iterable[str]) -> Model:
         ordered = tuple(sorted(names))
@@ -200,11 +208,13 @@ class Reference:
         part = derive.cut_out(self.model, walk.upstream(self.model.nodes, wanted), feeds, wanted, embed=False)
         return {**feeds, **(self.run(part.model, part.feeds) or {})}
 
-    def cut(self, nodes: Sequence[onnx.NodeProto], feeds: Tensors) -> Part | None:
+    def cut(self, nodes: Sequence[onnx.NodeProto], feeds: Tensors, target: Target) -> Part | None:
         """Some nodes as a model. What the others made is fed from the reference's run; None if that cannot be had."""
+        hidden = self.out_of_reach(target)
         needed = [name for name in derive.needs(nodes) if name not in self.model.constants]
-        tensors = self.inner(needed, feeds)
-        return derive.cut_out(self.model, nodes, tensors) if nodes and all(name in tensors for name in needed) else None
+        tensors = self.inner(set(needed) - hidden, feeds)
+        outputs = [name for name in derive.ends(self.model, nodes) if name not in hidden]
+        return derive.cut_out(self.model, nodes, tensors, outputs) if outputs and tensors.keys() >= {*needed} else None
 
     def replay(self, nodes: Sequence[onnx.NodeProto], tensors: Tensors, *, absolute: bool = False) -> dict[str, Array]:
         """Each node's outputs, from its inputs in `tensors` or their `absolute` values, as far as it can be run."""

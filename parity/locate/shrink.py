@@ -48,7 +48,7 @@ def shrink(oracle: Oracle, whole: Outcome) -> Part:
     def fails(nodes: list[onnx.NodeProto], *, confirm: bool) -> Answer:
         nonlocal best
         try:
-            part = reference.cut(nodes, whole.feeds) if confirm or time.monotonic() < deadline else None
+            part = reference.cut(nodes, whole.feeds, oracle.target) if confirm or time.monotonic() < deadline else None
         except NoAnswerError:
             part = None
         if part is None:

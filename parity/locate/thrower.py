@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import onnx
 
@@ -18,7 +18,12 @@ from parity.model.model import attributes
 from parity.records.jobs import Job, Run, SessionOptions
 from parity.targets.base import Target
 
-_NAMED = (r"node\. Name:'(.*?)' Status", r'Kernel "\[\w+\] (.*?)" failed', r"node with name '(.*?)'")
+_NAMED = (
+    r"node\. Name:'(.*?)' Status",
+    r'Kernel "\[\w+\] (.*?)" failed',
+    r"node with name '(.*?)'",
+    r"Node \((.*?)\) Op",
+)
 _ROUNDS = 8
 
 
@@ -30,12 +35,12 @@ def replay_around_throwers(
     So a wrong node is found before or after one that throws, and a wrong shape though a later node throws on it.
     """
     feeds, nodes = found.flat.feeds, reference.model.nodes
-    part, failure = derive.Part(reference.model, feeds), failed
+    part, failure, hidden = derive.Part(reference.model, feeds), failed, reference.out_of_reach(target)
     for _ in range(_ROUNDS):
         first = nodes[0] if len(nodes) == 1 else named_in(failure, nodes)
-        alone = first and len(nodes) > 1 and reference.cut([first], feeds)
+        alone = first and len(nodes) > 1 and reference.cut([first], feeds, target)
         if first is None or (alone and not _throws(alone, target, options, failure)):
-            first = _first_to_throw(part, target, options, failure)
+            first = _first_to_throw(part, hidden, target, options, failure)
         if first is None:
             if failure is failed:  # What threw may be gone with inlining: an If holds its results to their shapes.
                 replay(reference, target, feeds, options, found)
@@ -48,15 +53,24 @@ def replay_around_throwers(
                 found.sightings.append(
                     Sighting(node, {name: tensors[name] for name in walk.reads(node) if name in tensors})
                 )
-        taken = {node.name for node in twins}
-        nodes = [node for node in nodes if node.name not in taken]
-        if (rest := reference.cut(nodes, feeds)) is None:
+        nodes = list(_without(nodes, {node.name for node in twins}, hidden))
+        if (rest := reference.cut(nodes, feeds, target)) is None:
             return
         with reference.of(rest.model) as own:
             thrown = replay(own, target, rest.feeds, options, found)
         if thrown is None:
             return
         part, failure = rest, thrown
+
+
+def _without(nodes: Sequence[onnx.NodeProto], names: set[str], hidden: set[str]) -> Iterator[onnx.NodeProto]:
+    """Also without the nodes that would then need a hidden value fed."""
+    lacking: set[str] = set()
+    for node in nodes:
+        if node.name in names or lacking.intersection(walk.reads(node)):
+            lacking |= hidden.intersection(node.output)
+        else:
+            yield node
 
 
 def named_in(run: Run, nodes: Sequence[onnx.NodeProto]) -> onnx.NodeProto | None:
@@ -81,12 +95,19 @@ def _throws(part: derive.Part, target: Target, options: SessionOptions, like: Ru
     return bool(run.failure) and (run.loaded.ok or not like.loaded.ok)
 
 
-def _first_to_throw(part: derive.Part, target: Target, options: SessionOptions, like: Run) -> onnx.NodeProto | None:
+def _first_to_throw(
+    part: derive.Part, hidden: set[str], target: Target, options: SessionOptions, like: Run
+) -> onnx.NodeProto | None:
     """Bisects for the shortest start of the graph that fails. It is a hint, which the oracle must confirm."""
     nodes = part.model.nodes
 
-    def throws(count: int) -> bool:
-        return _throws(derive.cut_out(part.model, nodes[: count + 1], part.feeds), target, options, like)
+    def throws(last: int) -> bool:
+        # All that the rest reads is kept: the optimiser drops a node of whose result only the shape is taken.
+        start, wanted = nodes[: last + 1], {spec.name for spec in part.model.outputs}
+        readers = [*nodes[last + 1 :], *(node for node in start if hidden.intersection(node.output))]
+        wanted = wanted.union(*map(walk.reads, readers)) - hidden
+        outputs = [name for node in start for name in walk.writes(node) if name in wanted]
+        return bool(outputs) and _throws(derive.cut_out(part.model, start, part.feeds, outputs), target, options, like)
 
     if not nodes or not throws(len(nodes) - 1):
         return None

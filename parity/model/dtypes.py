@@ -15,7 +15,7 @@ _PACKED = ("int4", "uint4", "float4_e2m1fn", "int2", "uint2")
 
 
 def dtype_of(name: str) -> np.dtype[Any]:
-    return np.dtype(getattr(ml_dtypes, name, name))
+    return np.dtype(object if name == "string" else getattr(ml_dtypes, name, name))
 
 
 @cache
