@@ -153,6 +153,21 @@ def test_a_limit_does_not_excuse_a_culprit_behind_a_random_output(checker):
     assert checker.check(model, runs=1, targets=NATIVE, atol=1e-3).verdict == "mismatch"
 
 
+@pytest.mark.parametrize(
+    ("body", "culprits"),
+    [
+        ("d = Dropout(x) y = Tanh(d)", []),
+        (f"d = Dropout(x) [wrong] {WRONG} y = Add(d, bias)", ["wrong"]),
+        ("d = Tanh(x) [last] y = Dropout(d)", ["last"]),
+    ],
+    ids=["sound", "before a wrong node", "where the optimiser must leave it"],
+)
+def test_a_dropout_for_which_the_build_has_no_kernel_does_not_stop_replay(checker, body, culprits):
+    model = build(f"g (float[8] x) => (float[8] y) {{ {body} }}", **WRONG_WEIGHTS)
+    result = checker.check(model, runs=1, replay="always", targets="web@1.31.1")
+    assert (result.ok, named(result), "no-replay" in codes(result.targets[0])) == (not culprits, culprits, False)
+
+
 def test_a_dropout_that_is_switched_off_inside_a_branch_is_not_random(checker):
     branch = f"off = Constant<value = bool {{0}}>() d = Dropout(x, ratio, off) [wrong] {WRONG} a = Add(d, bias)"
     model = build(

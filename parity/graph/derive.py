@@ -11,6 +11,7 @@ from onnx import helper, numpy_helper
 
 from parity.model import dtypes, walk
 from parity.model.model import Model, external_place
+from parity.model.traits import is_random
 from parity.records.jobs import Tensors
 
 REPLAYED = "::replayed"
@@ -41,6 +42,17 @@ def expose(model: Model, tensors: Iterable[str]) -> Model:
     proto = _copy(model)
     present = {spec.name for spec in (*model.inputs, *model.outputs)}
     proto.graph.output.extend(_untyped(name for name in tensors if name not in present))
+    return Model(proto, model.weight_files)
+
+
+def without_idle_dropout(model: Model) -> Model:
+    """As Identity. A build may have no kernel for it, and its optimiser cannot remove one whose result is exposed."""
+    dropouts = (node for node in model.nodes if node.op_type == "Dropout" and not is_random(model, node))
+    if not (idle := {node.name for node in dropouts if model.live.isdisjoint(node.output[1:])}):
+        return model
+    proto = _copy(model)
+    for node in (node for node in proto.graph.node if node.name in idle):
+        node.CopyFrom(helper.make_node("Identity", node.input[:1], node.output[:1], node.name))
     return Model(proto, model.weight_files)
 
 

@@ -165,7 +165,7 @@ class Reference:
 
     def exposed(self, names: Iterable[str]) -> Model:
         ordered = tuple(sorted(names))
-        return self._once(ordered, lambda: derive.expose(self.model, ordered))
+        return self._once(ordered, lambda: derive.without_idle_dropout(derive.expose(self.model, ordered)))
 
     def slices(self, feeds: Tensors) -> list[list[onnx.NodeProto]]:
         """The nodes in runs whose inputs and outputs fit the memory. A node that alone does not gets a run."""

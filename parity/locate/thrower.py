@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import onnx
 
@@ -107,7 +108,10 @@ def _first_to_throw(
         readers = [*nodes[last + 1 :], *(node for node in start if hidden.intersection(node.output))]
         wanted = wanted.union(*map(walk.reads, readers)) - hidden
         outputs = [name for node in start for name in walk.writes(node) if name in wanted]
-        return bool(outputs) and _throws(derive.cut_out(part.model, start, part.feeds, outputs), target, options, like)
+        cut = derive.cut_out(part.model, start, part.feeds, outputs)
+        return bool(outputs) and _throws(
+            replace(cut, model=derive.without_idle_dropout(cut.model)), target, options, like
+        )
 
     if not nodes or not throws(len(nodes) - 1):
         return None
