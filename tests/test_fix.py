@@ -222,6 +222,13 @@ def test_gpu_moves_masks_and_positions(fix):
     assert {each.op for each in fixed.rewrites} >= {"IsNaN", "CumSum", "Mul"}
 
 
+def test_gpu_moves_what_the_runtime_put_in_place_of_an_operator(fix):
+    model = build("g (float[2,4] x) => (float[2,4] y) { a = Tanh(x) [mish] y = Mish(a) }")
+    fixed = fix(model, gpu=True, runs=1, targets="web:jsep@1.31.1")
+    assert (fixed.ok, fixed.targets[0].before.on_cpu, fixed.targets[0].after.on_cpu) == (True, 1, 0)
+    assert rules(fixed) == [("mish", "by-arithmetic")]
+
+
 def test_int64_that_may_be_large_stays_int64():
     model = build("g (int64[4] x) => (int64[4] y) { y = Add(x, one) }", one=np.int64(1))
     assert rewritten(model, "int32") is None

@@ -63,8 +63,7 @@ def inline(model: Model, feeds: Tensors, evaluate: Evaluate) -> Inlined:
 
 
 def _has_body(model: Model, node: onnx.NodeProto) -> bool:
-    opset = max((each.version for each in model.proto.opset_import if each.domain in ("", "ai.onnx")), default=0)
-    loops = ("Loop", "Scan") if opset >= _SEQUENCES_FROM_OPSET else ()
+    loops = ("Loop", "Scan") if model.opset >= _SEQUENCES_FROM_OPSET else ()
     return bool(model.function_of(node)) or node.op_type in ("If", *loops)
 
 

@@ -53,6 +53,11 @@ class Model:
         return ModelFiles(key, data, weights, len(data) + sum(length for _, _, length in places))
 
     @cached_property
+    def opset(self) -> int:
+        """Of ONNX's own operators."""
+        return max((each.version for each in self.proto.opset_import if each.domain in ("", "ai.onnx")), default=1)
+
+    @cached_property
     def weights(self) -> dict[str, onnx.TensorProto]:
         return {tensor.name: tensor for tensor in self.proto.graph.initializer}
 

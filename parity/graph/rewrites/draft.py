@@ -29,7 +29,7 @@ class Draft:
         """`seen` has types and ranks from a run, for where ONNX's inference has none."""
         self._knowledge = Knowledge(model, {**model.inferred, **(seen or {})}, on_cpu)
         self._model = ir.serde.deserialize_model(model.proto)
-        self._opset = self._model.opset_imports.get("") or self._model.opset_imports.get("ai.onnx", 0)
+        self._opset = model.opset
         self._nodes = {node.name: node for node in self._model.graph.all_nodes()}
         self._added: list[ir.Node] = []
         self._loose: list[ir.Value] = []  # These lost a reader, and may now have none.

@@ -34,6 +34,13 @@ def whole_broadcast(site: Site) -> list[Tensor]:
     return site.again(*map(whole, operands))
 
 
+@rewrite("pass-through", Cost.FOLD, "Dropout", moves=True)
+def pass_through(site: Site) -> Tensor:
+    """Outside training it drops nothing."""
+    require(not site.setting("training_mode") and len(site.outputs) == 1)
+    return site.x
+
+
 @rewrite("power-as-product", Cost.SPELL_OUT, "Pow")
 def power_as_product(site: Site) -> Tensor:
     exponent = site.operands[1]
@@ -83,12 +90,13 @@ def by_symmetry(site: Site) -> Tensor:
     return site.where(site.x < 0, site.op("Neg", y), y)
 
 
-@rewrite("by-arithmetic", Cost.DECOMPOSE, "And Mean Or Selu Softplus Softsign Sum Xor", moves=True)
+@rewrite("by-arithmetic", Cost.DECOMPOSE, "And Mean Mish Or Selu Softplus Softsign Sum Xor", moves=True)
 def by_arithmetic(site: Site) -> Tensor:
     x = site.x
     match site.op_type:
-        case "Softplus":
-            return site.op("Relu", x) + site.op("Log", site.op("Exp", site.op("Neg", site.op("Abs", x))) + 1)
+        case "Softplus" | "Mish":
+            soft = site.op("Relu", x) + site.op("Log", site.op("Exp", site.op("Neg", site.op("Abs", x))) + 1)
+            return x * site.op("Tanh", soft) if site.op_type == "Mish" else soft
         case "Softsign":
             return x / (site.op("Abs", x) + 1)
         case "Selu":

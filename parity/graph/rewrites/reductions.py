@@ -57,10 +57,10 @@ def extra_axis(site: Site) -> Tensor:
     return y if site.setting("keepdims", 1) else y.squeeze([axis])
 
 
-def _ranked_extremes(site: Site) -> Tensor:
+def _ranked_extremes(site: Site, axis: int) -> Tensor:
     """Zeros, but for the extremes: they count from 1, and the one that wins a tie is highest."""
-    x, axis = site.x, site.axis()
-    extreme = x.reduce("ReduceMax" if site.op_type == "ArgMax" else "ReduceMin", [axis], keep=True)
+    x = site.x
+    extreme = x.reduce("ReduceMin" if site.op_type == "ArgMin" else "ReduceMax", [axis], keep=True)
     places = site.count(x.size(axis))
     ranks = places + 1 if site.setting("select_last_index") else x.size(axis) - places
     return x.equals(extreme).cast("float32") * ranks.cast("float32").along(axis, x.rank)
@@ -69,15 +69,25 @@ def _ranked_extremes(site: Site) -> Tensor:
 @rewrite("mark-the-extreme", Cost.DECOMPOSE, "ArgMax ArgMin")
 def mark_the_extreme(site: Site) -> Tensor:
     """A plain ArgMax, of ranks that leave no tie."""
-    return site.op("ArgMax", _ranked_extremes(site), axis=site.axis(), keepdims=site.setting("keepdims", 1))
+    axis = site.axis()
+    return site.op("ArgMax", _ranked_extremes(site, axis), axis=axis, keepdims=site.setting("keepdims", 1))
 
 
 @rewrite("place-from-rank", Cost.LAST_RESORT, "ArgMax ArgMin")
 def place_from_rank(site: Site) -> Tensor:
     """With no ArgMax at all. A row of NaN has no extreme, and still gets a place inside it."""
-    rank = _ranked_extremes(site).reduce("ReduceMax", [site.axis()], keep=site.setting("keepdims", 1)).at_least(1)
-    place = rank - 1 if site.setting("select_last_index") else site.x.size(site.axis()).cast("float32") - rank
+    axis = site.axis()
+    rank = _ranked_extremes(site, axis).reduce("ReduceMax", [axis], keep=site.setting("keepdims", 1)).at_least(1)
+    place = rank - 1 if site.setting("select_last_index") else site.x.size(axis).cast("float32") - rank
     return place.cast("int64")
+
+
+@rewrite("highest-rank", Cost.DECOMPOSE, "Hardmax", moves=True)
+def highest_rank(site: Site) -> Tensor:
+    axis = site.axis(-1 if site.opset >= 13 else 1)
+    require(site.opset >= 13 or axis == site.x.rank - 1)
+    ranks = _ranked_extremes(site, axis)
+    return ranks.equals(ranks.reduce("ReduceMax", [axis], keep=True).at_least(1)).cast(site.x.dtype)
 
 
 @rewrite("plain-sum", Cost.DECOMPOSE, _COMPOSED, moves=True)
@@ -158,6 +168,15 @@ def root_mean_square(site: Site) -> list[Tensor]:
     axes = range(site.axis(-1), x.rank)
     y, _, inverse = normalised(x.cast("float32"), axes, site.setting("epsilon", 1e-5), centred=False)
     return site.wanted((y * scale.cast("float32")).cast(scale.dtype), inverse)
+
+
+@rewrite("divide-by-norm", Cost.DECOMPOSE, "LpNormalization", moves=True)
+def divide_by_norm(site: Site) -> Tensor:
+    """Zeros stay zeros, as on the CPU."""
+    require(site.x.dtype != "float64")
+    x, op = site.x.cast("float32"), "ReduceL1" if site.setting("p", 2) == 1 else "ReduceL2"
+    norm = x.reduce(op, [site.axis(-1)], keep=True)
+    return (x / site.where(norm > 0, norm, 1)).cast(site.x.dtype)
 
 
 @rewrite("scale-and-shift", Cost.DECOMPOSE, "BatchNormalization", moves=True)

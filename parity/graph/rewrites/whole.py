@@ -44,8 +44,7 @@ def with_peaks(model: Model, tensors: Iterable[str]) -> Model:
 def with_types_matched(model: Model) -> tuple[Model, list[onnx.NodeProto]]:
     """Casts between float16 and float32 wherever a converter left one out, and the nodes that got any."""
     proto = derive.expose(model, ()).proto
-    opset = max((each.version for each in proto.opset_import if each.domain in ("", "ai.onnx")), default=1)
-    mended = list(_match_types(proto.graph, {}, opset))
+    mended = list(_match_types(proto.graph, {}, model.opset))
     return Model(proto, model.weight_files), mended
 
 

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
+
+import onnx
 
 from parity.graph.rewrites import RULES
 from parity.locate.reference import lenient
@@ -56,4 +59,16 @@ def _names(model: Model, on_cpu: Sequence[CpuNode], ops: frozenset[str], *, fuse
     """`fused`: also the nodes that a runtime may have told of under the name of a fusion."""
     nodes, told = list(walk.nested(model.proto.graph.node)), {each.node for each in on_cpu}
     unknown = fused and bool(told - {node.name for node in nodes})
-    return [node.name for node in nodes if (node.op_type in ops or not ops) and (node.name in told or unknown)]
+    unnamed = {each.op for each in on_cpu if not each.node}
+    fitting = (node for node in nodes if node.op_type in ops or not ops)
+    return [n.name for n in fitting if n.name in told or unknown or unnamed & _steps_of(n.op_type, model.opset)]
+
+
+@cache
+def _steps_of(op: str, opset: int) -> set[str]:
+    """A runtime without a kernel runs ONNX's definition of the operator, as nodes with no name."""
+    return (
+        {step.op_type for step in onnx.defs.get_schema(op, opset).function_body.node}
+        if onnx.defs.has(op, opset)
+        else set()
+    )
