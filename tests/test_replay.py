@@ -159,10 +159,11 @@ def test_a_limit_does_not_excuse_a_culprit_behind_a_random_output(checker):
         ("d = Dropout(x) y = Tanh(d)", []),
         (f"d = Dropout(x) [wrong] {WRONG} y = Add(d, bias)", ["wrong"]),
         ("d = Tanh(x) [last] y = Dropout(d)", ["last"]),
+        (f"t = Tanh(x) w = Cast<to=11>(t) n = Cast<to=1>(w) d = Neg(n) [wrong] {WRONG} y = Add(d, bias)", ["wrong"]),
     ],
-    ids=["sound", "before a wrong node", "where the optimiser must leave it"],
+    ids=["sound", "before a wrong node", "where the optimiser must leave it", "casts to float64 and back"],
 )
-def test_a_dropout_for_which_the_build_has_no_kernel_does_not_stop_replay(checker, body, culprits):
+def test_a_node_that_the_build_can_only_optimise_away_does_not_stop_replay(checker, body, culprits):
     model = build(f"g (float[8] x) => (float[8] y) {{ {body} }}", **WRONG_WEIGHTS)
     result = checker.check(model, runs=1, replay="always", targets="web@1.31.1")
     assert (result.ok, named(result), "no-replay" in codes(result.targets[0])) == (not culprits, culprits, False)

@@ -29,6 +29,7 @@ from parity.targets.base import Target
 _DRIFT_POINTS = 300
 _LEAP = 10
 _RANDOM = "random"
+_USUAL_TYPES = ("float32", "float16", "int64", "int32", "int8", "uint8", "bool")
 
 
 @dataclass(frozen=True)
@@ -128,6 +129,9 @@ def replay(
         run = attempt(target, Job(reference.hold(target, exposed), feeds, options))
         if not run.loaded.ok:  # Some fusions forget that a tensor is an output.
             run = attempt(target, Job(exposed.files, feeds, replace(options, opt_level="disabled")))
+        if run.sound_outputs is None and (rare := names & _of_rare_types(reference)):
+            exposed = reference.exposed(names - rare)
+            run = attempt(target, Job(reference.hold(target, exposed), feeds, options))
         if (outputs := run.sound_outputs) is None:
             return run
         found.exposed_outputs.append({spec.name: outputs[spec.name].copy() for spec in reference.model.outputs})
@@ -139,6 +143,12 @@ def replay(
             target.release(exposed.files)
             reference.runtime.release(own.files)
     return None
+
+
+def _of_rare_types(reference: Reference) -> set[str]:
+    """With what is made of them. A build may lack such a type, and rely on the optimiser to remove its casts."""
+    rare = {name for name, dtype in reference.types().items() if dtype not in _USUAL_TYPES}
+    return rare.union(*(node.output for node in reference.model.nodes if rare.intersection(node.input)))
 
 
 def judge_nodes(
