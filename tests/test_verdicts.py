@@ -154,6 +154,7 @@ def test_a_node_with_no_kernel_is_named_though_its_result_could_not_be_read_and_
     )
     result = checker.check(build(text, **WEIGHTS), {"x": X}, targets="web@1.31.1")
     assert [(each.node, each.throws) for each in result.culprits] == [("cast", True), ("wrong", False)]
+    assert result.culprits[0].reason.startswith("throws: Provider type for Cast")
 
 
 def test_nodes_that_throw_on_different_data_sets_are_each_named(checker):

@@ -205,5 +205,7 @@ def _bad_inputs(node: NodeRef) -> Finding:
 
 def _gist(message: str) -> str:
     """The runtime's own words come last, after its source paths and signatures."""
-    words = " ".join(message.partition("Status Message:")[2].split() or message.split())
+    words = " ".join(
+        (message.partition("Status Message:")[2] or message.partition("was false.")[2]).split() or message.split()
+    )
     return words if len(words) <= 240 else "..." + words[-240:]
