@@ -48,10 +48,10 @@ def expose(model: Model, tensors: Iterable[str]) -> Model:
 def without_idle_dropout(model: Model) -> Model:
     """As Identity. A build may have no kernel for it, and its optimiser cannot remove one whose result is exposed."""
     dropouts = (node for node in model.nodes if node.op_type == "Dropout" and not is_random(model, node))
-    if not (idle := {node.name for node in dropouts if model.live.isdisjoint(node.output[1:])}):
+    if not (idle := {node.output[0] for node in dropouts if model.live.isdisjoint(node.output[1:])}):
         return model
     proto = _copy(model)
-    for node in (node for node in proto.graph.node if node.name in idle):
+    for node in (node for node in proto.graph.node if idle.intersection(node.output)):
         node.CopyFrom(helper.make_node("Identity", node.input[:1], node.output[:1], node.name))
     return Model(proto, model.weight_files)
 
