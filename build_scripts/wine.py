@@ -20,7 +20,7 @@ _PYTHON_FOLDER = "Python für Windows"
 _PACKAGES = ("wine", "wine64", "xvfb", "xauth", "libvulkan1", "binutils-mingw-w64-x86-64")
 _LINKER = "x86_64-w64-mingw32-ld"
 _OWN_LIBRARIES = "ucrtbase,msvcp140,msvcp140_1,vcruntime140,vcruntime140_1,bcryptprimitives,vulkan-1"
-_FILES = ("tests/test_native_journeys.py", "tests/support.py", "build_scripts/environment.py")
+_FILES = ("tests/test_native_journeys.py", "tests/support.py", "tests/processes.py", "build_scripts/environment.py")
 _CASE = "cases/dequant_blocked_1d"
 
 

@@ -6,8 +6,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-import psutil
 import pytest
+from processes import children, having, survivors
 from support import RELU, build, codes
 
 import parity
@@ -19,27 +19,10 @@ from parity.targets.web import browser, chromium
 from parity.targets.web.loop import Loop
 
 
-def children():
-    return set(psutil.Process().children(recursive=True))
-
-
 def named(processes, word):
-    found = []
-    for process in processes:
-        with contextlib.suppress(psutil.Error):
-            found += [process] * (word in " ".join(process.cmdline()))
+    found = having(word, processes)
     assert found, word
     return found
-
-
-def alive(processes):
-    left = psutil.wait_procs(processes, timeout=0.1)[1]
-    for _ in range(50):
-        with contextlib.suppress(psutil.NoSuchProcess):
-            if not (left := [each for each in left if each.is_running() and each.status() != psutil.STATUS_ZOMBIE]):
-                break
-        psutil.wait_procs(left, timeout=0.1)
-    return left
 
 
 @pytest.mark.parametrize("part", ["--user-data-dir", pytest.param("--type=gpu-process", marks=pytest.mark.slow)])
@@ -57,9 +40,9 @@ def test_a_frozen_browser_is_replaced_and_leaves_nothing(part, monkeypatch):
                 process.suspend()
             assert {"timeout", "flaky"} & set(codes(checker.check(build(RELU), timeout=1).targets[0]))
             assert checker.check(build(RELU)).verdict == "match"
-            assert alive(frozen) == []
+            assert survivors(frozen) == []
             started = children() - earlier
-        assert (alive(started), list(Path(scratch).iterdir())) == ([], [])
+        assert (survivors(started), list(Path(scratch).iterdir())) == ([], [])
 
 
 def test_a_renewed_target_has_a_new_browser():
@@ -68,7 +51,7 @@ def test_a_renewed_target_has_a_new_browser():
         assert checker.check(build(RELU)).verdict == "match"
         first = named(children() - earlier, "--type=gpu-process")
         engine_of(checker).start(engine_of(checker).options)[0].renew()
-        assert (alive(first), checker.check(build(RELU)).verdict) == ([], "match")
+        assert (survivors(first), checker.check(build(RELU)).verdict) == ([], "match")
 
 
 def test_a_browser_that_does_not_start_is_untestable_with_its_last_words(checker):
@@ -90,10 +73,10 @@ def test_the_browser_ends_with_a_parity_that_is_killed():
     command = [sys.executable, "-c", f"{script}; print(flush=True); input()"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         process.stdout.readline()
-        started = psutil.Process(process.pid).children(recursive=True)
+        started = children(process)
         named(started, "--type=renderer")
         process.kill()
-    assert alive(started) == []
+    assert survivors(started) == []
 
 
 @pytest.mark.parametrize("mishap", ["kill", pytest.param("suspend", marks=pytest.mark.slow)])
@@ -111,9 +94,9 @@ def test_the_driven_browser_is_replaced_with_its_driver(part, mishap):
         for process in named(first, part):
             getattr(process, mishap)()
         assert loop.call(visit()) == 42
-        assert alive(first) == []
+        assert survivors(first) == []
         second = children() - earlier
-    assert alive(second) == []
+    assert survivors(second) == []
 
 
 def test_the_driven_browser_leaves_no_files(monkeypatch):

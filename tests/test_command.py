@@ -7,8 +7,8 @@ import subprocess
 import sys
 import time
 
-import psutil
 import pytest
+from processes import children, having, survivors
 from support import CASES, RELU, run_cli, save, valid_json
 
 from parity.report.terminal import line
@@ -74,18 +74,16 @@ def test_an_interruption_leaves_no_browser_or_worker(tmp_path, number):
         "cpu",
     ]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
-        started = set()
-        while not any("renderer" in " ".join(each.cmdline()) for each in started if each.is_running()):
-            assert process.poll() is None
-            time.sleep(0.3)
-            started = set(psutil.Process(process.pid).children(recursive=True))
-        process.send_signal(number)
         try:
+            while not having("--type=renderer", started := children(process)):
+                assert process.poll() is None
+                time.sleep(0.3)
+            process.send_signal(number)
             _, said = process.communicate(timeout=60)
         finally:
             process.kill()
     assert (process.returncode, "Traceback" in said) == (128 + number, False), said
-    assert [each for each in psutil.wait_procs(started, timeout=5)[1] if each.status() != psutil.STATUS_ZOMBIE] == []
+    assert survivors(started) == []
 
 
 WHILE_IMPORTING = """

@@ -12,10 +12,10 @@ import time
 from pathlib import Path
 from xml.etree import ElementTree
 
-import psutil
 import pytest
 import typer
 from made_results import case, result
+from processes import children, survivors
 from support import CPU_ONLY, RELU, run_cli, save, valid_json
 
 from parity import UsageError
@@ -59,7 +59,7 @@ def test_an_interrupted_suite_reports_what_finished(suite, tmp_path, seed):
     with subprocess.Popen(command, cwd=tmp_path, start_new_session=True, **pipes) as process:
         awaited = f"[{chance.randint(2, 12)}/{COUNT}]"
         assert any(awaited in line for line in process.stderr)
-        started = psutil.Process(process.pid).children(recursive=True)
+        started = children(process)
         time.sleep(chance.uniform(0, 0.05))
         for _ in range(1 + twice):
             (os.killpg if to_group else os.kill)(process.pid, number)  # A terminal's Ctrl-C reaches the workers too.
@@ -77,7 +77,7 @@ def test_an_interrupted_suite_reports_what_finished(suite, tmp_path, seed):
     assert all(text in printed for text in (names[0], document["missing"][0], "The baseline was not updated"))
     assert (tmp_path / "known.json").read_text() == KNOWN
     assert sorted(path.name for path in tmp_path.iterdir()) == sorted(["known.json", *FILES.values()])
-    assert [each for each in psutil.wait_procs(started, timeout=5)[1] if each.status() != psutil.STATUS_ZOMBIE] == []
+    assert survivors(started) == []
 
 
 @pytest.fixture

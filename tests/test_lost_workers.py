@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import psutil
 import pytest
+from processes import children, having
 from support import CASES, RELU, build, codes, normal
 
 from parity.checker import engine_of
@@ -34,9 +35,7 @@ FOR_GOOD = 10**6
 def processes_of(target):
     if target.spec.kind != "web":
         return [psutil.Process(target._worker._process.pid)]
-    with contextlib.suppress(psutil.Error):
-        return [each for each in psutil.Process().children(True) if "--type=renderer" in " ".join(each.cmdline())]
-    return []
+    return having("--type=renderer", children())
 
 
 @contextlib.contextmanager

@@ -16,6 +16,7 @@ import environment
 import onnx
 import psutil
 import pytest
+from processes import children, having, survivors
 from support import CASES, RELU, build, save, valid_json
 
 pytestmark = pytest.mark.slow
@@ -99,18 +100,17 @@ def once(process, condition):
 
 def has_a_worker(process):
     with contextlib.suppress(psutil.Error):
-        return any("worker.py" in str(each.cmdline()) for each in psutil.Process(process.pid).children(recursive=True))
+        return having("worker.py", children(process))
 
 
 def press_ctrl_c(process):
-    children = psutil.Process(process.pid).children(recursive=True)
+    workers = children(process)
     if WINDOWS:
         subprocess.run([sys.executable, "-c", PRESS_CTRL_C, str(process.pid)], check=True)
     else:
         os.killpg(process.pid, signal.SIGINT)
     process.wait(timeout=30)
-    left = [each.cmdline() for each in psutil.wait_procs(children, timeout=10)[1] if each.status() != "zombie"]
-    assert [command for command in left if "/desktop" not in command] == []  # The first console starts Wine's.
+    assert survivors(workers - {*having("/desktop", workers)}, 10) == []  # The first console starts Wine's.
     assert "Traceback" not in printed()
 
 
