@@ -11,6 +11,7 @@ import numpy as np
 import psutil
 import pytest
 from aiohttp import web
+from processes import children, having, survivors
 from support import CASES, RELU, build, codes, normal, run_cli, save, statuses
 
 import parity
@@ -35,10 +36,6 @@ REFUSED = build(
 ENFORCED = "g (float[2,0,4] x) => (float[2,1,4] y) <int64[1] axes = {1}> { y = ReduceMax(x, axes) }"
 
 
-def children():
-    return set(psutil.Process().children(recursive=True))
-
-
 def test_a_hang_or_a_killed_process_costs_that_job_alone(tmp_path):
     earlier = children()
     with parity.Checker(["web:wasm", "cpu"]) as checker:
@@ -50,6 +47,21 @@ def test_a_hang_or_a_killed_process_costs_that_job_alone(tmp_path):
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
         assert statuses(checker.check(build(RELU), runs=1)) == ["match", "match"]
+
+
+def test_a_checker_ends_the_workers_that_were_idle_longest_and_starts_them_again(monkeypatch):
+    monkeypatch.setattr("parity.targets.pool._KEPT_IDLE", 1)
+    earlier = children()
+    with parity.Checker(runs=1) as checker:
+
+        def passes_on(spec):
+            return checker.check(build(RELU), targets=spec).ok
+
+        assert passes_on("web:wasm")
+        browser = having("--type=renderer", children() - earlier)
+        assert passes_on("cpu") and survivors(browser, 0) == browser != []
+        assert passes_on("native") and survivors(browser) == []
+        assert passes_on("web:wasm")
 
 
 def test_a_spare_worker_is_as_fresh_as_a_new_one_and_ends_with_the_checker():

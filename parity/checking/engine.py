@@ -51,6 +51,7 @@ class Engine:
                 raise UsageError("--fault breaks the browser, so it needs a web target.")
             for target in (*targets, self.pool.cpu_reference(options)):
                 target.warm_up()
+            self.pool.make_room(2 * len(targets))  # Each may have another build beside it, for its way out.
             return targets
 
     @contextmanager

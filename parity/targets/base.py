@@ -178,8 +178,11 @@ class Target(ABC):
                 self.restart()
 
     def renew(self) -> None:
-        """As `refresh`, and gives back the memory of whatever holds its workers."""
-        self.refresh()
+        """Ends its workers, and whatever holds them, to give back their memory. The next job starts a new one."""
+        self.restart()
+        spare, self._spare = self._spare, None
+        if spare:
+            spare.stop()
 
     @contextmanager
     def fresh(self) -> Iterator[None]:
@@ -213,9 +216,7 @@ class Target(ABC):
     def close(self) -> None:
         """Takes no lock, so that it also ends a job that hangs."""
         self._closed = True
-        self.restart()
-        if spare := self._spare:
-            spare.stop()
+        self.renew()
 
     def _session_for(self, job: Job) -> _Session:
         """A captured graph is tied to the shapes of its first run, so other shapes get a new session, as in an app."""

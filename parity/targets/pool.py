@@ -10,11 +10,13 @@ from parity.targets.selection import require_consistent
 from parity.targets.shared import Shared
 from parity.targets.spec import Spec, parse_spec
 
+_KEPT_IDLE = 6  # A browser takes most of a gigabyte, and a test suite may go through many releases.
+
 
 class Pool:
     def __init__(self) -> None:
         self.shared = Shared()
-        self._targets: dict[tuple[Spec, Machine, str], Target] = {}
+        self._targets: dict[tuple[Spec, Machine, str], Target] = {}  # The one asked for last comes last.
 
     def get(self, spec: str, options: Options) -> Target:
         require_consistent(options)
@@ -39,8 +41,14 @@ class Pool:
         if key not in self._targets:
             kind: type[Target] = import_module(f"parity.targets.{spec.kind}").TARGET
             self._targets[key] = kind(spec, machine, self.shared)
-        self._targets[key].timeout = timeout
-        return self._targets[key]
+        self._targets[key] = target = self._targets.pop(key)
+        target.timeout = timeout
+        return target
+
+    def make_room(self, in_use: int) -> None:
+        """Ends the workers of the targets that have been idle longest. Each starts anew when it is next used."""
+        for target in list(self._targets.values())[: -(in_use + _KEPT_IDLE)]:
+            target.renew()
 
     def adopt(self, name: str, options: Options, target: Target) -> None:
         """Makes the spec `name` stand for a target that the caller built."""

@@ -139,7 +139,7 @@ class NativeTarget(DawnTarget):
         provider = self.found.get("provider", self.provider)
         return [] if provider == _UNDECIDED else ep_options.warnings(options, provider, self.language)
 
-    def close(self) -> None:
+    def renew(self) -> None:
         """Windows ML wants its providers' sessions released, and then their libraries unregistered."""
         if self.found.get("source") == "winml" and self._lock.acquire(blocking=False):
             try:
@@ -147,4 +147,4 @@ class NativeTarget(DawnTarget):
                     self._worker.exchange(wire.Frame({"job": "unregister"}), _UNREGISTER_SECONDS)
             finally:
                 self._lock.release()
-        super().close()
+        super().renew()

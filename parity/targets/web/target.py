@@ -75,15 +75,10 @@ class WebTarget(Target):
         return PageWorker(server, self._opener, self.id, "sessions.js", runtime, quiet=not self.machine.headed)
 
     def renew(self) -> None:
-        if isinstance(self._opener, Browser):  # A browser does not give back all that its closed frames took.
-            self.restart()
-            close_browser(self.machine, self.shared, self)
-            self._opener = None
         super().renew()
-
-    def close(self) -> None:
-        super().close()
-        close_browser(self.machine, self.shared, self)
+        close_browser(self.machine, self.shared, self)  # It does not give back all that its closed frames took.
+        if isinstance(self._opener, Browser):
+            self._opener = None
 
     def advice(self, options: SessionOptions) -> list[Finding]:
         findings = [*super().advice(options), *(each for each in self._build_findings if each.severity != "error")]
@@ -108,8 +103,8 @@ class WebTarget(Target):
     def run(self, job: Job) -> Run:
         refusal = self._refusal(job.model)
         run = Run(refusal) if refusal else super().run(job)
-        if self._opener and self._opener.version:
-            self.versions["browser"] = self._opener.version
+        if (opener := self._opener) and opener.version:
+            self.versions["browser"] = opener.version
         return run
 
     def _refusal(self, model: ModelFiles) -> Loaded | None:

@@ -61,8 +61,8 @@ class WllamaTarget(LlamaTarget):
         runtime = {"bundle": f"{folder}/{_BUNDLE}", "wasm": f"{folder}/{_WASM}"}
         return PageWorker(server, opener, self.id, "wllama.js", runtime, quiet=not self.machine.headed)
 
-    def close(self) -> None:
-        super().close()
+    def renew(self) -> None:
+        super().renew()
         close_browser(self.machine, self.shared, self)
 
     def survives(self, job: str, failure: Run) -> bool:
