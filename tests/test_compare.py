@@ -8,6 +8,7 @@ import onnx
 import pytest
 from onnx import numpy_helper
 from pipeline_models import decoder
+from processes import children, having
 from support import CASES, MINILM, RELU, build, codes, normal, printed_command, run_cli, save, statuses, valid_json
 
 import parity
@@ -20,6 +21,7 @@ from parity.records.fidelity import fidelity_of
 from parity.report import comparison as reports
 from parity.targets.base import Target
 from parity.workflows.shipping.compare import compare_exports, exports_named
+from parity.workflows.shipping.perf import measure
 from parity.workflows.suites.settings import Settings, read_layer
 from parity.workflows.suites.suite import Suite
 
@@ -255,3 +257,22 @@ def test_a_suite_says_where_a_limit_or_a_text_had_nothing_to_apply_to(checker, t
         save(tmp_path / name / "model.onnx", RELU)
     notes = " ".join(checker.check(tmp_path, targets="cpu", text="a cat", min_cosine=0.9).cases[0].notes)
     assert ("No input takes text" in notes, "No original was named" in notes) == (True, True)
+
+
+def test_exports_are_timed_as_users_run_them_whatever_ran_before_and_later_checks_start_quickly(tmp_path, monkeypatch):
+    earlier, timed_in = children(), []
+
+    def quick_starts():
+        return {bool(having("--wasm-tiering-budget", [each])) for each in having("=renderer", children() - earlier)}
+
+    def watched(*arguments):
+        timed_in.append(quick_starts())
+        return measure(*arguments)
+
+    monkeypatch.setattr("parity.workflows.shipping.compare.measure", watched)
+    model = save(tmp_path / "model.onnx", LINEAR, w=W)
+    with parity.Checker("web:wasm", runs=1) as checker:
+        assert checker.check(model).ok and quick_starts() == {True}
+        suite = Suite(engine_of(checker), Settings(tmp_path), read_layer({"targets": "web:wasm", "runs": 1}))
+        assert compare_exports(suite, exports_named(model), None).ok and timed_in == [{False}]
+        assert checker.check(model).ok and quick_starts() == {True}

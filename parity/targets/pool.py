@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 
 from parity.records.options import Machine, Options
@@ -49,6 +51,21 @@ class Pool:
         """Ends the workers of the targets that have been idle longest. Each starts anew when it is next used."""
         for target in list(self._targets.values())[: -(in_use + _KEPT_IDLE)]:
             target.renew()
+
+    @contextmanager
+    def at_true_speed(self) -> Iterator[None]:
+        """For timing alone: a browser that runs as users' do keeps a core busy for minutes, optimising the runtime."""
+        self._set_true_speed(True)
+        try:
+            yield
+        finally:
+            self._set_true_speed(False)
+
+    def _set_true_speed(self, true_speed: bool) -> None:
+        self.shared.true_speed = true_speed
+        for target in self._targets.values():
+            if target.spec.kind == "web":  # A browser keeps the flags that it was launched with.
+                target.renew()
 
     def adopt(self, name: str, options: Options, target: Target) -> None:
         """Makes the spec `name` stand for a target that the caller built."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -86,8 +87,8 @@ def exports_named(models: Paths, only: Sequence[str] | str = ()) -> list[ExportF
 def compare_exports(suite: Suite, exports: Sequence[ExportFile], inputs: Inputs | None) -> Comparison:
     """All are timed before any is checked, since a check leaves its probes in the workers."""
     engine, options = suite.engine, suite.options_at(None)
-    engine.pool.shared.true_speed |= any(engine.pool.get(spec, options).wants_true_speed for spec in options.targets)
-    with engine.working(options) as targets, Lanes() as lanes:
+    timed = any(engine.pool.get(spec, options).wants_true_speed for spec in options.targets)
+    with engine.pool.at_true_speed() if timed else nullcontext(), engine.working(options) as targets, Lanes() as lanes:
         # A tiny model runs while the exports are read, so that none of them pays for a runtime's start.
         tiny = engine.read(onnx.parser.parse_model(_TINY).SerializeToString(), options)
         job = timed_job(tiny, {"x": np.zeros(4, "f4")}, session_options(options))

@@ -64,17 +64,18 @@ class Measured:
 
 def perf(engine: Engine, given: ModelLike, inputs: Inputs | None, plan: Plan, typed: Options | None = None) -> Timing:
     """Timing comes first, while the workers are new: only then is the first run a first run."""
-    options, engine.pool.shared.true_speed = engine.options, True
+    options = engine.options
     targets = [engine.pool.get(spec, options) for spec in options.targets]
     case = one_case(given)
-    prepared = engine.prepare(case, options, inputs, must_fit=typed)
-    job = timed_job(prepared.model, prepared.data_sets[0].feeds, prepared.session, memory=True)
-    measured = {}
-    for target in dict.fromkeys(targets):
-        prepared.progress(f"timing {target.id}")
-        target.refresh()
-        measured[target] = None if prepared.unfed_by(target) else measure(target, job, target.run(job), plan)
-    results = engine.check_case(case, options, inputs, must_fit=typed)
+    with engine.pool.at_true_speed():
+        prepared = engine.prepare(case, options, inputs, must_fit=typed)
+        job = timed_job(prepared.model, prepared.data_sets[0].feeds, prepared.session, memory=True)
+        measured = {}
+        for target in dict.fromkeys(targets):
+            prepared.progress(f"timing {target.id}")
+            target.refresh()
+            measured[target] = None if prepared.unfed_by(target) else measure(target, job, target.run(job), plan)
+        results = engine.check_case(case, options, inputs, must_fit=typed)
     timings = (
         timing_of(measured[target], [result.targets[position] for result in results])
         for position, target in enumerate(targets)
