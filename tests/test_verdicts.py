@@ -248,6 +248,43 @@ def test_a_shader_that_does_not_compile_is_laid_to_its_own_node_and_not_a_later_
     assert named_in(Run(Loaded((Event("thrown", late),))), model.graph.node).name == "cubic"
 
 
+ONES, HALF_ONES = np.ones(8, "f4"), np.ones(8, "f2")
+
+
+@pytest.mark.parametrize(
+    ("nodes", "weight"),
+    [
+        ("[bad] y = com.microsoft.SkipLayerNormalization(x, x, w)", HALF_ONES),
+        ("[bad] y = com.microsoft.BiasGelu<is_causal = 1>(x, w)", ONES),
+        ("a = com.microsoft.FastGelu(x) [bad] y = Add(a, w)", HALF_ONES),
+        ("a = com.microsoft.FastGelu(x) [bad] y = Add(a, w)", ONES[:5]),
+        ("a = SimplifiedLayerNormalization(x, x) [bad] y = Add(a, w)", HALF_ONES),
+        ("[bad] y = Gelu<unheard_of = 1>(w)", ONES),
+    ],
+)
+def test_an_invalid_node_is_named_also_among_operators_that_only_the_runtime_knows(checker, nodes, weight):
+    model = build(f"g (float[1,1,8] x) => (float[1,1,8] y) {{ {nodes} }}", w=weight)
+    result = checker.check(model, runs=1)
+    assert result.culprits == ()
+    for target in result.targets:
+        assert (target.status, codes(target)) == ("error", ["invalid-model"])
+        assert "bad" in target.findings[0].message and "Simplified" not in target.findings[0].message
+
+
+@pytest.mark.parametrize(
+    ("signature", "node"), [("float[8] y", "SimplifiedLayerNormalization(x, x)"), ("float[] y", "Neg(x)")]
+)
+def test_what_only_the_checker_minds_does_not_hide_a_missing_kernel(checker, signature, node):
+    model = build(f"g (float[8] x, int16[2] i) => ({signature}, int16[2] j) {{ y = {node} [short] j = Relu(i) }}")
+    result = checker.check(model, **NATIVE)
+    assert ([each.node for each in result.culprits], codes(result.targets[0])[0]) == (["short"], "unsupported-type")
+
+
+def test_an_operator_that_no_runtime_has_is_neither_invalid_nor_a_kernel_that_threw(checker):
+    result = checker.check(build("g (float[8] x) => (float[8] y) { y = local.Custom(x) }"), runs=1)
+    assert [codes(target)[0] for target in result.targets] == ["load-error", "load-error"]
+
+
 def test_expected_outputs_must_fit_the_model_and_tensors_are_kept_on_request(checker):
     model = build("g (float[8] x) => (float[8] y) { y = Neg(x) }")
     result = checker.check(model, {"x": X}, expected={"y": -X.astype("f8")}, keep_outputs=True, targets=["cpu"])

@@ -21,7 +21,7 @@ from parity.model.model import Model
 from parity.model.sizes import LARGE, SMALL, Sizes
 from parity.model.spool import Spool
 from parity.model.traits import traits_of
-from parity.model.validity import checker_error
+from parity.model.validity import why_invalid
 from parity.records.errors import UsageError, unknown_name
 from parity.records.jobs import Array, DataSet, Expected, Job, Run, SessionOptions, Tensors
 from parity.records.options import Options
@@ -128,9 +128,9 @@ class PreparedCase:
 
     @cached_property
     def invalid(self) -> Finding | None:
-        """For a model that the CPU does not load, and that ONNX's checker rejects."""
+        """For a model that the CPU does not load, and that breaks the rules of ONNX or of an operator."""
         cpu = Run(self.reference.cpu.load(self.model.files, UNOPTIMISED))
-        error = checker_error(self.model) if cpu.saw("thrown") else None
+        error = why_invalid(self.model, cpu.failure) if cpu.saw("thrown") else None
         fix = "Export or convert it again. `parity fix MODEL --out FILE` mends the type errors of float16 converters."
         return (
             Finding("invalid-model", "error", f"The model is invalid, and no target is to blame: {error}", fix)

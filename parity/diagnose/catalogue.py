@@ -55,6 +55,7 @@ _LOADING = (
         last_resort=(
             r"Can't create a session|Load model from .* failed|Failed to load model|Exception during initialization",
             r": (INVALID_GRAPH|INVALID_PROTOBUF|NO_SUCHFILE) :|[/\\]core[/\\](optimizer|graph)[/\\]|qdq_\w+\.cc",
+            r"is not a registered function/op",
         ),
         seen_as="`Can't create a session`, `Load model from ... failed`, `Exception during initialization`",
     ),

@@ -1,18 +1,46 @@
-"""What ONNX's own checker says of a model."""
+"""Whether a model that does not load is itself at fault."""
 
 from __future__ import annotations
+
+import re
 
 import onnx
 from onnx import helper
 
+from parity.diagnose.catalogue import CATALOGUE
 from parity.model import walk
 from parity.model.model import Model, external_place
 
+_LACKS = ("model-version", "external-data", "unsupported-type")
+# The runtime runs ONNX's checks too, with the schemas of its own operators.
+_REJECTED = re.compile(r"(Node \(.*\) Op \(\w+\) \[\w+InferenceError\]|Type Error:|(This is an i|I)nvalid model\.).*")
 
-def checker_error(model: Model) -> str | None:
-    """Its message, which names the node. Weights that lie in files are not read: they count as inputs."""
-    if not model.has_graph:
-        return None
+
+def why_invalid(model: Model, refusal: str) -> str | None:
+    """A checker's message, which names the node. `refusal` is what the CPU provider threw."""
+    if not model.has_graph or any(CATALOGUE[code].shows("sign", refusal) for code in _LACKS):
+        return None  # Whatever else the checker minds, that is not why it does not load.
+    if _onnx_knows_every_operator(model):
+        return _checker_error(model)
+    found = _REJECTED.search(" ".join(refusal.split()))
+    # For float16 the CPU provider inserts casts, and at times gets their types wrong.
+    return found[0] if found and "InsertedPrecisionFreeCast" not in refusal else None
+
+
+def _onnx_knows_every_operator(model: Model) -> bool:
+    """Some of the runtime's own are in ONNX's domain, such as SimplifiedLayerNormalization."""
+    local = {(each.domain, each.name) for each in model.proto.functions}
+    versions = {each.domain: each.version for each in model.proto.opset_import}
+    return all(
+        (node.domain, node.op_type) in local
+        or onnx.defs.has(node.op_type, versions.get(node.domain, model.opset), node.domain)
+        for outer in model.nodes
+        for node in model.inside(outer)
+    )
+
+
+def _checker_error(model: Model) -> str | None:
+    """Weights that lie in files are not read: they count as inputs."""
     proto = onnx.ModelProto()
     proto.CopyFrom(model.proto)
     declared, held = {item.name for item in proto.graph.input}, list(proto.graph.initializer)

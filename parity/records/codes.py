@@ -13,7 +13,7 @@ SECTIONS: dict[str, dict[str, str]] = {
         "imprecise": "A half-precision node is past its limit, and that changes no output.",
         "exposed-run": "The run with inner tensors exposed goes wrong, and the model's own outputs do not show it.",
         "cpu-saturates": "This processor saturates 8-bit sums, so the reference is off.",
-        "invalid-model": "ONNX's checker rejects the model, and no runtime loads it.",
+        "invalid-model": "The model breaks the rules of ONNX or of an operator, and no runtime loads it.",
         "incomplete": "A step hung, died or had to be stopped, so nothing can pass.",
         "flaky": "A worker died, and its replacement passed.",
         "random-operator": "Outputs depend on a random node, so replay decides on their values.",
