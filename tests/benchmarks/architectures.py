@@ -35,6 +35,9 @@ PASSED = ("match", "rounding")
 # Between the two it is wrong if it is 4 times that of every target that passed.
 RIGHT = {"float16": 1e-2, "int8": 1e-3, "float32": 1e-4}
 WRONG = {"float16": 0.25, "int8": 0.5, "float32": 5e-3}
+# JSEP computes the exact Gelu where the tanh form is asked for. That is within plain.py's 1e-3, but a hundred times
+# what float32 rounding does to one node. Such culprits are shown as faint, and counted apart.
+FAINT = 1e-5
 
 
 def export(folder, precision):
@@ -92,6 +95,11 @@ def bare_error(row):
     return row["bare"].get("l2", np.inf)
 
 
+def faint(row):
+    passing = (each for each in row["culprits"].values() if not second_opinion.fails(each))
+    return [each for each in passing if row["precision"] != "float16" and each.get("l2", 0) > FAINT]
+
+
 def faults(row, rows):
     """What parity got wrong about one target, given its rows for all targets."""
     if row["bare"] is None:
@@ -101,11 +109,11 @@ def faults(row, rows):
     if row["name"] == PLANTED:
         if real_models.PLANTED_NODE not in row["culprits"]:
             yield "planted node not named"
-    elif failed and bare_error(row) <= min(max(RIGHT[precision], 4 * noise), WRONG[precision]):
+    elif failed and not faint(row) and bare_error(row) <= min(max(RIGHT[precision], 4 * noise), WRONG[precision]):
         yield "false alarm"
     if row["status"] in PASSED and bare_error(row) > WRONG[precision]:
         yield "wrong and passed"
-    if not all(map(second_opinion.fails, row["culprits"].values())):
+    if not all(second_opinion.fails(each) or each in faint(row) for each in row["culprits"].values()):
         yield "unproven culprit"
     if row["status"] == "untestable" or "unknown" in row["codes"]:
         yield "untestable or unknown"
@@ -119,6 +127,7 @@ def show(rows, totals, found):
             status = "invalid" if "invalid-model" in row["codes"] else row["status"]
             totals.setdefault((row["precision"], row["spec"]), Counter())[status] += 1
         blamed = [f"{count} {op}" for op, count in Counter(each["op"] for each in row["culprits"].values()).items()]
+        blamed += [f"({len(faint(row))} faint)"] * bool(faint(row))
         error = f"L2 {row['l2']:.1e}" + (f", bare {bare_error(row):.1e}" if row["bare"] else "")
         error += ", drift {:.1e} of {:.1e}".format(*row["drift"]) if row["drift"] else ""
         print(f"{row['name']:14} {row['precision']:7} {row['spec']:8} {row['status']:8} {row['seconds']:3} s",
