@@ -238,6 +238,26 @@ def test_lost_half_precision_is_a_culprit_only_where_it_matters(monkeypatch):
             assert (result.verdict, [each.node for each in result.culprits]) == ("mismatch", ["long_sum"])
 
 
+def test_lost_half_precision_is_not_blamed_for_a_fault_among_other_nodes(monkeypatch):
+    monkeypatch.setenv("VK_DRIVER_FILES", str(tools.lavapipe_driver()))
+    # JSEP splits on the CPU, and the copy of one part overwrites another. Its Resize has float16 coordinates.
+    text = """g (float16[1,257,4,16] x, float16[1,1,4,16] s, float16[1,1,8,99] z)
+        => (float16[1,1,4,16] q, float16[1,128,4,16] k, float16[1,128,4,16] v, float16[1,1,8,128] y) {
+        [split] q, a, b = Split<axis = 1>(x, parts) [mul] k = Mul(a, s) [relu] v = Relu(b)
+        [resize] r = Resize<mode = "linear", coordinate_transformation_mode = "align_corners">(z, "", "", size)
+        m = Mul(r, share) t = Tanh(other) y = Add(m, t) }"""
+    shapes = {"x": (1, 257, 4, 16), "s": (1, 1, 4, 16), "z": (1, 1, 8, 99)}
+    inputs = {name: normal(*shape, seed=ord(name)).astype("f2") for name, shape in shapes.items()}
+    weights = {"parts": [1, 128, 128], "size": [1, 1, 8, 128], "other": normal(1, 1, 8, 128).astype("f2")}
+    with parity.Checker("web:jsep", browser="firefox") as own:
+        result = own.check(build(text, 18, share=np.float16(0.002), **weights), inputs)
+        assert (result.verdict, result.culprits) == ("mismatch", ())
+        assert {"needs-context", "imprecise"} <= set(codes(result.targets[0]))
+        assert result.targets[0].replay.subgraph == ("split", "mul", "relu")
+        result = own.check(build(text, 18, share=np.float16(100), **weights), inputs)
+        assert [each.node for each in result.culprits] == ["resize"]  # Here its error is the output's.
+
+
 def test_a_shader_that_does_not_compile_is_laid_to_its_own_node_and_not_a_later_one(monkeypatch):
     monkeypatch.setenv("VK_DRIVER_FILES", str(tools.lavapipe_driver()))
     text = """g (float16[1,1,4,4] x) => (float16[1,1,8,8] y) {

@@ -122,7 +122,7 @@ def _captured(case: PreparedCase, data_set: DataSet, entries: Sequence[Entry]) -
 
 def _target_result(case: PreparedCase, entry: Entry) -> TargetResult:
     outcome, session = entry.outcome, case.session
-    replay = outcome.replayed.record() if outcome.replayed else Replay(0)
+    replay = outcome.replayed.record(outcome.subgraph) if outcome.replayed else Replay(0)
     return TargetResult(
         spec=entry.spec,
         id=entry.id,

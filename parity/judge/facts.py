@@ -55,6 +55,7 @@ class ReplayFacts:
     suspects: tuple[Suspect, ...] = ()
     exposed_l2: Mapping[str, float] = field(default_factory=dict)  # Of each output, in the run with exposed tensors.
     unexposed: Answer = Answer.PASSES  # FAILS where exposing the tensors makes a fault go away.
+    faint: bool = False  # The nodes that fail alone do too little to be why the outputs are past their envelope.
     cancelling: frozenset[str] = frozenset()  # Outputs whose drift begins at a right node with a result near zero.
     overflow: NodeRef | None = None  # The first node that made an infinity of finite inputs.
     unjudged: NodeRef | None = None  # A node that replay had to skip, and at which the drift leaps.

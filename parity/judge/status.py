@@ -77,7 +77,8 @@ def _of_values(facts: Facts, traits: Traits, suspects: Sequence[Suspect]) -> Dec
     # Where the user set a limit it decides, and replay only names the node. No limit holds against random values.
     deciding = {o.name: o for o in facts.outputs if o.within_tolerance is None or o.name in traits.random_outputs}
     inside = all(passes(own[name][0]) for name in deciding)
-    excusable = inside and not facts.every_node_counts
+    faint = isinstance(facts.replay, ReplayFacts) and facts.replay.faint
+    excusable = (inside or faint) and not facts.every_node_counts
     imprecise = [each for each in suspects if each.alone is Answer.FAILS and each.harmless and excusable]
     culprits = [each for each in suspects if each.alone is Answer.FAILS and each not in imprecise]
     findings = [_imprecise(imprecise)] if imprecise else []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,6 +13,7 @@ from parity.graph import derive
 from parity.graph.inline import Inlined
 from parity.graph.nudging import nudged_model
 from parity.judge import limits
+from parity.judge.blocks import is_float
 from parity.judge.compare import compare_all, distance, distance_of, spread
 from parity.judge.facts import CANNOT_TELL, Answer, NodeRef, ReplayFacts, Suspect, facts_of
 from parity.judge.limits import CLOSER_WHEN_EXPOSED, FAR_NEARER, FLOAT16_ENVELOPE, base_envelope
@@ -118,9 +119,12 @@ class Examiner:
             outcome = self.with_noise(outcome).knowing(replay=(facts := self._traced(outcome, found, facts)))
             if proven:
                 facts = replace(facts, suspects=tuple(replace(each, harmless=True) for each in facts.suspects))
-                excusable = all(map(_in_half, proven)) and not outcome.knowing(replay=facts).decision.culprits
-                if not (excusable and self._harmless(outcome, found)):
+                if outcome.facts.every_node_counts or not all(map(_in_half, proven)):
                     return outcome
+                past_envelope = bool(outcome.knowing(replay=facts).decision.culprits)
+                if not (self._faint(outcome, found, proven) if past_envelope else self._harmless(outcome, found)):
+                    return outcome
+                facts = replace(facts, faint=past_envelope)
             outcome = outcome.knowing(replay=facts)
             if outcome.decision.needs_context:
                 return outcome
@@ -159,9 +163,22 @@ class Examiner:
         """
         traits, outputs = traits_of(self.reference.model), outcome.facts.outputs
         inside = {n for n, error in _errors(outcome).items() if n in traits.half_outputs and error <= FLOAT16_ENVELOPE}
-        room = {each.name: ((each.relative_l2 or 0) / _NEARER) ** 2 for each in outputs if each.name in inside}
+        halved = {each.name: (each.relative_l2 or 0) / _NEARER for each in outputs if each.name in inside}
+        return self._unmoved(found, found.sightings, halved)
+
+    def _faint(self, outcome: Outcome, found: Replayed, proven: Sequence[Sighting]) -> bool:
+        """Whether these nodes do too little to be why the outputs are past their envelope."""
+        half, wanted = traits_of(self.reference.model).half_outputs, outcome.expected.outputs or {}
+        room = {name: limits.FAINT for name in wanted if name in half and is_float(wanted[name])}
+        jumped = any(each.defect == "integers" for each in outcome.facts.outputs)
+        wrong_anyway = outcome.knowing(replay=ReplayFacts()).wrong
+        return wrong_anyway and not jumped and self._unmoved(found, proven, room) == room.keys()
+
+    def _unmoved(self, found: Replayed, sightings: Sequence[Sighting], limit: Mapping[str, float]) -> set[str]:
+        """The outputs that these faults, fed to the reference, move by less than their limit of relative L2 error."""
+        room = {name: each**2 for name, each in limit.items()}
         with self.reference.of(found.model) as reference:
-            for each in found.sightings:
+            for each in sightings:
                 if not room:
                     break
                 wrong, right = (reference.fed(values, found.flat.feeds) for values in (each.got, each.expected))

@@ -99,16 +99,15 @@ class Replayed:
         feeding = (node for node in nodes if not set(node.output).isdisjoint(walk.reads(onset)))
         return all(self.drift.get(node.name, math.inf) <= MATCH for node in feeding)
 
-    def record(self) -> Replay:
+    def record(self, subgraph: Collection[str]) -> Replay:
+        """A long drift is thinned out, but for the suspects and the nodes of the failing subgraph."""
         points = [
             DriftPoint(position, own_name(node.name), node.op_type, self.drift[node.name])
             for position, node in enumerate(self.model.nodes)
             if node.name in self.drift and node.name not in self.flat.glue
         ]
-        stride, seen = (
-            math.ceil(len(points) / _DRIFT_POINTS) or 1,
-            {own_name(each.node.name) for each in self.sightings},
-        )
+        stride = math.ceil(len(points) / _DRIFT_POINTS) or 1
+        seen = {*subgraph, *(own_name(each.node.name) for each in self.sightings)}
         kept = {max(points[at : at + stride], key=lambda p: p.error).position for at in range(0, len(points), stride)}
         skipped = dict.fromkeys(replace(each, node=own_name(each.node)) for each in self.skipped)
         return Replay(self.judged, tuple(skipped), tuple(p for p in points if p.position in kept or p.node in seen))
