@@ -13,7 +13,8 @@ from parity.model.model import Model, external_place
 
 _LACKS = ("model-version", "external-data", "unsupported-type")
 # The runtime runs ONNX's checks too, with the schemas of its own operators.
-_REJECTED = re.compile(r"(Node \(.*\) Op \(\w+\) \[\w+InferenceError\]|Type Error:|(This is an i|I)nvalid model\.).*")
+_REJECTED = re.compile(r"(Node \(.*\) Op \(\w+\) \[\w+InferenceError\]|Type Error:|(?<=nvalid model\. )).+")
+_NODE_IN_FULL = re.compile(r'^In Node, \("(.*?)", (\w+), .* , Error')  # With all its inputs and outputs.
 
 
 def why_invalid(model: Model, refusal: str) -> str | None:
@@ -23,8 +24,9 @@ def why_invalid(model: Model, refusal: str) -> str | None:
     if _onnx_knows_every_operator(model):
         return _checker_error(model)
     found = _REJECTED.search(" ".join(refusal.split()))
-    # For float16 the CPU provider inserts casts, and at times gets their types wrong.
-    return found[0] if found and "InsertedPrecisionFreeCast" not in refusal else None
+    if not found or "InsertedPrecisionFreeCast" in refusal:  # The CPU provider's own casts around float16.
+        return None
+    return _NODE_IN_FULL.sub(r"\2 '\1':", found[0])
 
 
 def _onnx_knows_every_operator(model: Model) -> bool:

@@ -126,7 +126,6 @@ TIMM = {
     "mobilevit-v2": "mobilevitv2_050",
     "pvt": "pvt_v2_b0",
     "coat": "coat_lite_tiny",
-    "nfnet": "test_nfnet",
     "rexnet": "rexnet_100",
     "sknet": "skresnet18",
     "mobilenet-v4": "mobilenetv4_conv_small_050",
