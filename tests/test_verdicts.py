@@ -238,6 +238,15 @@ def test_lost_half_precision_is_a_culprit_only_where_it_matters(monkeypatch):
             assert (result.verdict, [each.node for each in result.culprits]) == ("mismatch", ["long_sum"])
 
 
+def test_a_half_precision_node_that_ruins_a_few_elements_of_many_is_a_culprit(monkeypatch):
+    monkeypatch.setenv("VK_DRIVER_FILES", str(tools.lavapipe_driver()))
+    text = f"g (float16[4000000] x) => (float16[4000008] y) {{ {WRONG} y = Concat<axis = 0>(x, bias) }}"
+    model = build(text, q=WEIGHTS["q"], scale=np.array([0.25, 0.5], "f2"))
+    result = parity.check(model, {"x": normal(4_000_000).astype("f2")}, **NATIVE)
+    assert result.targets[0].outputs[0].relative_l2 < 5e-3
+    assert (result.verdict, [each.node for each in result.culprits]) == ("mismatch", ["wrong"])
+
+
 def test_lost_half_precision_is_not_blamed_for_a_fault_among_other_nodes(monkeypatch):
     monkeypatch.setenv("VK_DRIVER_FILES", str(tools.lavapipe_driver()))
     # JSEP splits on the CPU, and the copy of one part overwrites another. Its Resize has float16 coordinates.

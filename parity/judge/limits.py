@@ -8,7 +8,6 @@ MATCH = 1e-4
 OWN_SIZE, INEXACT_SHARE = 1e-3, 0.01  # More elements than that, off by more than that, may hide behind large ones.
 FLOAT32_ENVELOPE = 5e-3
 FLOAT16_ENVELOPE = 0.25
-FAINT = 5e-3  # A relative L2 error that is lost in what half precision does to a healthy model.
 MASK_BELOW = -1e4  # Attention masks hold such values, which would hide every other element's error.
 CLOSER_WHEN_EXPOSED = 100
 FAR_NEARER = 10

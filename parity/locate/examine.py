@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,7 +13,6 @@ from parity.graph import derive
 from parity.graph.inline import Inlined
 from parity.graph.nudging import nudged_model
 from parity.judge import limits
-from parity.judge.blocks import is_float
 from parity.judge.compare import compare_all, distance, distance_of, spread
 from parity.judge.facts import CANNOT_TELL, Answer, NodeRef, ReplayFacts, Suspect, facts_of
 from parity.judge.limits import CLOSER_WHEN_EXPOSED, FAR_NEARER, FLOAT16_ENVELOPE, base_envelope
@@ -26,7 +25,7 @@ from parity.locate.thrower import named_in, replay_around_throwers
 from parity.model import walk
 from parity.model.model import Model
 from parity.model.traits import RANDOM_OPS, traits_of
-from parity.records.jobs import Expected, Job, Run, SessionOptions, Tensors
+from parity.records.jobs import Array, Expected, Job, Run, SessionOptions, Tensors
 from parity.records.lists import first_few
 from parity.records.options import Options
 from parity.records.results import Finding
@@ -164,25 +163,30 @@ class Examiner:
         traits, outputs = traits_of(self.reference.model), outcome.facts.outputs
         inside = {n for n, error in _errors(outcome).items() if n in traits.half_outputs and error <= FLOAT16_ENVELOPE}
         halved = {each.name: (each.relative_l2 or 0) / _NEARER for each in outputs if each.name in inside}
-        return self._unmoved(found, found.sightings, halved)
+        return self._unmoved(found, found.sightings, halved, lambda got, right: spread(got, right)[0])
 
     def _faint(self, outcome: Outcome, found: Replayed, proven: Sequence[Sighting]) -> bool:
         """Whether these nodes do too little to be why the outputs are past their envelope."""
-        half, wanted = traits_of(self.reference.model).half_outputs, outcome.expected.outputs or {}
-        room = {name: limits.FAINT for name in wanted if name in half and is_float(wanted[name])}
+        room = dict.fromkeys(outcome.expected.outputs or (), FLOAT16_ENVELOPE / FAR_NEARER)
         jumped = any(each.defect == "integers" for each in outcome.facts.outputs)
         wrong_anyway = outcome.knowing(replay=ReplayFacts()).wrong
-        return wrong_anyway and not jumped and self._unmoved(found, proven, room) == room.keys()
+        return wrong_anyway and not jumped and self._unmoved(found, proven, room, distance) == room.keys()
 
-    def _unmoved(self, found: Replayed, sightings: Sequence[Sighting], limit: Mapping[str, float]) -> set[str]:
-        """The outputs that these faults, fed to the reference, move by less than their limit of relative L2 error."""
+    def _unmoved(
+        self,
+        found: Replayed,
+        sightings: Sequence[Sighting],
+        limit: Mapping[str, float],
+        error: Callable[[Array, Array], float],
+    ) -> set[str]:
+        """The outputs that these faults, fed to the reference, move by less than their limit."""
         room = {name: each**2 for name, each in limit.items()}
         with self.reference.of(found.model) as reference:
             for each in sightings:
                 if not room:
                     break
                 wrong, right = (reference.fed(values, found.flat.feeds) for values in (each.got, each.expected))
-                effects = {n: spread(wrong[n], right[n])[0] for n in room if n in wrong and n in right}
+                effects = {n: error(wrong[n], right[n]) for n in room if n in wrong and n in right}
                 room = {name: left for name in effects if (left := room[name] - effects[name] ** 2) > 0}
         return set(room)
 
