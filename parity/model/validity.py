@@ -31,10 +31,9 @@ def why_invalid(model: Model, refusal: str) -> str | None:
 
 def _onnx_knows_every_operator(model: Model) -> bool:
     """Some of the runtime's own are in ONNX's domain, such as SimplifiedLayerNormalization."""
-    local = {(each.domain, each.name) for each in model.proto.functions}
     versions = {each.domain: each.version for each in model.proto.opset_import}
     return all(
-        (node.domain, node.op_type) in local
+        model.function_of(node) is not None
         or onnx.defs.has(node.op_type, versions.get(node.domain, model.opset), node.domain)
         for outer in model.nodes
         for node in model.inside(outer)

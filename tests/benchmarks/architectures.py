@@ -35,9 +35,6 @@ PASSED = ("match", "rounding")
 # Between the two it is wrong if it is 4 times that of every target that passed.
 RIGHT = {"float16": 1e-2, "int8": 1e-3, "float32": 1e-4}
 WRONG = {"float16": 0.25, "int8": 0.5, "float32": 5e-3}
-# JSEP computes the exact Gelu where the tanh form is asked for. That is within plain.py's 1e-3, but a hundred times
-# what float32 rounding does to one node. Such culprits are shown as faint, and counted apart.
-FAINT = 1e-5
 
 
 def export(folder, precision):
@@ -96,8 +93,9 @@ def bare_error(row):
 
 
 def faint(row):
+    """Culprits that are off alone, but within plain.py's 1e-3, as JSEP's exact Gelu is where tanh is asked for."""
     passing = (each for each in row["culprits"].values() if not second_opinion.fails(each))
-    return [each for each in passing if row["precision"] != "float16" and each.get("l2", 0) > FAINT]
+    return [each for each in passing if row["precision"] != "float16" and each.get("l2", 0) > second_opinion.ROUNDING]
 
 
 def faults(row, rows):

@@ -31,7 +31,6 @@ shrink._SECONDS = 2  # The size of a failing subgraph decides nothing here.
 STARTED = time.monotonic()
 TIMEOUT = 30  # A page that stalls is replaced only after it, and no job here takes more than seconds.
 SHAPE = (4, 8)
-ROUNDING = 1e-5  # The relative L2 error that one float32 node may have.
 ON_CPU = ("Softsign", "Selu", "Softplus", "Mish", "Sum", "Mean", "Max", "PRelu")
 ON_GPU = ("Tanh", "Sigmoid", "Relu", "Neg", "Abs", "Erf", "Softmax", "Add", "Sub", "Mul", "MatMul")
 BINARY = ("Sum", "Mean", "Max", "PRelu", "Add", "Sub", "Mul")
@@ -94,7 +93,7 @@ def measure(seeds, spec, adapter, out):
         target, wrong = result.targets[0], second_opinion.fails(said[seed])
         codes, failed = {finding.code for finding in target.findings}, target.status in ("mismatch", "error")
         mild = [each.node for each in result.culprits if not second_opinion.fails(said[seed, each.node])]
-        sound = [node for node in mild if said[seed, node]["l2"] < ROUNDING]
+        sound = [node for node in mild if said[seed, node]["l2"] < second_opinion.ROUNDING]
         faults = {
             "named nodes that are right alone": len(sound),
             "wrong in plain.py and did not fail": wrong and not failed,

@@ -10,6 +10,7 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 PLAIN_TARGETS = {"web": "webgpu", "web:jsep": "jsep", "native": "native"}
+ROUNDING = 1e-5  # The relative L2 error that one float32 node may have.
 NO_TIERING = "--flag=--js-flags=--wasm-tiering-budget=1000000000"  # Optimising the runtime costs more than these runs.
 
 
