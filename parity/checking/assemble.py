@@ -42,7 +42,10 @@ def assemble(case: PreparedCase, data_set: DataSet, entries: Sequence[Entry], na
     if data_set.observed:
         entries = [*entries, Entry(CAPTURED, _captured(case, data_set, entries))]
     pairs = tuple(_pairs(case, entries, judged=expected.outputs is not None))
-    entries = [replace(entry, outcome=entry.outcome.knowing(agreement=agreement_of(pairs))) for entry in entries]
+    witnesses = {entry.id: entry.target.witness for entry in entries if entry.target}
+    witnesses[CAPTURED] = case.options.web_build or CAPTURED  # The app's values come from the app's build.
+    agreement = agreement_of(pairs, witnesses.__getitem__)
+    entries = [replace(entry, outcome=entry.outcome.knowing(agreement=agreement)) for entry in entries]
     return CaseResult(
         name=name or case.name,
         data_set=data_set.number,

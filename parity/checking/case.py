@@ -231,7 +231,7 @@ class PreparedCase:
                 (Finding("needs-inputs", "error", message, _REAL_INPUTS, (run.failure,)),),
             )
         if computed is None:
-            message = f"The reference ({name}) cannot run this, so targets are held only against each other."
+            message = f"The reference ({name}) cannot run this, so a pass takes two different targets that agree."
             fix = "Store the expected outputs in a case folder, or pick another --reference."
             return Expected(
                 "none", None, "refused", (Finding("no-reference", "warning", message, fix, (run.failure,)),)

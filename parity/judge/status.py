@@ -262,5 +262,9 @@ def pair_of(
     return Pair(*ids, "mismatch" if status == "untestable" and "mismatch" in statuses else status, diffs)
 
 
-def agreement_of(pairs: Sequence[Pair]) -> Status:
-    return worst(pair.status for pair in pairs) if pairs else "untestable"
+def agreement_of(pairs: Sequence[Pair], witness: Callable[[str], str] = str) -> Status:
+    """How the targets agree. `witness` names the runtime behind a target's id: one cannot vouch for itself."""
+    statuses = [pair.status for pair in pairs]
+    if all(witness(pair.a) == witness(pair.b) for pair in pairs):
+        statuses.append("untestable")
+    return worst(statuses)

@@ -89,6 +89,13 @@ class Target(ABC):
         self._lock = threading.RLock()
         self._closed = False
 
+    @property
+    def witness(self) -> str:
+        """The build and release that compute, whichever spec named them. Known once a model was loaded."""
+        build = self.id.partition("@")[0].removeprefix("native:")  # So that `native:cpu` is `cpu`.
+        releases = [release for package, release in sorted(self.versions.items()) if package.startswith("onnxruntime")]
+        return f"{build}@{'+'.join(releases)}"
+
     @abstractmethod
     def start_worker(self) -> Worker:
         """Returns at once, with the worker on its way. Raises UnavailableError."""
