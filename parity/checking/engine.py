@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from parity.model.session_file import as_in_app
+from parity.records import file_list
 from parity.records.errors import UsageError
 from parity.records.jobs import Case, Tensors
 from parity.records.options import Options
@@ -158,6 +159,8 @@ class Engine:
 
         try:
             prepared = self.prepare(case, options, label=label, must_fit=NOTHING_NAMED)
+        except file_list.FileClashError:
+            raise
         except (UsageError, OSError) as error:
             return partial(not_run, case.name, options.targets, targets, error)
         return self._handed_out(prepared, targets, lanes)

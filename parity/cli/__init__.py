@@ -15,6 +15,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from parity.cli import commands, overview, signals
+from parity.records import file_list
 from parity.records.errors import UnavailableError, UsageError
 from parity.records.version import VERSION
 
@@ -84,7 +85,8 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:
-        _run(sys.argv[1:])
+        with file_list.opened():
+            _run(sys.argv[1:])
     except UsageError as error:
         _fail(str(error), 2)
     except UnavailableError as error:

@@ -12,8 +12,9 @@ from typing import IO
 from rich.console import Console
 from rich.text import Text
 
+from parity.records import file_list
 from parity.records.errors import UsageError
-from parity.records.files import each_on_its_own, write_atomically
+from parity.records.files import each_on_its_own
 from parity.records.serial import Document
 from parity.report.text import line
 
@@ -49,7 +50,7 @@ def show(document: Document, report: Iterable[Text], json_file: str | None) -> N
             with _printing(sys.stdout):
                 print(document.to_json(), end="", flush=True)
         elif json_file:
-            write_atomically(json_file, document.to_json())
+            file_list.write(json_file, document.to_json())
 
     each_on_its_own([print_report, write_json])
 

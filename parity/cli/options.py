@@ -8,8 +8,8 @@ from typing import Annotated, Any, get_type_hints
 
 import typer
 
+from parity.records import file_list
 from parity.records.errors import UsageError
-from parity.records.files import require_writable
 from parity.records.options import names_a_model
 
 Group = dict[str, Any]
@@ -19,9 +19,9 @@ def flag(kind: Any, *names: str, metavar: str | None = None, help: str) -> Any:
     return Annotated[kind | None, typer.Option(*names, metavar=metavar, help=help, show_default=False)]
 
 
-def _writable(path: str | None) -> str | None:
+def _json_output(path: str | None) -> str | None:
     if path and path != "-":
-        require_writable(path)
+        file_list.writes(path, "--json", "the report of --json")
     return path
 
 
@@ -113,7 +113,7 @@ InputFiles = Annotated[
 JsonFile = Annotated[
     str | None,
     typer.Option(
-        "--json", metavar="FILE", callback=_writable, help="Write the result as JSON. With -, to standard output."
+        "--json", metavar="FILE", callback=_json_output, help="Write the result as JSON. With -, to standard output."
     ),
 ]
 

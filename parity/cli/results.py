@@ -17,8 +17,9 @@ import typer
 
 from parity.cli.options import Group, flag
 from parity.cli.signals import raise_outside_imports
+from parity.records import file_list
 from parity.records.errors import UsageError
-from parity.records.files import each_on_its_own, require_writable, same_file
+from parity.records.files import each_on_its_own
 
 if TYPE_CHECKING:
     from rich.text import Text
@@ -58,31 +59,26 @@ class Reports:
         write_reports(document, {kind: path for kind, path in self.files.items() if path != "-"}, render)
 
 
-def take_reports(
-    options: dict[str, Any], *, baseline: Path | None = None, spare: Iterable[str | Path | None] = ()
-) -> Reports:
-    """Pops the REPORTS and BASELINE flags. An output that cannot be written is refused now, and not after the work.
-
-    `baseline` is the project's own. `spare` names the command's other files, which no report may overwrite.
-    """
+@file_list.opened()
+def take_reports(options: dict[str, Any], *, baseline: Path | None = None, spare: Iterable[str] = ()) -> Reports:
+    """Pops the REPORTS and BASELINE flags, and lists their files. `baseline` is the project's own."""
     from parity.workflows.suites.baseline import Baseline
 
     files = {kind: options.pop(kind) for kind in REPORTS if kind in options}
     known = Baseline.open(options.pop("baseline", baseline), update=options.pop("update_baseline", False))
-    taken = {str(path): "a file that this command uses" for path in spare if path}
-    taken |= {str(known.path): "the baseline"} if known else {}
+    for path in spare:
+        file_list.reads(path, "a file that this command uses")
+    if known and known.updating:
+        file_list.writes(known.path, "--baseline", "the baseline")
+    elif known:
+        file_list.reads(known.path, "the baseline")
     if repro := options.get("repro"):
-        require_writable(repro, folder=True)
-        taken[repro] = "the folder of --repro"
+        file_list.writes_into(repro, "--repro")
     for kind, path in files.items():
-        if path == "-":
-            if kind != "json":
-                raise UsageError(f"--{kind} needs a file. Only --json can go to standard output.")
-            continue
-        require_writable(path)
-        if clash := next((what for other, what in taken.items() if same_file(path, other)), None):
-            raise UsageError(f"--{kind} {path} would overwrite {clash}. Give it a file of its own.")
-        taken[path] = f"the report of --{kind}"
+        if path != "-":
+            file_list.writes(path, f"--{kind}", f"the report of --{kind}")
+        elif kind != "json":
+            raise UsageError(f"--{kind} needs a file. Only --json can go to standard output.")
     return Reports(files, known)
 
 

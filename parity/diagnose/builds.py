@@ -7,6 +7,7 @@ from pathlib import Path
 
 from parity.diagnose.catalogue import CATALOGUE
 from parity.diagnose.wasm import Module, WasmError, read_module
+from parity.records import file_list
 from parity.records.errors import UsageError
 from parity.records.inspection import BuildProvider, Inspection
 from parity.records.results import Finding
@@ -47,6 +48,8 @@ def inspect_file(path: Path) -> Inspection:
         raise UsageError(f"Cannot read {error.filename or path}: {error.strerror}.") from error
     except WasmError as error:
         raise UsageError(f"{path} {error}.") from error
+    file_list.reads(path, "the wasm build")
+    file_list.reads(glue, "the glue script of the wasm build")
     providers = providers_of(module)
     jspi = not module.asyncify and (_suspends(script) if glue else _awaits_by_import(module))
     findings = []

@@ -13,10 +13,12 @@ from typing import Any
 import onnx
 from onnx import numpy_helper
 
-from parity.model import hub
+from parity.model import hub, session_file
 from parity.model.fitting import fit_inputs
 from parity.model.model import Model
+from parity.model.reading import list_model_files
 from parity.model.tensor_files import Named, read_tensor_file
+from parity.records import file_list
 from parity.records.errors import UsageError
 from parity.records.files import relative_text, write_atomically
 from parity.records.jobs import Array, Case, DataSet, Tensors, TensorSpec
@@ -32,7 +34,26 @@ _LIKE_TENSOR = r"\.pb\b|(input|output|observed)_\d+($|.*\.(npy|npz|safetensors|j
 
 
 def find_cases(given: ModelLike) -> list[Case]:
-    """A model, a case folder, or every case below a folder. Nothing is read yet."""
+    """A model, a case folder, or every case below a folder. Their files are listed, and no tensor is read yet."""
+    cases = _cases_at(given)
+    for case in cases:
+        if isinstance(case.model, Path):
+            list_model_files(case.model)
+        if case.folder and _is_open(case.folder):
+            _list_case_files(case.folder)
+    return cases
+
+
+def _list_case_files(folder: Path) -> None:
+    file_list.reads(folder / session_file.NAME, "the session options of a case")
+    if not file_list.current().overwrites_anything:
+        return
+    for path in folder.glob("*/*"):
+        if re.fullmatch(f"{_DATA_SET}/{_TENSOR}", path.relative_to(folder).as_posix(), re.IGNORECASE):
+            file_list.reads(path, "a tensor of a case")
+
+
+def _cases_at(given: ModelLike) -> list[Case]:
     if isinstance(given, onnx.ModelProto):
         return [Case(given.graph.name or "model", given.SerializeToString())]
     if isinstance(given, bytes):

@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from parity.records import file_list
 from parity.records.errors import UsageError
 
 
@@ -69,6 +70,7 @@ def missing_extra(extra: str, error: ImportError) -> UsageError:
 
 
 def read_text(path: Path) -> str:
+    file_list.reads(path, "a file that describes the model")
     try:
         text = path.read_text("utf-8-sig")
     except OSError as error:

@@ -12,6 +12,7 @@ import gguf
 import numpy as np
 
 from parity.model.export_names import shards_of
+from parity.records import file_list
 from parity.records.errors import UsageError
 from parity.records.jobs import Array
 
@@ -70,6 +71,7 @@ def read_gguf(path: Path) -> GgufModel:
 def _open(path: Path) -> gguf.GGUFReader:
     if not path.is_file():
         raise UsageError(f"{path} is no file." if path.exists() else f"{path} does not exist.")
+    file_list.reads(path, "the model")
     try:
         with path.open("rb") as file:
             start = file.read(64)

@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError
 from parity.model import walk
 from parity.model.model import Model, external_place, file_stamp, name_nodes
 from parity.model.skeleton import OWN_FILE, read_skeleton
+from parity.records import file_list
 from parity.records.errors import UsageError
 from parity.records.jobs import ModelFiles
 from parity.records.limits import MAX_MODEL_FILE_BYTES, size_text
@@ -42,6 +43,19 @@ def weight_locations(path: Path) -> list[str]:
     return list(_extents(_parse(path, path), path))
 
 
+def list_model_files(path: Path) -> None:
+    """Lists a model and its weights ahead of reading them, so that a clash is found before any work."""
+    if not file_list.current().overwrites_anything:
+        return
+    file_list.reads(path, "the model")
+    try:
+        locations = weight_locations(path)
+    except (UsageError, OSError):  # Reading it says what is wrong.
+        return
+    for location in locations:
+        file_list.reads(path.parent / location, "the model's external weights")
+
+
 def stamps(path: Path, model: Model) -> list[str]:
     """Changes when the model's files do."""
     return [file_stamp(each) for each in (path.absolute(), *model.weight_files.values()) if each.is_file()]
@@ -56,6 +70,7 @@ def _from_bytes(data: bytes) -> Model:
 
 
 def _from_file(given: Path) -> Model:
+    file_list.reads(given, "the model")
     path, size = given.absolute(), given.stat().st_size
     with path.open("rb") as file:
         head = file.read(64)
@@ -126,6 +141,7 @@ def _weight_file(model: Path, location: str, extent: int) -> Path:
     path = model.absolute().parent / location
     if not path.is_file():
         raise UsageError(f"{model} needs its external weights '{location}', which are missing beside it.")
+    file_list.reads(path, "the model's external weights")
     with path.open("rb") as file:
         if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
             raise UsageError(f"{path} is a Git LFS pointer, not the weights. Fetch it with `git lfs pull`.")

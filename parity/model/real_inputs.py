@@ -18,6 +18,7 @@ from parity.model.fitting import fit_inputs
 from parity.model.model import Model
 from parity.model.roles import roles_of
 from parity.model.token_feeds import TOKEN_INPUTS, empty_cache, typed
+from parity.records import file_list
 from parity.records.errors import UsageError
 from parity.records.jobs import Case, DataSet, TensorSpec
 from parity.records.lists import first_few
@@ -42,6 +43,9 @@ def with_real_inputs(
     Given data sets that feed the same input as they do follow them instead.
     `named` has those that were meant for this very model. The rest, as from settings, serve only where they fit.
     """
+    for kind in _MAIN_INPUTS:
+        for value in getattr(options, kind):
+            file_list.reads(value, f"the file of --{kind}")
     beside = cache(partial(_folders, case, options.processor))
     columns: list[Sequence[DataSet]] = []
     fed: set[str] = set()
@@ -186,6 +190,8 @@ def _preprocessed(
     if missing := [path for path in paths if not Path(path).is_file()]:
         raise UsageError(f"{missing[0]}: no such file.")
     folder = _holding(folders, *_PREPROCESSOR)
+    for name in (*_PREPROCESSOR, "config.json"):
+        file_list.reads(folder / name, "a file that describes the model")
     read, data_sets = reader(folder), []
     for path in paths:
         first, others, note = read(Path(path))

@@ -18,6 +18,7 @@ from onnx import numpy_helper
 
 from parity.model import dtypes
 from parity.model.skeleton import read_tensor_header
+from parity.records import file_list
 from parity.records.errors import UsageError
 from parity.records.jobs import Array
 from parity.records.limits import require_tensor_fits
@@ -48,6 +49,7 @@ def read_tensor_file(path: Path, fed_as: Callable[[str], str | None] = lambda na
         if (dtype := fed_as(name)) not in (None, "string"):
             require_tensor_fits(f"{label}, converted to {dtype},", shape, dtypes.dtype_of(dtype).itemsize)
 
+    file_list.reads(path, "a file of tensors")
     reader = _READERS.get(path.suffix.lower())
     try:
         with path.open("rb") as file:

@@ -8,7 +8,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from parity.records.files import each_on_its_own, write_atomically
+from parity.records import file_list
+from parity.records.files import each_on_its_own
 from parity.records.serial import Document
 
 # Each but the first is a module here with `render`. JSON leads, since the others can be made from it again.
@@ -25,6 +26,6 @@ def write_reports(
             text = document.to_json()
         else:
             text = (render[kind] if render else import_module(f"parity.report.{kind}").render)(document)
-        write_atomically(files[kind], text)
+        file_list.write(files[kind], text)
 
     each_on_its_own(partial(write, kind) for kind in SUFFIXES if kind in files)

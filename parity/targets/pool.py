@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 
+from parity.records import file_list
 from parity.records.options import Machine, Options
 from parity.targets.base import Target
 from parity.targets.selection import require_consistent
@@ -41,6 +42,9 @@ class Pool:
     def _get(self, spec: Spec, machine: Machine, role: str, timeout: float) -> Target:
         key = (spec, machine, role)
         if key not in self._targets:
+            provider_source = (machine.ep or "").partition("@")[2]
+            for program in (spec.source, provider_source, machine.browser, machine.native_python):
+                file_list.reads(program, "a program that runs the model")
             kind: type[Target] = import_module(f"parity.targets.{spec.kind}").TARGET
             self._targets[key] = kind(spec, machine, self.shared)
         self._targets[key] = target = self._targets.pop(key)

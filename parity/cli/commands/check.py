@@ -36,7 +36,7 @@ def command(
     from parity.workflows.suites.suite import Suite
 
     settings = find_settings()
-    reports = take_reports(options, baseline=settings.baseline, spare=[*paths, *(inputs or ())])
+    reports = take_reports(options, baseline=settings.baseline)
     shard = Shard.parse(options.pop("shard", None))
     with finishing(reports) as finished, progress() as tell, Checker(progress=tell, **settings.shared) as checker:
         suite = Suite(engine_of(checker), settings, read_layer(options))

@@ -1,4 +1,5 @@
 import sys
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -34,6 +35,7 @@ def command(
     from parity.checker import Checker, engine_of
     from parity.cli.console import progress
     from parity.model.exports import originals_for
+    from parity.model.reading import list_model_files
     from parity.records.limits import size_text
     from parity.report.comparison import as_html, as_markdown, lines
     from parity.report.terminal import table
@@ -42,9 +44,12 @@ def command(
     from parity.workflows.suites.suite import Suite
 
     settings = find_settings()
-    reports, typed = take_reports(options, spare=paths), read_layer(options)
+    reports, typed = take_reports(options), read_layer(options)
     exports = exports_named(paths, only or ())
     files = [*exports, *originals_for(exports, typed.get("original", settings.shared.get("original")))]
+    for each in files:
+        if isinstance(each.source, Path):
+            list_model_files(each.source)
     rows = {each.source: (each.name, size_text(each.size), "to download" * each.needs_download) for each in files}
     if list_only or any(each.needs_download for each in files):
         for row in table(("file", "size", ""), rows.values()):

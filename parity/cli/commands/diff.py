@@ -4,6 +4,7 @@ import typer
 
 from parity.cli import options as flags
 from parity.cli.results import REPORTS, deliver, take_reports
+from parity.records import file_list
 
 
 @flags.with_options({kind: REPORTS[kind] for kind in ("json", "html", "markdown")})
@@ -16,5 +17,8 @@ def command(
     from parity.report.changes import as_html, as_markdown, lines
     from parity.workflows.shipping.diff import diff
 
-    reports, found = take_reports(options, spare=[old, new]), diff(old, new)
+    file_list.reads(old, "the old result")
+    file_list.reads(new, "the new result")
+    reports = take_reports(options)
+    found = diff(old, new)
     deliver(found, reports, lines(found), found.exit_code, {"html": as_html, "markdown": as_markdown})

@@ -4,8 +4,7 @@ import typer
 
 from parity.cli import options as flags
 from parity.cli.results import REPORTS, deliver, take_reports
-from parity.records.errors import UsageError
-from parity.records.files import same_file
+from parity.records import file_list
 
 _LEAST_COSINE = flags.flag(
     list[str], "--min-cosine", metavar="[OUTPUT=]X", help="What a rewrite that is not exact must keep. Default: 0.98."
@@ -34,9 +33,8 @@ def command(
     from parity.records.options import Options
     from parity.workflows.suites.settings import with_settings
 
-    if any(same_file(out, each) for each in inputs or ()):
-        raise UsageError(f"{out} holds inputs, which fix never changes. Give --out another name.")
-    reports = take_reports(options, spare=[path, out, *(inputs or ())])
+    file_list.writes(out, "--out")
+    reports = take_reports(options)
     with progress() as tell, Checker(progress=tell, **with_settings(options, path)) as checker:
         engine = engine_of(checker)
         engine.start(engine.options)

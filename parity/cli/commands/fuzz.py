@@ -4,6 +4,7 @@ import typer
 
 from parity.cli import options as flags
 from parity.cli.results import BASELINE, REPORTS, SHARD, finishing, take_reports
+from parity.records import file_list
 
 _SEARCH = {
     "seed": flags.flag(str, "--seed", metavar="N", help="The same seed gives the same graphs. Default: 0."),
@@ -35,7 +36,10 @@ def command(
     from parity.workflows.suites.settings import find_settings
     from parity.workflows.suites.shards import Shard
 
-    reports, shard = take_reports(options, spare=[out, like]), Shard.parse(options.pop("shard", None))
+    if out:
+        file_list.writes_into(out, "--out")
+    reports = take_reports(options)
+    shard = Shard.parse(options.pop("shard", None))
     machine = {name: value for name, value in find_settings().shared.items() if name in flags.TARGETS | flags.WORKERS}
     settings = {**DEFAULTS, **machine, **options}
     with finishing(reports) as finished, progress() as tell, Checker(progress=tell, **settings) as checker:

@@ -5,6 +5,7 @@ import typer
 
 from parity.cli import options as flags
 from parity.cli.results import BASELINE, REPORTS, finish, take_reports
+from parity.records import file_list
 from parity.records.errors import UsageError
 
 
@@ -35,6 +36,7 @@ def command(
     from parity.workflows.suites.settings import with_settings
 
     reports, is_gguf = take_reports(options), _is_gguf(Path(model))
+    file_list.reads(llama_server, "llama.cpp's server")
     if llama_server and not is_gguf:
         raise UsageError(f"--llama-server is for .gguf files, and {model} is none.")
     with progress() as tell, Checker(progress=tell, **with_settings(options, model)) as checker:

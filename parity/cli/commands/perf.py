@@ -5,8 +5,8 @@ from typing import Annotated, Any
 import typer
 
 from parity.cli import options as flags
+from parity.records import file_list
 from parity.records.errors import UsageError
-from parity.records.files import require_writable, write_atomically
 from parity.records.timing import Timing
 
 
@@ -46,7 +46,7 @@ def command(
         timing = replace(timing, changes=changes_between(earlier, timing))
     show(timing, lines(timing), json_file)
     if baseline and update_baseline and not timing.exit_code:
-        write_atomically(baseline, timing.to_json())
+        file_list.write(baseline, timing.to_json())
     raise typer.Exit(timing.exit_code)
 
 
@@ -57,7 +57,9 @@ def _earlier(baseline: str | None, *, updating: bool) -> Timing | None:
             raise UsageError("--update-baseline needs --baseline FILE.")
         return None
     if updating:
-        require_writable(baseline)
+        file_list.writes(baseline, "--baseline", "the baseline")
+    else:
+        file_list.reads(baseline, "the baseline")
     if not Path(baseline).exists():
         if updating:
             return None

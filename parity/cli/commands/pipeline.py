@@ -7,6 +7,7 @@ import typer
 
 from parity.cli import options as flags
 from parity.cli.results import BASELINE, REPORTS, finish, take_reports
+from parity.records import file_list
 
 
 @flags.with_options(
@@ -29,14 +30,17 @@ def command(
     from parity.workflows.suites.baseline_names import as_run_of
     from parity.workflows.suites.settings import with_settings
 
+    if save:
+        file_list.writes_into(save, "--save")
     reports = take_reports(options)
     with progress() as tell, Checker(progress=tell, **with_settings(options)) as checker:
         engine = engine_of(checker)
         engine.start(engine.options)
-        from parity.workflows.pipelines.function.loading import load_function
+        from parity.workflows.pipelines.function.loading import listing_reads, load_function
         from parity.workflows.pipelines.function.passes import run_passes
 
-        with redirect_stdout(sys.stderr):  # What the function prints must not end up in `--json -`.
+        # What the function prints must not end up in `--json -`.
+        with redirect_stdout(sys.stderr), listing_reads():
             function = load_function(named)
             passes = run_passes(engine, function, engine.options, name=named, save=save, pyodide=pyodide, typed=options)
     finish(as_run_of(passes.result, PurePath(named).name), reports)

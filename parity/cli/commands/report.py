@@ -4,6 +4,7 @@ import typer
 
 from parity.cli import options as flags
 from parity.cli.results import BASELINE, REPORTS, finish, take_reports
+from parity.records import file_list
 
 
 @flags.with_options(REPORTS, BASELINE)
@@ -15,6 +16,8 @@ def command(
     from parity.records.results import Result
     from parity.workflows.suites.shards import merge_results
 
-    # The JSON may replace a file that it was merged from, as it holds all that the file did.
-    reports = take_reports(options, spare=[file for file in files if file != options.get("json")])
+    for file in files:
+        if file != options.get("json"):  # The merged JSON may replace one, as it holds all that the file did.
+            file_list.reads(file, "a result that is being merged")
+    reports = take_reports(options)
     finish(merge_results([Result.load(file) for file in files], files), reports)

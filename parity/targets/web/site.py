@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import mimetypes
 import secrets
 from pathlib import Path, PureWindowsPath
 
 from aiohttp import web
+
+from parity.records import file_list
 
 # Isolated, so that a build with threads starts. `credentialless` still lets the page load from other sites.
 _HEADERS = {
@@ -29,6 +32,7 @@ class Site:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self._files = file_list.current()
         self._host = f"{secrets.token_hex(16)}.localhost"
         application = web.Application()
         application.router.add_get("/{path:.*}", self._serve)
@@ -56,5 +60,7 @@ class Site:
         path = path / "index.html" if path.is_dir() else path
         if not path.is_file():
             raise web.HTTPNotFound(headers=_HEADERS)
+        with contextlib.suppress(file_list.FileClashError):  # The output is refused when it is to be written.
+            self._files.add_input(path, "a file that the page loads")
         content_type = _TYPES.get(path.suffix.lower(), "application/octet-stream")
         return web.FileResponse(path, headers={**_HEADERS, "Content-Type": content_type})

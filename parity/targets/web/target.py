@@ -3,6 +3,7 @@ from __future__ import annotations
 import re
 
 from parity.diagnose.builds import inspect_file, release_mismatch
+from parity.records import file_list
 from parity.records.errors import UnavailableError, UsageError, unknown_name
 from parity.records.jobs import Event, Job, Loaded, ModelFiles, Run, SessionOptions
 from parity.records.limits import MAX_BROWSER_MODEL_BYTES, size_text
@@ -53,6 +54,8 @@ class WebTarget(Target):
         self._build_findings: list[Finding] = []
         if self.build is None:
             return
+        for path in (self.build.bundle, self.build.wasm, self.build.wasm.with_suffix(".mjs")):
+            file_list.reads(path, "a file of the runtime")
         if self.build.origin != OWN_BUILD:
             self.id = f"web:{self.variant}@{self.build.version}"
         elif self.build.wasm.is_file():

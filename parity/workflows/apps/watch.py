@@ -22,6 +22,7 @@ from parity.diagnose.watched import RUNTIME_ERRORS, judge_page
 from parity.model.model import Model, name_nodes
 from parity.model.skeleton import OWN_FILE, read_skeleton
 from parity.model.traits import node_facts
+from parity.records import file_list
 from parity.records.errors import UsageError
 from parity.records.graph import NodeFacts
 from parity.records.jobs import Event
@@ -57,9 +58,13 @@ def watch(
     """`shared` keeps the browser, which may serve many calls, one at a time. `judge` checks the page's values."""
     require_fault(machine.fault)
     page = _locate(where)
+    if isinstance(page, Path):
+        file_list.reads(page, "the page")
+    file_list.reads(machine.browser, "the browser")
     chromium = Chromium.of(machine, shared)
     if capture:
         require_writable(capture)
+        file_list.writes_into(capture, "--capture")
     judge = None if machine.fault else judge
     if judge:  # Its workers start while the page loads.
         judge.start(replace(judge.options, targets=("native",)))

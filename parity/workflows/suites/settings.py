@@ -11,6 +11,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+from parity.records import file_list
 from parity.records.errors import UsageError, unknown_name
 from parity.records.options import EVERY_OUTPUT, OPTION_NAMES, read_options
 from parity.targets.spec import parse_spec
@@ -75,6 +76,7 @@ def find_settings(start: Path | None = None) -> Settings:
         path = folder / "pyproject.toml"
         tools = _read_toml(path).get("tool") if path.is_file() else None
         if isinstance(tools, dict) and "parity" in tools:
+            file_list.reads(path, "the project's settings")
             try:
                 return _settings(tools["parity"], folder)
             except UsageError as error:

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from parity.model.cases import write_data_set
+from parity.records import file_list
 from parity.records.errors import UsageError
 from parity.report.wording import plural
 from parity.workflows.pipelines.function.stages import Stage
@@ -26,6 +27,7 @@ def save_calls(calls: Sequence[Call], folder: Path) -> str:
         holds_model = isinstance(stage.source, Path) and stage.source.resolve().is_relative_to(home.resolve())
         if holds_model or (home.exists() and not (home / _MARK).is_file()):
             raise UsageError(f"Cannot save to {home}: it holds something else. Pick another folder.")
+        file_list.replaces(home, "--save")
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for stage, home in homes.items():

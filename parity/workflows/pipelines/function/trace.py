@@ -15,6 +15,7 @@ import numpy as np
 
 from parity.model.fitting import fit_inputs
 from parity.records.errors import UsageError
+from parity.records.file_list import FileClashError
 from parity.records.files import PACKAGE_FOLDER
 from parity.records.jobs import Array, Run, Tensors
 from parity.records.pipeline import FUNCTION
@@ -100,6 +101,8 @@ def follow(function: Function, setting: Setting, answer: Answer, *, may_keep: bo
         if stop.fault:
             raise stop.fault from stop.fault.__cause__
         return trace
+    except FileClashError:
+        raise
     except (Exception, SystemExit) as error:
         if isinstance(error, SystemExit) and error.code == 128 + signal.SIGTERM:
             raise

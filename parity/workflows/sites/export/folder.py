@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from parity.records import file_list
 from parity.records.errors import UsageError
 from parity.records.jobs import Tensors
 from parity.targets.frames import to_blobs, wire
@@ -68,6 +69,9 @@ def site_folder(out: Path) -> Iterator[SiteFolder]:
     """An earlier export in `out` is replaced only once the new one is whole."""
     try:
         earlier, existed = _earlier_files(out), out.exists()
+        file_list.writes_into(out, "--out")
+        for name in (*earlier, MANIFEST, "index.html"):
+            file_list.writes(out / name, "--out", "a file of the site")
         out.mkdir(parents=True, exist_ok=True)
         try:
             with tempfile.TemporaryDirectory(prefix=_DRAFT, dir=out) as draft:
