@@ -23,7 +23,7 @@ import second_opinion
 # isort: split
 import numpy as np
 import onnx
-import real_models
+from support import real_models
 
 import parity
 from parity.locate import shrink

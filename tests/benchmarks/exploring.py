@@ -9,8 +9,8 @@ import time
 
 import bare  # noqa: F401 - for the path
 import numpy as np
-from real_models import EXPORTED, exported
 from support import MINILM, build, normal
+from support.real_models import EXPORTED, exported
 
 import parity
 

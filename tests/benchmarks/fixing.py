@@ -19,8 +19,8 @@ import bare  # noqa: F401 - puts tests/ on the path
 
 # isort: split
 import psutil
-import real_models
-from fixing_models import half_hifigan, heavy_model
+from support import real_models
+from support.fixing_models import half_hifigan, heavy_model
 
 import parity
 from parity.checker import engine_of

@@ -12,9 +12,9 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))
 sys.path.insert(0, str(Path(__file__).parents[2] / "build_scripts"))
 
-import gguf_models
 import numpy as np
 import tools
+from support import gguf_models
 
 import parity
 from parity.checker import engine_of

@@ -25,8 +25,8 @@ from bare import command_seconds, seconds, show
 # isort: split
 import numpy as np
 import onnx
-import real_models
 import support
+from support import real_models
 
 import parity
 from parity.model.cases import write_data_set

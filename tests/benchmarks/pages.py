@@ -12,8 +12,8 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from browsing import chromium, opened, static_host, verdict_of
 from support import CASES, run_cli
+from support.browsing import chromium, opened, static_host, verdict_of
 
 import parity
 from parity.report.html import render

@@ -13,8 +13,8 @@ import time
 from pathlib import Path
 
 import bare
-from browsing import chromium, static_host
 from support import normal, run_cli, save
+from support.browsing import chromium, static_host
 
 from parity.targets.web.runtime import resolve
 

@@ -19,9 +19,9 @@ from bare import command_seconds, seconds, show
 import numpy as np
 import onnx
 import psutil
-import real_models
 import support
 from goals import minilm_case, polygraphy_folder
+from support import real_models
 
 import parity
 from parity.judge.compare import compare as compare_tensors

@@ -13,9 +13,8 @@ from pathlib import Path
 import bare  # noqa: F401 - puts tests/ on the path
 
 # isort: split
-import awkward
 import numpy as np
-import real_models
+from support import awkward, real_models
 
 import parity
 from parity.checker import engine_of

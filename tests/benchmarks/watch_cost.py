@@ -8,8 +8,8 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
 from support import RELU, run_cli
+from support.watching import way_files, write_folder
 from test_watch_values import WRONG, options_file
-from watching import way_files, write_folder
 
 APPS = {
     "right, on 300 frames": (0, lambda: way_files("runOnFrames", RELU, frames=300)),

@@ -1,0 +1,108 @@
+"""The browsers that parity launches: one fault spoils no later case, and nothing is left behind."""
+
+import contextlib
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from support import RELU, build, codes
+from support.processes import children, having, survivors
+
+import parity
+from parity.checker import engine_of
+from parity.records.options import Machine
+from parity.targets.installed import find_browser
+from parity.targets.shared import Shared
+from parity.targets.web import browser, chromium
+from parity.targets.web.loop import Loop
+
+
+def named(processes, word):
+    found = having(word, processes)
+    assert found, word
+    return found
+
+
+@pytest.mark.parametrize("part", ["--user-data-dir", pytest.param("--type=gpu-process", marks=pytest.mark.slow)])
+def test_a_frozen_browser_is_replaced_and_leaves_nothing(part, monkeypatch):
+    earlier = children()
+    monkeypatch.setattr(browser, "_ANSWER_SECONDS", 1)
+    with tempfile.TemporaryDirectory() as scratch:  # A short path, as Chromium puts a socket there.
+        monkeypatch.setenv("TMPDIR", scratch)
+        monkeypatch.setattr(tempfile, "tempdir", scratch)
+        with parity.Checker("web", runs=1) as checker:
+            (target,) = engine_of(checker).start(engine_of(checker).options)
+            assert not target.ask({"job": "release", "sessions": []}).failure
+            frozen = named(named(children() - earlier, scratch), part)  # Another test's browser may be starting.
+            for process in frozen:
+                process.suspend()
+            assert {"timeout", "flaky"} & set(codes(checker.check(build(RELU), timeout=1).targets[0]))
+            assert checker.check(build(RELU)).verdict == "match"
+            assert survivors(frozen) == []
+            started = children() - earlier
+        assert (survivors(started), list(Path(scratch).iterdir())) == ([], [])
+
+
+def test_a_renewed_target_has_a_new_browser():
+    earlier = children()
+    with parity.Checker("web", runs=1) as checker:
+        assert checker.check(build(RELU)).verdict == "match"
+        first = named(children() - earlier, "--type=gpu-process")
+        engine_of(checker).start(engine_of(checker).options)[0].renew()
+        assert (survivors(first), checker.check(build(RELU)).verdict) == ([], "match")
+
+
+def test_a_browser_that_does_not_start_is_untestable_with_its_last_words(checker):
+    (target,) = checker.check(build(RELU), targets="web", browser=sys.executable, runs=1).targets
+    assert (target.status, codes(target)) == ("untestable", ["no-browser"])
+    assert "did not start: Try `python -h'" in target.findings[0].message
+
+
+def test_a_browser_that_crashes_once_as_it_starts_is_launched_again(tmp_path):
+    script = tmp_path / "chromium"
+    script.write_text(f'#!/bin/sh\nmkdir "$0.crashed" && kill -SEGV $$\nexec "{find_browser(None)}" "$@"\n')
+    script.chmod(0o755)
+    assert parity.check(build(RELU), targets="web", browser=str(script), runs=1).verdict == "match"
+    assert (tmp_path / "chromium.crashed").is_dir()
+
+
+def test_the_browser_ends_with_a_parity_that_is_killed():
+    script = "import parity.checker as c; e = c.Checker('web:wasm')._engine; e.start(e.options)[0].ask({'job': ''})"
+    command = [sys.executable, "-c", f"{script}; print(flush=True); input()"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        started = children(process)
+        named(started, "--type=renderer")
+        process.kill()
+    assert survivors(started) == []
+
+
+@pytest.mark.parametrize("mishap", ["kill", pytest.param("suspend", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("part", ["run-driver", pytest.param("--remote-debugging-pipe", marks=pytest.mark.slow)])
+def test_the_driven_browser_is_replaced_with_its_driver(part, mishap):
+    async def visit():
+        page = await (await driven.browser()).new_page()
+        return await page.evaluate("6 * 7")
+
+    earlier = children()
+    with contextlib.closing(Shared()) as shared:
+        driven, loop = chromium.Chromium.of(Machine(), shared), shared.get(Loop, Loop)
+        loop.call(driven.browser())
+        first = children() - earlier
+        for process in named(first, part):
+            getattr(process, mishap)()
+        assert loop.call(visit()) == 42
+        assert survivors(first) == []
+        second = children() - earlier
+    assert survivors(second) == []
+
+
+def test_the_driven_browser_leaves_no_files(monkeypatch):
+    with tempfile.TemporaryDirectory() as scratch:
+        monkeypatch.setenv("TMPDIR", scratch)
+        with contextlib.closing(Shared()) as shared:
+            shared.get(Loop, Loop).call(chromium.Chromium.of(Machine(), shared).browser())
+            assert list(Path(scratch).iterdir())
+        assert list(Path(scratch).iterdir()) == []

@@ -1,0 +1,219 @@
+"""`parity export`: its folder, and the site in a real browser, from a plain host under a sub-path."""
+
+import json
+import os
+import shutil
+import subprocess
+
+import numpy as np
+import onnx
+import pytest
+import tools
+from support import (
+    CASES,
+    CPU_ONLY,
+    MINILM,
+    RELU,
+    SUPPORT,
+    build,
+    judge_samples,
+    normal,
+    printed_command,
+    run_cli,
+    save,
+    valid_json,
+)
+from support.browsing import HOSTILE, PATIENCE_MS, chromium, downloaded, opened, serving, static_host, verdict_of
+
+from parity.model.cases import write_data_set
+from parity.records.files import data_folder
+from parity.targets.web import pyodide
+
+SUB_PATH = "some user/checks"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as launched:
+        yield launched
+
+
+def exported(path, root, *flags, **options):
+    done = run_cli("export", path, "--out", root / SUB_PATH, "--json", "-", *flags, **options)
+    assert done.returncode == 0, done.stderr
+    return valid_json(done.stdout)
+
+
+def visited(browser, root):
+    """The page's text, and the JSON that it offers."""
+    with static_host(root) as origin, opened(browser, f"{origin}/{SUB_PATH.replace(' ', '%20')}/") as page:
+        verdict, result = verdict_of(page), valid_json(downloaded(page, root).read_text())
+        assert verdict == result["verdict"]
+        return page.inner_text("main"), result
+
+
+def gist(case):
+    target = case["targets"][0]
+    outputs = [(each["name"], each["status"], each["error"], each["worst_index"]) for each in target["outputs"]]
+    return [
+        case["name"],
+        case["inputs"],
+        target["status"],
+        target["placement"],
+        target["replay"],
+        [*map(list, outputs)],
+    ]
+
+
+def approximately(value):
+    """Sums may be taken in another order."""
+    if isinstance(value, dict):
+        return {key: approximately(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [approximately(item) for item in value]
+    return pytest.approx(value, rel=1e-4) if isinstance(value, float) else value
+
+
+def test_the_site_gives_what_a_check_without_replay_gives(browser, checker, tmp_path):
+    cases = tmp_path / "cases"
+    shutil.copytree(CASES / "dequant_blocked_1d", cases / "dequant_blocked_1d")
+    save(cases / "fallback/model.onnx", CPU_ONLY)
+    model = build("g (float[batch,64] x) => (float[batch,64] y) { y = MatMul(x, w) }", w=normal(64, 64))
+    model.graph.node[0].output[0] = model.graph.output[0].name = HOSTILE
+    (cases / "external").mkdir()
+    onnx.save(model, cases / "external/model.onnx", save_as_external_data=True, location="weights.bin")
+    for number, size in enumerate((1, 1.001)):
+        x = normal(number + 1, 64)
+        y = x @ normal(64, 64) * np.float32(size)
+        write_data_set(cases / "external", number, input={"x": x}, output={HOSTILE: y})
+
+    assert exported(cases, tmp_path, "--runs", "1")["cases"] == ["dequant_blocked_1d", "external", "fallback"]
+    text, result = visited(browser, tmp_path)
+
+    assert [case["verdict"] for case in result["cases"]] == ["mismatch", "match", "rounding", "fallback"]
+    here = checker.check(cases, replay="never", runs=1).to_dict()["cases"]
+    assert list(map(gist, result["cases"])) == approximately(list(map(gist, here)))
+    assert [case["pairs"][0]["b"] for case in result["cases"]] == [case["pairs"][0]["b"] for case in here]
+    assert "cannot replay" in text
+    _, *advised = printed_command(text.replace(", and open", "\n"), "serve", MODEL=cases / "dequant_blocked_1d")
+    with serving(*advised) as url, opened(browser, url) as page:
+        assert (verdict_of(page), "DequantizeLinear" in page.inner_text("#verdict")) == ("mismatch", True)
+    assert str(tmp_path) not in (tmp_path / SUB_PATH / "index.html").read_text("utf-8")
+    done = run_cli("report", tmp_path / "downloaded.json")
+    assert (done.returncode, done.stdout.split()[0]) == (1, "MISMATCH")
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    root = tmp_path_factory.mktemp("site")
+    exported(save(root / "m.onnx", RELU), root, "-t", "web", "--runs", "1")
+    return root / SUB_PATH
+
+
+def untested(browser, folder, script=""):
+    """What a visitor reads, and what was downloaded, where the site can give no verdict."""
+    with static_host(folder) as origin, browser.new_context() as context:
+        context.set_default_timeout(PATIENCE_MS)
+        context.add_init_script(script)
+        asked = []
+        context.on("request", lambda request: asked.append(request.url))
+        page = context.new_page()
+        page.goto(origin)
+        assert (verdict_of(page), page.title().split(":")[0]) == ("untestable", "untestable")
+        text = page.inner_text("main")
+    assert not any(word in text for word in ("[object", "Traceback"))
+    return text, asked
+
+
+@pytest.mark.parametrize(
+    ("pattern", "cut"),
+    [
+        ("python-*/pyodide.asm.wasm", False),
+        ("python-*/pyodide.asm.wasm", True),
+        ("scripts/site/judge_worker.js", False),
+        *(
+            pytest.param(pattern, cut, marks=pytest.mark.slow)
+            for pattern in (
+                "python-*/*.zip",
+                "python-*/numpy*",
+                "python-*/*lock*",
+                "data/*.wasm",
+                "data/*.onnx",
+                "data/*.bin",
+            )
+            for cut in (False, True)
+        ),
+    ],
+)
+def test_a_site_that_lacks_a_file_or_half_of_one_names_it(browser, site, tmp_path, pattern, cut):
+    copy = shutil.copytree(site, tmp_path / "copy", copy_function=os.link)
+    file = next(copy.glob(pattern))
+    content = file.read_bytes()
+    file.unlink()
+    if cut:
+        file.write_bytes(content[: len(content) // 2])
+    assert f"{file.name} is {'cut short' if cut else 'missing'}" in untested(browser, copy)[0]
+
+
+def test_a_site_that_has_lost_its_scripts_says_so(browser, site, tmp_path):
+    shutil.copy(site / "index.html", tmp_path)
+    assert "scripts/ is missing" in untested(browser, tmp_path)[0]
+
+
+@pytest.mark.parametrize(
+    ("script", "code"),
+    [
+        ("delete Navigator.prototype.gpu", "no-webgpu"),
+        ("GPU.prototype.requestAdapter = async () => null", "no-adapter"),
+    ],
+)
+def test_a_browser_without_webgpu_is_told_before_anything_large_is_downloaded(browser, site, script, code):
+    text, asked = untested(browser, site, script)
+    assert code in text
+    assert not any("/python-" in url or "/data/" in url for url in asked)
+
+
+def test_the_judge_gives_the_same_answers_in_pyodide_as_in_cpython(browser, tmp_path):
+    shutil.copytree(pyodide.bundle(), tmp_path / "bundle")
+    shutil.copy(data_folder("web") / "python.js", tmp_path)
+    shutil.copy(SUPPORT / "judge_samples.html", tmp_path / "index.html")
+    shutil.copy(judge_samples.__file__, tmp_path)
+    with static_host(tmp_path) as origin, opened(browser, f"{origin}/") as page:
+        there = json.loads(page.wait_for_selector("output:not(:empty)").text_content())
+    here = json.loads(judge_samples.answers())
+    assert {status for each in here.values() for status in each["statuses"]} == {
+        *("match", "rounding", "mismatch", "untestable")
+    }
+    assert there == approximately(here)
+
+
+def test_a_folder_that_export_did_not_make_is_left_alone(tmp_path):
+    model, out = save(tmp_path / "m.onnx", RELU), tmp_path / "site"
+    out.mkdir()
+    (out / "index.html").write_text("mine")
+    done = run_cli("export", model, "--out", out)
+    assert (done.returncode, "did not make it" in done.stderr) == (2, True)
+    assert {file.name: file.read_text() for file in out.iterdir()} == {"index.html": "mine"}
+
+
+@pytest.fixture(scope="module")
+def with_pyodide_build():
+    prefix = tools.prefix("python3.14")
+    scripts = prefix / ("Scripts" if os.name == "nt" else "bin")
+    python = prefix / "python.exe" if os.name == "nt" else scripts / "python"
+    subprocess.run([python, "-m", "pip", "install", "--quiet", "pyodide-build"], check=True, capture_output=True)
+    return {**os.environ, "PATH": os.pathsep.join([os.environ["PATH"], str(scripts)])}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("precompile", [False, True])
+@pytest.mark.parametrize(
+    ("path", "verdicts"),
+    [(CASES / "dequant_blocked_1d", {"mismatch"}), (MINILM, {"match", "rounding"})],
+    ids=["dequant", "minilm"],
+)
+def test_real_exports(browser, tmp_path, request, path, verdicts, precompile):
+    environment = request.getfixturevalue("with_pyodide_build") if precompile else None
+    made = exported(path, tmp_path, "--runs", "1", *["--precompile"] * precompile, env=environment)
+    assert made["precompiled"] == any((tmp_path / SUB_PATH).glob("python-*/parity_judge-*-cp314-*.whl")) == precompile
+    assert visited(browser, tmp_path)[1]["verdict"] in verdicts

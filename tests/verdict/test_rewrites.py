@@ -1,0 +1,241 @@
+"""Each rule against the CPU, on seeded random nodes: with fixed sizes, and with every size free."""
+
+import itertools
+import os
+from random import Random
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper
+from support import build, normal
+from support.rewriting import on_cpu, rewritten
+
+from parity.graph.generate import GPU_OPERATORS, random_graph
+from parity.graph.rewrites import RULES
+
+EXAMPLES = int(os.environ.get("PARITY_EXAMPLES", "12"))
+GENERATED = {name.rpartition(".")[2] for name in GPU_OPERATORS}
+
+
+def graph(body, feeds, opset=21, outputs="y", **weights):
+    """The inputs' types and shapes are those of the feeds, and the outputs' are inferred."""
+    proto = build(f"g () => ({outputs}) {{ {body} }}", opset, **weights)
+    for name, array in feeds.items():
+        kind = helper.np_dtype_to_tensor_dtype(array.dtype)
+        proto.graph.input.append(helper.make_tensor_value_info(name, kind, array.shape))
+    return onnx.shape_inference.infer_shapes(proto), feeds
+
+
+def sizes(random, rank, most=5):
+    return [random.randint(1, most) for _ in range(rank)]
+
+
+def generated(*ops):
+    def make(random):
+        sample = random_graph(random.getrandbits(32), [random.choice(ops)], nodes=1)
+        return sample.model, dict(sample.runs[-1])
+
+    return make
+
+
+def odd_window(random):
+    """Combinations that the generator avoids, since the CPU has its own reading of them."""
+    op, rank = random.choice(["AveragePool", "MaxPool", "ConvTranspose"]), random.randint(1, 3)
+    kernel, mode = sizes(random, rank, 3), random.choice(["SAME_UPPER", "SAME_LOWER", "VALID"])
+    shape, strides = [1, 2, *(size + 5 for size in sizes(random, rank, 7))], sizes(random, rank, 3)
+    settings = f'kernel_shape={kernel}, strides={strides}, dilations={sizes(random, rank, 2)}, auto_pad="{mode}"'
+    if op == "ConvTranspose":
+        if random.random() < 0.5:
+            settings += f", output_shape={[size * step for size, step in zip(shape[2:], strides, strict=True)]}"
+        return graph(f"y = {op}<{settings}>(x, w)", {"x": normal(*shape)}, w=normal(2, 3, *kernel))
+    settings += f", ceil_mode={random.randint(0, 1)}" + f", count_include_pad={random.randint(0, 1)}" * ("Av" in op)
+    return graph(f"y = {op}<{settings}>(x)", {"x": normal(*shape)})
+
+
+def pool_with_ties(random):
+    proto, feeds = generated("MaxPool")(random)
+    while len(proto.graph.node[0].output) < 2:
+        proto, feeds = generated("MaxPool")(random)
+    return proto, {name: np.round(array) for name, array in feeds.items()}
+
+
+def attention_with_a_cache(random):
+    """With each kind of mask, which the generator leaves out."""
+    batch, length, past = sizes(random, 3, 4)
+    flags = np.random.default_rng(random.getrandbits(32)).random((batch, length, past + length)) < 0.7
+    flags[..., 0] = True
+    mask = random.choice([flags, flags[:, 0], flags[:, 0].sum(-1)]).astype("i4")
+    feeds = {"x": normal(batch, length, 6), "mask": mask, "past": normal(2, batch, 2, past, 3, seed=1)}
+    body = (
+        f"y, present = com.microsoft.Attention<num_heads=2, unidirectional={random.randint(0, 1)}>(x, w, b, mask, past)"
+    )
+    return graph(body, feeds, outputs="y, present", w=normal(6, 18), b=normal(18))
+
+
+def groups_of_several_lengths(random):
+    """A padded prompt or a step, into a cache with room to spare, and with angles for a part of each head."""
+    batch, length, shared, group = sizes(random, 4, 3)
+    before, length = random.choice([(0, length + 1), (random.randint(1, 6), 1)])
+    total, head = before + length, 32
+    last = np.int32([total - 1, *(random.randrange(total) for _ in range(batch - 1))])
+    cache = (batch, shared, random.choice([before, total + 2]), head)
+    feeds = {"q": normal(batch, length, shared * group * head), "last": last, "total": np.array(total, "i4")}
+    feeds |= {name: normal(batch, length, shared * head, seed=seed) for seed, name in enumerate("kv", 1)}
+    feeds |= {name: normal(*cache, seed=seed) for seed, name in enumerate(("old_k", "old_v"), 3)}
+    settings = f"num_heads={shared * group}, kv_num_heads={shared}, " + ", ".join(
+        f"{name}={random.randint(0, 1)}" for name in ("do_rotary", "rotary_interleaved", "smooth_softmax")
+    )
+    # What a window leaves a padding token depends on which of its kernels the CPU takes.
+    settings += random.choice(["", ", softcap=1.5", ", local_window_size=2" * bool(last.min() + 1 >= length)])
+    body = f"y, new_k, new_v = com.microsoft.GroupQueryAttention<{settings}>(q, k, v, old_k, old_v, last, total, c, s)"
+    angles = normal(total + 2, random.choice([8, 16]))
+    return graph(body, feeds, outputs="y, new_k, new_v", c=np.cos(angles), s=np.sin(angles))
+
+
+def simplified_norm(random):
+    shape, axis = sizes(random, 3), random.randint(-3, 2)
+    body = f"y, inverse = SimplifiedLayerNormalization<axis={axis}>(x, w)"
+    return graph(body, {"x": normal(*shape)}, outputs="y, inverse", w=normal(*shape[axis:]))
+
+
+def special_values(random):
+    op = random.choice(["IsNaN", "IsInf", "IsInf<detect_negative=0>", "IsInf<detect_positive=0>", "Round", "Softplus"])
+    values = [np.nan, np.inf, -np.inf, 0.5, 1.5, -2.5, 0.49999997, 200.0, -0.7, 2.0**24 + 2][3 * (op == "Softplus") :]
+    return graph(f"y = {op}(x)", {"x": np.random.default_rng(random.getrandbits(32)).choice(np.float32(values), 20)})
+
+
+def one_operand(*ops):
+    return lambda random: graph(f"y = {random.choice(ops)}(x)", {"x": normal(*sizes(random, 3))})
+
+
+def several_operands(random):
+    op, shape = random.choice(["Sum", "Mean", "Max", "Min"]), sizes(random, 3)
+    return graph(f"y = {op}(a, b, c)", {"a": normal(*shape), "b": normal(shape[-1], seed=1), "c": normal(*shape[1:])})
+
+
+def logic(random):
+    op, shape = random.choice(["And", "Or", "Xor"]), sizes(random, 2)
+    return graph(f"y = {op}(a, b)", {"a": normal(*shape) > 0, "b": normal(shape[-1], seed=1) > 0})
+
+
+def whole_power(random):
+    return graph("y = Pow(x, n)", {"x": normal(*sizes(random, 2))}, n=np.float32(random.randint(1, 8)))
+
+
+def all_constant(random):
+    proto, feeds = generated("DequantizeLinear", "Conv", "Split", "Gemm", "Resize")(random)
+    del proto.graph.input[:]
+    proto.graph.initializer.extend(onnx.numpy_helper.from_array(array, name) for name, array in feeds.items())
+    return proto, {}
+
+
+def small_integers(random):
+    step = random.choice(
+        ["Add(n, k)", "Mul(n, k)", "Sub(k, n)", "CumSum(n, one)", "Less(n, k)", "Concat<axis=0>(n, n)"]
+    )
+    weights = {"k": np.int64(random.randint(-1, 1)), "one": np.int64(1)}
+    return graph(f"n = Cast<to=7>(mask)\n y = {step}", {"mask": normal(*sizes(random, 2)) > 0}, **weights)
+
+
+def steps(random, *shape, dtype="uint8"):
+    return np.random.default_rng(random.getrandbits(32)).integers(0, 256, shape).astype(dtype)
+
+
+def quantised_table(random):
+    shape, dtype, axis = sizes(random, 2, 9), random.choice(["uint8", "int8"]), random.randint(0, 1)
+    weights = {"table": steps(random, *shape, dtype=dtype), "s": np.float32(0.02), "z": steps(random, dtype=dtype)}
+    ids = steps(random, *sizes(random, 2), dtype="int64") % shape[axis]
+    return graph(f"q = Gather<axis={axis}>(table, ids)\n y = DequantizeLinear(q, s, z)", {"ids": ids}, **weights)
+
+
+def there_and_back(random):
+    shape, dtype = sizes(random, 3), random.choice(["uint8", "int8"])
+    each = random.choice([[], [shape[1]]])
+    weights = {"s": np.abs(normal(*each)) / 50 + np.float32(0.01), "z": steps(random, *each, dtype=dtype)}
+    body = "q = QuantizeLinear(x, s, z)\n y = DequantizeLinear(q, s, z)"
+    return graph(body, {"x": normal(*shape)}, random.choice([13, 21]), **weights)
+
+
+def quantised_at_run_time(random):
+    inner, columns = random.randint(8, 40), random.randint(1, 9)
+    kind = random.choice(["MatMulInteger", "ConvInteger", "fused"])
+    each = [] if kind == "ConvInteger" else random.choice([[], [columns]])
+    shape = (columns, inner, 2) if kind == "ConvInteger" else (inner, columns)
+    weights = {"w": steps(random, *shape), "ws": np.abs(normal(*each)) / 50, "wz": steps(random, *each) // 8 + 112}
+    x = normal(2, inner, 5) if kind == "ConvInteger" else normal(*sizes(random, 2), inner)
+    if kind == "fused":
+        return graph("y = com.microsoft.DynamicQuantizeMatMul(x, w, ws, wz)", {"x": x}, **weights)
+    body = f"q, s, z = DynamicQuantizeLinear(x)\n both = Mul(s, ws)\n n = {kind}(q, w, z, wz)"
+    return graph(f"{body}\n f = Cast<to=1>(n)\n y = Mul(f, both)", {"x": x}, **weights)
+
+
+ANY = generated(*sorted(GENERATED))
+# Where a rule's own operators from the generator would not bring it out, or not all of it.
+MAKERS = {
+    "attend-by-steps": [attention_with_a_cache],
+    "attend-in-groups": [groups_of_several_lengths],
+    "by-arithmetic": [logic, one_operand("Mish", "Selu", "Softsign"), several_operands, special_values],
+    "by-comparison": [special_values, one_operand("Sign"), several_operands],
+    "conv-as-matmul": [odd_window],
+    "decode-table": [quantised_table],
+    "explicit-window": [odd_window],
+    "float-activations": [quantised_at_run_time],
+    "float32": [ANY],
+    "fold-constant": [all_constant],
+    "function-body": [one_operand("Mish", "Celu<alpha=2.0>", "Shrink<bias=0.3>", "HardSwish"), ANY],
+    "highest-rank": [one_operand("Hardmax", "Hardmax<axis=1>", "Hardmax<axis=0>")],
+    "int32": [small_integers],
+    "keep-apart": [generated("Conv", "Gemm", "Split", "Cast")],
+    "pad-first": [odd_window],
+    "pass-through": [one_operand("Dropout")],
+    "pool-by-axis": [odd_window],
+    "pool-with-places": [pool_with_ties],
+    "positive-axes": [generated("ArgMax", "Concat", "CumSum", "Flatten", "ReduceSum", "Slice", "Unsqueeze", "Squeeze")],
+    "power-as-product": [whole_power],
+    "root-mean-square": [simplified_norm],
+    "round-in-float": [there_and_back],
+    "softmax-by-steps": [one_operand("LogSoftmax", "LogSoftmax<axis=1>")],
+    "spread-and-convolve": [odd_window],
+}
+
+
+def with_free_sizes(proto):
+    free = onnx.ModelProto()
+    free.CopyFrom(proto)
+    del free.graph.value_info[:]
+    for item in (*free.graph.input, *free.graph.output):
+        if item.type.tensor_type.elem_type != onnx.TensorProto.INT64 or item in free.graph.output:
+            for axis, dim in enumerate(item.type.tensor_type.shape.dim):
+                dim.dim_param = f"{item.name}_{axis}"
+    return free
+
+
+def assert_same(got, expected, rule, shown):
+    assert got is not None, shown
+    for name, array in expected.items():
+        assert (got[name].dtype, got[name].shape) == (array.dtype, array.shape), shown
+        if array.dtype.kind != "f":
+            np.testing.assert_array_equal(got[name], array, shown)
+            continue
+        limit = 5e-2 if rule == "float-activations" else 2e-2 if array.dtype == np.float16 else 1e-4
+        scale = np.abs(array[np.isfinite(array)].astype("f8")).mean() if np.isfinite(array).any() else 0
+        np.testing.assert_allclose(got[name], array, limit, limit * scale + 1e-6, err_msg=shown)
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_a_rule_computes_what_the_node_did(rule):
+    own = sorted(RULES[rule].ops & GENERATED)
+    makers, held = [*MAKERS.get(rule, []), *[generated(*own)] * bool(own)], 0
+    for seed, make in zip(range(EXAMPLES * 30), itertools.cycle(makers)):
+        proto, feeds = make(Random(f"{rule} {seed}"))
+        # Before opset 14, Reshape cannot be asked for a size of 0.
+        fixed = proto.opset_import[0].version < 14 and not all(array.size for array in feeds.values())
+        forms = [new for form in (proto, with_free_sizes(proto))[: 2 - fixed] if (new := rewritten(form, rule))]
+        if forms and (expected := on_cpu(proto, feeds)):
+            for new in forms:
+                shown = onnx.printer.to_text(proto)[:2000]
+                assert_same(on_cpu(new, feeds), expected, rule, f"seed {seed}: {shown}")
+            if (held := held + 1) == EXAMPLES:
+                break
+    assert held >= EXAMPLES // 2, "The rule was hardly ever applied."
