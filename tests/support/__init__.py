@@ -13,6 +13,7 @@ import onnx
 from onnx import numpy_helper
 
 import parity
+from parity.model.cases import write_data_set
 
 SUPPORT = Path(__file__).parent
 TESTS = SUPPORT.parent
@@ -24,6 +25,8 @@ SCHEMA = json.loads(Path(parity.__file__).with_name("schema.json").read_text())
 
 RELU = "g (float[batch,4] x) => (float[batch,4] y) { [relu] y = Relu(x) }"
 CPU_ONLY = "g (float[2,4] x) => (float[2,4] y) { [hardmax] y = Hardmax(x) }"
+# Sound, but for the fixture `wrong_kernel`.
+LEAKY = "g (float[8] x) => (float[8] y) { [wrong] y = LeakyRelu<alpha=0.5>(x) }"
 
 
 def build(text, opset=21, **weights):
@@ -42,6 +45,13 @@ def save(path, text, opset=21, **weights):
 
 def normal(*shape, seed=0):
     return np.random.default_rng(seed).standard_normal(shape).astype(np.float32)
+
+
+def leaky_case(folder):
+    """A case folder with one data set, which fails on WebGPU under the fixture `wrong_kernel`."""
+    save(folder / "model.onnx", LEAKY)
+    write_data_set(folder, 0, input={"x": normal(8)})
+    return folder
 
 
 def run_cli(*arguments, **options):
