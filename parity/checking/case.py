@@ -12,7 +12,7 @@ import numpy as np
 
 from parity.judge.blocks import is_float
 from parity.judge.compare import compare_all, distance_of
-from parity.judge.limits import base_envelope
+from parity.judge.limits import wide_budget
 from parity.locate.outcome import incomplete
 from parity.locate.reference import UNOPTIMISED, Reference, run_twice_if_lost
 from parity.model import dtypes
@@ -248,7 +248,8 @@ class PreparedCase:
         far = {
             each.name: math.inf if each.relative_l2 is None else each.relative_l2
             for each in diffs
-            if distance_of(each) > base_envelope(self.traits, each.name) and each.name not in self.traits.random_outputs
+            if distance_of(each) > wide_budget(self.traits, each.name).error
+            and each.name not in self.traits.random_outputs
         }
         if not far:
             return stored

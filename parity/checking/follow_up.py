@@ -11,7 +11,7 @@ from parity.checking.way_out import with_way_out
 from parity.graph.derive import Part
 from parity.judge.compare import distance_of
 from parity.judge.facts import Answer
-from parity.judge.limits import base_envelope
+from parity.judge.limits import wide_budget
 from parity.locate import repro
 from parity.locate.examine import NO_NODE
 from parity.locate.operators import SOFTWARE_ADAPTER_FAULTS
@@ -82,7 +82,7 @@ class FollowUp:
     def _held_to_a_new_session(self, outcome: Outcome, sequence: Sequence[Tensors]) -> Outcome:
         """A sensitive model may drift far, but rounding does not depend on what a session ran before."""
         traits, options = self._case.traits, self._session.options
-        past = {each.name: distance_of(each) - base_envelope(traits, each.name) for each in outcome.facts.outputs}
+        past = {each.name: distance_of(each) - wide_budget(traits, each.name).error for each in outcome.facts.outputs}
         far = {name: excess for name, excess in past.items() if excess > 0 and name not in traits.random_outputs}
         if not far or not self._new_sessions_left:
             return outcome

@@ -9,12 +9,11 @@ from dataclasses import replace
 import numpy as np
 
 from parity.judge.blocks import blocks, errors_of, identical, is_float, scale_of, square_sum
-from parity.judge.limits import MASK_BELOW, MATCH, OWN_SIZE
+from parity.judge.limits import FLOAT32, MASK_BELOW, MATCH, OWN_SIZE
 from parity.judge.pictures import Pictures, element_at
 from parity.records.jobs import Array, Tensors
 from parity.records.results import Defect, OutputDiff
 
-_DENORMAL = 1e-37  # A shader may flush these to zero.
 Tolerance = tuple[float, float]  # The user's rtol and atol.
 
 
@@ -105,7 +104,7 @@ def _measure(diff: OutputDiff, got: Array, reference: Array) -> OutputDiff:
             )
             largest = float(errors[finite].max(initial=0))
         error, max_abs = max(error, largest), max(max_abs, float(distances.max(initial=0)))
-        inexact += int(np.count_nonzero(distances > OWN_SIZE * np.abs(theirs) + _DENORMAL))
+        inexact += int(np.count_nonzero(distances > OWN_SIZE * np.abs(theirs) + FLOAT32.floor))
         product += float(np.dot(ours, theirs))
         got_square += square_sum(ours)
         reference_square += square_sum(theirs)

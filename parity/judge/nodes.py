@@ -7,28 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from parity.judge.blocks import BLOCK, blocks, identical, is_float
-from parity.judge.limits import MASK_BELOW
+from parity.judge.limits import BFLOAT16, FLOAT16, FLOAT32, MASK_BELOW, Precision
 from parity.judge.pictures import element_at
 from parity.records.jobs import Array
 from parity.records.results import Element
-
-
-@dataclass(frozen=True)
-class Precision:
-    unit: float  # Half an ulp of 1.
-    relative: float
-    movements: float
-    floor: float
-    transcendental_floor: float
-    trigonometric_floor: float
-    largest: float
-
-
-# WGSL promises an absolute error only for sine and cosine, and lets denormals be flushed to zero.
-FLOAT32 = Precision(2**-24, 1e-4, 16, 1e-37, 1e-6, 1e-3, 3.4028234e38)
-FLOAT16 = Precision(2**-11, 5e-3, 2, 6.2e-5, 6e-3, 8e-3, 65504.0)
-BFLOAT16 = Precision(2**-8, 3e-2, 2, 1e-37, 1e-2, 1e-2, 3.38e38)
-QUANTISED_ACTIVATIONS_L2 = 0.05
 
 
 @dataclass(frozen=True)

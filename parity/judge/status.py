@@ -141,7 +141,7 @@ def _of_output(output: OutputDiff, facts: Facts, traits: Traits) -> _Judged:
         return _random(traits, facts) if varies else ("mismatch", _reason(facts, replay))
     if output.status == "match" or output.within_tolerance is not None:
         return output.status, None
-    quantised, near = name in traits.quantised_outputs, error <= limits.base_envelope(traits, name)
+    quantised, near = name in traits.quantised_outputs, error <= limits.wide_budget(traits, name).error
     if near and not quantised:
         return "rounding", None
     if error == math.inf:

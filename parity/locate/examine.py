@@ -15,11 +15,11 @@ from parity.graph.nudging import nudged_model
 from parity.judge import limits
 from parity.judge.compare import compare_all, distance, distance_of, spread
 from parity.judge.facts import CANNOT_TELL, Answer, NodeRef, ReplayFacts, Suspect, facts_of
-from parity.judge.limits import CLOSER_WHEN_EXPOSED, FAR_NEARER, FLOAT16_ENVELOPE, base_envelope
-from parity.judge.nodes import FLOAT32, precision_of
+from parity.judge.limits import CLOSER_WHEN_EXPOSED, FAR_NEARER, FLOAT32, wide_budget
+from parity.judge.nodes import precision_of
 from parity.judge.status import hides_errors, open_outputs
 from parity.locate.outcome import Outcome, incomplete
-from parity.locate.reference import NUDGES, NoAnswerError, Reference, attempt, lenient
+from parity.locate.reference import NoAnswerError, Reference, attempt, lenient
 from parity.locate.replay import Replayed, Sighting, ref_of, replay
 from parity.locate.thrower import named_in, replay_around_throwers
 from parity.model import walk
@@ -34,7 +34,6 @@ from parity.targets.base import Target
 # Failures of the page, the device or the model as a whole, which no search can pin on a node.
 NO_NODE = "timeout device-lost model-version external-data error-scope-device graph-capture".split()
 NO_NODE += ["asyncify-missing", "invalid-model"]
-_NEARER = 2  # Two runs that differ only in rounding are about as far from the reference.
 _ORT_FORMAT = Finding("no-replay", "info", "Replay needs the .onnx, and this is an .ort file.", "Check the .onnx file.")
 _REFUSED = Finding(
     "no-replay", "warning", "The nodes could not be replayed.", "For lack of memory, lower --replay-memory."
@@ -98,7 +97,7 @@ class Examiner:
     def with_noise(self, outcome: Outcome) -> Outcome:
         """Measures how far rounding moves the outputs that are past their plain envelope."""
         traits = traits_of(self.reference.model)
-        far = [name for name, error in _errors(outcome).items() if base_envelope(traits, name) < error < math.inf]
+        far = [name for name, error in _errors(outcome).items() if wide_budget(traits, name).error < error < math.inf]
         far += [each.name for each in outcome.facts.outputs if each.defect and each.name in traits.random_outputs]
         try:
             return outcome.knowing(noise=self.reference.noise(outcome.feeds, far))
@@ -161,13 +160,17 @@ class Examiner:
         Their ordinary noise is too large for the exposed run to stand out against.
         """
         traits, outputs = traits_of(self.reference.model), outcome.facts.outputs
-        inside = {n for n, error in _errors(outcome).items() if n in traits.half_outputs and error <= FLOAT16_ENVELOPE}
-        halved = {each.name: (each.relative_l2 or 0) / _NEARER for each in outputs if each.name in inside}
+        inside = {
+            n
+            for n, error in _errors(outcome).items()
+            if n in traits.half_outputs and error <= limits.HALF_WIDE_BUDGET.error
+        }
+        halved = {each.name: (each.relative_l2 or 0) / limits.NEARER for each in outputs if each.name in inside}
         return self._unmoved(found, found.sightings, halved, lambda got, right: spread(got, right)[0])
 
     def _faint(self, outcome: Outcome, found: Replayed, proven: Sequence[Sighting]) -> bool:
         """Whether these nodes do too little to be why the outputs are past their envelope."""
-        room = dict.fromkeys(outcome.expected.outputs or (), FLOAT16_ENVELOPE / FAR_NEARER)
+        room = dict.fromkeys(outcome.expected.outputs or (), limits.HALF_WIDE_BUDGET.error / FAR_NEARER)
         jumped = any(each.defect == "integers" for each in outcome.facts.outputs)
         wrong_anyway = outcome.knowing(replay=ReplayFacts()).wrong
         return wrong_anyway and not jumped and self._unmoved(found, proven, room, distance) == room.keys()
@@ -227,7 +230,7 @@ class Examiner:
             return False
         off = {each.name: each.relative_l2 for each in outcome.facts.outputs if each.relative_l2}
         return mended is not None and all(
-            spread({**values, **mended}[n], wanted[n])[0] * _NEARER >= off[n] for n in off
+            spread({**values, **mended}[n], wanted[n])[0] * limits.NEARER >= off[n] for n in off
         )
 
     def _unexposed(self, outcome: Outcome, found: Replayed, facts: ReplayFacts) -> Answer:
@@ -250,7 +253,7 @@ class Examiner:
     def _repeats(self, feeds: Tensors, outputs: Collection[str]) -> bool:
         """Whether exposing cures these outputs on nudged inputs too. A sensitive model jumps by chance."""
         names = self.reference.around(self.reference.model.nodes, self.target)
-        for seed in range(NUDGES):
+        for seed in range(limits.MODEL_NUDGES):
             model, nudged = nudged_model(self.reference.model, feeds, seed)
             wanted, plain = self.reference.run_nudged(feeds, seed), self._run(model, nudged, self.session)
             errors = {name: distance(plain[name], wanted[name]) for name in outputs} if wanted and plain else {}

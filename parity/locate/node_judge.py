@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 
 from parity.graph import nudging
+from parity.judge import limits
 from parity.judge import nodes as rule
 from parity.judge.blocks import is_float
 from parity.judge.compare import spread
@@ -22,9 +23,7 @@ from parity.model.model import attributes
 from parity.model.traits import is_unordered, quantises, traits_of
 from parity.records.jobs import Array, Tensors
 
-_NUDGES = 8
 _LARGEST_NUDGED_WEIGHT = 2**20
-_LARGEST_DIVISOR = 2.0**126  # WGSL promises nothing for a larger one.
 
 
 def is_right_unsaturated(reference: Reference, node: onnx.NodeProto, tensors: Tensors) -> bool:
@@ -68,7 +67,7 @@ class NodeJudge:
         fed = (tensors[name] for name in (*walk.reads(node), *self._names) if name in tensors)
         self._precision = rule.precision_of(*fed)
         if self._composite and traits_of(reference.model).half_precision:
-            self._precision = rule.FLOAT16
+            self._precision = limits.FLOAT16
 
     def fault(self) -> tuple[str, Fault] | None:
         """The first output that is wrong, and how."""
@@ -78,7 +77,7 @@ class NodeJudge:
             return found
         if self._quantises_activations():
             off, _ = spread(self._got[found[0]], self._expected[found[0]])
-            return None if off <= rule.QUANTISED_ACTIVATIONS_L2 else found
+            return None if off <= limits.QUANTISED_ACTIVATIONS_L2 else found
         inputs = self._inputs()
         with np.errstate(all="ignore"):
             extra = {name: self._extra(name, inputs) for name in plain}
@@ -109,10 +108,10 @@ class NodeJudge:
         precision = self._precision
         floor = precision.transcendental_floor if self._ops & operators.TRANSCENDENTAL else precision.floor
         floor = precision.trigonometric_floor if self._ops & operators.TRIGONOMETRIC else floor
-        limits = ml_dtypes.finfo(self._got[name].dtype)
+        kind = ml_dtypes.finfo(self._got[name].dtype)
         # A shader need not tell zero from a denormal, so the Log of zero may be the Log of either.
-        lowest = math.log(limits.smallest_normal) if self._node.op_type == "Log" else float(limits.min)
-        return Allowance(precision.relative, floor, span=(lowest, float(limits.max)))
+        lowest = math.log(kind.smallest_normal) if self._node.op_type == "Log" else float(kind.min)
+        return Allowance(precision.relative, floor, span=(lowest, float(kind.max)))
 
     def _inputs(self) -> dict[str, Array]:
         """With the weights, but for those too large to be worth nudging."""
@@ -144,7 +143,7 @@ class NodeJudge:
         if self._node.op_type in operators.EXACT or not movable or not any(factors.values()):
             return
         random = np.random.default_rng(0)
-        for number in range(_NUDGES):
+        for number in range(limits.NODE_NUDGES):
             # The first two runs pull the first input against the others, so that a tie falls both ways.
             pull = (1, -1, 0)[min(number, 2)]
             nudged = {
@@ -168,9 +167,13 @@ class NodeJudge:
             source = self._value(self._node.input[0], inputs).astype("f8")
             lengths = sum(max(a, b) for a, b in zip(source.shape, expected.shape, strict=True) if a != b)
             finite = source[np.isfinite(source)]
-            return float(4 * rule.FLOAT32.unit * lengths * np.ptp(finite)) if finite.size else 0.0
+            return (
+                float(limits.COORDINATE_ULPS * limits.FLOAT32.unit * lengths * np.ptp(finite)) if finite.size else 0.0
+            )
         if op == "Div":
-            return np.where(np.abs(self._value(self._node.input[1], inputs).astype("f8")) > _LARGEST_DIVISOR, size, 0)
+            return np.where(
+                np.abs(self._value(self._node.input[1], inputs).astype("f8")) > limits.LARGEST_DIVISOR, size, 0
+            )
         if op == "Tan":  # A quotient of two values that are each off by the floor.
             share = size * self._precision.trigonometric_floor
             return np.where(share < 1, size * share / (1 - share), np.inf)
@@ -186,7 +189,7 @@ class NodeJudge:
         values = [self._value(each, inputs) for each in self._node.input if each]
         terms = operators.terms_summed(self._node, values, size)
         magnitude = np.minimum(np.abs(absolute[name].astype("f8")), self._precision.largest)
-        if self._precision is rule.FLOAT32:
+        if self._precision is limits.FLOAT32:
             bound = self._precision.unit * (terms / 2 * size + math.sqrt(terms) * magnitude)
             return np.where(np.isinf(absolute[name]), np.inf, bound)  # What an overflow gives depends on the order.
         # In half precision that bound would excuse anything, so only the typical error is allowed for.

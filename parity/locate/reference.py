@@ -28,7 +28,6 @@ from parity.targets.base import Target
 
 # The CPU provider's fusions lose more precision than a GPU does.
 UNOPTIMISED = SessionOptions(opt_level="disabled", placement=False)
-NUDGES = 4
 T = TypeVar("T")
 
 
@@ -288,24 +287,28 @@ class Reference:
             name
             for name in outputs
             if name in (*traits.quantised_outputs, *traits.random_outputs)
-            or self.movement(feeds).get(name, 0.0) * limits.MODEL_MOVEMENTS > limits.base_envelope(traits, name)
+            or self.movement(feeds).get(name, 0.0) * limits.MODEL_MOVEMENTS > limits.wide_budget(traits, name).error
         ]
 
     def noise(self, feeds: Tensors, outputs: Iterable[str]) -> dict[str, Noise]:
-        """For those of the outputs that are sensitive."""
+        """The measured noise of those of the outputs that are sensitive."""
+        sensitive = self.sensitive(feeds, outputs)
+        measured = self.measured_noise(feeds) if sensitive else {}
+        return {name: measured[name] for name in sensitive if name in measured}
+
+    def measured_noise(self, feeds: Tensors) -> dict[str, Noise]:
+        """What hard nudges do to each output."""
 
         def measure() -> dict[str, Noise]:
             plain, runs = self._nudged(feeds, nudging.HARD)
             return {name: _noise_of([run[name] for run in runs], plain[name]) for name in plain}
 
-        sensitive = self.sensitive(feeds, outputs)
-        measured = self._once_for("noise", feeds, measure) if sensitive else {}
-        return {name: measured[name] for name in sensitive if name in measured}
+        return self._once_for("noise", feeds, measure)
 
     def _nudged(self, feeds: Tensors, by: float) -> tuple[Tensors, list[Tensors]]:
         """The plain run, which is empty where the model cannot be run at all, and the nudged ones that ran."""
         plain = (self.run(self.model, feeds) if self.model.has_graph else None) or {}
-        runs = [self.run_nudged(feeds, seed, by) for seed in range(NUDGES if plain else 0)]
+        runs = [self.run_nudged(feeds, seed, by) for seed in range(limits.MODEL_NUDGES if plain else 0)]
         if plain and not any(runs):
             raise NoAnswerError("The reference refused every nudged input.")
         return plain, [run for run in runs if run]
@@ -322,6 +325,11 @@ def _noise_of(runs: Sequence[Array], plain: Array) -> Noise:
     spreads = [spread(run, plain) for run in runs]
     erratic = any(run.shape != plain.shape or (np.isfinite(run) != np.isfinite(plain)).any() for run in runs)
     drifts, magnitudes = ([each for each in values if each < math.inf] for values in zip(*spreads, strict=True))
+    errors = [distance(run, plain) for run in runs]
     return Noise(
-        max(drifts, default=limits.LARGEST_ENVELOPE), min([1.0, *magnitudes]), max([1.0, *magnitudes]), erratic
+        drift=max(drifts, default=limits.LARGEST_ENVELOPE),
+        smallest=min([1.0, *magnitudes]),
+        largest=max([1.0, *magnitudes]),
+        erratic=erratic,
+        error=max((error for error in errors if error < math.inf), default=0.0),
     )

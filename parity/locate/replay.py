@@ -14,7 +14,7 @@ from parity.graph.inline import Inlined, own_name
 from parity.judge.blocks import identical, is_float
 from parity.judge.compare import distance
 from parity.judge.facts import NodeRef
-from parity.judge.limits import MASK_BELOW, MATCH, base_envelope
+from parity.judge.limits import MASK_BELOW, MATCH, wide_budget
 from parity.judge.nodes import Allowance, Fault, find_fault
 from parity.locate import operators
 from parity.locate.node_judge import NodeJudge, is_right_unsaturated
@@ -62,7 +62,7 @@ class Replayed:
         return self.flat.model
 
     def _envelope(self, outputs: Collection[str]) -> float:
-        return min((base_envelope(traits_of(self.model), name) for name in outputs), default=0.0)
+        return min((wide_budget(traits_of(self.model), name).error for name in outputs), default=0.0)
 
     def overflow(self, outputs: Collection[str]) -> NodeRef | None:
         found = (node for node in walk.upstream(self.flat.flow, outputs) if node.name in self.overflows)

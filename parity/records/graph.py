@@ -32,3 +32,4 @@ class Noise:
     smallest: float = 1.0  # The least and the greatest of their magnitudes, as ratios to the plain run's.
     largest: float = 1.0
     erratic: bool = False  # Its shape, or the places of NaN and infinity, changed.
+    error: float = 0.0  # The largest `e`.

@@ -25,7 +25,7 @@ def largest_distance(ours: Tensors | None, theirs: Tensors | None) -> float:
 
 def envelope_of(call: Call) -> float:
     model = call.stage.model
-    return max(limits.base_envelope(traits_of(model), spec.name) for spec in model.outputs)
+    return max(limits.wide_budget(traits_of(model), spec.name).error for spec in model.outputs)
 
 
 def shared_path(trace: Trace, recording: Trace) -> list[float]:
