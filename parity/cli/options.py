@@ -25,6 +25,14 @@ def _json_output(path: str | None) -> str | None:
     return path
 
 
+def _with_pipes_read(texts: list[str] | None) -> list[str] | None:
+    if not texts:
+        return texts
+    from parity.model.text_files import with_pipes_read
+
+    return with_pipes_read(texts)
+
+
 TARGETS: Group = {
     "targets": flag(
         list[str],
@@ -56,7 +64,17 @@ SESSION: Group = {
     "io": flag(str, "--io", metavar="cpu|gpu|preallocated", help="Where inputs and outputs live. Default: cpu."),
 }
 REAL_INPUTS: Group = {
-    "text": flag(list[str], "--text", metavar="TEXT|FILE", help="Feed this through the model's tokenizer. Repeatable."),
+    "text": Annotated[
+        list[str] | None,
+        typer.Option(
+            "--text",
+            metavar="TEXT|FILE",
+            callback=_with_pipes_read,
+            help="Feed this through the model's tokenizer: a text, a file of texts, or - for standard input. "
+            "literal:TEXT is never taken for a file. Repeatable.",
+            show_default=False,
+        ),
+    ],
     "image": flag(list[str], "--image", metavar="FILE", help="Feed a picture through its preprocessor. Repeatable."),
     "audio": flag(list[str], "--audio", metavar="FILE", help="Feed a sound through its preprocessor. Repeatable."),
     "processor": flag(

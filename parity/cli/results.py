@@ -59,15 +59,12 @@ class Reports:
         write_reports(document, {kind: path for kind, path in self.files.items() if path != "-"}, render)
 
 
-@file_list.opened()
-def take_reports(options: dict[str, Any], *, baseline: Path | None = None, spare: Iterable[str] = ()) -> Reports:
+def take_reports(options: dict[str, Any], *, baseline: Path | None = None) -> Reports:
     """Pops the REPORTS and BASELINE flags, and lists their files. `baseline` is the project's own."""
     from parity.workflows.suites.baseline import Baseline
 
     files = {kind: options.pop(kind) for kind in REPORTS if kind in options}
     known = Baseline.open(options.pop("baseline", baseline), update=options.pop("update_baseline", False))
-    for path in spare:
-        file_list.reads(path, "a file that this command uses")
     if known and known.updating:
         file_list.writes(known.path, "--baseline", "the baseline")
     elif known:

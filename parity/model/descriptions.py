@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import io
 import json
 import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from parity.records import file_list
 from parity.records.errors import UsageError
+from parity.records.limits import MAX_DESCRIPTION_BYTES, size_text
+
+_NO_LIMIT = 10**9  # transformers writes 1e30 where a tokenizer has none.
+_POSITIONS_AFTER_PADDING = ("roberta", "xlm-roberta", "xlm-roberta-xl", "camembert", "mpnet", "longformer")
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,16 @@ class Descriptions:
     @property
     def context(self) -> int | None:
         return self.size("max_position_embeddings", "n_positions", "n_ctx", "max_seq_len")
+
+    @cached_property
+    def most_tokens(self) -> int | None:
+        """Of one text: the lesser of the tokenizer's own limit and the model's positions."""
+        positions = self.context
+        if positions and self.config.get("model_type") in _POSITIONS_AFTER_PADDING:
+            positions -= (self.size("pad_token_id") or 1) + 1
+        own = self.optional("tokenizer_config.json").get("model_max_length")
+        limits = [int(each) for each in (positions, own) if isinstance(each, int | float) and 0 < each < _NO_LIMIT]
+        return min(limits, default=None)
 
     def special_tokens(self, name: str) -> list[int]:
         value = self.optional("generation_config.json").get(name)
@@ -69,17 +84,33 @@ def missing_extra(extra: str, error: ImportError) -> UsageError:
     return UsageError(f'Reading {extra} needs {lacking}. Install it with: pip install "webgpu-parity[{extra}]"')
 
 
-def read_text(path: Path) -> str:
-    file_list.reads(path, "a file that describes the model")
+def read_text(path: Path, what: str = "a file that describes the model", limit: int = MAX_DESCRIPTION_BYTES) -> str:
+    file_list.reads(path, what)
     try:
-        text = path.read_text("utf-8-sig")
+        with path.open("rb") as file:
+            if path.stat().st_size > limit:
+                raise _too_long(str(path), limit)
+            return text_from(file, str(path), limit)
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def text_from(stream: IO[bytes], name: str, limit: int) -> str:
+    """A pipe has no size, so no more than the limit is read."""
+    data = stream.read(limit + 1)
+    if len(data) > limit:
+        raise _too_long(name, limit)
+    try:
+        text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
     except UnicodeError as error:
-        raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+        raise UsageError(f"{name} is not UTF-8 text. Save it as UTF-8.") from error
     if text.startswith("version https://git-lfs"):
-        raise UsageError(f"{path} is a Git LFS pointer. Fetch the file with `git lfs pull`.")
+        raise UsageError(f"{name} is a Git LFS pointer. Fetch the file with `git lfs pull`.")
     return text
+
+
+def _too_long(name: str, limit: int) -> UsageError:
+    return UsageError(f"{name} is past the limit of {size_text(limit)} for such a file.")
 
 
 def _read_json(path: Path) -> dict[str, Any]:

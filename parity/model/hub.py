@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -10,6 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import quote, unquote
 
+from parity.model import hub_errors
 from parity.model.export_names import is_model, originals, shards_of
 from parity.model.reading import weight_locations
 from parity.records.errors import UsageError
@@ -23,6 +25,9 @@ _OWN_FORM = re.compile(rf"hf:/*(?:models/)?{_REPOSITORY}(?:@{_REVISION})?{_PATH}
 _SITE = re.compile(r"(?:https?://)?(?:www\.)?(?:huggingface|hf)\.co/", re.IGNORECASE)
 _PAGE = re.compile(rf"{_REPOSITORY}(?:/(?:tree|blob|resolve|raw|commit)/{_REVISION}{_PATH})?")
 _DESCRIPTIONS = ("tokenizer*", "*config.json", "*tokens*.json", "chat_template.*")
+_OUTAGE_SECONDS = 600
+# For each revision that had to be listed from the cache: when, and a note.
+_outages: dict[tuple[str, str | None], tuple[float, str]] = {}
 
 
 @dataclass(frozen=True)
@@ -75,7 +80,7 @@ def download(given: str | HubName) -> Path:
 def fetch(name: HubName) -> Path:
     from huggingface_hub import hf_hub_download
 
-    with _asking(f"Cannot fetch {name.path} from {name.repository} on Hugging Face"):
+    with _asking(name, f"Cannot fetch {name.path} from {name.repository}"):
         return Path(hf_hub_download(name.repository, name.path, revision=name.revision))
 
 
@@ -96,27 +101,63 @@ def descriptions(name: HubName) -> Path:
 
     path = PurePosixPath(name.path)
     patterns = [str(folder / pattern) for folder in (path, *path.parents) for pattern in _DESCRIPTIONS]
-    with _asking(f"Cannot fetch the tokenizer or preprocessor of {name.repository} from Hugging Face"):
+    with _asking(name, f"Cannot fetch the tokenizer or preprocessor of {name.repository}"):
         top = snapshot_download(name.repository, revision=name.revision, allow_patterns=patterns, tqdm_class=Unseen)
     return Path(top, path)
 
 
 def sizes(name: HubName) -> dict[str, int]:
-    """Of every file in the repository, by its path. In offline mode, of those that the cache holds."""
-    from huggingface_hub import HfApi, constants, scan_cache_dir
+    """Of every file in the repository, by its path. Offline, or while the hub is down, of those in the cache."""
+    from huggingface_hub import HfApi, constants
 
-    with _asking(f"{name.repository}: no such file or folder here, and Hugging Face does not list it"):
-        if not constants.HF_HUB_OFFLINE:
-            entries = HfApi().list_repo_tree(name.repository, recursive=True, revision=name.revision)
-            return {entry.path: entry.size for entry in entries if hasattr(entry, "size")}
-        return {
-            file.file_path.relative_to(held.snapshot_path).as_posix(): file.size_on_disk
-            for repository in scan_cache_dir().repos
-            if (repository.repo_type, repository.repo_id) == ("model", name.repository)
-            for held in repository.revisions
-            if (name.revision or "main") in (*held.refs, held.commit_hash)
-            for file in held.files
-        }
+    if _recent_outage(name):  # The client tries again and again before it gives up, and once is enough.
+        return _cached_sizes(name)
+    if constants.HF_HUB_OFFLINE:
+        if cached := _cached_sizes(name):
+            return cached
+        raise UsageError(f"{name.repository} is not in the Hugging Face cache, and HF_HUB_OFFLINE is set.")
+    try:
+        entries = HfApi().list_repo_tree(name.repository, recursive=True, revision=name.revision)
+        return {entry.path: entry.size for entry in entries if hasattr(entry, "size")}
+    except Exception as error:  # The client raises its HTTP library's errors as well as its own.
+        outage = hub_errors.outage(error)
+        if outage and any(map(is_model, cached := _cached_sizes(name))):
+            note = f"{outage}, so only the cached files of {name.repository} were seen."
+            _outages[name.repository, name.revision] = (time.monotonic(), note)
+            return cached
+        raise UsageError(f"Cannot list {name.repository}. {hub_errors.explained(error, name.repository)}") from error
+
+
+def outage_notes(given: object) -> list[str]:
+    """Says so where the last listing of this repository came from the cache, and may lack files."""
+    name = parse(given)
+    outage = name and _outages.get((name.repository, name.revision))
+    return [outage[1]] if outage else []
+
+
+def _recent_outage(name: HubName) -> bool:
+    key = (name.repository, name.revision)
+    if key in _outages and time.monotonic() - _outages[key][0] > _OUTAGE_SECONDS:
+        del _outages[key]
+    return key in _outages
+
+
+def _cached_sizes(name: HubName) -> dict[str, int]:
+    from huggingface_hub import constants, scan_cache_dir
+    from huggingface_hub.errors import CacheNotFound
+
+    try:
+        repositories = scan_cache_dir(constants.HF_HUB_CACHE).repos
+    except CacheNotFound:
+        return {}
+    return {
+        file.file_path.relative_to(held.snapshot_path).as_posix(): file.size_on_disk
+        for repository in repositories
+        if (repository.repo_type, repository.repo_id) == ("model", name.repository)
+        for held in repository.revisions
+        if (name.revision or "main") in (*held.refs, held.commit_hash)
+        for file in held.files
+    }
 
 
 def models_below(name: HubName, paths: dict[str, int]) -> list[str]:
@@ -133,13 +174,15 @@ def models_to_check(name: HubName) -> tuple[list[HubName], list[str]]:
     found = models_below(name, sizes(name))
     chosen = originals(found) or found
     others = [path for path in found if path not in chosen]
-    note = f"Not checked: {first_few(others, 5)}. `parity compare {name}` checks every export."
-    return [replace(name, path=path) for path in chosen], [note] * bool(others)
+    notes = outage_notes(str(name))
+    if others:
+        notes.append(f"Not checked: {first_few(others, 5)}. `parity compare {name}` checks every export.")
+    return [replace(name, path=path) for path in chosen], notes
 
 
 @contextmanager
-def _asking(failure: str) -> Iterator[None]:
+def _asking(name: HubName, failure: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # The client raises its HTTP library's errors as well as its own.
-        raise UsageError(f"{failure}: {' '.join(str(error).split())[:300]}") from error
+        raise UsageError(f"{failure}. {hub_errors.explained(error, name.repository)}") from error

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from parity.model.descriptions import missing_extra
+from parity.model.media_files import read_picture, read_sound
 from parity.records.errors import UsageError
 from parity.records.jobs import Array
 
@@ -19,43 +20,42 @@ Reader = Callable[[Path], tuple[Array, Mapping[str, Array], str]]
 
 def picture_reader(folder: Path) -> Reader:
     with _needing("image"):
-        from PIL import Image, ImageOps
         from transformers import AutoImageProcessor
     processor = _load(AutoImageProcessor, folder, "pictures")
 
     def read(path: Path) -> tuple[Array, Mapping[str, Array], str]:
-        with _or_else(f"{path} is no picture that can be read"), Image.open(path) as stored:
-            picture = ImageOps.exif_transpose(stored).convert("RGB")
+        picture = read_picture(path)
         with _or_else(f"The preprocessor in {folder} cannot take {path}"):
-            tensors = processor(picture, return_tensors="np")
+            tensors = processor(picture.pixels, return_tensors="np")
             main = tensors[processor.model_input_names[0]]
-        return main, tensors, f"The picture {path} is {picture.width}x{picture.height}."
+        note = f"The picture {path} is {picture.pixels.width}x{picture.pixels.height}"
+        if picture.halved:
+            note += ", after it was halved for its size"
+        return main, tensors, f"{note}."
 
     return read
 
 
 def sound_reader(folder: Path) -> Reader:
     with _needing("audio"):
-        import soundfile
-        import soxr
         from transformers import AutoFeatureExtractor
     processor = _load(AutoFeatureExtractor, folder, "sounds")
     with _or_else(f"The preprocessor in {folder} is not one for sounds"):
         wanted = processor.sampling_rate
 
     def read(path: Path) -> tuple[Array, Mapping[str, Array], str]:
-        with _or_else(f"{path} is no sound that can be read"), path.open("rb") as file:
-            channels, rate = soundfile.read(file, dtype="float32", always_2d=True)
-        if not channels.size:
-            raise UsageError(f"{path} holds no sound.")
-        samples = channels.mean(axis=1) if rate == wanted else soxr.resample(channels.mean(axis=1), rate, wanted)
+        sound = read_sound(path, wanted)
+        samples = sound.samples
         with _or_else(f"The preprocessor in {folder} cannot take {path}"):
             tensors = processor(samples, sampling_rate=wanted, return_tensors="np", return_attention_mask=True)
             main = tensors[processor.model_input_names[0]]
         heard = getattr(processor, "n_samples", len(samples))
         note = f"The sound {path} is {len(samples) / wanted:.1f} s long"
-        note += f", resampled from {rate:,} Hz" * (rate != wanted)
-        return main, tensors, note + f"; the model hears the first {heard / wanted:g} s" * (heard < len(samples)) + "."
+        if sound.stored_rate != wanted:
+            note += f", resampled from {sound.stored_rate:,} Hz"
+        if heard < len(samples):
+            note += f"; the model hears the first {heard / wanted:g} s"
+        return main, tensors, f"{note}."
 
     return read
 

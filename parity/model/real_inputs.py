@@ -12,11 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from parity.model import hub, preprocessors
-from parity.model.descriptions import Descriptions, encode, read_text
+from parity.model import hub, media_files, preprocessors
+from parity.model.descriptions import Descriptions, encode
 from parity.model.fitting import fit_inputs
 from parity.model.model import Model
 from parity.model.roles import roles_of
+from parity.model.text_files import texts_of
 from parity.model.token_feeds import TOKEN_INPUTS, empty_cache, typed
 from parity.records import file_list
 from parity.records.errors import UsageError
@@ -129,34 +130,24 @@ def _data_set(tensors: Mapping[str, Any], model: Model, source: InputSource, not
 
 
 def _texts(values: Sequence[str], main: TensorSpec, model: Model, folders: Sequence[Path]) -> list[DataSet]:
+    texts = texts_of(values)
     described = Descriptions(_holding(folders, "tokenizer.json"))
     tokenizer, maker = described.tokenizer(), f"The tokenizer in {described.root}"
     tables = roles_of(model)[main.name].tables if model.has_graph else ()
     rows = max((size for size in tables if isinstance(size, int)), default=None)
     data_sets = []
-    for text in (line for value in values for line in _lines_of(value)):
+    for text in texts:
         ids, shown = encode(tokenizer, text), f'The text "{text[:60]}{"..." * (len(text) > 60)}"'
         known = max([tokenizer.get_vocab_size(with_added_tokens=False), *(token + 1 for token in ids)])
         if rows and known > rows:
             raise UsageError(f"{maker} does not fit the model: it has {known:,} tokens, and the model {rows:,}.")
-        room = _fixed_length(main) or described.context
+        room = _fixed_length(main) or described.most_tokens
         if not ids or (room and len(ids) > room):
             raise UsageError(f"{shown} has {len(ids):,} tokens, and the model takes from 1 to {room or 'any number'}.")
         padded = f", padded to the model's {room}" * (len(ids) < _fixed_length(main))
         note = f"{shown} is {len(ids)} tokens{padded}."
         data_sets.append(_data_set(_token_tensors(ids, main, model, described), model, "caller", note, maker))
     return data_sets
-
-
-def _lines_of(value: str) -> list[str]:
-    """A file holds one text on each line."""
-    if not os.path.isfile(value):  # noqa: PTH113 - a long text must not raise
-        if re.fullmatch(r"\S+\.txt", value, re.IGNORECASE):
-            raise UsageError(f"--text {value}: no such file.")
-        return [value]
-    if lines := [line.strip() for line in read_text(Path(value)).split("\n") if line.strip()]:
-        return lines
-    raise UsageError(f"{value} holds no text.")
 
 
 def _fixed_length(spec: TensorSpec) -> int:
@@ -181,6 +172,7 @@ def _token_tensors(ids: list[int], main: TensorSpec, model: Model, described: De
 
 
 def _preprocessed(
+    require: Callable[[Path], None],
     reader: Callable[[Path], preprocessors.Reader],
     paths: Sequence[str],
     main: TensorSpec,
@@ -189,6 +181,8 @@ def _preprocessed(
 ) -> list[DataSet]:
     if missing := [path for path in paths if not Path(path).is_file()]:
         raise UsageError(f"{missing[0]}: no such file.")
+    for path in paths:  # Before transformers is imported, which takes seconds.
+        require(Path(path))
     folder = _holding(folders, *_PREPROCESSOR)
     for name in (*_PREPROCESSOR, "config.json"):
         file_list.reads(folder / name, "a file that describes the model")
@@ -199,5 +193,5 @@ def _preprocessed(
     return data_sets
 
 
-_pictures = partial(_preprocessed, preprocessors.picture_reader)
-_sounds = partial(_preprocessed, preprocessors.sound_reader)
+_pictures = partial(_preprocessed, media_files.require_picture, preprocessors.picture_reader)
+_sounds = partial(_preprocessed, media_files.require_sound, preprocessors.sound_reader)

@@ -65,6 +65,23 @@ def test_rows_are_matched_across_releases_and_typed_folders():
     ]
 
 
+def test_lost_rows_are_no_pass_unless_the_user_says_so(cli, tmp_path):
+    for file, count in (("old.json", 200), ("new.json", 10)):
+        (tmp_path / file).write_text(result(*(case(name=f"case_{n}") for n in range(count))).to_json())
+    files = (tmp_path / "old.json", tmp_path / "new.json")
+    refused = cli("diff", *files)
+    assert (refused.returncode, refused.stdout.split()[0]) == (3, "INCOMPLETE")
+    assert "lost 190 of 200 rows" in refused.stdout
+    assert cli("diff", *files, "--allow-lost").returncode == 0
+
+
+def test_allowing_lost_rows_excuses_nothing_else():
+    old = result(case(name="a"), case(name="b"))
+    assert diff(old, result(case("mismatch", "a")), allow_lost=True).exit_code == 1
+    assert diff(old, result(case("untestable", "a", cause="no-browser")), allow_lost=True).exit_code == 3
+    assert diff(old, result(case(name="c")), allow_lost=True).exit_code == 3
+
+
 def test_a_result_with_missing_cases_or_nothing_in_common_is_no_pass():
     assert diff(result(case()), replace(result(case()), missing=("It was stopped.",))).exit_code == 3
     assert diff(result(case(name="a")), result(case(name="b"))).exit_code == 3

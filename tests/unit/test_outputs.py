@@ -11,6 +11,7 @@ from support.made_results import case, result
 
 from parity import UsageError
 from parity.cli.results import finish, take_reports
+from parity.records import file_list
 from parity.workflows.suites import baseline
 
 FILES = {"json": "r.json", "html": "r.html", "junit": "r.xml", "markdown": "r.md"}
@@ -22,7 +23,8 @@ def outputs(tmp_path, monkeypatch):
     """The options that ask for every output, in the working folder."""
     monkeypatch.chdir(tmp_path)
     Path("known.json").write_text(KNOWN)
-    return {**FILES, "baseline": "known.json", "update_baseline": True}
+    with file_list.opened():
+        yield {**FILES, "baseline": "known.json", "update_baseline": True}
 
 
 @pytest.mark.parametrize("failing", [*FILES, "baseline", "terminal"])
@@ -55,7 +57,7 @@ def test_an_output_that_fails_at_the_end_costs_no_other(outputs, failing, capsys
         ({"json": "./known.json"}, "would overwrite the baseline"),
         ({"html": "link.json"}, "would overwrite the baseline"),
         ({"junit": "folder/../r.json"}, "would overwrite the report of --json"),
-        ({"json": "inputs.json"}, "would overwrite a file that this command uses"),
+        ({"json": "inputs.json"}, "would overwrite the inputs"),
         ({"junit": "folder"}, "it is a folder"),
         ({"junit": "inputs.json/r.xml"}, "inputs.json is not a folder"),
         ({"repro": "inputs.json"}, "it is not a folder"),
@@ -68,8 +70,9 @@ def test_an_output_that_cannot_be_written_or_would_destroy_a_file_is_refused_bef
     Path("folder").mkdir()
     Path("inputs.json").touch()
     Path("link.json").symlink_to("known.json")
+    file_list.reads("inputs.json", "the inputs")
     with pytest.raises(UsageError, match=message):
-        take_reports({**outputs, **options}, spare=["inputs.json"])
+        take_reports({**outputs, **options})
 
 
 def test_a_report_may_not_overwrite_the_projects_own_baseline(outputs):

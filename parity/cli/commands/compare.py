@@ -35,6 +35,7 @@ def command(
     from parity.checker import Checker, engine_of
     from parity.cli.console import progress
     from parity.model.exports import originals_for
+    from parity.model.hub import outage_notes
     from parity.model.reading import list_model_files
     from parity.records.limits import size_text
     from parity.report.comparison import as_html, as_markdown, lines
@@ -51,12 +52,15 @@ def command(
         if isinstance(each.source, Path):
             list_model_files(each.source)
     rows = {each.source: (each.name, size_text(each.size), "to download" * each.needs_download) for each in files}
+    outages = [note for path in paths for note in outage_notes(path)]
     if list_only or any(each.needs_download for each in files):
         for row in table(("file", "size", ""), rows.values()):
             print(row.plain.rstrip(), file=sys.stdout if list_only else sys.stderr)
     if list_only:
+        for note in outages:
+            print(note, file=sys.stderr)
         raise typer.Exit
     with progress() as tell, Checker(progress=tell, **settings.shared) as checker:
         found = compare_exports(Suite(engine_of(checker), settings, typed), exports, inputs or None)
-    found = replace(found, command=("parity", *sys.argv[1:]))
+    found = replace(found, command=("parity", *sys.argv[1:]), notes=(*found.notes, *outages))
     deliver(found, reports, lines(found), found.exit_code, {"html": as_html, "markdown": as_markdown})

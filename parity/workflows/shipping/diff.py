@@ -46,8 +46,13 @@ class _Row:
     size: int | None = None
 
 
-def diff(old: Compared | str | os.PathLike[str], new: Compared | str | os.PathLike[str]) -> Diff:
-    """Each is a result of `check`, `conformance`, `perf` or `compare`, or the file that its --json wrote."""
+def diff(
+    old: Compared | str | os.PathLike[str], new: Compared | str | os.PathLike[str], *, allow_lost: bool = False
+) -> Diff:
+    """Each is a result of `check`, `conformance`, `perf` or `compare`, or the file that its --json wrote.
+
+    A row that the new one lacks is no pass, unless `allow_lost`.
+    """
     (before, old_file), (after, new_file) = _read(old, "old"), _read(new, "new")
     if before.kind != after.kind:
         kinds = f'{old_file} is of the kind "{before.kind}", and {new_file} of the kind "{after.kind}"'
@@ -57,8 +62,12 @@ def diff(old: Compared | str | os.PathLike[str], new: Compared | str | os.PathLi
     untested = list(after.missing) if isinstance(after, Result) else []
     if failed := [now.target.spec for was, now in both if machine_failed(now.target) > machine_failed(was.target)]:
         untested.append(f"The new run's machine could not test {', '.join(dict.fromkeys(failed))}.")
+    lost = sum(change.direction == "lost" for change in changes)
     if not both:
         untested.append("The two have no row in common.")
+    elif lost and not allow_lost and not untested:
+        rows = sum(was is not None for was, _ in pairs)
+        untested.append(f"The new result has lost {lost:,} of {rows:,} rows. If that is meant, pass --allow-lost.")
     return Diff(changes, _side(before, old_file), _side(after, new_file), len(pairs) - len(changes), tuple(untested))
 
 
