@@ -15,8 +15,10 @@ from parity.report.wording import plural
 from parity.targets.cache import cache_folder
 from parity.workflows.suites import baseline_changes as changes
 from parity.workflows.suites import baseline_file
+from parity.workflows.suites.baseline_builds import handed_down, heirs_of
 from parity.workflows.suites.baseline_file import Entry, Key
 from parity.workflows.suites.baseline_names import Names
+from parity.workflows.suites.baseline_nodes import worth_recording
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,10 @@ class Baseline:
         return replace(self.judge(result), notes=tuple(dict.fromkeys((*result.notes, *notes))))
 
     def judge(self, result: Result) -> Result:
-        entries = _updated(self.entries, result, self._names) if self.updating else self.entries
+        if self.updating:
+            entries = _updated(self.entries, result, self._names)
+        else:
+            entries = handed_down(self.entries, heirs_of(self.entries, result, self._names))
         cases = (
             replace(case, targets=tuple(_judged(case, target, entries, self._names) for target in case.targets))
             for case in result.cases
@@ -58,9 +63,15 @@ class Baseline:
         return replace(result, cases=tuple(cases))
 
     def announcements(self, result: Result) -> list[str]:
+        heirs = heirs_of(self.entries, result, self._names)
+        observed = _observed(result, handed_down(self.entries, heirs), self._names)
+        gains = {now.key: changes.gain(known, now) for known, now in observed}
+        for builds in heirs.values():
+            if not all(map(gains.get, builds)):  # The others may never have had the fault.
+                gains |= {key: "" for key in builds if key not in self.entries}
         notes = []
-        for known, now in _observed(result, self.entries, self._names):
-            if gain := changes.gain(known, now):
+        for known, now in observed:
+            if gain := gains[now.key]:
                 where = f"{now.test}: " * bool(now.test) + now.name + f", data set {now.data_set}" * bool(now.data_set)
                 notes.append(f"Fixed: {where} on {now.spec} {gain}." + f" {known.link}" * bool(known.link))
         if notes and not self.updating:
@@ -122,7 +133,7 @@ def _observed(result: Result, entries: dict[Key, Entry], names: Names) -> list[t
         if changes.cut_short(target):
             unsure.add(now.key)
         if now.status == known.status and not (now.culprits or target.replay):  # No culprit was looked for.
-            now = replace(now, culprits=known.culprits, throws=known.throws)
+            now = replace(now, culprits=known.culprits, throws=known.throws, culprit_kinds=known.culprit_kinds)
         other = seen.get(now.key, now)
         seen[now.key] = replace(
             now if worst((now.status, other.status)) == now.status else other,
@@ -130,13 +141,16 @@ def _observed(result: Result, entries: dict[Key, Entry], names: Names) -> list[t
             culprits=changes.in_order(now.culprits + other.culprits),
             throws=changes.in_order(now.throws + other.throws),
             cpu_nodes=changes.in_order(now.cpu_nodes + other.cpu_nodes),
+            culprit_kinds=other.culprit_kinds | now.culprit_kinds,
+            cpu_kinds=other.cpu_kinds | now.cpu_kinds,
         )
         culprits.setdefault(now.key, []).extend(changes.culprits_of(case, target))
     sure = (now for key, now in seen.items() if key not in unsure)
-    return [(changes.restated(entries.get(now.key, now), culprits[now.key]), now) for now in sure]
+    return [(changes.restated(entries.get(now.key, now), now, culprits[now.key]), now) for now in sure]
 
 
 def _updated(entries: dict[Key, Entry], result: Result, names: Names) -> dict[Key, Entry]:
+    entries = handed_down(entries, heirs_of(entries, result, names))
     updated = dict(entries)
     for known, now in _observed(result, entries, names):
         updated.pop(now.key, None)
@@ -144,7 +158,15 @@ def _updated(entries: dict[Key, Entry], result: Result, names: Names) -> dict[Ke
             # Whether it matches or rounds varies with the adapter, and would only churn the file.
             status = "match" if passes(now.status) else now.status
             path = now.case_path or known.case_path
-            updated[now.key] = replace(now, status=status, case_path=path, link=known.link, remarks=known.remarks)
+            updated[now.key] = replace(
+                now,
+                status=status,
+                culprit_kinds=worth_recording(now.culprit_kinds),
+                cpu_kinds=worth_recording(now.cpu_kinds),
+                case_path=path,
+                link=known.link,
+                remarks=known.remarks,
+            )
     return updated
 
 
@@ -153,9 +175,8 @@ def _judged(case: CaseResult, target: TargetResult, entries: dict[Key, Entry], n
     if changes.machine_failed(target):
         return target
     now = changes.row_of(case, target, names)
-    known = changes.restated(
-        entries.get(now.key, Entry(now.name, now.spec, "match")), changes.culprits_of(case, target)
-    )
+    recorded = entries.get(now.key, Entry(now.name, now.spec, "match"))
+    known = changes.restated(recorded, now, changes.culprits_of(case, target))
     if news := changes.news(known, now):
         fix = "If that is accepted for now, update the baseline."
         finding = Finding(changes.NEW, "error", f"New since the baseline: {'; '.join(news)}.", fix)

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from parity.records.lists import first_few
-from parity.records.results import CaseResult, Culprit, TargetResult
+from parity.records.results import CaseResult, CpuNode, Culprit, TargetResult
 from parity.records.status import passes, worst
 from parity.report.wording import cause_of
 from parity.workflows.suites.baseline_file import Entry
 from parity.workflows.suites.baseline_names import Names
+from parity.workflows.suites.baseline_nodes import cpu_kinds, culprit_kinds, under_todays_names
 
 KNOWN, NEW = "known-failure", "not-in-baseline"
 # Reasons for `untestable` that lie in the case. Any other, such as a lost browser, can never become known.
@@ -20,7 +21,10 @@ _NEVER_UNKNOWN = {"crash", "timeout", "unreadable-case"}
 
 
 def row_of(case: CaseResult, target: TargetResult, names: Names) -> Entry:
-    wrong, (test, name), culprits = target.status == "mismatch", names.of(case), culprits_of(case, target)
+    wrong = target.status == "mismatch"
+    test, name = names.of(case)
+    culprits = culprits_of(case, target)
+    on_cpu = list(_unwanted_on_cpu(target))
     return Entry(
         name=name,
         spec=target.spec,
@@ -31,7 +35,9 @@ def row_of(case: CaseResult, target: TargetResult, names: Names) -> Entry:
         outputs=in_order(output.name for output in target.outputs if wrong and output.status == "mismatch"),
         culprits=in_order(culprit.node for culprit in culprits),
         throws=in_order(culprit.node for culprit in culprits if culprit.throws),
-        cpu_nodes=in_order(_unwanted_on_cpu(target)),
+        cpu_nodes=in_order(node.node for node in on_cpu),
+        culprit_kinds=culprit_kinds(culprits),
+        cpu_kinds=cpu_kinds(on_cpu),
         case_path=names.path_to_record(case),
     )
 
@@ -59,12 +65,13 @@ def cut_short(target: TargetResult) -> bool:
     return any(finding.code == "incomplete" for finding in target.findings)
 
 
-def restated(known: Entry, culprits: Sequence[Culprit]) -> Entry:
-    """The record, with the culprits that it covers though it does not name them. They come in the graph's order.
+def restated(known: Entry, now: Entry, culprits: Sequence[Culprit]) -> Entry:
+    """The record under today's node names, with the culprits that it covers unnamed. They come in the graph's order.
 
     A node stands for those inside it. The record of an error that does not say which nodes throw was made by a
     search that ended at its last culprit or found none, so it covers what lies from the next throw on.
     """
+    known = under_todays_names(known, now)
     covered = [each for each in culprits if {each.node, *each.within} & {*known.culprits}]
     if known.status == "error" and not known.throws:
         if not known.culprits:
@@ -119,12 +126,12 @@ def _cause(target: TargetResult) -> str:
     return cause.code if cause else ""
 
 
-def _unwanted_on_cpu(target: TargetResult) -> Iterator[str]:
+def _unwanted_on_cpu(target: TargetResult) -> Iterator[CpuNode]:
     """Those that the report warns of or fails for: not shape arithmetic, nor any under --allow-fallback all."""
     severity = next((each.severity for each in target.findings if each.code == "cpu-fallback"), "info")
     if target.placement and severity != "info":
         nodes = target.placement.cpu_nodes if severity == "error" else target.placement.beyond_shapes
-        yield from (node.node for node in nodes if node.reason != "forced" or severity == "error")
+        yield from (node for node in nodes if node.reason != "forced" or severity == "error")
 
 
 def _listed(names: list[str]) -> str:

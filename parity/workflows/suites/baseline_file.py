@@ -31,6 +31,8 @@ class Entry:
     culprits: tuple[str, ...] = ()
     throws: tuple[str, ...] = ()  # Those of the culprits that throw.
     cpu_nodes: tuple[str, ...] = ()
+    culprit_kinds: dict[str, str] = field(default_factory=dict)  # By name. They outlive a new export's numbering.
+    cpu_kinds: dict[str, str] = field(default_factory=dict)
     case_path: str = ""  # From the baseline's folder.
     link: str = ""
     remarks: dict[str, Any] = field(default_factory=dict)  # Any other keys, which people may add.
@@ -94,6 +96,7 @@ def render(entries: Iterable[Entry], earlier: str = "") -> str:
 def _line(entry: Entry) -> str:
     plain = to_plain(entry)
     always = ("name", "data_set", "spec", "status", "link")
-    order = ("test", *always[:-1], "cause", "outputs", "culprits", "throws", "cpu_nodes", "case_path", "link")
+    nodes = ("culprits", "throws", "cpu_nodes", "culprit_kinds", "cpu_kinds")
+    order = ("test", *always[:-1], "cause", "outputs", *nodes, "case_path", "link")
     shown = {key: plain[key] for key in order if plain[key] or key in always}
     return json.dumps(shown | entry.remarks, ensure_ascii=False)
