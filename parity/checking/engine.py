@@ -45,7 +45,10 @@ class Engine:
         atexit.register(self.close)
 
     def start(self, options: Options) -> list[Target]:
-        """The targets, with their workers on the way."""
+        """Sets the workers on their way, also those of each build that a bare `web` stands for."""
+        return self._started(self.pool.with_project_builds(options))
+
+    def _started(self, options: Options) -> list[Target]:
         with self._one_at_a_time:  # The options set each target's time limit, also under another thread's check.
             targets = [self.pool.get(spec, options) for spec in options.targets]
             if options.fault and not any(target.spec.kind == "web" for target in targets):
@@ -59,7 +62,7 @@ class Engine:
     def working(self, options: Options) -> Iterator[list[Target]]:
         """The targets, for this thread alone. An interruption ends their workers."""
         with self._one_at_a_time:
-            targets = self.start(options)
+            targets = self._started(options)
             try:
                 yield targets
             except (KeyboardInterrupt, SystemExit):
@@ -107,11 +110,15 @@ class Engine:
         expected: Tensors | Sequence[Tensors] | None = None,
     ) -> list[CaseResult]:
         """A result for each data set."""
-        options = as_in_app(case.folder, options)
+        options = self._options_of(case, options)
         with self.working(options) as targets, Lanes() as lanes:
             prepared = self.prepare(case, options, inputs, label=label, must_fit=must_fit, expected=expected)
             prepared.progress("running")
             return self._handed_out(prepared, targets, lanes)()
+
+    def _options_of(self, case: Case, options: Options) -> Options:
+        """A captured case knows its app's build, so only other cases take the project's."""
+        return self.pool.with_project_builds(as_in_app(case.folder, options))
 
     def check_suite(
         self,
@@ -131,7 +138,7 @@ class Engine:
         labelled = [(f"[{number}/{len(cases)}] {case.name}", case) for number, case in enumerate(cases, 1)]
         done = 0
         try:
-            for options, alike in groupby(labelled, lambda pair: as_in_app(pair[1].folder, options_for(pair[1]))):
+            for options, alike in groupby(labelled, lambda pair: self._options_of(pair[1], options_for(pair[1]))):
                 with self.working(options) as targets, Lanes() as lanes:
                     begun = ((label, case, self._begin(label, case, options, targets, lanes)) for label, case in alike)
                     for label, case, await_results in _drawn_ahead(begun, ahead):

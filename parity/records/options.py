@@ -70,6 +70,7 @@ class Options(Machine):
     explore: float | None = None
     dim_ranges: Mapping[str, tuple[int, int]] = field(default_factory=dict)  # Given among `dims`, as LOW:HIGH.
     web_build: str | None = None  # The spec that a bare `web` stands for. A captured case gives its app's.
+    project_builds: Mapping[str, str] = field(default_factory=dict)  # Specs that a bare `web` was split into, and why.
 
     def updated(self, **changes: Any) -> Options:
         """These options with others laid over them, each checked. None leaves an option as it is."""
@@ -85,7 +86,7 @@ class Options(Machine):
         return None if rtol is None and atol is None else (rtol or 0.0, atol or 0.0)
 
 
-OPTION_NAMES = tuple(item.name for item in dataclasses.fields(Options))
+OPTION_NAMES = tuple(item.name for item in dataclasses.fields(Options) if item.name != "project_builds")
 
 
 def read_options(given: Mapping[str, Any]) -> dict[str, Any]:

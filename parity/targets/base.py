@@ -74,6 +74,7 @@ class Target(ABC):
     def __init__(self, spec: Spec, machine: Machine, shared: Shared) -> None:
         self.spec, self.machine, self.shared = spec, machine, shared
         self.timeout = 300.0
+        self.why_chosen: str | None = None  # Where it is one of several builds that a bare `web` stands for.
         self.versions: dict[str, str] = {}
         self.adapter: Adapter | None = None
         self.runs = 0  # Since the worker started. Kernel caches can carry a fault from one to the next.

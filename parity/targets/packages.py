@@ -51,7 +51,7 @@ class Runtime:
 
     def find(self, source: str | None) -> Package:
         if source is None:
-            return self._installed(Path.cwd()) or Package(self.fetch(self.default_version), DEFAULT)
+            return self.installed_at(Path.cwd()) or Package(self.fetch(self.default_version), DEFAULT)
         if not npm.EXACT_VERSION.fullmatch(source):
             folder = Path(source).expanduser().absolute()
             if folder.is_dir():
@@ -68,14 +68,13 @@ class Runtime:
     def _in_folder(self, folder: Path, source: str) -> Package:
         if self.is_build(folder) or not any((folder / name).exists() for name in ("package.json", "node_modules")):
             return Package(folder, OWN_BUILD)
-        if found := self._installed(folder.resolve(), f"node_modules of {source}"):
+        if found := self.installed_at(folder.resolve(), f"node_modules of {source}"):
             return found
         raise UsageError(f"{folder} holds no build of {self.name}, nor does its node_modules. Run npm install there.")
 
-    def _installed(self, start: Path, origin: str = "node_modules") -> Package | None:
+    def installed_at(self, start: Path, origin: str = "node_modules") -> Package | None:
         """What the project declares comes first, as a monorepo's node_modules also holds its neighbours' packages."""
-        project = next((folder for folder in (start, *start.parents) if (folder / "package.json").is_file()), start)
-        names = (*self._declared(project), *_WRAPPERS, self.name)
+        names = (*self._declared(project_at(start)), *_WRAPPERS, self.name)
         return next(filter(None, (self._through(name, start, origin) for name in names)), None)
 
     def _through(self, name: str, start: Path, origin: str = "node_modules") -> Package | None:
@@ -89,8 +88,7 @@ class Runtime:
         return Package(inner, f"{origin}, through {name}", package) if inner else None
 
     def _declared(self, project: Path) -> dict[str, str]:
-        tables = [_manifest(project).get(key) for key in ("devDependencies", "dependencies")]
-        declared = {name: str(wanted) for table in tables if isinstance(table, dict) for name, wanted in table.items()}
+        declared = dependencies_of(project)
         return {name: declared[name] for name in (*_WRAPPERS, self.name) if name in declared}
 
     def passed_over(self, taken: Package, kind: str) -> list[Finding]:
@@ -98,7 +96,7 @@ class Runtime:
         others: dict[str, str] = {}
         for project in _projects_below(Path.cwd()):
             declared, shown = self._declared(project), f"./{project.relative_to(Path.cwd()).as_posix()}".rstrip(".")
-            found = self._installed(project) if declared or (project / "node_modules").is_dir() else None
+            found = self.installed_at(project) if declared or (project / "node_modules").is_dir() else None
             if found and found.version != taken.version:
                 others[shown] = f"has {found.version}"
             elif not found and declared and declared.get(self.name) != taken.version:
@@ -110,6 +108,17 @@ class Runtime:
         spec = f"{kind}@{next(iter(others))}"
         fix = f"Check the one that you ship, once it is installed: -t {json.dumps(spec) if ' ' in spec else spec}"
         return [Finding("other-version", "warning", message, fix)]
+
+
+def project_at(start: Path) -> Path:
+    """The nearest folder with a package.json, at or above `start`; else `start` itself."""
+    return next((folder for folder in (start, *start.parents) if (folder / "package.json").is_file()), start)
+
+
+def dependencies_of(project: Path) -> dict[str, str]:
+    """The version range that package.json asks for, by package."""
+    tables = [_manifest(project).get(key) for key in ("peerDependencies", "devDependencies", "dependencies")]
+    return {name: str(wanted) for table in tables if isinstance(table, dict) for name, wanted in table.items()}
 
 
 def node_module(start: Path, name: str) -> Path | None:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib import import_module
+from pathlib import Path
 
 from parity.records import file_list
 from parity.records.options import Machine, Options
@@ -20,11 +22,39 @@ class Pool:
     def __init__(self) -> None:
         self.shared = Shared()
         self._targets: dict[tuple[Spec, Machine, str], Target] = {}  # The one asked for last comes last.
+        self._builds: dict[tuple[Path, str | None], dict[str, str]] = {}  # By working directory and source.
+
+    def with_project_builds(self, options: Options) -> Options:
+        """Where the project imports several builds, their full specs take the place of a bare `web`."""
+        targets: list[str] = []
+        reasons = dict(options.project_builds)
+        for spec in options.targets:
+            builds = {} if spec == "web" and options.web_build else self.builds_meant(spec)
+            if len(builds) > 1:
+                targets += builds
+                reasons |= {each: why for each, why in builds.items() if each not in options.targets}
+            else:
+                targets.append(spec)
+        return replace(options, targets=tuple(dict.fromkeys(targets)), project_builds=reasons)
+
+    def builds_meant(self, text: str) -> dict[str, str]:
+        """The project's builds that a bare `web` stands for, and why. Empty for any other spec."""
+        spec = parse_spec(text)
+        if spec.kind != "web" or spec.variant:
+            return {}
+        from parity.targets.web.runtime import builds_meant
+
+        key = (Path.cwd(), spec.source)
+        if key not in self._builds:
+            self._builds[key] = builds_meant(spec.source)
+        return self._builds[key]
 
     def get(self, spec: str, options: Options) -> Target:
         require_consistent(options)
         spec = options.web_build if spec == "web" and options.web_build else spec
-        return self._get(parse_spec(spec), options.machine, "target", options.timeout)
+        target = self._get(parse_spec(spec), options.machine, "target", options.timeout)
+        target.why_chosen = options.project_builds.get(spec)
+        return target
 
     def cpu_reference(self, options: Options) -> Target:
         """A worker of its own, on this interpreter, whatever was chosen for the targets."""

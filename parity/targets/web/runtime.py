@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from parity.records.errors import UnavailableError, UsageError
 from parity.records.results import Finding
-from parity.targets import npm, packages
+from parity.targets import npm, packages, web_builds
+from parity.targets.web_builds import TRANSFORMERS, ImportedBuild, imported_builds
 
-PACKAGE = "onnxruntime-web"
+PACKAGE = web_builds.PACKAGE
 PINNED_VERSION = "1.31.1"
 _NEEDED_FILES = r"package\.json|dist/(?!ort\.(node|webgl))[^/]+\.(mjs|wasm)"
 
@@ -48,13 +49,14 @@ class WebRuntime:
 
 
 def resolve(variant: str | None, source: str | None) -> WebRuntime:
-    """With no variant, it is `webgpu`, unless the project that has the package can only be importing JSEP."""
+    """With no variant, it is the first build that the project imports, or else `webgpu`."""
     package = RUNTIME.find(source)
     folder, origin, bundles = package.folder, package.origin, _bundles(package.folder)
     findings = [] if source else RUNTIME.passed_over(package, f"web:{variant}" if variant else "web")
-    if variant is None and (reason := _why_jsep(package, bundles)):
-        variant = "jsep"
-        findings.append(Finding("project-build", "info", f"{reason}, so `web` is web:jsep here."))
+    if variant is None and (imported := _imported(source, package, bundles)):
+        variant = imported[0].variant
+        if variant != "webgpu":
+            findings.append(Finding("project-build", "info", f"{imported[0].reason}, so `web` is web:{variant} here."))
     variant = variant or "webgpu"
     if variant not in bundles:
         what = f"{PACKAGE} {source or origin}" if origin != packages.OWN_BUILD else str(folder)
@@ -77,14 +79,48 @@ def whole_build(variant: str, source: str | None) -> WebRuntime | None:
     return found if found.wasm.is_file() else None
 
 
-def _why_jsep(package: packages.Package, variants: Collection[str]) -> str | None:
-    if not package.installed or "jsep" not in variants:
+def builds_meant(source: str | None) -> dict[str, str]:
+    """The full spec of each build that a bare `web` with this source stands for, and why it does."""
+    try:
+        package = RUNTIME.find(source)
+    except UnavailableError:  # Each target says so itself.
+        package = None
+    builds: dict[str, str] = {}
+    for build in _imported(source, package, _bundles(package.folder) if package else VARIANTS):
+        own_source = source or _other_copy(build, package)
+        spec = f"web:{build.variant}@{own_source}" if own_source else f"web:{build.variant}"
+        builds.setdefault(spec, build.reason)
+    return builds
+
+
+def _other_copy(build: ImportedBuild, package: packages.Package | None) -> str | None:
+    """The source of the project's own runtime, where it imports that beside another release in transformers.js."""
+    if build.through_transformers or package is None or package.wrapper is None:
         return None
-    if package.wrapper and package.through_transformers:
-        version = packages.version_of(package.wrapper)
-        if version.startswith("3."):
-            return f"transformers.js {version} imports the JSEP build"
-    return None if "webgpu" in variants else f"In the project's {PACKAGE} {package.version}, all WebGPU is JSEP"
+    own = packages.node_module(Path.cwd(), PACKAGE)
+    return PACKAGE if own and packages.version_of(own) != package.version else None
+
+
+def _imported(source: str | None, package: packages.Package | None, variants: Collection[str]) -> list[ImportedBuild]:
+    """What the project's imports would give with this package, which has the `variants`."""
+    names_project = source and package and package.installed and Path(source).expanduser().is_dir()
+    start = Path(str(source)).expanduser().resolve() if names_project else Path.cwd()
+    project = packages.project_at(start)
+    installed = package if package and package.installed else None
+    if installed is None and (project / "package.json").is_file():
+        installed = RUNTIME.installed_at(start)
+    builds = imported_builds(project, installed)
+    if source in (PACKAGE, TRANSFORMERS):
+        builds = [each for each in builds if each.through_transformers == (source == TRANSFORMERS)] or builds
+    if package and package.origin == packages.OWN_BUILD:  # It is made for one purpose, whatever the project imports.
+        return [each for each in builds if each.variant in variants]
+    return [_in_release(each, package, variants) for each in builds]
+
+
+def _in_release(build: ImportedBuild, package: packages.Package | None, variants: Collection[str]) -> ImportedBuild:
+    if package and build.variant == "webgpu" and "webgpu" not in variants and "jsep" in variants:
+        return replace(build, variant="jsep", reason=f"In {PACKAGE} {package.version}, all WebGPU is JSEP")
+    return build
 
 
 def _bundles(folder: Path) -> dict[str, tuple[Path, str]]:

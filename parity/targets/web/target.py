@@ -85,6 +85,9 @@ class WebTarget(Target):
 
     def advice(self, options: SessionOptions) -> list[Finding]:
         findings = [*super().advice(options), *(each for each in self._build_findings if each.severity != "error")]
+        if self.why_chosen:
+            message = f"{self.why_chosen}, so `web` stands for several builds here, and web:{self.variant} is one."
+            findings.append(Finding("project-build", "info", message))
         fault = self.machine.fault
         if fault and self.variant not in FAULTS[fault]:
             message = f"--fault {fault} has no effect on web:{self.variant}."

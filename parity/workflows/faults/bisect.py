@@ -32,8 +32,8 @@ def bisect(engine: Engine, path: str, inputs: Inputs | None, options: Options, e
         raise UsageError("bisect takes one web or native target with no version, such as -t web:jsep or -t native.")
     if len(cases := find_cases(path)) > 1:
         raise UsageError(f"bisect takes one model or case, and {path} holds {len(cases)}.")
-    variant = spec.variant or (spec.kind == "native" and options.ep) or "webgpu"
-    target, candidates = f"{spec.kind}:{variant}", _releases_between(spec.kind, *ends)
+    target = _target_to_follow(engine, options)
+    candidates = _releases_between(spec.kind, *ends)
     tried: dict[str, Tried] = {}
 
     def attempt(version: str) -> Tried:
@@ -70,6 +70,17 @@ def bisect(engine: Engine, path: str, inputs: Inputs | None, options: Options, e
             candidates = candidates[middle:] if _side(found) == first else candidates[: middle + 1]
     ordered = tuple(tried[version] for version in sorted(tried, key=npm.version_order))
     return Bisection(target, candidates[0] if changes else None, candidates[-1] if changes else None, ordered)
+
+
+def _target_to_follow(engine: Engine, options: Options) -> str:
+    """With its variant, so that every release is tried as the same build."""
+    spec = parse_spec(options.targets[0])
+    imported = [parse_spec(each).variant for each in engine.pool.builds_meant(options.targets[0])]
+    if len(set(imported)) > 1:
+        choices = " or ".join(f"-t web:{variant}" for variant in dict.fromkeys(imported))
+        raise UsageError(f"bisect follows one build, and `web` stands for several in this project. Give {choices}.")
+    unnamed = options.ep if spec.kind == "native" else next(iter(imported), None)
+    return f"{spec.kind}:{spec.variant or unnamed or 'webgpu'}"
 
 
 def _side(tried: Tried) -> str | None:

@@ -32,7 +32,7 @@ from parity.targets.spec import Spec, parse_spec
 
 
 def analyze(engine: Engine, given: ModelLike, typed: Options | None = None) -> Analysis:
-    options = _with_every_provider(engine.options)
+    options = engine.pool.with_project_builds(_with_every_provider(engine.options))
     targets = [engine.pool.get(spec, options) for spec in options.targets]
     for target in targets:
         target.warm_up()

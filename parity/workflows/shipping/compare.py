@@ -86,7 +86,8 @@ def exports_named(models: Paths, only: Sequence[str] | str = ()) -> list[ExportF
 
 def compare_exports(suite: Suite, exports: Sequence[ExportFile], inputs: Inputs | None) -> Comparison:
     """All are timed before any is checked, since a check leaves its probes in the workers."""
-    engine, options = suite.engine, suite.options_at(None)
+    engine = suite.engine
+    options = engine.pool.with_project_builds(suite.options_at(None))
     timed = any(engine.pool.get(spec, options).wants_true_speed for spec in options.targets)
     with engine.pool.at_true_speed() if timed else nullcontext(), engine.working(options) as targets, Lanes() as lanes:
         # A tiny model runs while the exports are read, so that none of them pays for a runtime's start.
@@ -161,7 +162,8 @@ def _originals(
 
 
 def _options_for(suite: Suite, case: Case) -> Options:
-    return replace(suite.options_for(case), targets=suite.options_at(None).targets)
+    options = replace(suite.options_for(case), targets=suite.options_at(None).targets)
+    return suite.engine.pool.with_project_builds(options)
 
 
 def _prepared_originals(

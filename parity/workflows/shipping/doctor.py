@@ -44,6 +44,7 @@ def list_providers(engine: Engine) -> Examination:
 def examine(engine: Engine) -> Examination:
     selection.require_consistent(engine.options)
     options = Options(**asdict(engine.options.machine), timeout=engine.options.timeout, replay="never")
+    options = replace(options, web_build="web")  # One build tells what the browser can do.
     engine.start(options)
     engine.progress("listing providers, and running a tiny model on each side")
     inventory = take_inventory(options)

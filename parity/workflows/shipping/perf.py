@@ -64,7 +64,7 @@ class Measured:
 
 def perf(engine: Engine, given: ModelLike, inputs: Inputs | None, plan: Plan, typed: Options | None = None) -> Timing:
     """Timing comes first, while the workers are new: only then is the first run a first run."""
-    options = engine.options
+    options = engine.pool.with_project_builds(engine.options)
     targets = [engine.pool.get(spec, options) for spec in options.targets]
     case = one_case(given)
     with engine.pool.at_true_speed():

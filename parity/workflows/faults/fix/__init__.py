@@ -71,6 +71,7 @@ def fix_model(
     must_fit: Options | None = None,
 ) -> Fix:
     require_writable(out)
+    options = engine.pool.with_project_builds(options)
     with engine.working(options) as targets:
         case = one_case(given)
         prepared = engine.prepare(

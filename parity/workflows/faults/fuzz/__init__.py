@@ -88,10 +88,11 @@ class Fuzzing:
             raise UsageError("No operator was named. Write them as in Conv,Resize.")
         self._scope = scope.only(filter(None, names)) if names else scope
         self._searches: list[TargetSearch] = []
-        self._faults: dict[str, list[tuple[CaseResult, ...]]] = {spec: [] for spec in engine.options.targets}
+        self._options = engine.pool.with_project_builds(engine.options)
+        self._faults: dict[str, list[tuple[CaseResult, ...]]] = {spec: [] for spec in self._options.targets}
 
     def run(self, seconds: float | str, graphs: int | str | None) -> Result:
-        engine, options, length = self._engine, self._engine.options, _read("seconds", seconds, like="timeout")
+        engine, options, length = self._engine, self._options, _read("seconds", seconds, like="timeout")
         most = math.inf if graphs is None else _read("graphs", graphs, like="runs")
         firsts = self._shard.of(self._scope.operators) or self._scope.operators
         with engine.working(options) as targets:

@@ -76,6 +76,7 @@ def run_passes(
 ) -> Passes:
     """`typed` has the options given for this pipeline alone, whose limits must name outputs that it has."""
     _require_callable(function)
+    options = engine.pool.with_project_builds(options)
     with ExitStack() as stack:
         targets = stack.enter_context(engine.working(options))
         setting = Setting(engine, options)

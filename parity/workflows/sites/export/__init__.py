@@ -38,7 +38,8 @@ def export(suite: Suite, path: str, inputs: Inputs | None, out: Path, *, precomp
     if inputs is not None and len(cases) > 1:
         raise UsageError("Inputs can be given for one model only, and this is a folder of cases.")
     options = suite.options_for(cases[0])
-    web_specs = [spec for spec in options.targets if parse_spec(spec).kind == "web"] or ["web"]
+    asked = [spec for spec in options.targets if parse_spec(spec).kind == "web"] or ["web"]
+    web_specs = engine.pool.with_project_builds(replace(options, targets=tuple(asked))).targets
     with site_folder(out) as site:
         engine.progress("building the Pyodide bundle")
         python = pyodide.bundle(precompiled=precompile)

@@ -16,6 +16,7 @@ from parity.records.errors import ParityError, UnavailableError
 from parity.records.options import Options
 from parity.records.results import Result
 from parity.report import html, wording
+from parity.targets.pool import Pool
 from parity.targets.spec import parse_spec
 from parity.targets.web.loop import Loop
 from parity.targets.web.runtime import VARIANTS
@@ -35,10 +36,10 @@ class Live:
     def __init__(self, suite: Suite, path: str, inputs: list[str] | None, port: int = 0) -> None:
         self._suite, self._path, self._inputs = suite, path, inputs
         self._engine, cases = suite.engine, find_cases(path)
-        self._options = options = suite.options_for(cases[0])
+        self._options = options = self._engine.pool.with_project_builds(suite.options_for(cases[0]))
         if len(cases) == 1:  # What is wrong with the call is said now, and not to the first visitor.
             self._engine.prepare(cases[0], options, inputs, must_fit=replace(Options(), **suite.typed))
-        self._specs = _web_specs(options)
+        self._specs = _web_specs(self._engine.pool, options)
         self._others = tuple(spec for spec in options.targets if parse_spec(spec).kind != "web")
         shared = self._engine.pool.shared
         server = shared.get(Server, lambda: Server(shared.get(Loop, Loop), port))
@@ -55,7 +56,7 @@ class Live:
             web=server.web,
             socket=server.add_handler(self._welcome),
             subject=cases[0].name if len(cases) == 1 else wording.plural(len(cases), "case"),
-            variants={spec: VARIANTS[parse_spec(spec).variant or "webgpu"].import_name for spec in self._specs},
+            variants={spec: VARIANTS[_variant_of(self._engine.pool, spec)].import_name for spec in self._specs},
             seed=options.seed,
         )
         self.url = server.origin + server.add_html(page)
@@ -145,9 +146,14 @@ def _repeating(command: Sequence[str], targets: Sequence[str], seed: int) -> tup
     return (*typed.parse_known_args(command[:end])[1], *chosen, *command[end:])
 
 
-def _web_specs(options: Options) -> list[str]:
+def _web_specs(pool: Pool, options: Options) -> list[str]:
     """Those that were asked for, and then the other variants of the first one's release."""
     asked = [spec for spec in options.targets if parse_spec(spec).kind == "web"] or ["web"]
     source = parse_spec(asked[0]).source
-    taken = {spec.variant or "webgpu" for spec in map(parse_spec, asked) if spec.source == source}
+    taken = {_variant_of(pool, spec) for spec in asked if parse_spec(spec).source == source}
     return [*asked, *(f"web:{variant}" + f"@{source}" * bool(source) for variant in VARIANTS if variant not in taken)]
+
+
+def _variant_of(pool: Pool, spec: str) -> str:
+    full = next(iter(pool.builds_meant(spec)), spec)
+    return parse_spec(full).variant or "webgpu"
