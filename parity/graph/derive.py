@@ -83,6 +83,11 @@ def self_contained(model: Model) -> Model:
     return Model(proto, {})
 
 
+def for_workers(part: Model) -> Model:
+    """A part of a model, with its weights inside unless they are large."""
+    return self_contained(part) if part.files.size <= _EMBEDDED_UP_TO else part
+
+
 def needs(nodes: Sequence[onnx.NodeProto]) -> list[str]:
     """What the nodes read and do not compute themselves."""
     computed = {name for node in nodes for name in node.output}
@@ -113,7 +118,7 @@ def cut_out(
         for name in (ends(model, nodes) if outputs is None else outputs)
     ]
     part = _assemble(model, nodes, inputs, declared)
-    return Part(self_contained(part) if embed and part.files.size <= _EMBEDDED_UP_TO else part, feeds)
+    return Part(for_workers(part) if embed else part, feeds)
 
 
 def feed_in(model: Model, feeds: Tensors, values: Tensors) -> Part:

@@ -96,16 +96,7 @@ class Model:
     @cached_property
     def inferred(self) -> dict[str, TensorSpec]:
         """Every tensor whose type ONNX's shape inference can tell, in subgraphs too."""
-        try:
-            graph = onnx.shape_inference.infer_shapes(self.proto).graph
-        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
-            graph = self.proto.graph
-        specs: dict[str, TensorSpec] = {}
-        for scope in (graph, *(inner for node in walk.nested(graph.node) for inner in walk.subgraphs(node))):
-            specs |= {item.name: _spec(item) for item in (*scope.value_info, *scope.input, *scope.output)}
-            for tensor in scope.initializer:
-                specs[tensor.name] = TensorSpec(tensor.name, dtypes.name_of(tensor.data_type), (*tensor.dims,))
-        return specs
+        return inferred_in(self.proto)
 
     def inside(self, node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
         """A node, and all that it runs: its subgraphs, and the bodies of local functions."""
@@ -146,6 +137,31 @@ class Model:
             file.seek(offset)
             data = file.read(length)
         return onnx.TensorProto(name=tensor.name, data_type=tensor.data_type, dims=tensor.dims, raw_data=data)
+
+
+def inferred_in(proto: onnx.ModelProto, *, follow_shapes: bool = False) -> dict[str, TensorSpec]:
+    """A name that several subgraphs use gets only what its tensors have in common.
+
+    `follow_shapes` also follows sizes through Shape and the arithmetic on it.
+    """
+    try:
+        graph = onnx.shape_inference.infer_shapes(proto, data_prop=follow_shapes).graph
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
+        graph = proto.graph
+    specs: dict[str, TensorSpec] = {}
+    for scope in (graph, *(inner for node in walk.nested(graph.node) for inner in walk.subgraphs(node))):
+        own = {item.name: _spec(item) for item in (*scope.value_info, *scope.input, *scope.output)}
+        for tensor in scope.initializer:
+            own[tensor.name] = TensorSpec(tensor.name, dtypes.name_of(tensor.data_type), (*tensor.dims,))
+        specs |= {name: _common(spec, specs.get(name, spec)) for name, spec in own.items()}
+    return specs
+
+
+def _common(one: TensorSpec, other: TensorSpec) -> TensorSpec:
+    dtype = one.dtype if one.dtype == other.dtype else None
+    if one.shape is None or other.shape is None or len(one.shape) != len(other.shape):
+        return TensorSpec(one.name, dtype, None)
+    return TensorSpec(one.name, dtype, tuple(a if a == b else "" for a, b in zip(one.shape, other.shape, strict=True)))
 
 
 def external_place(tensor: onnx.TensorProto) -> tuple[str, int, int] | None:

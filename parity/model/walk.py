@@ -80,6 +80,31 @@ def in_order(nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
     return ordered
 
 
+def sort_nodes(graph: onnx.GraphProto) -> bool:
+    """Puts a graph's own nodes in order, and says whether any moved. Nodes that form a cycle have no order."""
+    nodes = list(graph.node)
+    ordered = in_order(nodes)
+    if len(ordered) < len(nodes) or all(a is b for a, b in zip(ordered, nodes, strict=True)):
+        return False
+    replace_nodes(graph, ordered)
+    return True
+
+
+def replace_nodes(graph: onnx.GraphProto, nodes: Iterable[onnx.NodeProto]) -> None:
+    """The new nodes may be the graph's own."""
+    held = onnx.GraphProto(node=nodes)
+    del graph.node[:]
+    graph.node.extend(held.node)
+
+
+def graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    """The graph, and its subgraphs at any depth."""
+    yield graph
+    for node in graph.node:
+        for inner in subgraphs(node):
+            yield from graphs(inner)
+
+
 def upstream(nodes: Sequence[onnx.NodeProto], tensors: Iterable[str]) -> list[onnx.NodeProto]:
     """Of sorted nodes, those that the tensors depend on."""
     wanted, found = set(tensors), []
