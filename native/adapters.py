@@ -1,4 +1,4 @@
-"""The adapters that WebGPU can take. Dawn picks its own, whichever device the runtime is given, and tells nobody."""
+"""The adapters that WebGPU can take. Dawn picks by its options, whichever device the runtime is given."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from sources import WEBGPU, Offer
 
 HARDWARE_FIX = "Run on a machine that has a GPU, with its driver installed, or leave out --adapter and --device."
 _BACKEND, _VULKAN = "dawnBackendType", "Vulkan"
+_INDEX = "adapterIndex"
 _MICROSOFT = 0x1414  # Its "GPUs" are WARP, and the displays of virtual machines and remote desktops.
 _WARP = {"description": "Microsoft Basic Render Driver", "software": True, "vendor": "microsoft", "id": "1414:008c"}
 _APPLE = {"description": "Apple GPU", "software": False, "vendor": "apple", "id": "106b:0000"}
@@ -46,6 +47,8 @@ class Adapters:
         found = self.found(asked)
         if not found:
             raise self._none()
+        if _INDEX in asked:
+            return self._any_by_index(found, asked)
         if self._wanted != "auto" and found[0]["software"] != (self._wanted == "software"):
             message = f"A {self._wanted} adapter was asked for, but the one at hand is {found[0]['description']}."
             fix = HARDWARE_FIX if self._wanted == "hardware" else "Leave out --adapter and --device."
@@ -56,8 +59,14 @@ class Adapters:
             if [each["id"] for each in first] != named:
                 names = " or ".join(each["description"] for each in first)
                 message = f"WebGPU cannot be held to the LUID {luid}: it picks its own adapter, here {names}."
-                fix = "Leave out --device-luid, and steer it with --ep-options powerPreference=low-power."
+                fix = "Leave out --device-luid, and pick one with --ep-options adapterIndex=N."
                 raise UnavailableError("no-adapter", message, fix)
+        return found
+
+    def _any_by_index(self, found: list[dict[str, Any]], asked: dict[str, str]) -> list[dict[str, Any]]:
+        """Dawn counts in an order of its own, and software adapters too, so the index may stand for any of them."""
+        if sys.platform == "win32" and not self.on_vulkan(asked) and _WARP not in found:
+            return [*found, _WARP]
         return found
 
     def _gpus(self) -> list[Offer]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import onnxruntime as ort
+import webgpu_options
 from adapters import HARDWARE_FIX, Adapters
 from serving import UnavailableError
 from sources import CPU, PYPI, WEBGPU, WINML, Offer, Sources
@@ -45,14 +46,18 @@ class Provider:
         """Raises UnavailableError where these options leave no adapter of the kind that was chosen."""
         offer = self.offer
         own = {offer.package: offer.version} if offer.source == PYPI else {f"{self.name}@{offer.source}": offer.version}
-        return {
+        facts = {
             "provider": self.name,
             "source": offer.source,
             "package": offer.package,
             "device": offer.described(),
             "adapters": self.adapters.require(provider_options) if self.adapters else [],
+            "adapter_by_index": "adapterIndex" in provider_options,
             "versions": {"onnxruntime": ort.__version__, **own},
         }
+        if provider_options and self.name == WEBGPU:
+            facts["option_names"] = webgpu_options.names_in(offer.library)
+        return facts
 
 
 CPU_PROVIDER = Provider(Offer(CPU, PYPI, "onnxruntime", ort.__version__, "cpu"))

@@ -13,6 +13,7 @@ import numpy as np
 import onnxruntime as ort
 import providers
 import values
+import webgpu_options
 from binding import ERRORS_ONLY, Binding
 from sources import CPU, WEBGPU, Sources
 from wire import Frame
@@ -60,7 +61,8 @@ class Sessions:
             options.log_severity_level = _VERBOSE
         started = time.perf_counter()
         names = [CPU] if provider.name == CPU and not provider.policy else None
-        session = ort.InferenceSession(model, options, names, enable_fallback=False)
+        with webgpu_options.refusals_explained(asked["ep_options"]):
+            session = ort.InferenceSession(model, options, names, enable_fallback=False)
         elapsed = _ms_since(started)
         captures = asked["ep_options"].get("enableGraphCapture") == "1"
         self._open[job.header["session"]] = Binding(session, asked["io"], captures=captures)

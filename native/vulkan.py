@@ -28,6 +28,8 @@ VENDORS = {
 
 def prepare(swiftshader: str | None, wanted: str, loader_file: Path | None = None) -> list[dict[str, Any]]:
     """Sets this process's drivers for the `wanted` kind of adapter, and returns the adapters that Dawn will see."""
+    # Nothing else tells which adapter the provider took. The loader reads this once, as it is loaded.
+    os.environ.setdefault("VK_LOADER_DEBUG", "layer")
     # Once the browser's copy is loaded, Dawn on Linux finds it by name as if the system had one.
     usual = [_LOADER, *([str(Path(swiftshader).with_name(_LOADER))] if swiftshader else [])]
     loader = _first_that_loads([str(loader_file)] if loader_file else usual)
@@ -40,7 +42,6 @@ def prepare(swiftshader: str | None, wanted: str, loader_file: Path | None = Non
     if not usable and swiftshader and wanted != "hardware":
         os.environ.update(dict.fromkeys(_DRIVER_VARIABLES, swiftshader))
         adapters = _adapters(loader)
-    os.environ.setdefault("VK_LOADER_DEBUG", "layer")  # Nothing else tells which adapter the provider took.
     return adapters
 
 

@@ -111,7 +111,11 @@ class Target(ABC):
 
     def advice(self, options: SessionOptions) -> list[Finding]:
         """What can be said of this target and these options before anything runs. Overrides add to it."""
-        return ep_options.warnings(options, self.provider, self.language)
+        return ep_options.warnings(options, self.provider, self.option_support())
+
+    def option_support(self) -> ep_options.Support:
+        """Which of WebGPU's provider options this target heeds."""
+        return ep_options.Support("native", None)
 
     def provider_options(self, options: SessionOptions) -> dict[str, str]:
         """The provider options as the worker is to get them."""

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 
 from parity.records.errors import UsageError
 from parity.records.jobs import SessionOptions
 from parity.records.results import Finding
+from parity.targets.npm import version_order
 
 WEBGPU, JSEP = "WebGpuExecutionProvider", "JsExecutionProvider"
 _WITH_DEVICE_MEMORY = ("CUDAExecutionProvider", "NvTensorRTRTXExecutionProvider", "DmlExecutionProvider")
@@ -17,6 +19,8 @@ _SWITCH_WORDS = {"true": "1", "false": "0", "on": "1", "off": "0"}
 _CACHE_MODES = ("disabled", "lazyRelease", "simple", "bucket")
 _BUILDS = {"native": "the native provider", "web": "onnxruntime-web/webgpu", "jsep": "JSEP", "node": "onnxruntime-node"}
 _CPP = ("native", "web", "node")
+# The newest release of the JavaScript packages that the table below was read from.
+_KNOWN_UP_TO = "1.31.1"
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,7 @@ class _Option:
     values: tuple[str, ...] = ()  # Any, where there are none.
     builds: tuple[str, ...] = ("native", "web")
     of_the_device: bool = False
+    least: int | None = None  # For one that takes a whole number.
 
 
 _OPTIONS = {
@@ -38,18 +43,38 @@ _OPTIONS = {
     "powerPreference": _Option(("high-performance", "low-power"), ("native", "web", "jsep"), of_the_device=True),
     "enableInt64": _Option(_SWITCH),
     "enableRobustness": _Option(_SWITCH, ("native", "node"), of_the_device=True),
-    "enableMatmulFp32Accumulation": _Option(_SWITCH, ("web", "node")),
+    "enableMatmulFp32Accumulation": _Option(_SWITCH, _CPP),
     "enablePIXCapture": _Option(_SWITCH, ("native",)),
     "preserveDevice": _Option(_SWITCH, ("native",), of_the_device=True),
     "dawnBackendType": _Option(("D3D12", "Vulkan"), ("native",), of_the_device=True),
     "deviceId": _Option(builds=("native",)),
     "maxStorageBufferBindingSize": _Option(builds=("native",), of_the_device=True),
+    "maxStorageBuffersPerShaderStage": _Option(builds=("native",), of_the_device=True, least=1),
+    "adapterIndex": _Option(builds=("native",), of_the_device=True, least=0),
     "maxNumPendingDispatches": _Option(builds=("native",), of_the_device=True),
     "sessionBufferPoolGenerations": _Option(),
     "multiRotaryCacheConcatOffset": _Option(),
     "kvCacheQuantizationBits": _Option(),
 }
 NAMES = tuple(_OPTIONS)
+
+
+@dataclass(frozen=True)
+class Support:
+    """The options that one build heeds. `heeded` is None for a release that parity does not know."""
+
+    build: str
+    heeded: Collection[str] | None
+
+    def lacks(self, key: str) -> bool:
+        return self.heeded is not None and key not in self.heeded
+
+
+def support_of(build: str, version: str) -> Support:
+    """By the table, for a JavaScript package. The native provider tells its own options."""
+    if re.match(r"\d+(\.\d+)*(-|$)", version) and version_order(version) <= version_order(_KNOWN_UP_TO):
+        return Support(build, [name for name, option in _OPTIONS.items() if build in option.builds])
+    return Support(build, None)
 
 
 def captures_graph(options: Mapping[str, str]) -> bool:
@@ -64,7 +89,10 @@ def as_wanted(options: Mapping[str, str], provider: str) -> dict[str, str]:
 
 
 def _spelt(key: str, value: str) -> str:
-    values = _OPTIONS[key].values if key in _OPTIONS else ()
+    option = _OPTIONS.get(key, _Option())
+    if option.least is not None:
+        return _whole_number(key, value, option.least)
+    values = option.values
     if not values:
         return value
     word = value.strip().lower()
@@ -75,22 +103,27 @@ def _spelt(key: str, value: str) -> str:
     raise UsageError(f"The provider option {key} takes {', '.join(values[:-1])} or {values[-1]}, and not '{value}'.")
 
 
+def _whole_number(key: str, value: str, least: int) -> str:
+    digits = value.strip()
+    if not re.fullmatch("[0-9]{1,9}", digits) or int(digits) < least:
+        raise UsageError(f"The provider option {key} takes a whole number from {least} on, and not '{value}'.")
+    return str(int(digits))
+
+
 def of_the_device(options: Mapping[str, str]) -> dict[str, str]:
-    """Those that are read once, when the first session makes the device."""
-    return {key: value for key, value in options.items() if key in _OPTIONS and _OPTIONS[key].of_the_device}
+    """The options that are read once, when the first session makes the device. One that is new may be such."""
+    return {key: value for key, value in options.items() if key not in _OPTIONS or _OPTIONS[key].of_the_device}
 
 
-def is_heeded(key: str, build: str) -> bool:
-    return key in _OPTIONS and build in _OPTIONS[key].builds
-
-
-def warnings(session: SessionOptions, provider: str, language: str, build: str | None = None) -> list[Finding]:
+def warnings(session: SessionOptions, provider: str, support: Support) -> list[Finding]:
     """One for each option that will do nothing on this target, or not what it should."""
     if session.on_cpu:
         return []
-    build = build or ("jsep" if provider == JSEP else "web" if language == "javascript" else "native")
-    findings = _of_options(session, provider, build)
-    if session.io == "preallocated" and language == "javascript":
+    if provider in (WEBGPU, JSEP):
+        findings = [finding for key in session.ep_options if (finding := _if_ignored(key, support))]
+    else:
+        findings = _of_another_provider(session, provider)
+    if session.io == "preallocated" and support.build != "native":
         message = "onnxruntime-web 1.31.1 is known to leave outputs that the caller allocated on the host at zero."
         findings.append(
             Finding("preallocated-outputs", "info", message, "Let run() allocate them, or use GPU buffers.")
@@ -98,26 +131,36 @@ def warnings(session: SessionOptions, provider: str, language: str, build: str |
     return findings
 
 
-def _of_options(session: SessionOptions, provider: str, build: str) -> list[Finding]:
-    keys = session.ep_options
-    if provider in (WEBGPU, JSEP):
-        return [_ignored(key, build) for key in keys if not is_heeded(key, build)]
+def _of_another_provider(session: SessionOptions, provider: str) -> list[Finding]:
     messages = []
-    if theirs := ", ".join(key for key in keys if key in _OPTIONS):
+    if theirs := ", ".join(key for key in session.ep_options if key in _OPTIONS):
         messages.append(f"{provider} does not take WebGPU's options, so it ran without {theirs}.")
     if session.io == "gpu" and provider not in _WITH_DEVICE_MEMORY:
         messages.append(f"{provider} works on host memory, so with --io gpu its tensors stayed there.")
     return [Finding("ignored-option", "info", message) for message in messages]
 
 
-def _ignored(key: str, build: str) -> Finding:
+def _if_ignored(key: str, support: Support) -> Finding | None:
+    """A release that parity does not know may have any option, so there only a respelt name is pointed out."""
     if key in _OPTIONS:
-        heeded = " and ".join(_BUILDS[each] for each in _OPTIONS[key].builds)
-        return Finding(
-            "ignored-option", "warning", f"The option {key} is ignored by {_BUILDS[build]}.", f"It works with {heeded}."
-        )
-    by_case = {name.lower(): name for name in _OPTIONS}
-    nearest = get_close_matches(key.rpartition(".")[2].lower().replace("_", ""), by_case, n=1, cutoff=0.7)
-    heeded = ", ".join(name for name, option in _OPTIONS.items() if build in option.builds)
-    fix = f"Did you mean '{by_case[nearest[0]]}'?" if nearest else f"It knows: {heeded}."
+        return _lacking(key, support.build) if support.lacks(key) else None
+    names = {name.lower(): name for name in (*_OPTIONS, *(support.heeded or ()))}
+    word = key.rpartition(".")[2].lower().replace("_", "")
+    is_respelt = support.heeded is None and word in names
+    if not is_respelt and not support.lacks(key):
+        return None
+    if nearest := get_close_matches(word, names, n=1, cutoff=0.7):
+        fix = f"Did you mean '{names[nearest[0]]}'?"
+    else:
+        fix = f"It knows: {', '.join(support.heeded or ())}."
     return Finding("unknown-option", "warning", f"WebGPU has no option '{key}', and ignores it silently.", fix)
+
+
+def _lacking(key: str, build: str) -> Finding:
+    builds = _OPTIONS[key].builds
+    if build in builds:
+        message = f"The option {key} is ignored by this release of {_BUILDS[build]}."
+        return Finding("ignored-option", "warning", message, "A newer release has it. Try -t native@latest.")
+    others = " and ".join(_BUILDS[each] for each in builds)
+    message = f"The option {key} is ignored by {_BUILDS[build]}."
+    return Finding("ignored-option", "warning", message, f"It works with {others}.")

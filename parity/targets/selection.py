@@ -13,7 +13,8 @@ from parity.targets.spec import Spec, parse_spec
 
 EVERY_PROVIDER = "all"
 _SUFFIX = "ExecutionProvider"
-_RELEASE = re.compile(r"v?\d+(\.\d+){1,2}|latest", re.IGNORECASE)
+_VERSION = r"(v?\d+(\.\d+){1,2}|latest)"
+_RELEASE = re.compile(rf"{_VERSION}(\+{_VERSION})?", re.IGNORECASE)
 _ANY_DEVICE = ("npu", "gpu", "cpu")
 # Each of ONNX Runtime's policies, and the kind of device that it looks for.
 POLICIES = {
@@ -59,7 +60,7 @@ class Selection:
     device: str | None = None
     luid: str | None = None
     policy: str | None = None
-    release: str | None = None  # Of onnxruntime, as typed, where it is not to be the installed one.
+    release: str | None = None  # As typed, where the runtime or the provider is not to be the installed one.
 
     @property
     def library(self) -> Path | None:
@@ -116,6 +117,8 @@ def require_consistent(options: Options) -> None:
         key.replace("_", "").lower() == "deviceid" for key in options.ep_options
     ):
         raise UsageError("--device-luid contradicts the provider option device_id: either one picks the device.")
+    if options.device_luid is not None and "adapterIndex" in options.ep_options:
+        raise UsageError("--device-luid contradicts the provider option adapterIndex: either one picks the device.")
     if ep_options.captures_graph(options.ep_options) and options.io == "preallocated":
         raise UsageError("enableGraphCapture contradicts --io preallocated: it needs every tensor in a GPU buffer.")
     natives = [spec for spec in map(parse_spec, options.targets) if spec.kind == "native"]
@@ -144,7 +147,7 @@ def _require_possible(selection: Selection, adapter: str) -> None:
     if provider == CPU and selection.source not in (None, "pypi"):
         raise UsageError(f"The CPU provider is part of the runtime, and cannot come from @{selection.source}.")
     if selection.library and not selection.library.is_file():
-        sources = "pypi, winml, a release such as 1.30.0, or a file"
+        sources = "pypi, winml, a release such as 1.30.0 or 1.30.0+0.4.0, or a file"
         raise UsageError(f"The provider library {selection.source} does not exist. A source is {sources}.")
 
 

@@ -23,6 +23,10 @@ class DawnTarget(Target):
         named = [adapter for adapter in offered if f'Using "{adapter.description}"' in log]
         if named or not offered or self.adapter in offered:
             return next(iter(named), None)
-        first, *others = (adapter for adapter in offered if adapter.software == offered[0].software)
-        names = " or ".join(adapter.description for adapter in (first, *others))
-        return Adapter(f"not known: {names}", first.software) if others else first
+        # Unless an index chooses, Dawn takes hardware before software, and that is listed first.
+        by_index = loaded.extra.get("adapter_by_index")
+        candidates = [adapter for adapter in offered if by_index or adapter.software == offered[0].software]
+        if len(candidates) == 1:
+            return candidates[0]
+        names = " or ".join(adapter.description for adapter in candidates)
+        return Adapter(f"not known: {names}", all(adapter.software for adapter in candidates))

@@ -1,10 +1,11 @@
-"""Releases of onnxruntime from PyPI, unpacked into the cache, for a worker to import in place of the installed one."""
+"""Releases of onnxruntime and its WebGPU provider, unpacked into the cache, for a worker to import."""
 
 from __future__ import annotations
 
 import re
 import sys
 import sysconfig
+from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version as installed_version
 from pathlib import Path
@@ -15,8 +16,7 @@ from parity.targets.cache import cached
 from parity.targets.npm import version_order
 
 PACKAGE, PROVIDER_PACKAGE = "onnxruntime", "onnxruntime-ep-webgpu"
-# This provider is known to load in these releases. Later ones get the provider that is installed.
-_PROVIDER, _OLDEST, _NEWEST = "0.4.0", "1.24.4", "1.32.0"
+_OLDEST_WITH_PROVIDER = "1.24.4"
 _EXACT = re.compile(r"\d+\.\d+\.\d+")
 
 
@@ -24,44 +24,79 @@ class NoProviderError(UsageError):
     """The release is older than any WebGPU provider."""
 
 
-def published() -> list[str]:
+@dataclass(frozen=True)
+class Release:
+    """Exact versions. A package that has None is the installed one."""
+
+    runtime: str | None
+    provider: str | None
+
+    @property
+    def name(self) -> str:
+        """As a spec's source."""
+        return "+".join(version for version in (self.runtime, self.provider) if version)
+
+    def import_path(self) -> list[Path]:
+        """The folders that go first on the worker's path."""
+        wanted = {PACKAGE: self.runtime, PROVIDER_PACKAGE: self.provider}
+        return [
+            _unpacked(package, version)
+            for package, version in wanted.items()
+            if version and version != installed_version(package)
+        ]
+
+
+def package_of(version: str) -> str:
+    """The provider counts from 0.1, and no onnxruntime below 1.24 loads it, so a version tells whose it is."""
+    return PROVIDER_PACKAGE if version.lower().removeprefix("v").startswith("0.") else PACKAGE
+
+
+def resolve(source: str, *, webgpu: bool) -> Release:
+    """From RUNTIME, PROVIDER or RUNTIME+PROVIDER. `latest` alone is the newest of both."""
+    runtime, _, provider = source.lower().partition("+")
+    if not provider and package_of(runtime) == PROVIDER_PACKAGE:
+        runtime, provider = "", runtime
+    elif not provider and webgpu and runtime == "latest":
+        provider = "latest"
+    if provider and not webgpu:
+        raise UsageError(f"@{source} names a release of the WebGPU provider, and this target has another provider.")
+    release = Release(_exact(PACKAGE, runtime), _exact(PROVIDER_PACKAGE, provider))
+    if webgpu and release.runtime and version_order(release.runtime) < version_order(_OLDEST_WITH_PROVIDER):
+        message = f"No native WebGPU provider loads in {PACKAGE} {release.runtime}."
+        raise NoProviderError(f"{message} The oldest is {_OLDEST_WITH_PROVIDER}.")
+    return release
+
+
+def published(package: str) -> list[str]:
     """The stable releases that have a wheel for this Python, oldest first."""
-    return sorted(filter(_EXACT.fullmatch, pypi.versions(PACKAGE)), key=version_order)
+    return sorted(filter(_EXACT.fullmatch, pypi.versions(package)), key=version_order)
 
 
-def exact(wanted: str) -> str:
+def _exact(package: str, wanted: str) -> str | None:
     """`1.25` is the last of its series. Only that and `latest` need the network."""
-    version = wanted.lower().removeprefix("v")
+    version = wanted.removeprefix("v")
+    if not version:
+        return None
     if _EXACT.fullmatch(version):
         return version
-    releases = published()
+    releases = published(package)
     fitting = [each for each in releases if version == "latest" or each.startswith(f"{version}.")]
     if not fitting:
-        raise _unknown(wanted, releases)
+        raise _unknown(package, wanted, releases)
     return fitting[-1]
 
 
-def import_path(release: str, *, webgpu: bool) -> list[Path]:
-    """The folders that go first on the worker's path."""
-    wanted = {PACKAGE: release}
-    if webgpu and version_order(release) < version_order(_OLDEST):
-        raise NoProviderError(f"No native WebGPU provider loads in {PACKAGE} {release}. The oldest is {_OLDEST}.")
-    if webgpu and version_order(release) <= version_order(_NEWEST):
-        wanted[PROVIDER_PACKAGE] = _PROVIDER
-    return [_unpacked(name, version) for name, version in wanted.items() if version != installed_version(name)]
-
-
-def _unpacked(name: str, version: str) -> Path:
+def _unpacked(package: str, version: str) -> Path:
     tag = f"{sys.implementation.cache_tag}-{sysconfig.get_platform()}"
     try:
-        return cached(f"pypi/{name}-{version}-{tag}", partial(pypi.unpack, f"{name}=={version}"), checked=True)
+        return cached(f"pypi/{package}-{version}-{tag}", partial(pypi.unpack, f"{package}=={version}"), checked=True)
     except UnavailableError:
         # pip fails alike for a version that does not exist and an index that is down.
-        if name == PACKAGE and version not in (releases := published()):
-            raise _unknown(version, releases) from None
+        if version not in (releases := published(package)):
+            raise _unknown(package, version, releases) from None
         raise
 
 
-def _unknown(wanted: str, releases: list[str]) -> UsageError:
+def _unknown(package: str, wanted: str, releases: list[str]) -> UsageError:
     latest = ", ".join(releases[-8:])
-    return UsageError(f"PyPI has no {PACKAGE} {wanted} for this Python. Its latest releases are {latest}.")
+    return UsageError(f"PyPI has no {package} {wanted} for this Python. Its latest releases are {latest}.")

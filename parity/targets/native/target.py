@@ -60,9 +60,9 @@ class NativeTarget(DawnTarget):
         self._release_name, self._import_path = chosen.release, list[str]()
         if chosen.release:
             try:
-                self._release_name = releases.exact(chosen.release)
-                folders = releases.import_path(self._release_name, webgpu=chosen.provider == selection.WEBGPU)
-                self._import_path = [str(folder) for folder in folders]
+                release = releases.resolve(chosen.release, webgpu=chosen.provider == selection.WEBGPU)
+                self._release_name = release.name
+                self._import_path = [str(folder) for folder in release.import_path()]
             except UnavailableError as error:
                 self._unavailable = error
         if chosen.provider:
@@ -120,7 +120,8 @@ class NativeTarget(DawnTarget):
         return replace(loaded, nodes=nodes, extra={**loaded.extra, "provider": CPU_PROVIDER})
 
     def _settle(self, found: dict[str, Any]) -> None:
-        self.found, name = found, found["provider"]
+        self.found = {**self.found, **found}  # The names of its options come only with a load that has some.
+        name = found["provider"]
         self.id = selection.spec_of(name, self._release_name or found["source"])
         self.provider = _UNDECIDED if self._policy_fell_to_cpu else name
         self.can_force_cpu = name == ep_options.WEBGPU
@@ -137,7 +138,10 @@ class NativeTarget(DawnTarget):
 
     def advice(self, options: SessionOptions) -> list[Finding]:
         provider = self.found.get("provider", self.provider)
-        return [] if provider == _UNDECIDED else ep_options.warnings(options, provider, self.language)
+        return [] if provider == _UNDECIDED else ep_options.warnings(options, provider, self.option_support())
+
+    def option_support(self) -> ep_options.Support:
+        return ep_options.Support("native", self.found.get("option_names"))
 
     def renew(self) -> None:
         """Windows ML wants its providers' sessions released, and then their libraries unregistered."""

@@ -66,13 +66,16 @@ class NodeTarget(DawnTarget):
             raise UnavailableError("no-adapter", message, "Leave out --adapter.")
         return ProcessWorker(node, "node_worker.mjs", settings)
 
+    def option_support(self) -> ep_options.Support:
+        return ep_options.support_of("node", self.versions.get(PACKAGE, _RUNTIME.default_version))
+
     def provider_options(self, options: SessionOptions) -> dict[str, str]:
         """It throws at any that it does not know."""
         wanted = super().provider_options(options)
-        return {key: value for key, value in wanted.items() if ep_options.is_heeded(key, "node")}
+        return {key: value for key, value in wanted.items() if not self.option_support().lacks(key)}
 
     def advice(self, options: SessionOptions) -> list[Finding]:
-        findings = ep_options.warnings(replace(options, io="cpu"), self.provider, self.language, "node")
+        findings = super().advice(replace(options, io="cpu"))
         if options.io == "gpu":
             message = f"{PACKAGE} has no GPU buffers to give, so with --io gpu its tensors stayed on the host."
             findings.append(Finding("ignored-option", "info", message))

@@ -9,6 +9,7 @@ from parity.records.jobs import Event, Job, Loaded, ModelFiles, Run, SessionOpti
 from parity.records.limits import MAX_BROWSER_MODEL_BYTES, size_text
 from parity.records.options import Machine
 from parity.records.results import Finding
+from parity.targets import ep_options
 from parity.targets.base import Target, Worker
 from parity.targets.packages import OWN_BUILD
 from parity.targets.shared import Shared
@@ -82,6 +83,10 @@ class WebTarget(Target):
         close_browser(self.machine, self.shared, self)  # It does not give back all that its closed frames took.
         if isinstance(self._opener, Browser):
             self._opener = None
+
+    def option_support(self) -> ep_options.Support:
+        build = "jsep" if self.provider == ep_options.JSEP else "web"
+        return ep_options.support_of(build, self.versions.get(PACKAGE, PINNED_VERSION))
 
     def advice(self, options: SessionOptions) -> list[Finding]:
         findings = [*super().advice(options), *(each for each in self._build_findings if each.severity != "error")]

@@ -1,8 +1,7 @@
-"""The two adjacent releases of onnxruntime-web or onnxruntime between which a verdict changes."""
+"""The two adjacent releases of a runtime, or of the native provider, between which a verdict changes."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from parity.checking.engine import Engine
@@ -19,16 +18,11 @@ from parity.targets.web.runtime import PACKAGE, MissingVariantError
 
 # The release cannot load the model, which says nothing about its kernels.
 _CANNOT_LOAD = ("model-version", "unsupported-type")
-# For each kind of target: the registry, the package, and what lists its releases.
-_RELEASES: dict[str, tuple[str, str, Callable[[], list[str]]]] = {
-    "web": ("npm", PACKAGE, lambda: npm.versions(PACKAGE)),
-    "native": ("PyPI", releases.PACKAGE, releases.published),
-}
 
 
 def bisect(engine: Engine, path: str, inputs: Inputs | None, options: Options, ends: tuple[str, str]) -> Bisection:
     spec = parse_spec(options.targets[0])
-    if len(options.targets) > 1 or spec.kind not in _RELEASES or spec.source:
+    if len(options.targets) > 1 or spec.kind not in ("web", "native") or spec.source:
         raise UsageError("bisect takes one web or native target with no version, such as -t web:jsep or -t native.")
     if len(cases := find_cases(path)) > 1:
         raise UsageError(f"bisect takes one model or case, and {path} holds {len(cases)}.")
@@ -90,8 +84,11 @@ def _side(tried: Tried) -> str | None:
 
 def _releases_between(kind: str, one: str, other: str) -> list[str]:
     """Oldest first: both ends, which may be dev builds, and the stable releases between them."""
-    registry, package, listing = _RELEASES[kind]
-    published = listing()
+    if kind == "web":
+        registry, package, published = "npm", PACKAGE, npm.versions(PACKAGE)
+    else:
+        registry, package = "PyPI", releases.package_of(other if one == "latest" else one)
+        published = releases.published(package)
     stable = [version for version in published if "-" not in version]
     ends = [stable[-1] if end == "latest" else end.removeprefix("v") for end in (one, other)]
     for end in ends:
