@@ -2,6 +2,7 @@
 
 model: the file that it loads instead. gpu_model: the same, only where layers were asked on a GPU.
 gpu_layers: prints what a build with a GPU prints when it has put so many there; the CPU still computes.
+mute_starts: so many starts lose their log, as the real server's can when it exits.
 fate: "dies" or "hangs", when the server has been given its third completion. pids: a file for the processes' ids.
 """
 
@@ -25,9 +26,11 @@ fate = settings.get("fate") if wants_gpu or "gpu_layers" not in settings else No
 with subprocess.Popen([settings["server"], *arguments], stderr=subprocess.PIPE) as server:
     with Path(settings["pids"]).open("a") as pids:
         print(os.getpid(), server.pid, file=pids)
+    is_mute = len(Path(settings["pids"]).read_text().splitlines()) <= settings.get("mute_starts", 0)
     completions = 0
     for line in server.stderr:
-        os.write(2, line)
+        if not is_mute:
+            os.write(2, line)
         completions += b"processing task" in line
         if fate and completions == 3:
             (server.kill if fate == "dies" else psutil.Process(server.pid).suspend)()

@@ -5,26 +5,30 @@ from __future__ import annotations
 import http.client
 import json
 import os
-import queue
 import secrets
 import socket
 import subprocess
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from parity.diagnose.layers import load_error
 from parity.records.files import data_folder
+from parity.records.jobs import Event
 from parity.targets.base import failed
 from parity.targets.frames import to_blobs, to_tensors, wire
 
 _HOST = "127.0.0.1"
 _POLL_SECONDS = 0.02
 _DYING_SECONDS = 2
+_REFUSED_EXIT_CODE = 1
+_STARTS = 6  # On a busy machine, one refusal in ten loses its reason.
 _CERTAIN = 1e4  # A bias that no logit outweighs.
 # Newer releases' switches go by the environment, which older releases ignore where they would refuse a flag.
 _SETTINGS = {"LLAMA_ARG_FIT": "off", "LLAMA_ARG_CACHE_RAM": "0", "LLAMA_OFFLINE": "1"}
@@ -41,7 +45,7 @@ class LlamaServerWorker:
         self._command = [str(executable), *arguments]
         self._process: subprocess.Popen[bytes] | None = None
         self._listener: threading.Thread | None = None
-        self._lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._lines: deque[bytes] = deque()
         self._key = secrets.token_hex(16)
         self._port, self._plain_token, self._deadline = 0, 0, 0.0
         self._stopped = False
@@ -76,11 +80,7 @@ class LlamaServerWorker:
         asked = job.header["options"]["extra"]
         self._plain_token = asked["plain_token"]
         self._end()
-        process = self._start(["-m", job.header["model"], "-c", str(asked["context"])])
-        while not self._is_ready():
-            if process.poll() is not None:
-                raise ConnectionError
-            time.sleep(_POLL_SECONDS)
+        self._start_until_ready(["-m", job.header["model"], "-c", str(asked["context"])])
         return wire.Frame({"extra": {"versions": {"llama.cpp": str(self._request("/props").get("build_info", ""))}}})
 
     def _release(self, job: wire.Frame) -> wire.Frame:
@@ -112,6 +112,24 @@ class LlamaServerWorker:
     def _detokenise(self, job: wire.Frame) -> wire.Frame:
         return wire.Frame({"extra": {"text": self._request("/detokenize", tokens=job.header["ids"])["content"]}})
 
+    def _start_until_ready(self, arguments: Sequence[str]) -> None:
+        """The server logs from a thread that it does not wait for, so it may exit before it has said why."""
+        for _ in range(_STARTS):
+            self._lines.clear()
+            process = self._start(arguments)
+            while process.poll() is None:
+                if self._is_ready():
+                    return
+                time.sleep(_POLL_SECONDS)
+            self._end()
+            if process.returncode != _REFUSED_EXIT_CODE or self._has_said_why():
+                break
+        raise ConnectionError
+
+    def _has_said_why(self) -> bool:
+        whole_lines = [Event("log", line.decode(errors="replace")) for line in self._lines if line.endswith(b"\n")]
+        return load_error(whole_lines) is not None
+
     def _start(self, arguments: Sequence[str]) -> subprocess.Popen[bytes]:
         with socket.create_server((_HOST, 0)) as free:
             self._port = free.getsockname()[1]
@@ -136,10 +154,10 @@ class LlamaServerWorker:
         assert process.stdout is not None
         with process.stdout as lines:
             for line in lines:
-                self._lines.put(line)
+                self._lines.append(line)
 
     def _said(self) -> list[dict[str, Any]]:
-        lines = [self._lines.get().decode(errors="replace").rstrip() for _ in range(self._lines.qsize())]
+        lines = [self._lines.popleft().decode(errors="replace").rstrip() for _ in range(len(self._lines))]
         return [{"kind": "log", "text": line} for line in lines if line]
 
     def _end(self) -> None:
