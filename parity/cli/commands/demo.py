@@ -4,6 +4,8 @@ from typing import Any
 from parity.cli import options as flags
 from parity.cli.results import REPORTS, deliver, take_reports, with_command
 
+_MENDED = " these releases have mended the second model's bug. To see it: parity demo -t native@0.4.0"
+
 
 @flags.with_options(flags.TARGETS, flags.BROWSER, flags.TIMEOUT, flags.REPRO, REPORTS)
 def command(**options: Any) -> None:
@@ -18,11 +20,9 @@ def command(**options: Any) -> None:
         healthy, broken = run_demo(engine_of(checker))
     result = with_command(replace(broken, cases=healthy.cases + broken.cases))
     good = as_expected(healthy, broken)
+    outcome = _MENDED if broken.ok else " the first model is healthy, and the second meets a real bug."
     closing = [
-        line(
-            marked("match", "The demo came out as it should:"),
-            " the first model is healthy, and the second meets a real bug.",
-        ),
+        line(marked("match", "The demo came out as it should:"), outcome),
         line("Now check your own: ", ("parity check model.onnx", "bold")),
     ]
     if not good:

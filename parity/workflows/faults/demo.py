@@ -1,4 +1,4 @@
-"""Two small models: a healthy one, and one that meets a real bug in the WebGPU kernels."""
+"""Two small models: a healthy one, and one that meets a real kernel bug in the releases that have it."""
 
 from __future__ import annotations
 
@@ -10,11 +10,13 @@ from onnx import numpy_helper
 
 from parity.checking.engine import Engine
 from parity.records.jobs import Array, Case
-from parity.records.results import Result
+from parity.records.results import Result, TargetResult
 from parity.records.status import passes
 
 HEALTHY, BROKEN = "healthy classifier", "classifier with a block-quantised bias"
 _WRONG_NODE = "dequantize_bias"
+# The provider 0.5.0 has mended it. These builds are known to have it, so there the demo must find it.
+_WITH_THE_BUG = ("web:webgpu@1.31.1", "web:jspi@1.31.1", "web:jsep@1.31.1", "node@1.31.1")
 _CLASSIFIER = """
 <ir_version: 10, opset_import: ["" : 21]>
 classifier (float[batch, 16] features) => (float[batch, 8] logits) {
@@ -50,7 +52,12 @@ def run_demo(engine: Engine) -> tuple[Result, Result]:
 
 
 def as_expected(healthy: Result, broken: Result) -> bool:
-    """The healthy model passes everywhere; the other is wrong somewhere, at its planted node and no other."""
-    return (
-        passes(healthy.verdict) and broken.verdict == "mismatch" and {c.node for c in broken.culprits} == {_WRONG_NODE}
-    )
+    """The healthy model passes everywhere. The other is wrong at its one node, or passes where the bug is mended."""
+    return passes(healthy.verdict) and all(_is_as_expected(target, broken) for target in broken.targets)
+
+
+def _is_as_expected(target: TargetResult, broken: Result) -> bool:
+    if passes(target.status):
+        return target.id not in _WITH_THE_BUG
+    culprits = [culprit.node for culprit in broken.culprits if culprit.target == target.id]
+    return target.status == "mismatch" and culprits == [_WRONG_NODE]
