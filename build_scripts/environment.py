@@ -13,6 +13,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 VENV = ROOT / ".venv"
+LOCK = ROOT / "build_scripts" / "lock.txt"
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 _FIND_BROWSER = "import sys; from parity.targets.installed import find_browser; find_browser(None)"
 _SYSTEM_INSTALLERS = {
@@ -32,20 +33,30 @@ def succeeds(*command: str | Path) -> bool:
 
 
 def install(extra: str = "") -> None:
-    """Installs the project into .venv, unless that was done for this pyproject.toml."""
+    """Installs the project into .venv, unless that was done for this pyproject.toml and lock file.
+
+    With an extra it is the development environment, which is locked. A user's install is not.
+    """
     if sys.version_info < (3, 11):  # noqa: UP036 - this script may be started by any Python
         sys.exit("parity needs Python 3.11 or later.")
     stamp = VENV / f"installed-{extra or 'base'}"
-    wanted = hashlib.sha256((ROOT / "pyproject.toml").read_bytes() + bytes(ROOT)).hexdigest()
+    wanted = hashlib.sha256((ROOT / "pyproject.toml").read_bytes() + LOCK.read_bytes() + bytes(ROOT)).hexdigest()
     if stamp.is_file() and stamp.read_text() == wanted:
         return
+    if extra:
+        pip_install("--constraint", LOCK, "--editable", f"{ROOT}[{extra}]")
+    else:
+        pip_install("--editable", ROOT)
+    stamp.write_text(wanted)
+
+
+def pip_install(*arguments: str | Path) -> None:
     if not PYTHON.is_file():
         say(f"making {VENV}")
         venv.create(VENV, with_pip=True)
     say("installing parity and its dependencies")
-    if not succeeds(PYTHON, "-m", "pip", "install", "--quiet", "--editable", f"{ROOT}[{extra}]" if extra else ROOT):
+    if not succeeds(PYTHON, "-m", "pip", "install", "--quiet", *arguments):
         sys.exit("pip could not install parity. Its message is above.")
-    stamp.write_text(wanted)
 
 
 def install_system_packages(*packages: str) -> bool:

@@ -11,9 +11,9 @@ import environment
 from parity.targets.cache import cached
 
 CONDA_PACKAGES = {
-    "actionlint": "actionlint",
-    "lavapipe": "mesa-lavapipe>=26",
-    "llama.cpp": "llama.cpp=*=cpu*",
+    "actionlint": "actionlint=1.7.12",
+    "lavapipe": "mesa-lavapipe=26.2.3",
+    "llama.cpp": "llama.cpp=9222=cpu*",
     # For slow tests only.
     "openvino-ir": "libopenvino-ir-frontend=2025.4.1",
     "python3.14": "python=3.14",

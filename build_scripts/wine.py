@@ -20,8 +20,7 @@ _PYTHON_FOLDER = "Python für Windows"
 _PACKAGES = ("wine", "wine64", "xvfb", "xauth", "libvulkan1", "binutils-mingw-w64-x86-64")
 _LINKER = "x86_64-w64-mingw32-ld"
 _OWN_LIBRARIES = "ucrtbase,msvcp140,msvcp140_1,vcruntime140,vcruntime140_1,bcryptprimitives,vulkan-1"
-_FILES = ("tests/test_native_journeys.py", "tests/support.py", "tests/processes.py", "build_scripts/environment.py")
-_CASE = "cases/dequant_blocked_1d"
+_FILES = ("tests/end_to_end/test_native_journeys.py", "tests/conftest.py", "build_scripts/environment.py")
 
 
 def wine(home: Path, *arguments: str | Path, folder: Path | None = None) -> int:
@@ -82,8 +81,8 @@ def main() -> int:
         install_wheel(home / _PYTHON_FOLDER, scratch)
         for each in _FILES:
             shutil.copy(environment.ROOT / each, scratch)
-        shutil.copytree(environment.ROOT / "tests" / _CASE, scratch / _CASE)
-        options = ["-o", "markers=slow", "--basetemp", "temporary files"]
+        shutil.copytree(environment.ROOT / "tests" / "support", scratch / "support")
+        options = ["-o", "markers=slow\nplanted", "--basetemp", "temporary files"]
         return wine(home, home / _PYTHON_FOLDER / "python.exe", "-m", "pytest", *options, *sys.argv[1:], folder=scratch)
 
 

@@ -26,15 +26,15 @@ jobs:
       matrix:
         shard: [1, 2, 3, 4]
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           lfs: true
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
       - run: pip install "$PARITY"
       - run: playwright install --with-deps --no-shell chromium
-      - uses: actions/cache@v4
+      - uses: actions/cache@v5
         with:
           path: ${{ env.PARITY_CACHE }}
           key: parity-${{ runner.os }}-${{ hashFiles('.github/workflows/parity.yml', 'parity.toml', 'pyproject.toml') }}
@@ -43,7 +43,7 @@ jobs:
           --shard ${{ matrix.shard }}/${{ strategy.job-total }}
           --baseline parity-baseline.json
           --json results/shard-${{ matrix.shard }}.json
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
           name: parity-shard-${{ matrix.shard }}
@@ -54,12 +54,12 @@ jobs:
     if: ${{ !cancelled() }}
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
       - run: pip install "$PARITY"
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           pattern: parity-shard-*
           path: results
@@ -70,7 +70,7 @@ jobs:
           --html report/parity.html
           --junit report/parity.xml
           --json report/parity.json
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
           name: parity-report

@@ -24,17 +24,17 @@ jobs:
           - { os: macos-latest, python: "3.13" }
           - { os: windows-latest, python: "3.12" }
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: ${{ matrix.python }}
-      - uses: mamba-org/setup-micromamba@v2
+      - uses: mamba-org/setup-micromamba@v3
       - run: python build_scripts/test.py --durations=15
       - name: The native side as users run it
         if: ${{ !cancelled() }}
-        run: python build_scripts/test.py -m slow tests/test_native_journeys.py
+        run: python build_scripts/test.py -m slow tests/end_to_end/test_native_journeys.py
       - name: Lint, and the lowest stated versions
         if: ${{ !cancelled() && runner.os == 'Linux' }}
         run: |
           .venv/bin/python build_scripts/lint.py
-          python build_scripts/test.py -m slow tests/test_install.py tests/test_releases.py
+          python build_scripts/test.py -m slow tests/end_to_end/test_install.py tests/end_to_end/test_releases.py
