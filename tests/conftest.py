@@ -1,6 +1,7 @@
 """Tests run the real browser and the real provider. One Checker keeps them warm for the whole run."""
 
 import contextlib
+import sys
 
 import pytest
 from support import MINILM, planted
@@ -19,6 +20,11 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "planting" in item.fixturenames:
             item.add_marker("planted")
+        needs_linux = "lavapipe" in item.fixturenames or item.path.parent.name == "upstream"  # Recorded there.
+        if needs_linux or item.get_closest_marker("linux"):
+            item.add_marker(pytest.mark.skipif(sys.platform != "linux", reason="it needs Linux"))
+        if item.get_closest_marker("posix"):
+            item.add_marker(pytest.mark.skipif(sys.platform == "win32", reason="it needs signals or shell scripts"))
 
 
 @pytest.fixture(scope="session")
@@ -59,6 +65,14 @@ def plant(planting):
 def wrong_kernel(plant):
     """On WebGPU, LeakyRelu gives twice what it should."""
     plant(planted.Kernel())
+
+
+@pytest.fixture
+def lavapipe(monkeypatch):
+    """Workers that start during the test run on lavapipe, which has float16. So it needs a Checker of its own."""
+    import tools
+
+    monkeypatch.setenv("VK_DRIVER_FILES", str(tools.lavapipe_driver()))
 
 
 @pytest.fixture(scope="session")

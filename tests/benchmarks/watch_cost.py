@@ -8,12 +8,13 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
 from support import RELU, run_cli
-from support.watching import way_files, write_folder
-from test_watch_values import WRONG, options_file
+from support.planted import Kernel, planting
+from support.watching import way_files, write_folder, wrong_files
 
+WRONG = "g (float[2,4] x) => (float[2,4] y) { [wrong] y = LeakyRelu(x) }"
 APPS = {
     "right, on 300 frames": (0, lambda: way_files("runOnFrames", RELU, frames=300)),
-    "a wrong node": (1, lambda: way_files("dequantise", WRONG) | {"options.js": options_file()}),
+    "a wrong node": (1, lambda: wrong_files(WRONG)),
 }
 
 
@@ -27,7 +28,7 @@ def seconds(exit_code, *arguments):
 def main():
     ratios = []
     for name, (exit_code, files) in APPS.items():
-        with tempfile.TemporaryDirectory() as scratch:
+        with tempfile.TemporaryDirectory() as scratch, planting(Kernel()):
             app, cases = write_folder(Path(scratch, "app"), files()), Path(scratch, "cases")
             seconds(0, "watch", app, "--no-check", "--capture", cases)  # It also warms the disk's cache.
             plain, judging = seconds(0, "watch", app, "--no-check"), seconds(exit_code, "watch", app)

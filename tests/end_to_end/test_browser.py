@@ -26,6 +26,7 @@ def named(processes, word):
 
 
 @pytest.mark.parametrize("part", ["--user-data-dir", pytest.param("--type=gpu-process", marks=pytest.mark.slow)])
+@pytest.mark.linux
 def test_a_frozen_browser_is_replaced_and_leaves_nothing(part, monkeypatch):
     earlier = children()
     monkeypatch.setattr(browser, "_ANSWER_SECONDS", 1)
@@ -60,6 +61,7 @@ def test_a_browser_that_does_not_start_is_untestable_with_its_last_words(checker
     assert "did not start: Try `python -h'" in target.findings[0].message
 
 
+@pytest.mark.posix
 def test_a_browser_that_crashes_once_as_it_starts_is_launched_again(tmp_path):
     script = tmp_path / "chromium"
     script.write_text(f'#!/bin/sh\nmkdir "$0.crashed" && kill -SEGV $$\nexec "{find_browser(None)}" "$@"\n')
@@ -99,6 +101,7 @@ def test_the_driven_browser_is_replaced_with_its_driver(part, mishap):
     assert survivors(second) == []
 
 
+@pytest.mark.linux
 def test_the_driven_browser_leaves_no_files(monkeypatch):
     with tempfile.TemporaryDirectory() as scratch:
         monkeypatch.setenv("TMPDIR", scratch)

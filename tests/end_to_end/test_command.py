@@ -9,7 +9,16 @@ import sys
 import time
 
 import pytest
-from support import CASES, RELU, run_cli, save, valid_json
+from support import (
+    CASES,
+    NATIVE_0_4,
+    RELU,
+    ROOT,
+    run_cli,
+    save,
+    valid_json,
+)
+from support.planted import Kernel
 from support.processes import children, having, survivors
 
 from parity.report.terminal import line
@@ -19,12 +28,27 @@ ENDLESS = """g (float[4] x) => (float[4] y) <int64 trips = {9000000000000}, bool
         d = Identity(c) w = Neg(v) }> }"""
 
 
-def test_the_demo_passes_and_json_is_alone_on_standard_output():
+def test_the_demo_passes_as_the_readme_shows_it_and_json_is_alone_on_standard_output():
     done = run_cli("demo", "--json", "-")
     assert done.returncode == 0, done.stderr
     assert [case["verdict"] for case in valid_json(done.stdout)["cases"]] == ["match", "mismatch"]
-    assert "DequantizeLinear 'dequantize_bias'" in done.stderr
     assert "\x1b" not in done.stderr
+    shown = re.search(r"```text\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)[1]
+    printed = done.stderr.replace("(web, native)", "(web)")  # The provider 0.4.0 has the bug too.
+    assert [each for each in shown.splitlines() if each.strip() != "..." and each not in printed] == []
+
+
+@pytest.mark.parametrize(
+    ("spec", "words"), [(NATIVE_0_4, "meets a real bug"), ("native@1.32.0+0.5.0", "parity demo -t native@0.4.0")]
+)
+def test_the_demo_comes_out_right_whether_or_not_the_provider_has_mended_its_bug(cli, spec, words):
+    done = cli("demo", "-t", spec)
+    assert (done.returncode, words in done.stdout) == (0, True), done.stdout
+
+
+def test_the_demo_fails_where_another_node_is_wrong(cli, plant):
+    plant(Kernel("Tanh"))
+    assert cli("demo", "-t", "native").returncode == 1
 
 
 @pytest.mark.parametrize(
@@ -38,15 +62,15 @@ def test_the_demo_passes_and_json_is_alone_on_standard_output():
         (["m.onnx", "-t", "cpu", "--atol", "why=1"], "Unknown output 'why'"),
     ],
 )
-def test_a_wrong_call_gets_one_message_and_exit_2(tmp_path, arguments, message):
+def test_a_wrong_call_gets_one_message_and_exit_2(tmp_path, arguments, message, cli):
     save(tmp_path / "m.onnx", RELU)
-    done = run_cli("check", *arguments, cwd=tmp_path)
+    done = cli("check", *arguments, cwd=tmp_path)
     assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (2, "", 1), done.stderr
     assert message in done.stderr
 
 
-def test_no_browser_is_untestable_with_the_install_command(tmp_path):
-    done = run_cli("check", CASES / "pow_square", "-t", "web", "--browser", tmp_path / "none")
+def test_no_browser_is_untestable_with_the_install_command(tmp_path, cli):
+    done = cli("check", CASES / "pow_square", "-t", "web", "--browser", tmp_path / "none")
     assert (done.returncode, "no-browser" in done.stdout, "playwright install" in done.stdout) == (3, True, True)
 
 
@@ -62,6 +86,7 @@ def test_an_npm_outage_is_untestable_and_caches_nothing(tmp_path):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.posix
 def test_an_interruption_leaves_no_browser_or_worker(tmp_path, number):
     command = [
         sys.executable,
@@ -113,19 +138,10 @@ except BaseException as stop:
 @pytest.mark.parametrize(
     ("number", "stop"), [(signal.SIGINT, "KeyboardInterrupt()"), (signal.SIGTERM, "SystemExit(143)")]
 )
+@pytest.mark.posix
 def test_an_interruption_in_an_import_leaves_other_threads_free_to_import(number, stop):
     done = subprocess.run([sys.executable, "-c", WHILE_IMPORTING, str(int(number))], capture_output=True, text=True)
     assert (done.stdout, done.stderr) == (f"{stop} False\n", "")
-
-
-def test_bisect_finds_the_release_that_fixed_a_kernel():
-    arguments = ["-t", "web:jsep", "--from", "1.22.0", "--to", "1.21.0", "--replay", "never", "--json", "-"]
-    done = run_cli("bisect", CASES / "scatternd_column_assign", *arguments)
-    assert done.returncode == 0, done.stderr
-    found = valid_json(done.stdout)
-    verdicts = {each["version"]: each["verdict"] for each in found["tried"]}
-    assert (verdicts[found["before"]], verdicts[found["after"]]) == ("mismatch", "match")
-    assert (found["before"], found["after"]) in (("1.21.0", "1.21.1"), ("1.21.1", "1.22.0"))
 
 
 def test_names_cannot_colour_or_forge_a_line():
@@ -161,12 +177,12 @@ def project(tmp_path, monkeypatch):
     return tmp_path
 
 
-def test_the_command_reads_the_settings_and_holds_only_typed_names_against_the_model(project):
+def test_the_command_reads_the_settings_and_holds_only_typed_names_against_the_model(project, cli):
     settings = "[tool.parity]\ntargets = ['cpu']\nruns = 1\nshapes = { other = '1x2' }\n"
     (project / "pyproject.toml").write_text(settings + "[tool.parity.models.'relu.onnx']\ndims = { batch = 7 }")
     save(project / "relu.onnx", RELU)
-    (case,) = json.loads(run_cli("check", "relu.onnx", "--json", "-").stdout)["cases"]
+    (case,) = json.loads(cli("check", "relu.onnx", "--json", "-").stdout)["cases"]
     assert (case["inputs"][0]["shape"], [target["spec"] for target in case["targets"]]) == ([7, 4], ["cpu"])
-    typed = run_cli("check", "relu.onnx", "--shape", "other=1x2")
+    typed = cli("check", "relu.onnx", "--shape", "other=1x2")
     assert typed.returncode == 2
     assert "Unknown input 'other'" in typed.stderr

@@ -5,7 +5,12 @@ import threading
 import time
 
 import pytest
-from support import run_cli, valid_json
+from support import (
+    NATIVE_0_4,
+    WEB_1_31,
+    run_cli,
+    valid_json,
+)
 
 from parity import UsageError
 from parity.checker import engine_of
@@ -30,10 +35,10 @@ def test_filters_pick_by_operator_and_name_and_twins_only_on_request():
         names([], "relu_expanded")
 
 
-def test_every_kind_of_outcome_is_told_apart_and_a_baseline_turns_it_green(tmp_path):
+def test_every_kind_of_outcome_is_told_apart_and_a_baseline_turns_it_green(tmp_path, cli):
     wanted = f"test_abs or hardmax_example or identity_sequence or max_int16 or {CPU_WRONG_TOO}"
     flags = ("--json", "out.json", "--markdown", "out.md", "--baseline", "known.json", "--update-baseline")
-    done = run_cli("conformance", "-k", wanted, *flags, cwd=tmp_path)
+    done = cli("conformance", "-t", WEB_1_31, "-t", NATIVE_0_4, "-k", wanted, *flags, cwd=tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
     assert done.stdout.startswith("The targets disagree")
     listed = valid_json((tmp_path / "out.json").read_text())["cases"]

@@ -11,15 +11,15 @@ from parity.workflows.shipping.diff import diff
 from parity.workflows.shipping.perf import Plan, perf
 
 
-def test_perf_fails_when_it_is_worse_than_its_baseline(tmp_path):
+def test_perf_fails_when_it_is_worse_than_its_baseline(tmp_path, cli):
     model, file = save(tmp_path / "m.onnx", RELU), tmp_path / "perf.json"
     command = ("perf", model, "-t", "cpu", "--baseline", file)
-    assert run_cli(*command, "--update-baseline").returncode == 0
+    assert cli(*command, "--update-baseline").returncode == 0
     saved = valid_json(file.read_text())
     assert saved["download_bytes"] == model.stat().st_size
     saved["targets"][0]["placement"]["on_cpu"] -= 1  # Unlike a time, this is worse on the busiest machine too.
     file.write_text(json.dumps(saved))
-    done = run_cli(*command, "--json", "-")
+    done = cli(*command, "--json", "-")
     assert (done.returncode, valid_json(done.stdout)["changes"][0]["direction"]) == (1, "worse")
 
 

@@ -17,6 +17,7 @@ from support import (
     SUPPORT,
     build,
     judge_samples,
+    leaky_case,
     normal,
     printed_command,
     run_cli,
@@ -24,6 +25,7 @@ from support import (
     valid_json,
 )
 from support.browsing import HOSTILE, PATIENCE_MS, chromium, downloaded, opened, serving, static_host, verdict_of
+from support.watching import wrong_build
 
 from parity.model.cases import write_data_set
 from parity.records.files import data_folder
@@ -74,9 +76,9 @@ def approximately(value):
     return pytest.approx(value, rel=1e-4) if isinstance(value, float) else value
 
 
-def test_the_site_gives_what_a_check_without_replay_gives(browser, checker, tmp_path):
+def test_the_site_gives_what_a_check_without_replay_gives(browser, checker, tmp_path, wrong_kernel):
     cases = tmp_path / "cases"
-    shutil.copytree(CASES / "dequant_blocked_1d", cases / "dequant_blocked_1d")
+    leaky_case(cases / "a_wrong_kernel")
     save(cases / "fallback/model.onnx", CPU_ONLY)
     model = build("g (float[batch,64] x) => (float[batch,64] y) { y = MatMul(x, w) }", w=normal(64, 64))
     model.graph.node[0].output[0] = model.graph.output[0].name = HOSTILE
@@ -87,7 +89,8 @@ def test_the_site_gives_what_a_check_without_replay_gives(browser, checker, tmp_
         y = x @ normal(64, 64) * np.float32(size)
         write_data_set(cases / "external", number, input={"x": x}, output={HOSTILE: y})
 
-    assert exported(cases, tmp_path, "--runs", "1")["cases"] == ["dequant_blocked_1d", "external", "fallback"]
+    flags = ("--runs", "1", "-t", f"web@{wrong_build(tmp_path / 'dist')}", "-t", "native")
+    assert exported(cases, tmp_path, *flags)["cases"] == ["a_wrong_kernel", "external", "fallback"]
     text, result = visited(browser, tmp_path)
 
     assert [case["verdict"] for case in result["cases"]] == ["mismatch", "match", "rounding", "fallback"]
@@ -95,9 +98,9 @@ def test_the_site_gives_what_a_check_without_replay_gives(browser, checker, tmp_
     assert list(map(gist, result["cases"])) == approximately(list(map(gist, here)))
     assert [case["pairs"][0]["b"] for case in result["cases"]] == [case["pairs"][0]["b"] for case in here]
     assert "cannot replay" in text
-    _, *advised = printed_command(text.replace(", and open", "\n"), "serve", MODEL=cases / "dequant_blocked_1d")
+    _, *advised = printed_command(text.replace(", and open", "\n"), "serve", MODEL=cases / "a_wrong_kernel")
     with serving(*advised) as url, opened(browser, url) as page:
-        assert (verdict_of(page), "DequantizeLinear" in page.inner_text("#verdict")) == ("mismatch", True)
+        assert (verdict_of(page), "LeakyRelu" in page.inner_text("#verdict")) == ("mismatch", True)
     assert str(tmp_path) not in (tmp_path / SUB_PATH / "index.html").read_text("utf-8")
     done = run_cli("report", tmp_path / "downloaded.json")
     assert (done.returncode, done.stdout.split()[0]) == (1, "MISMATCH")

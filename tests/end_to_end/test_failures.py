@@ -108,6 +108,7 @@ def test_a_fault_that_cannot_happen_or_does_not_exist_is_said_so(checker):
 
 
 @provokes("shader-f16", "software-adapter")
+@pytest.mark.linux
 def test_zeros_from_a_shader_that_needs_float16_are_no_result(checker):
     target = checked(checker, HALF, "web:jsep", adapter="software")
     assert (target.status, codes(target)) == ("untestable", ["shader-f16", "software-adapter"])
@@ -127,6 +128,7 @@ def test_a_model_that_the_runtime_cannot_run_is_explained(checker, code, model, 
 
 
 @provokes("storage-buffers", "buffer-limit")
+@pytest.mark.linux
 def test_values_that_come_back_while_the_device_reports_an_error_are_no_pass(checker):
     target = checked(checker, SPLIT, "web:jsep", adapter="software")  # A GPU may allow more.
     assert (target.status, flagged(target)) == ("error", [("storage-buffers", "error")])

@@ -1,22 +1,22 @@
 """`--browser firefox`."""
 
-import sys
-
 import pytest
-import tools
-from support import CASES, RELU, run_cli, save, valid_json
+from support import (
+    RELU,
+    leaky_case,
+    run_cli,
+    save,
+    valid_json,
+)
 
 import parity
 
 
-def test_firefox_names_the_culprit_with_no_gpu(monkeypatch):
-    """On Linux, with lavapipe."""
-    if sys.platform == "linux":
-        monkeypatch.setenv("VK_DRIVER_FILES", str(tools.lavapipe_driver()))
-    done = run_cli("check", CASES / "dequant_blocked_1d", "--browser", "firefox", "-t", "web", "--json", "-")
+def test_firefox_names_the_culprit_with_no_gpu(lavapipe, wrong_kernel, tmp_path):
+    done = run_cli("check", leaky_case(tmp_path), "--browser", "firefox", "-t", "web", "--json", "-")
     result = valid_json(done.stdout)
     (case,) = result["cases"]
-    assert (done.returncode, [culprit["op"] for culprit in case["culprits"]]) == (1, ["DequantizeLinear"])
+    assert (done.returncode, [culprit["op"] for culprit in case["culprits"]]) == (1, ["LeakyRelu"])
     assert case["targets"][0]["placement"]["on_provider"] == 1
     assert result["versions"]["browser"].startswith("Firefox ")
 

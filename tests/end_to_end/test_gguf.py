@@ -78,6 +78,7 @@ def steps(result, position=0):
     return [case.targets[position] for case in result.cases if "step" in case.details]
 
 
+@pytest.mark.linux
 def test_the_command_passes_float32_on_wasm_and_says_what_this_machine_lacks(tiny, server, tmp_path):
     advised = printed_command(run_cli("check", tiny, "-t", "cpu").stderr, "generate", MODEL=tiny, TEXT=PROMPT)
     arguments = ["--tokens", 6, "--llama-server", server, "--adapter", "software"]
@@ -123,6 +124,7 @@ def test_other_tokens_for_the_prompt_are_a_mismatch_of_their_own(run, wrapped, t
     assert {step.status for step in steps(result)} <= {"match", "rounding"}
 
 
+@pytest.mark.linux
 def test_a_server_without_a_gpu_makes_native_untestable(run, tiny, monkeypatch):
     for hidden in ("CUDA_VISIBLE_DEVICES", "GGML_VK_VISIBLE_DEVICES"):
         monkeypatch.setenv(hidden, "")
@@ -149,7 +151,7 @@ def test_the_users_own_limit_decides(run, wrapped, tiny, tmp_path):
 
 @pytest.mark.parametrize(("fate", "code"), [("dies", "crash"), ("hangs", "timeout")])
 def test_a_server_that_fails_costs_its_own_target_alone(run, wrapped, tiny, fate, code):
-    result = run(tiny, ["native", "cpu"], server=wrapped(gpu_layers=3, fate=fate), tokens=60, timeout=5)
+    result = run(tiny, ["native", "cpu"], server=wrapped(gpu_layers=3, fate=fate), tokens=30, timeout=5)
     native = steps(result)
     assert (native[0].status, native[-1].status, codes(native[-1])) == ("match", "error", [code])
     assert {step.status for step in steps(result, 1)} == {"match"}
@@ -217,6 +219,12 @@ def test_a_spoilt_file_gets_one_message(run, tiny, tmp_path, spoil, message):
         run(tmp_path / "bad.gguf", ["cpu"])
 
 
+def test_a_server_that_exits_before_it_has_said_why_is_asked_again(run, wrapped, tiny, tmp_path):
+    (tmp_path / "bad.gguf").write_bytes(tiny.read_bytes().replace(b"blk.1.ffn_up", b"blk.1.ffn_xx"))
+    with pytest.raises(UsageError, match=r"cannot load .*blk\.1\.ffn_up"):
+        run(tmp_path / "bad.gguf", ["cpu"], server=wrapped(mute_starts=2))
+
+
 @pytest.mark.parametrize("target", ["winml", "web:jsep", "native:openvino"])
 def test_a_target_that_runs_only_onnx_is_refused(run, tiny, target):
     with pytest.raises(UsageError, match=r"a \.gguf"):
@@ -229,8 +237,7 @@ def test_check_points_to_generate(checker, tiny):
 
 
 @pytest.mark.slow
-def test_webgpu_runs_every_layer_in_firefox_on_lavapipe(server, tiny, monkeypatch):
-    monkeypatch.setenv("VK_DRIVER_FILES", str(tools.lavapipe_driver()))
+def test_webgpu_runs_every_layer_in_firefox_on_lavapipe(server, tiny, lavapipe):
     with parity.Checker(["web"], browser="firefox") as firefox:
         result = generate(engine_of(firefox), tiny, PROMPT, 4, server)
     web = steps(result)[0]

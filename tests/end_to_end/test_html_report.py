@@ -5,10 +5,16 @@ import re
 from dataclasses import replace
 
 import numpy as np
-import onnx
 import pytest
-from support import CASES, RELU, build, made_results, run_cli
+from support import (
+    LEAKY,
+    RELU,
+    build,
+    made_results,
+    run_cli,
+)
 from support.browsing import HOSTILE, chromium, opened, verdict_of
+from support.planted import Kernel
 
 from parity.judge.compare import compare
 from parity.records.generation import Candidate, FirstDifference, GeneratedText, Generation
@@ -38,12 +44,15 @@ def browser():
 
 
 @pytest.fixture(scope="module")
-def mismatch(checker):
+def mismatch(checker, planting):
     """A real one, whose model, node and output have names that are markup."""
-    model = onnx.load(CASES / "dequant_blocked_1d/model.onnx")
+    model = build(LEAKY)
     model.graph.name, model.graph.node[0].name = f"model {HOSTILE}", f"node {HOSTILE}"
     model.graph.node[0].output[0] = model.graph.output[0].name = f"output {HOSTILE}"
-    return replace(checker.check(model, runs=1), command=("parity", "check", "my model.onnx"))
+    with planting(Kernel()):
+        result = checker.check(model, runs=1)
+    assert result.verdict == "mismatch"
+    return replace(result, command=("parity", "check", "my model.onnx"))
 
 
 def shown(browser, result, folder, **options):
@@ -70,7 +79,7 @@ def test_a_mismatch_shows_the_verdict_and_next_step_first_and_then_the_evidence(
     with shown(browser, mismatch, tmp_path) as page:
         assert verdict_of(page) == "mismatch"
         first = page.inner_text("main > :first-child")
-        assert f"DequantizeLinear 'node {HOSTILE}' is at fault on web and native" in first
+        assert f"LeakyRelu 'node {HOSTILE}' is at fault on web and native" in first
         assert "forceCpuNodeNames" in first
         assert page.locator("h3.name").all_inner_texts()[:2] == ["web", "native"]
         output = mismatch.targets[0].outputs[0]
@@ -91,7 +100,7 @@ def test_a_mismatch_shows_the_verdict_and_next_step_first_and_then_the_evidence(
         assert page.evaluate(ground) != light
 
 
-def test_drift_placement_findings_and_pipelines_are_shown_as_text(browser, mismatch, tmp_path):
+def test_drift_placement_findings_and_pipelines_are_shown_as_text(browser, mismatch, tmp_path, cli):
     own, culprit = mismatch.cases[0], mismatch.culprits[0].node
     errors = {"a": 0.0, "b": 1e-7, culprit: 0.5, "d": 0.4, "e": float("inf")}
     drift = tuple(DriftPoint(position, node, "Op", errors[node]) for position, node in enumerate(errors))
@@ -109,7 +118,7 @@ def test_drift_placement_findings_and_pipelines_are_shown_as_text(browser, misma
     pipeline = Pipeline(HOSTILE, stages, (Transfer("a", "b", 1),), parted={"web": Parting("decoder", 2, "y", 0.25)})
     details = {"generation": to_plain(Generation(HOSTILE, (0,), texts)), "pipeline": to_plain(pipeline)}
     (tmp_path / "r.json").write_text(Result((replace(own, targets=(target,), details=details),)).to_json())
-    assert run_cli("report", tmp_path / "r.json", "--html", tmp_path / "r.html").returncode == 1
+    assert cli("report", tmp_path / "r.json", "--html", tmp_path / "r.html").returncode == 1
 
     with opened(browser, (tmp_path / "r.html").as_uri(), viewport=PHONE) as page:
         assert page.locator(".drift path.blamed").all_text_contents() == [f"At fault: Op {culprit}"]
@@ -143,7 +152,7 @@ def test_a_matrix_of_5000_rows_lays_out_one_page_and_is_filtered_and_opened_by_k
         assert names.all_inner_texts() == ["parted"]
         page.uncheck("[name=disagree]")
 
-        for words, name, inside in (("dequantizeLINEAR", f"model {HOSTILE}", ".heatmap"), ("_4996", "test_4996", "dl")):
+        for words, name, inside in (("leakyRELU", f"model {HOSTILE}", ".heatmap"), ("_4996", "test_4996", "dl")):
             page.fill("[name=text]", words)
             assert names.all_inner_texts() == [name]
             names.focus()

@@ -105,7 +105,7 @@ def test_the_main_job_and_the_plugin_run_on_the_lowest_stated_versions(wheel, tm
     assert ("1 failed, 1 passed" in said, "DequantizeLinear" in said) == (True, True), said
 
 
-def test_the_projects_own_workflow_passes_actionlint():
+def test_the_projects_own_workflows_pass_actionlint():
     workflows = list(ROOT.glob(".github/workflows/*.yml"))
     done = subprocess.run([tools.program("actionlint", "actionlint"), *workflows], capture_output=True, text=True)
-    assert (len(workflows), done.returncode) == (1, 0), done.stdout + done.stderr
+    assert (len(workflows), done.returncode) == (2, 0), done.stdout + done.stderr

@@ -44,6 +44,7 @@ def reported_names(folder):
 
 
 @pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 20))])
+@pytest.mark.posix
 def test_an_interrupted_suite_reports_what_finished(suite, tmp_path, seed):
     chance = random.Random(seed)
     number, to_group, twice = (signal.SIGINT, signal.SIGTERM)[seed % 2], seed % 4 in (0, 3), seed % 3 == 0
@@ -84,6 +85,7 @@ def outputs(tmp_path, monkeypatch):
     return {**FILES, "baseline": "known.json", "update_baseline": True}
 
 
+@pytest.mark.linux
 def test_the_command_loses_no_report_to_a_full_disk_and_no_baseline_to_a_report(outputs):
     check = ("check", save(Path("m.onnx"), RELU), "-t", "cpu", "--runs=1")
     done = run_cli(*check, "--json=/dev/full", "--html=r.html", "--junit=r.xml")

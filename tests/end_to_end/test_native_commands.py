@@ -5,7 +5,15 @@ import sys
 
 import numpy as np
 import pytest
-from support import CASES, RELU, build, codes, normal, run_cli, save, valid_json
+from support import (
+    RELU,
+    build,
+    codes,
+    leaky_case,
+    normal,
+    save,
+    valid_json,
+)
 
 import parity
 from parity.checker import engine_of
@@ -59,15 +67,15 @@ def test_doctor_runs_a_model_on_each_side_and_lists_what_it_finds(engine):
         assert any("VK_DRIVER_FILES" in finding.fix for finding in found.findings)
 
 
-def test_doctor_gives_the_command_that_mends_a_missing_browser(tmp_path):
-    done = run_cli("doctor", "--browser", tmp_path / "no.browser", "--json", "-")
+def test_doctor_gives_the_command_that_mends_a_missing_browser(tmp_path, cli):
+    done = cli("doctor", "--browser", tmp_path / "no.browser", "--json", "-")
     findings = {finding["code"]: finding for finding in valid_json(done.stdout)["findings"]}
     assert done.returncode == 3
     assert "playwright install" in findings["no-browser"]["fix"]
 
 
-def test_doctor_can_list_the_providers_alone():
-    done = run_cli("doctor", "--list-ep")
+def test_doctor_can_list_the_providers_alone(cli):
+    done = cli("doctor", "--list-ep")
     assert (done.returncode, WEBGPU in done.stdout, "Browsers" in done.stdout) == (0, True, False)
 
 
@@ -145,8 +153,8 @@ def test_perf_times_each_target_and_each_operator(engine):
     assert "Time by operator" in text_of(timing.lines(found))
 
 
-def test_perf_shows_a_wrong_result_beside_its_times():
-    done = run_cli("perf", CASES / "dequant_blocked_1d", "-t", "native", "--iterations", "2", "--json", "-")
+def test_perf_shows_a_wrong_result_beside_its_times(wrong_kernel, tmp_path, cli):
+    done = cli("perf", leaky_case(tmp_path), "-t", "native", "--iterations", "2", "--json", "-")
     (target,) = valid_json(done.stdout)["targets"]
     assert (done.returncode, target["status"], target["iterations"]) == (0, "mismatch", 2)
 
@@ -158,9 +166,9 @@ def test_perf_of_an_absent_provider_has_no_times():
 
 
 @pytest.mark.parametrize("provider", ["webgpu", "cpu"])
-def test_compile_gives_the_original_where_the_provider_compiles_nothing(tmp_path, provider):
+def test_compile_gives_the_original_where_the_provider_compiles_nothing(tmp_path, provider, cli):
     model = save(tmp_path / "relu.onnx", RELU)
-    done = run_cli("compile", model, "--ep", provider, "--json", "-")
+    done = cli("compile", model, "--ep", provider, "--json", "-")
     document = valid_json(done.stdout)
     assert (done.returncode, document["compiled"], document["cached"], document["path"]) == (
         0,

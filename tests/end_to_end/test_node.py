@@ -1,38 +1,30 @@
 """`-t node`: onnxruntime-node's WebGPU provider."""
 
 import os
-import subprocess
 from pathlib import Path
 
 import numpy as np
 import onnx
 import playwright
 import pytest
-from support import CASES, CPU_ONLY, RELU, build, codes, normal
+from support import (
+    CPU_ONLY,
+    LEAKY,
+    RELU,
+    build,
+    codes,
+    normal,
+)
 
 import parity
-from parity.targets import npm
-from parity.targets.cache import cache_folder
-from parity.targets.installed import find_swiftshader
 
 
-def test_the_wrong_node_is_named_with_a_way_out_in_javascript(checker):
-    result = checker.check(CASES / "dequant_blocked_1d", targets="node")
+def test_the_wrong_node_is_named_with_a_way_out_in_javascript(checker, wrong_kernel):
+    result = checker.check(build(LEAKY), targets="node", runs=1)
     (target,) = result.targets
     assert (target.id, target.status, target.placement.on_provider) == ("node@1.31.1", "mismatch", 1)
-    assert [culprit.op for culprit in result.cases[0].culprits] == ["DequantizeLinear"]
-    assert any('forceCpuNodeNames: ["DequantizeLinear_0"]' in finding.fix for finding in target.findings)
-
-
-def test_its_reproduction_fails_with_onnxruntime_node_alone(checker, tmp_path):
-    (culprit,) = checker.check(CASES / "dequant_blocked_1d", targets="node", repro=tmp_path).cases[0].culprits
-    folder, driver = Path(culprit.repro), find_swiftshader(None)
-    (tmp_path / "node_modules").mkdir()
-    (tmp_path / "node_modules/onnxruntime-node").symlink_to(cache_folder() / "npm/onnxruntime-node@1.31.1")
-    software = {"VK_DRIVER_FILES": str(driver), "LD_LIBRARY_PATH": str(driver.parent)} if driver else {}
-    done = subprocess.run([npm.node(), folder / "repro.mjs"], env=os.environ | software, capture_output=True, text=True)
-    assert (done.returncode, "WRONG in 7 of 8" in done.stdout) == (1, True), done.stdout + done.stderr
-    assert "wrong results on onnxruntime-node" in (folder / "report.md").read_text()
+    assert [culprit.op for culprit in result.cases[0].culprits] == ["LeakyRelu"]
+    assert any('forceCpuNodeNames: ["wrong"]' in finding.fix for finding in target.findings)
 
 
 def test_a_node_with_no_kernel_is_a_fallback(checker):

@@ -7,7 +7,13 @@ import subprocess
 import sys
 
 import pytest
-from support import CASES, CPU_ONLY, RELU, save, valid_json
+from support import (
+    CPU_ONLY,
+    RELU,
+    leaky_case,
+    save,
+    valid_json,
+)
 
 from parity import Result
 
@@ -27,7 +33,7 @@ socketserver.startserver(listener)
 @pytest.fixture
 def project(pytester, monkeypatch):
     save(pytester.path / "cases/right/model.onnx", RELU)
-    shutil.copytree(CASES / "dequant_blocked_1d", pytester.path / "cases/wrong")
+    leaky_case(pytester.path / "cases/wrong")
     pytester.makepyprojecttoml("[tool.parity]\ntargets = ['native']\nruns = 1\n")
     return pytester
 
@@ -66,7 +72,7 @@ def test_an_unrelated_run_imports_nothing_heavy_and_reads_no_settings(pytester):
     outcome.stdout.no_fnmatch_line("*= parity =*")
 
 
-def test_the_fixtures_work_beside_asyncio_and_playwright(project):
+def test_the_fixtures_work_beside_asyncio_and_playwright(project, wrong_kernel):
     save(project.path / "hardmax.onnx", CPU_ONLY)
     project.makepyfile("""
         import numpy as np
@@ -106,7 +112,7 @@ def test_the_fixtures_work_beside_asyncio_and_playwright(project):
     targets = ("--parity-target", "web", "--parity-target", "native")
     outcome = project.runpytest_subprocess(*targets, "--parity-report", "out", timeout=600)
     outcome.assert_outcomes(passed=5, failed=2)
-    outcome.stdout.fnmatch_lines(["MISMATCH  wrong: *", "*culprit (native): DequantizeLinear*", "test_the_*.py:21"])
+    outcome.stdout.fnmatch_lines(["MISMATCH  wrong: *", "*culprit (native): LeakyRelu*", "test_the_*.py:21"])
     outcome.stdout.fnmatch_lines(["missing.onnx: no such file*"])
     outcome.stdout.no_re_match_line(r".*(checks|checker)\.py")
     tests = [case["details"]["test"].partition("::")[2] for case in reported(project)]
@@ -114,7 +120,7 @@ def test_the_fixtures_work_beside_asyncio_and_playwright(project):
     assert all((project.path / f"out/parity.{suffix}").stat().st_size for suffix in ("html", "xml", "md"))
 
 
-def test_xdist_workers_give_one_report_and_one_baseline_which_a_gateway_then_uses(project):
+def test_xdist_workers_give_one_report_and_one_baseline_which_a_gateway_then_uses(project, wrong_kernel):
     flags = ("--parity-cases=cases", "--parity-report=out", "--parity-baseline=known.json")
     run(project, "-n", "2", *flags, "--parity-update-baseline").assert_outcomes(passed=2)
     assert [(case["name"], case["verdict"]) for case in reported(project)] == [
@@ -185,10 +191,11 @@ def test_the_report_is_not_green_where_checks_are_missing(project):
     assert (emptied.cases, emptied.notes) == ((), ("Incomplete: no check ran.",))
 
 
-def test_a_part_of_the_cases_finds_its_records(project):
+def test_a_part_of_the_cases_finds_its_records(project, wrong_kernel):
     (project.path / "cases/wrong").rename(project.mkdir("cases/quantised") / "wrong")
     flags = ("--parity-baseline=known.json", "-k", "wrong")
     run(project, "--parity-cases=cases", *flags, "--parity-update-baseline").assert_outcomes(passed=1)
+    assert len(json.loads((project.path / "known.json").read_text())["known"]) == 1
     run(project, "--parity-cases=cases/quantised", *flags).assert_outcomes(passed=1)
 
 

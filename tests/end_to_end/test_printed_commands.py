@@ -4,7 +4,6 @@ import ast
 import html as entities
 import re
 import shlex
-import shutil
 import sys
 from pathlib import Path
 
@@ -12,7 +11,16 @@ import numpy as np
 import onnx
 import pytest
 import typer
-from support import CASES, RELU, normal, printed_command, save
+from support import (
+    CASES,
+    LEAKY,
+    RELU,
+    build,
+    leaky_case,
+    normal,
+    printed_command,
+    save,
+)
 
 import parity
 from parity import Result
@@ -51,7 +59,7 @@ def test_every_command_in_the_products_texts_is_one_that_the_command_line_takes(
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
+def run(tmp_path, monkeypatch, capsys, warm_workers):
     """Runs a command line in this process, and gives its exit code, what it printed and its result."""
     monkeypatch.chdir(tmp_path)
 
@@ -74,18 +82,18 @@ def gist(result):
     return [(each.name, each.verdict, each.inputs) for each in result.cases]
 
 
-def test_the_rerun_command_repeats_the_run_and_repro_saves_a_case_that_fails(run):
-    shutil.copytree(CASES / "dequant_blocked_1d", "it's a $case")
+def test_the_rerun_command_repeats_the_run_and_repro_saves_a_case_that_fails(run, wrong_kernel):
+    leaky_case(Path("it's a $case"))
     code, printed, first = run('parity check "it\'s a $case" -t native --json r.json')
     flag = re.search(r"Add (--repro DIR) to the check", printed)[1]
     again_code, _, again = run(f"{rerun_command(first)} {flag}")
     assert (again_code, gist(again)) == (code, gist(first))
     assert list(Path("DIR").glob("*/report.md"))
-    assert run("parity check DIR -t native --json r.json")[2].culprits[0].op == "DequantizeLinear"
+    assert run("parity check DIR -t native --json r.json")[2].culprits[0].op == "LeakyRelu"
 
 
-def test_a_model_is_rewritten_as_the_report_says(run, checker):
-    shutil.copy(CASES / "dequant_blocked_1d/model.onnx", "MODEL.onnx")
+def test_a_model_is_rewritten_as_the_report_says(run, checker, wrong_kernel):
+    save(Path("MODEL.onnx"), LEAKY)
     page = html.render(checker.check("MODEL.onnx", targets="native", runs=1))
     typed = re.search(r">(parity fix [^<]*)<", page)[1].replace("MODEL", "MODEL.onnx").replace("FILE", "FILE.onnx")
     arguments = [*shlex.split(typed)[1:], "-t", "native", "--runs", "1"]
@@ -94,7 +102,7 @@ def test_a_model_is_rewritten_as_the_report_says(run, checker):
 
 
 @pytest.fixture
-def typed(tmp_path, monkeypatch, capsys):
+def typed(tmp_path, monkeypatch, capsys, warm_workers):
     """Runs the arguments in this process, and gives the exit code and what was printed, or the refusal."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLUMNS", "400")
@@ -118,10 +126,10 @@ def test_an_invalid_model_is_mended_as_the_report_says(typed):
 
 
 @pytest.mark.parametrize("first", [("perf", "--iterations=2"), ("check", "--replay=never")])
-def test_check_names_the_node_where_a_report_without_one_says_so(typed, first):
-    arguments = (CASES / "dequant_blocked_1d", "-t", "native")
+def test_check_names_the_node_where_a_report_without_one_says_so(typed, first, wrong_kernel):
+    arguments = (leaky_case(Path("case")), "-t", "native")
     code, printed = typed(*printed_command(typed(*first, *arguments)[1], "check"), *arguments)
-    assert (code, "culprit (native): DequantizeLinear" in printed) == (1, True)
+    assert (code, "culprit (native): LeakyRelu" in printed) == (1, True)
 
 
 def test_a_model_whose_values_were_not_judged_is_checked_as_watch_says(typed):
@@ -164,8 +172,8 @@ def test_the_other_build_is_checked_as_the_report_says(checker):
     assert 'import "onnxruntime-web" ' in checker.check(model, targets=spec, replay="never").targets[0].runtime
 
 
-def test_a_target_that_fails_too_is_not_advised(checker):
-    result = checker.check(CASES / "dequant_blocked_1d", targets=["web", "web:jsep"])
+def test_a_target_that_fails_too_is_not_advised(checker, wrong_kernel):
+    result = checker.check(build(LEAKY), runs=1, targets=["web", "web:jsep"])
     assert [target.status for target in result.targets] == ["mismatch", "mismatch"]
     steps = html.render_body(result).partition("</section>")[0]
     assert "-t web" not in steps

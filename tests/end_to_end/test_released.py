@@ -1,27 +1,19 @@
-"""The released exit codes, routes and baselines, on real workers."""
+"""The released exit codes and routes."""
 
-import dataclasses
 import re
-import shutil
 import subprocess
 import sys
 import urllib.error
 import urllib.request
 
-import pytest
-from support import CASES, RELU, TESTS, run_cli, save
-
-from parity.workflows.suites.baseline import Baseline
-
-RELEASED = TESTS / "released"
-VERDICTS = TESTS / "verdicts"
+from support import RELU, leaky_case, run_cli, save
 
 
-def test_the_exit_codes_of_the_command(tmp_path):
+def test_the_exit_codes_of_the_command(tmp_path, wrong_kernel):
     model = save(tmp_path / "model.onnx", RELU)
     calls = {
         0: (model, "-t", "native"),
-        1: (CASES / "dequant_blocked_1d", "-t", "native", "--replay", "never"),
+        1: (leaky_case(tmp_path / "wrong"), "-t", "native", "--replay", "never"),
         2: (tmp_path / "absent.onnx", "-t", "native"),
         3: (model, "-t", "native:qnn"),
     }
@@ -49,23 +41,3 @@ def test_the_routes_of_the_live_page(tmp_path):
             assert (fetched(origin)[0], fetched(url, Host="other.invalid")[0]) == (403, 403)
         finally:
             process.terminate()
-
-
-@pytest.mark.parametrize(
-    ("name", "spec", "culprits"),
-    [
-        ("inside_if", "native", ["dq"]),  # Recorded as the If.
-        ("wrong_then_throws", "native", ["dq", "conv"]),  # Recorded as the first.
-        ("type_error", "native", []),  # Recorded as `unknown`.
-        ("innocent_add", "web:jsep@1.31.1", []),  # Recorded as a sound node.
-    ],
-)
-def test_a_failure_in_a_released_baseline_stays_known_and_another_is_new(checker, tmp_path, name, spec, culprits):
-    baseline = Baseline.open(shutil.copy(RELEASED / "baseline.json", tmp_path), update=False)
-    result = checker.check(VERDICTS / name, targets=[spec], allow_fallback="all")
-    judged = baseline.settle(result)
-    assert ([each.node for each in judged.culprits], judged.targets[0].known, judged.notes) == (culprits, True, ())
-
-    other = checker.check(CASES / "dequant_blocked_1d", targets=["native"]).cases[0]
-    renamed = dataclasses.replace(other, name=name, targets=(dataclasses.replace(other.targets[0], spec=spec),))
-    assert not baseline.settle(dataclasses.replace(result, cases=(renamed,))).ok

@@ -1,11 +1,16 @@
-"""Other releases of onnxruntime: `native@VERSION`, and `bisect` over them."""
+"""Other releases of onnxruntime and its provider: `native@VERSION`, and `bisect` over them."""
+
+import os
 
 import pytest
-from support import CPU_ONLY, RELU, build, codes, run_cli, save, statuses, valid_json
+from support import CASES, CPU_ONLY, NATIVE_0_4, RELU, build, codes, save, statuses, valid_json
 
 import parity
 from parity.records.errors import UsageError
+from parity.targets.installed import find_swiftshader
+from parity.targets.native import releases
 
+NATIVE_0_5 = "native@1.32.0+0.5.0"
 ONE_SHAPE_NODE = """g (float[n,4] x) => (float[n,4] y, int64[2] size) {
     [relu] y = Relu(x)
     [shape] size = Shape(y)
@@ -29,15 +34,63 @@ def test_minilm_has_the_same_verdict_and_cpu_nodes_in_every_release(minilm):
     assert 0 < len(cpu_nodes) < min(target.placement.on_provider for target in result.targets)
 
 
-def test_bisect_walks_the_native_releases_and_skips_those_with_no_provider(tmp_path):
-    done = run_cli(
+def test_bisect_walks_the_native_releases_and_skips_those_with_no_provider(tmp_path, cli):
+    done = cli(
         "bisect", save(tmp_path / "m.onnx", RELU), "-t", "native", "--from", "1.24.3", "--to", "1.30.0", "--json", "-"
     )
     tried = {each["version"]: each["verdict"] for each in valid_json(done.stdout)["tried"]}
     assert tried == {"1.24.3": None, "1.24.4": "match", "1.30.0": "match"}
 
 
-@pytest.mark.parametrize(("release", "message"), [("1.23.2", "The oldest is 1.24.4"), ("1.30.99", "latest releases")])
+def test_bisect_walks_the_providers_releases_to_the_one_that_mended_a_kernel(cli):
+    """https://github.com/microsoft/onnxruntime/issues/32730"""
+    arguments = ("-t", "native", "--from", "0.4.0", "--to", "0.5.0", "--replay", "never", "--json", "-")
+    found = valid_json(cli("bisect", CASES / "dequant_blocked_1d", *arguments).stdout)
+    assert [(each["version"], each["verdict"]) for each in found["tried"]] == [
+        ("0.4.0", "mismatch"),
+        ("0.5.0", "match"),
+    ]
+
+
+def test_a_spec_names_the_runtime_or_the_provider_or_both_and_latest_is_the_newest_of_each():
+    newest = [releases.published(package)[-1] for package in (releases.PACKAGE, releases.PROVIDER_PACKAGE)]
+    sources = {"latest": "+".join(newest), "1.30+0.4": "1.30.0+0.4.0", "V0.4.0": "0.4.0", "1.30.0": "1.30.0"}
+    assert {source: releases.resolve(source, webgpu=True).name for source in sources} == sources
+    assert releases.resolve("latest", webgpu=False).name == newest[0]
+    with pytest.raises(UsageError, match="this target has another provider"):
+        releases.resolve("0.4.0", webgpu=False)
+
+
+def test_each_provider_is_told_to_lack_only_the_options_that_it_does(checker):
+    options = {"adapterIndex": 0, "maxStorageBuffersPerShaderStage": 8, "enableMatmulFp32Accumulation": True}
+    old, new = checker.check(build(RELU), targets=[NATIVE_0_4, NATIVE_0_5], ep_options=options, runs=1).targets
+    assert (codes(old).count("ignored-option"), "0.4.0" in old.runtime) == (3, True)
+    assert (new.status, [each for each in new.findings if each.severity != "info"]) == ("match", [])
+
+
+@pytest.mark.parametrize("option", ["adapterIndex=7", "maxStorageBuffersPerShaderStage=9999999"])
+def test_a_value_that_no_adapter_fits_is_untestable_and_accuses_no_node(checker, option):
+    result = checker.check(build(RELU), targets=NATIVE_0_5, ep_options=option, runs=1)
+    assert (result.verdict, result.culprits, codes(result.targets[0])[0]) == ("untestable", (), "no-adapter")
+    assert option in result.targets[0].findings[0].message
+    assert checker.check(build(RELU), targets=NATIVE_0_5, runs=1).verdict == "match"
+
+
+def test_the_adapter_that_an_index_picks_is_named(lavapipe, monkeypatch):
+    monkeypatch.setenv("VK_DRIVER_FILES", str(find_swiftshader(None)), prepend=os.pathsep)
+    with parity.Checker(NATIVE_0_5, runs=1) as own:
+        results = [own.check(build(RELU), ep_options={"adapterIndex": index}) for index in (0, 1)]
+    assert sorted(each.targets[0].adapter.description.split()[0] for each in results) == ["SwiftShader", "llvmpipe"]
+
+
+@pytest.mark.parametrize(
+    ("release", "message"),
+    [
+        ("1.23.2", "The oldest is 1.24.4"),
+        ("1.30.99", "latest releases"),
+        ("1.32.0+0.4.99", "no onnxruntime-ep-webgpu 0.4.99"),
+    ],
+)
 def test_a_release_that_cannot_be_had_is_refused(release, message):
     with pytest.raises(UsageError, match=message):
         parity.check(build(RELU), targets=f"native@{release}")

@@ -1,14 +1,10 @@
 """Choosing the native provider, its device and its adapter."""
 
-import os
-import sys
-
 import numpy as np
 import onnxruntime as ort
 import onnxruntime_ep_webgpu
 import pytest
-import tools
-from support import CPU_ONLY, RELU, build, codes, normal, run_cli, save, statuses
+from support import CPU_ONLY, RELU, build, codes, normal, save, statuses
 
 import parity
 
@@ -21,9 +17,9 @@ def native():
 
 
 @pytest.mark.parametrize("command", ["doctor", "analyze", "perf", "compile"])
-def test_every_command_exits_2_on_a_contradiction(tmp_path, command):
+def test_every_command_exits_2_on_a_contradiction(tmp_path, command, cli):
     model = [] if command == "doctor" else [save(tmp_path / "relu.onnx", RELU)]
-    done = run_cli(command, *model, "--ep", "cpu", "--device", "npu")
+    done = cli(command, *model, "--ep", "cpu", "--device", "npu")
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
 
 
@@ -55,15 +51,11 @@ def test_a_policy_that_lands_on_the_cpu_is_a_fallback_unless_the_cpu_was_asked_f
     assert asked.status == "match"
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="Vulkan drivers are chosen on Linux alone")
+@pytest.mark.usefixtures("lavapipe")
 class TestOnLavapipe:
     """With it as the only driver, every machine is one without a GPU."""
 
     HALF = "g (float16[2,4] x) => (float16[2,4] y) { y = Add(x, x) }"
-
-    @pytest.fixture(autouse=True)
-    def lavapipe(self, monkeypatch):
-        monkeypatch.setenv("VK_DRIVER_FILES", os.fspath(tools.lavapipe_driver()))
 
     def test_float16_runs_natively_and_hardware_is_untestable(self):
         with parity.Checker("native") as checker:

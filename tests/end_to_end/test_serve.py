@@ -4,7 +4,14 @@ import shlex
 import time
 
 import onnx
-from support import CASES, RELU, run_cli, save, valid_json
+from support import (
+    LEAKY,
+    RELU,
+    build,
+    run_cli,
+    save,
+    valid_json,
+)
 from support.browsing import HOSTILE, chromium, downloaded, opened, serving, verdict_of
 
 
@@ -16,7 +23,7 @@ def text_once_it_has(words, path):
     return text
 
 
-def test_a_visitor_sees_its_own_verdict_and_again_after_each_change(tmp_path):
+def test_a_visitor_sees_its_own_verdict_and_again_after_each_change(tmp_path, wrong_kernel):
     path = save(tmp_path / "model.onnx", RELU)
     kept = tmp_path / "kept.html"
     flags = ("--runs", "1", "--seed=3", "-tweb", "--target", "native", "--html", kept)
@@ -49,7 +56,7 @@ def test_a_visitor_sees_its_own_verdict_and_again_after_each_change(tmp_path):
         assert (page.title().split(":")[0], page.get_attribute("#download", "href")) == ("untestable", None)
         assert 'data-status="untestable"' in text_once_it_has("is not an ONNX model", kept)
 
-        wrong = onnx.load(CASES / "dequant_blocked_1d/model.onnx")
+        wrong = build(LEAKY)
         wrong.graph.node[0].name = HOSTILE
         onnx.save(wrong, path)
         assert HOSTILE in page.wait_for_selector("#verdict[data-status=mismatch]").inner_text()

@@ -1,13 +1,21 @@
 """Folders of cases, baselines and diffs from the command line, and the workflow that users copy."""
 
 import json
-import shutil
 import subprocess
 from xml.etree import ElementTree
 
 import pytest
 import tools
-from support import CASES, CPU_ONLY, RELU, ROOT, codes, run_cli, save, valid_json
+from support import (
+    CPU_ONLY,
+    LEAKY,
+    RELU,
+    ROOT,
+    codes,
+    leaky_case,
+    save,
+    valid_json,
+)
 from support.pipeline_models import decoder
 
 from parity.report import junit
@@ -18,17 +26,17 @@ def path(tmp_path):
     return tmp_path / "baseline.json"
 
 
-def test_a_pipeline_and_a_generation_keep_their_own_records_in_one_file(path, tmp_path):
-    model = CASES / "dequant_blocked_1d" / "model.onnx"
+def test_a_pipeline_and_a_generation_keep_their_own_records_in_one_file(path, tmp_path, wrong_kernel, cli):
+    model = save(tmp_path / "wrong.onnx", LEAKY)
     (tmp_path / "app.py").write_text(f"""import numpy as np
 def wrong(run):
-    return run({str(model)!r}, {{"x": np.arange(8, dtype=np.int8)}})
+    return run({str(model)!r}, {{"x": np.arange(8, dtype=np.float32)}})
 """)
     pipeline = ("pipeline", "app.py:wrong")
     generation = ("generate", decoder(tmp_path / "tiny", wrong_kernel=True), "--prompt", "the cat", "--tokens", "2")
 
     def exit_code(*arguments):
-        return run_cli(*arguments, "-t", "native", "--baseline", path, cwd=tmp_path).returncode
+        return cli(*arguments, "-t", "native", "--baseline", path, cwd=tmp_path).returncode
 
     assert exit_code(*pipeline, "--update-baseline") == 0
     assert exit_code(*generation) == 1
@@ -38,14 +46,14 @@ def wrong(run):
     assert runs == {"app.py:wrong", "tiny: the cat"}
 
 
-def test_shards_merge_into_one_result_which_a_baseline_turns_green(tmp_path):
-    shutil.copytree(CASES / "dequant_blocked_1d", tmp_path / "cases/wrong")
+def test_shards_merge_into_one_result_which_a_baseline_turns_green(tmp_path, wrong_kernel, cli):
+    leaky_case(tmp_path / "cases/wrong")
     save(tmp_path / "cases/on_cpu/model.onnx", CPU_ONLY)
     save(tmp_path / "cases/right/model.onnx", RELU).with_name("notes.txt").touch()
     save(tmp_path / "cases/cut/model.onnx", RELU).write_bytes(b"\x08")
 
     def parity(*arguments):
-        return run_cli(*arguments, cwd=tmp_path)
+        return cli(*arguments, cwd=tmp_path)
 
     for index in (1, 2):
         flags = ("--shard", f"{index}/2", "--json", f"{index}.json", "--baseline", "known.json", "--update-baseline")
@@ -68,7 +76,7 @@ def test_shards_merge_into_one_result_which_a_baseline_turns_green(tmp_path):
     ]
     counts = ElementTree.parse(tmp_path / "r.xml").getroot().attrib
     assert [counts[name] for name in ("tests", "failures", "errors", "skipped")] == ["4", "1", "0", "2"]
-    assert all("DequantizeLinear" in (tmp_path / name).read_text("utf-8") for name in ("r.xml", "r.md", "r.html"))
+    assert all("LeakyRelu" in (tmp_path / name).read_text("utf-8") for name in ("r.xml", "r.md", "r.html"))
     lacking = parity("report", "1.json")
     assert lacking.returncode == 3
     assert "no result was given for shard 2/2" in lacking.stdout
@@ -83,7 +91,7 @@ def test_a_case_that_hangs_neither_stops_nor_taints_the_rest(checker, tmp_path):
     }"""
     save(tmp_path / "a_hangs/model.onnx", endless)
     save(tmp_path / "b_right/model.onnx", RELU)
-    hung, right = (each.targets[0] for each in checker.check(tmp_path, targets="native", timeout=5, runs=1).cases)
+    hung, right = (each.targets[0] for each in checker.check(tmp_path, targets="native", timeout=3, runs=1).cases)
     assert (hung.status, codes(hung)[0], right.status) == ("error", "timeout", "match")
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import pytest
 import tools
-from support import CPU_ONLY, build, codes, gguf_models, printed_command, run_cli, statuses, valid_json
+from support import CPU_ONLY, build, codes, gguf_models, printed_command, run_cli, valid_json
 from support.wasm_modules import module
 from support.watching import APPS, app_files, browser, flagged, serving, watched, write_folder
 
@@ -70,14 +70,6 @@ def test_tensors_in_gpu_buffers_are_captured_and_disposing_of_them_is_healthy(ch
         np.testing.assert_array_equal(stored(tmp_path / "model_1", number, "observed"), np.maximum(x, 0))
 
 
-def test_an_app_that_got_zeros_from_a_sound_node_fails_and_so_does_its_capture(checker, tmp_path):
-    result = watched(browser(checker), app_files(preallocate=True, worker="shared"), capture=tmp_path, judge=checker)
-    assert flagged(result) == [("wrong-values", "error")]
-    assert "no node is at fault" in result.findings[0].message and "allocate its outputs" in result.findings[0].fix
-    assert not stored(tmp_path / "model_1", 0, "observed").any()
-    assert statuses(checker.check(tmp_path, targets=["native"])) == ["match", "mismatch"]
-
-
 def test_a_page_that_asked_for_webgpu_and_ran_on_the_cpu_is_an_error(checker):
     result = watched(browser(checker), app_files(CPU_ONLY))
     assert (result.ok, result.ran_on_gpu, flagged(result)) == (False, False, [("cpu-fallback", "error")])
@@ -92,7 +84,8 @@ def test_a_build_of_the_users_own_is_told_when_it_never_asks_for_its_provider(ch
     assert (flagged(working), working.ran_on_gpu, working.dispatches) == ([], True, 1)
 
 
-def test_wllamas_silent_drop_to_wasm_is_recognised_without_its_log(checker, tmp_path):
+@pytest.mark.linux
+def test_wllamas_silent_drop_to_wasm_is_recognised_without_its_log(checker, tmp_path, cli):
     package = npm.package("@wllama/wllama", "3.13.0", r"package\.json|esm/index\.js|esm/wasm/wllama\.wasm") / "esm"
     gguf_models.tiny(tmp_path / "model.gguf")
     files = [APPS / "wllama" / "index.html", package / "index.js", package / "wasm" / "wllama.wasm"]
@@ -101,7 +94,7 @@ def test_wllamas_silent_drop_to_wasm_is_recognised_without_its_log(checker, tmp_
     assert (flagged(result), result.ran_on_gpu) == ([("shader-f16", "error")], False)
     assert result.runtimes == ("llama.cpp (wllama)",)
     advised = printed_command(result.findings[0].fix, "generate", MODEL=tmp_path / "model.gguf", TEXT="once")
-    done = run_cli(*advised, "--tokens=2", "--llama-server", tools.program("llama.cpp", "llama-server"))
+    done = cli(*advised, "--tokens=2", "--llama-server", tools.program("llama.cpp", "llama-server"))
     assert done.returncode == 0, done.stdout + done.stderr
 
 

@@ -11,7 +11,16 @@ import numpy as np
 import psutil
 import pytest
 from aiohttp import web
-from support import CASES, RELU, build, codes, normal, run_cli, save, statuses
+from support import (
+    LEAKY,
+    RELU,
+    build,
+    codes,
+    normal,
+    run_cli,
+    save,
+    statuses,
+)
 from support.processes import children, having, survivors
 
 import parity
@@ -27,13 +36,6 @@ from parity.targets.web.server import Server
 COUNTING = """g (int64 trips, float[4] x) => (float[4] y) <bool go = {1}> {
     y = Loop(trips, go, x) <body = step (int64 i, bool c, float[4] v) => (bool d, float[4] w) {
         d = Identity(c) w = Neg(v) }> }"""
-# WebGPU's Resize returns an error for antialiasing, and its ReduceMax throws on an empty tensor.
-REFUSED = build(
-    'g (float[1,1,4,4] x) => (float[1,1,2,2] y) { a = Abs(x) y = Resize<antialias=1, mode="linear">(a, "", s) }',
-    19,
-    s=np.array([1, 1, 0.5, 0.5], "f4"),
-)
-ENFORCED = "g (float[2,0,4] x) => (float[2,1,4] y) <int64[1] axes = {1}> { y = ReduceMax(x, axes) }"
 
 
 def test_a_hang_or_a_killed_process_costs_that_job_alone(tmp_path):
@@ -105,32 +107,6 @@ def test_a_further_check_loads_nothing_again(checker, tmp_path):
         return [target.load(prepared.model.files, prepared.session) for target in engine.start(engine.options)]
 
     assert all(first is second for first, second in zip(loaded(), loaded(), strict=True))
-
-
-@pytest.mark.parametrize("spec", ["web", "web:jspi"])
-def test_a_page_outlives_a_kernels_refusal_and_nothing_worse(checker, spec):
-    engine = engine_of(checker)
-    options = engine.options.updated(targets=spec, timeout=30, runs=1)
-    (target,) = engine.start(options)
-
-    def kept_after(model):
-        prepared = engine.prepare(Case("throws", model.SerializeToString()), options)
-        job = Job(prepared.model.files, prepared.data_sets[0].feeds, prepared.session)
-        first = target.run(job)
-        kept = target.runs > 0
-        assert first.loaded.ok and "OrtRun" in first.failure
-        assert target.run(job).failure == first.failure  # And not a frozen page.
-        return kept
-
-    assert kept_after(REFUSED)
-    # The JSPI build unwinds a C++ exception, and gives it back as the kernel's status.
-    assert kept_after(build(ENFORCED, 20)) == (spec == "web:jspi")
-    assert checker.check(build(RELU), runs=1, targets=spec).verdict == "match"
-
-
-def test_a_graph_whose_capture_failed_is_not_replayed(checker):
-    result = checker.check(REFUSED, ep_options={"enableGraphCapture": "1"}, replay="never")
-    assert [statuses(case) for case in result.cases] == [["error", "error"]] * 3
 
 
 @pytest.mark.parametrize("io", ["cpu", "gpu"])
@@ -232,15 +208,15 @@ def test_a_users_own_dist_folder_is_run(checker, tmp_path):
 
 
 @pytest.mark.parametrize("other", ["absent", "without its wasm", pytest.param("cut", marks=pytest.mark.slow)])
-def test_a_build_that_cannot_be_tried_as_a_way_out_costs_the_verdict_nothing(tmp_path, other):
+def test_a_build_that_cannot_be_tried_as_a_way_out_costs_the_verdict_nothing(tmp_path, other, wrong_kernel):
     jsep, webgpu = resolve("jsep", None), resolve("webgpu", None)
     files = [jsep.bundle, jsep.wasm, jsep.wasm.with_suffix(".mjs")]
     for file in files if other == "absent" else (*files, webgpu.bundle, webgpu.wasm.with_suffix(".mjs")):
         shutil.copy(file, tmp_path)
     if other == "cut":
         (tmp_path / webgpu.wasm.name).write_bytes(webgpu.wasm.read_bytes()[:1000])
-    result = parity.check(CASES / "dequant_blocked_1d", targets=[f"web:jsep@{tmp_path}"])
-    assert (result.verdict, [each.op for each in result.culprits]) == ("mismatch", ["DequantizeLinear"])
+    result = parity.check(build(LEAKY), runs=1, targets=[f"web:jsep@{tmp_path}"])
+    assert (result.verdict, [each.op for each in result.culprits]) == ("mismatch", ["LeakyRelu"])
     (said,) = (each.message for each in result.targets[0].findings if each.code == "no-way-out")
     assert "does not cure" not in said
 

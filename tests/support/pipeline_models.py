@@ -26,8 +26,7 @@ _ATTENTION = """
     mixed = MatMul(weights, "present.0.value")  mixed3 = Squeeze(mixed, one)  h = Add(mixed3, x)
     plain = MatMul(h, head)"""
 _RIGHT_BIAS = "[bias] b = Mul(scale, zero)"
-# WebGPU reads a scale for each element here, where there is one for each block.
-_WRONG_BIAS = "[bias] b = DequantizeLinear<axis=0, block_size=4>(steps, scale)"
+_WRONG_BIAS = "[bias] b = LeakyRelu<alpha=0.5>(plain)"  # Under a planted kernel.
 
 
 def decoder_weights():
@@ -43,11 +42,7 @@ def decoder_weights():
 
 
 def decoder(folder, *, wrong_kernel=False, config=None, tokenizer_config=None, **weights):
-    bias = (
-        {"steps": np.full(20, 10, "i1"), "scale": np.array([-1, 0.1, 0.2, 0.3, 0.4], "f4")}
-        if wrong_kernel
-        else {"scale": np.ones(20, "f4"), "zero": np.float32(0)}
-    )
+    bias = {} if wrong_kernel else {"scale": np.ones(20, "f4"), "zero": np.float32(0)}
     body = f"{_ATTENTION} {_WRONG_BIAS if wrong_kernel else _RIGHT_BIAS} logits = Add(plain, b)"
     weights = {"one": np.array([1]), **decoder_weights(), **bias, **weights}
     save(folder / "onnx/model.onnx", f"{_SIGNATURE} {{ {body} }}", **weights)

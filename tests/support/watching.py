@@ -1,6 +1,7 @@
 """Apps for `parity watch`, on a server that can be told to misbehave."""
 
 import json
+import shutil
 import threading
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,9 +14,11 @@ from parity.targets.web.runtime import PINNED_VERSION, resolve
 from parity.targets.web.visit import Plan
 from parity.workflows.apps.watch import watch
 from support import RELU, TESTS, build
+from support.planted import wrong_shaders
 
 APPS = TESTS / "apps"
 WASM, GLUE = "ort/ort-wasm-simd-threaded.asyncify.wasm", "ort/ort-wasm-simd-threaded.asyncify.mjs"
+BUNDLE = "ort/ort.webgpu.min.mjs"
 _TYPES = {".html": "text/html", ".js": "text/javascript", ".mjs": "text/javascript", ".wasm": "application/wasm"}
 
 
@@ -48,10 +51,29 @@ def way_files(way, model=RELU, release=PINNED_VERSION, **app):
     return app_files(model, way=way, **app) | {path.name: path for path in (APPS / "ways").iterdir()} | runtime
 
 
+def wrong_files(model):
+    """An app that runs the model once, with the options of options.js, on a runtime with the planted kernels."""
+    files = way_files("runWithOptions", model) | {"options.js": options_file()}
+    return files | {BUNDLE: wrong_shaders(files[BUNDLE]).encode()}
+
+
+def options_file(*options):
+    return f"export default {{ {', '.join(options)} }};".encode()
+
+
+def wrong_build(folder):
+    """A build of onnxruntime-web that has the planted kernels."""
+    folder.mkdir()
+    for name in (WASM, GLUE):
+        shutil.copy(dist() / Path(name).name, folder)
+    (folder / Path(BUNDLE).name).write_text(wrong_shaders(dist() / Path(BUNDLE).name), "utf-8")
+    return folder
+
+
 def write_folder(folder, files):
     """Of the runtime, only the default bundle's files."""
     for name, content in files.items():
-        if not name.startswith("ort/") or name in (WASM, GLUE, "ort/ort.webgpu.min.mjs"):
+        if not name.startswith("ort/") or name in (WASM, GLUE, BUNDLE):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content.read_bytes() if isinstance(content, Path) else content)
     return folder

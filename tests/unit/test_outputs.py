@@ -28,6 +28,7 @@ def outputs(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("failing", [*FILES, "baseline", "terminal"])
+@pytest.mark.linux
 def test_an_output_that_fails_at_the_end_costs_no_other(outputs, failing, capsys, monkeypatch):
     def no_room(path, text):
         raise UsageError(f"Cannot write {path}: No space left on device.")

@@ -61,7 +61,7 @@ def test_an_adapter_is_named_only_where_no_other_can_be_taken(adapter_on_direct3
     assert adapter_on_direct3d(*gpus, **settings) == expected
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such scripts")
+@pytest.mark.posix
 @pytest.mark.parametrize("line", ['exec "{}/the browser/chrome" "$@"', 'exec "$(dirname "$0")/../real/chrome" "$@"'])
 def test_swiftshader_is_found_behind_a_browsers_wrapper_script(tmp_path, line):
     folder = tmp_path / ("real" if "real" in line else "the browser")

@@ -4,13 +4,12 @@ import json
 
 import onnx
 import pytest
-from support import CASES, SEQUENCES
+from support import CASES, JSEP_1_31, NATIVE_0_4, SEQUENCES, WEB_1_31
 
 import parity
 from parity.records.status import worst
-from parity.targets.web.runtime import PINNED_VERSION
 
-CURRENT = {"web": f"web:webgpu@{PINNED_VERSION}", "web:jsep": f"web:jsep@{PINNED_VERSION}", "native": "native"}
+CURRENT = (WEB_1_31, JSEP_1_31, NATIVE_0_4)
 STATUSES = {"wrong": {"mismatch", "error"}, "throws": {"error"}, "right": {"match", "rounding"}}
 ABOUT = {
     path.parent: json.loads(path.read_bytes())
@@ -18,10 +17,7 @@ ABOUT = {
     for path in sorted(each.glob("*/about.json"))
 }
 OLDER = sorted(
-    (build, folder)
-    for folder, about in ABOUT.items()
-    for build in about["swiftshader"]
-    if build not in CURRENT.values()
+    (build, folder) for folder, about in ABOUT.items() for build in about["swiftshader"] if build not in CURRENT
 )
 
 
@@ -57,11 +53,11 @@ def allowed(folder, build, adapter, table):
 
 
 def assert_as_recorded(result, folder, builds, table="swiftshader"):
-    for spec, build in builds.items():
-        runs = [target for case in result.cases for target in case.targets if target.spec == spec]
+    for build in builds:
+        runs = [target for case in result.cases for target in case.targets if target.spec == build]
         assert runs
         status = worst(run.status for run in runs)
-        assert status in allowed(folder, build, runs[0].adapter, table), (spec, runs[0].findings)
+        assert status in allowed(folder, build, runs[0].adapter, table), (build, runs[0].findings)
 
 
 @pytest.mark.parametrize("folder", ABOUT, ids=lambda folder: folder.name)
@@ -82,4 +78,4 @@ def test_older_builds_come_out_as_recorded(parity_check, parity_target, folder):
     if not result.targets[0].adapter.software or (needs_float16(folder) and result.verdict != "untestable"):
         assert result.verdict != "untestable"  # Nothing was recorded for older builds on such an adapter.
     else:
-        assert_as_recorded(result, folder, {parity_target: parity_target})
+        assert_as_recorded(result, folder, [parity_target])

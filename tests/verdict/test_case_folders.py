@@ -53,6 +53,7 @@ def test_a_model_beside_that_of_a_case_gets_a_word(failing_case):
 
 
 @pytest.mark.parametrize("external", [False, True])
+@pytest.mark.linux
 def test_a_folder_whose_name_is_not_utf8_is_checked(checker, tmp_path, external):
     folder = tmp_path / os.fsdecode(b"caf\xe9")
     (tmp_path / "plain").mkdir()

@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-from support import CASES, CPU_ONLY, RELU, SEQUENCES, build, codes, normal, save, statuses, valid_json
+from support import CASES, CPU_ONLY, LEAKY, RELU, build, codes, normal, save, statuses, valid_json
 
 import parity
 from parity.model.cases import write_data_set
@@ -44,8 +44,8 @@ def test_minilm_passes_on_made_up_inputs_and_on_real_token_ids(checker, minilm):
         assert all(target.placement.on_provider > 100 for case in result.cases for target in case.targets)
 
 
-def test_two_sides_that_agree_can_both_be_wrong(checker, tmp_path):
-    result = checker.check(CASES / "dequant_blocked_1d")
+def test_two_sides_that_agree_can_both_be_wrong(checker, wrong_kernel, tmp_path):
+    result = checker.check(build(LEAKY), runs=1)
     assert (statuses(result), result.pairs[0].status, result.exit_code) == (["mismatch", "mismatch"], "match", 1)
     (tmp_path / "result.json").write_text(result.to_json())
     assert parity.Result.load(tmp_path / "result.json").to_json() == result.to_json()
@@ -83,13 +83,6 @@ def test_an_unnamed_node_on_the_cpu_is_told_by_its_position_and_type(checker):
 def test_a_model_that_folds_to_nothing_is_no_fallback(checker):
     model = build("g (float[2,3] x) => (int64[2] y) { y = Shape(x) }")
     assert statuses(checker.check(model, runs=1)) == ["match", "match"]
-
-
-def test_a_fault_that_needs_a_growing_batch_is_found_by_made_up_inputs(checker):
-    for path in (SEQUENCES / "where_batch_grows", SEQUENCES / "where_batch_grows" / "model.onnx"):
-        result = checker.check(path, targets=["web:jsep@1.31.1"])
-        assert [case.verdict for case in result.cases][-2:] == ["match", "mismatch"]
-        assert "order-dependent" in codes(result.targets[0])
 
 
 def test_scalars_empty_tensors_and_every_plain_type_come_back_whole(checker):
@@ -161,8 +154,9 @@ def test_stored_outputs_are_the_reference_and_the_cpu_may_contradict_them(checke
     assert checker.check(tmp_path / "model.onnx", targets=["native"]).verdict == "match"
 
 
-def test_another_target_can_be_the_reference(checker):
-    result = checker.check(CASES / "dequant_blocked_1d", targets=["web"], reference="native")
+def test_another_target_can_be_the_reference(checker, wrong_kernel):
+    assert checker.check(build(LEAKY), runs=1, targets=["web"], replay="never").verdict == "mismatch"
+    result = checker.check(build(LEAKY), runs=1, targets=["web"], reference="native")
     assert (result.verdict, result.cases[0].reference) == ("match", "native:webgpu@pypi")
 
 
@@ -197,7 +191,7 @@ def test_what_an_app_captured_is_under_test(checker, tmp_path, observed, status)
     assert [culprit.node for culprit in result.culprits] == ["tanh"] * (status == "mismatch")
 
 
-def test_the_api_works_inside_a_running_event_loop_and_asserts_with_the_report():
+def test_the_api_works_inside_a_running_event_loop_and_asserts_with_the_report(warm_workers):
     async def main():
         parity.assert_parity(build(CPU_ONLY), targets=["web"], runs=1)
 

@@ -1,14 +1,14 @@
 """Is an export faithful, and which one should ship?"""
 
-import shutil
 from html import unescape
 
 import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
-from support import CASES, MINILM, RELU, build, codes, normal, printed_command, run_cli, save, statuses, valid_json
+from support import MINILM, RELU, build, codes, leaky_case, normal, printed_command, run_cli, save, statuses, valid_json
 from support.pipeline_models import decoder
+from support.planted import Kernel
 from support.processes import children, having
 
 import parity
@@ -157,8 +157,9 @@ def test_each_export_has_a_row_and_the_original_runs_once(compare, tmp_path, mon
     assert len(references) == len(set(references)) == 4
 
 
-def test_an_export_that_a_target_runs_wrongly_is_not_advised_there(compare, tmp_path):
-    shutil.copytree(CASES / "dequant_blocked_1d", tmp_path / "case")
+def test_an_export_that_a_target_runs_wrongly_is_not_advised_there(compare, tmp_path, plant):
+    plant(Kernel(factor=-1))
+    leaky_case(tmp_path / "case")
     found = compare(tmp_path / "case", targets=["native", "cpu"])
     (export,) = found.exports
     assert (export.faithful, export.ok, found.best) == (True, False, {"cpu": "model.onnx"})
@@ -204,11 +205,11 @@ def test_empty_labels_are_alike():
     assert likeness("y", np.zeros(0, "i8"), np.zeros(0, "i8")).cosine == 1
 
 
-def test_the_command_follows_the_settings_and_writes_every_report(tmp_path):
+def test_the_command_follows_the_settings_and_writes_every_report(tmp_path, cli):
     exports(tmp_path / "onnx")
     save(tmp_path / "onnx/model_<b>.onnx", LINEAR, w=W)
     (tmp_path / "pyproject.toml").write_text('[tool.parity]\ntargets = ["native"]\nmin-cosine = 0.2')
-    done = run_cli("compare", ".", "--json", "c.json", "--html", "c.html", "--markdown", "c.md", cwd=tmp_path)
+    done = cli("compare", ".", "--json", "c.json", "--html", "c.html", "--markdown", "c.md", cwd=tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
     document, found = valid_json((tmp_path / "c.json").read_text()), Comparison.load(tmp_path / "c.json")
     target = document["exports"][0]["targets"][0]
@@ -220,7 +221,7 @@ def test_the_command_follows_the_settings_and_writes_every_report(tmp_path):
     assert html.count('<circle class="point') == len(found.exports) == 4
     assert "model_<b>" not in html + markdown
     rerun = unescape(html.partition('class="command">')[2].partition("<")[0])
-    assert run_cli(*printed_command(rerun, "compare"), cwd=tmp_path).returncode == 0
+    assert cli(*printed_command(rerun, "compare"), cwd=tmp_path).returncode == 0
     again = Comparison.load(tmp_path / "c.json")
     assert again != found  # Its times are new.
     assert [(each.name, each.cosine) for each in again.exports] == [(each.name, each.cosine) for each in found.exports]

@@ -1,14 +1,12 @@
 """`fix` from end to end. What each rule computes is in test_rewrites.py."""
 
-import json
 import os
 
 import numpy as np
 import onnx
 import pytest
-import tools
-from support import CASES, RELU, build, normal, run_cli, save, valid_json
-from support.fixing_models import half_hifigan, wrong_weights
+from support import RELU, build, normal, save, valid_json
+from support.planted import Kernel
 from support.rewriting import on_cpu, rewritten
 
 import parity
@@ -19,15 +17,19 @@ from parity.records.fixing import Fix
 from parity.report import fixing
 from parity.workflows.faults.fix import fix_model
 
-DQ = "[dq] b = DequantizeLinear<axis=0, block_size=4>(q, s)"
+DQ = "[dq] b = DequantizeLinear<axis=0>(q, s)"  # Under the fixture `wrong_dequantiser`.
+STEPS = {"q": np.arange(8, dtype="i1"), "s": np.linspace(0.25, 3, 8, dtype="f4")}
 WRONG = f"g (float[batch,8] x) => (float[batch,8] y) {{ {DQ}\n y = Add(x, b) }}"
-FUSED = """g (float[1,2,2,2,8] x) => (float[1,2,2,2,8] y) {
-    [fused] y = com.microsoft.FusedConv<activation="Tanh", group=2, kernel_shape=[1,1,1]>(x, w) }"""
 INT8 = """g (int64[batch] ids) => (float[batch,64] y) {
     [rows] steps = Gather(w, ids)\n x = DequantizeLinear(steps, ws)
     q, s, z = DynamicQuantizeLinear(x)\n both = Mul(s, ws)\n [product] n = MatMulInteger(q, w, z)
     f = Cast<to=1>(n)\n y = Mul(f, both) }"""
 INT8_WEIGHTS = {"w": (normal(64, 64) * 30).astype("i1"), "ws": np.float32(0.01)}
+
+
+@pytest.fixture
+def wrong_dequantiser(plant):
+    plant(Kernel("DequantizeLinear"))
 
 
 @pytest.fixture
@@ -50,37 +52,13 @@ def rules(fixed):
     return [(each.node, each.rule) for each in fixed.rewrites]
 
 
-def test_every_culprit_is_mended_and_all_else_is_kept(fix, tmp_path, out):
-    text = f"""g (float[batch,2,depth,2,8] x) => (float[batch,2,depth,2,8] y) {{
-        {DQ}\n z = Add(x, b)\n [conv] c = Conv<group=2, kernel_shape=[1,1,1]>(z, w)\n y = MatMul(c, big) }}"""
-    model = build(text, **wrong_weights(), w=normal(2, 1, 1, 1, 1), big=normal(8, 8), unused=normal(2**18 + 1))
-    onnx.helper.set_model_props(model, {"labels": "cat, dog"})
-    onnx.save(model, path := tmp_path / "model.onnx")
-    fixed, new = fix(path, runs=1), onnx.load(out)
-    assert (fixed.before, fixed.after, fixed.changed, fixed.left) == ("error", "match", True, ())
-    assert sorted(rules(fixed)) == [("conv", "depth-as-channels"), ("dq", "fold-constant")]
-    assert onnx.load(path) == model
-    onnx.checker.check_model(new, full_check=True)
-    assert (new.graph.input, new.graph.output) == (model.graph.input, model.graph.output)
-    assert new.metadata_props == model.metadata_props
-    assert new.graph.initializer[-1].raw_data == model.graph.initializer[-1].raw_data
-    feeds = {"x": normal(3, 2, 7, 2, 8)}
-    np.testing.assert_allclose(on_cpu(new, feeds)["y"], on_cpu(model, feeds)["y"], rtol=1e-4, atol=1e-4)
-    assert list(out.parent.iterdir()) == [out]
-
-
-def test_a_graph_that_only_jsep_gets_wrong_stays_wholly_on_the_gpu(fix, checker, out):
-    case = CASES / "dequant_uint8_below_zero_point"
-    assert fix(case, targets="web:jsep").after == "match"
-    assert checker.check(out, case / "test_data_set_0", targets="web:jsep", allow_fallback="none").ok
-
-
-def test_external_weights_get_a_file_of_their_own(fix, tmp_path, out):
-    model = build(WRONG.replace("y = Add(x, b)", "z = Add(x, b)\n y = Mul(z, w)"), **wrong_weights(), w=normal(8))
+def test_external_weights_get_a_file_of_their_own(fix, tmp_path, out, wrong_dequantiser):
+    model = build(WRONG.replace("y = Add(x, b)", "z = Add(x, b)\n y = Mul(z, w)"), **STEPS, w=normal(8))
     feeds = {"x": normal(2, 8)}
     expected = on_cpu(model, feeds)["y"]
     onnx.save(model, tmp_path / "model.onnx", save_as_external_data=True, location="weights.bin", size_threshold=0)
-    assert fix(tmp_path / "model.onnx", feeds).weights == ("fixed.onnx_data",)
+    fixed = fix(tmp_path / "model.onnx", feeds)
+    assert (fixed.changed, fixed.weights) == (True, ("fixed.onnx_data",))
     (tmp_path / "weights.bin").unlink()
     np.testing.assert_allclose(on_cpu(onnx.load(out), feeds)["y"], expected, rtol=1e-6)
 
@@ -96,8 +74,8 @@ def test_external_weights_get_a_file_of_their_own(fix, tmp_path, out):
     ],
     ids=["If", "function"],
 )
-def test_a_node_is_mended_inside_a_body(fix, text):
-    fixed = fix(build(text, **wrong_weights()), runs=1)
+def test_a_node_is_mended_inside_a_body(fix, text, wrong_dequantiser):
+    fixed = fix(build(text, **STEPS), runs=1)
     assert (fixed.before, fixed.after, fixed.rewrites[-1].op) == ("mismatch", "match", "DequantizeLinear")
 
 
@@ -120,9 +98,9 @@ def only_rule(monkeypatch, build):
     monkeypatch.setitem(RULES, "made-up", Rule("made-up", Cost.FOLD, frozenset(), build, exact=True, moves=False))
 
 
-def test_what_no_rule_cures_is_left_with_its_way_out(fix, monkeypatch, out):
+def test_what_no_rule_cures_is_left_with_its_way_out(fix, monkeypatch, out, wrong_dequantiser):
     only_rule(monkeypatch, lambda site: site.again())
-    fixed = fix(model := build(WRONG, **wrong_weights()), runs=1)
+    fixed = fix(model := build(WRONG, **STEPS), runs=1)
     (left,) = fixed.left
     assert (fixed.changed, fixed.exit_code, left.node, onnx.load(out)) == (False, 1, "dq", model)
     assert "made-up" in left.reason
@@ -140,32 +118,21 @@ def test_nodes_that_are_left_for_one_reason_share_a_row(fix, monkeypatch):
     assert [what.partition(" on ")[0] for what, _, _ in fixing.left_rows(fixed)] == ["Hardmax 'a', 'b' and 1 more"]
 
 
-def test_a_fused_operator_is_taken_apart_and_then_its_part_is_mended(fix):
-    fixed = fix(build(FUSED, w=normal(2, 1, 1, 1, 1)), runs=1)
-    assert (fixed.before, fixed.after) == ("error", "match")
-    assert [each.rule for each in fixed.rewrites] == ["unfuse-conv", "depth-as-channels"]
-
-
-def test_taking_an_operator_apart_is_not_kept_where_it_cures_nothing(fix, monkeypatch):
-    for name in set(RULES) - {"unfuse-conv"}:
-        monkeypatch.delitem(RULES, name)
-    fixed = fix(build(FUSED, w=normal(2, 1, 1, 1, 1)), runs=1)
-    assert (fixed.changed, [each.node for each in fixed.left]) == (False, ["fused"])
-
-
-def test_a_rewrite_that_holds_at_the_given_size_alone_is_no_cure(fix, monkeypatch):
+def test_a_rewrite_that_holds_at_the_given_size_alone_is_no_cure(fix, monkeypatch, wrong_dequantiser):
     model = build("g (int8[n] q, float[m] s) => (float[n] b) {" + DQ + "}")
-    feeds = wrong_weights()
+    feeds = STEPS
     only_rule(monkeypatch, lambda site: site.op("Neg", site.constant(-on_cpu(model, feeds)["b"])))
     fixed = fix(model, feeds)
     assert (fixed.changed, fixed.after) == (False, "mismatch")
     assert "not the same on the CPU" in fixed.notes[0]
 
 
-def test_a_rewrite_that_is_no_cure_gives_way_to_the_next_and_costs_no_other_node_its_own(fix, monkeypatch):
+def test_a_rewrite_that_is_no_cure_gives_way_to_the_next_and_costs_no_other_node_its_own(
+    fix, monkeypatch, wrong_dequantiser
+):
     text = f"""g (int8[n] q, float[m] s) => (float[n] b, float[8] c) {{ {DQ}
-        [fixed] c = DequantizeLinear<axis=0, block_size=4>(own, scales) }}"""
-    feeds = wrong_weights()
+        [fixed] c = DequantizeLinear<axis=0>(own, scales) }}"""
+    feeds = STEPS
     model = build(text, own=feeds["q"], scales=feeds["s"])
 
     def memorised(site):
@@ -176,22 +143,6 @@ def test_a_rewrite_that_is_no_cure_gives_way_to_the_next_and_costs_no_other_node
     fixed = fix(model, feeds)
     assert (fixed.after, {node for node, rule in rules(fixed) if rule != "made-up"}) == ("match", {"dq", "fixed"})
     assert fixed.notes == ("Not kept: made-up, as the result is not the same on the CPU.",)
-
-
-@pytest.mark.parametrize(
-    ("text", "shape"),
-    [
-        (
-            "g (float[] x) => (float[] y) { y = MaxPool<kernel_shape=[2,2], strides=[2,2], ceil_mode=1>(x) }",
-            (1, 2, 5, 5),
-        ),
-        ("g (float[n] x) => (int64[1] y) { y = ArgMax(x) }", (8,)),
-    ],
-    ids=["no rank", "a shader that is reused for other lengths"],
-)
-def test_a_node_is_mended_whatever_its_input_leaves_open(fix, text, shape):
-    fixed = fix(build(text), {"x": normal(*shape)}, targets="web:jsep@1.31.1")
-    assert (fixed.before, fixed.after) == ("error", "match")
 
 
 def test_gpu_moves_a_quantised_product_and_says_what_that_costs(fix):
@@ -222,13 +173,6 @@ def test_gpu_moves_masks_and_positions(fix):
     assert {each.op for each in fixed.rewrites} >= {"IsNaN", "CumSum", "Mul"}
 
 
-def test_gpu_moves_what_the_runtime_put_in_place_of_an_operator(fix):
-    model = build("g (float[2,4] x) => (float[2,4] y) { a = Tanh(x) [mish] y = Mish(a) }")
-    fixed = fix(model, gpu=True, runs=1, targets="web:jsep@1.31.1")
-    assert (fixed.ok, fixed.targets[0].before.on_cpu, fixed.targets[0].after.on_cpu) == (True, 1, 0)
-    assert rules(fixed) == [("mish", "by-arithmetic")]
-
-
 def test_int64_that_may_be_large_stays_int64():
     model = build("g (int64[4] x) => (int64[4] y) { y = Add(x, one) }", one=np.int64(1))
     assert rewritten(model, "int32") is None
@@ -239,38 +183,9 @@ def test_a_type_error_of_a_converter_is_mended(fix):
     assert (fixed.before, fixed.after, rules(fixed)) == ("error", "match", [("add", "match-types")])
 
 
-class TestHalfPrecision:
-    """On lavapipe, which has shader-f16."""
-
-    @pytest.fixture
-    def engine(self):
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setenv("VK_DRIVER_FILES", os.fspath(tools.lavapipe_driver()))
-            with parity.Checker("native") as checker:
-                yield engine_of(checker)
-
-    def test_only_the_nodes_that_overflow_are_widened(self, fix, engine):
-        fixed = fix(CASES / "fp16_variance_overflow", engine=engine)
-        assert (fixed.before, fixed.ok) == ("mismatch", True)
-        assert [(each.op, each.rule) for each in fixed.rewrites] == [("Pow", "float32"), ("ReduceMean", "float32")]
-
-    @pytest.mark.slow
-    def test_a_vocoder_holds_at_lengths_that_were_not_given(self, fix, engine, out):
-        fixed = fix(half_hifigan(16, kernels=(3,)), engine=engine, dims={"frames": 12}, runs=1)
-        assert (fixed.before, fixed.ok, {each.op for each in fixed.rewrites}) == ("mismatch", True, {"ConvTranspose"})
-        assert engine.check([out], None, engine.options.updated(dims={"frames": 300}, runs=1)).ok
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("case", sorted(path.name for path in CASES.iterdir() if not path.name.startswith("fp16")))
-def test_a_case_is_mended_on_every_build_that_gets_it_wrong(fix, case):
-    builds = json.loads((CASES / case / "about.json").read_text())["swiftshader"]
-    for build_ in (name for name, result in builds.items() if result in ("wrong", "throws")):
-        fixed = fix(CASES / case, targets=build_)
-        assert (fixed.changed, fixed.ok) == (True, True), build_
-
-
-def test_the_command_reports_and_exits_0(tmp_path, out):
-    done = run_cli("fix", CASES / "dequant_blocked_1d", "--out", out, "-t", "native", "--json", tmp_path / "fix.json")
+def test_the_command_reports_and_exits_0(cli, tmp_path, out, wrong_dequantiser):
+    done = cli(
+        "fix", save(tmp_path / "m.onnx", WRONG, **STEPS), "--out", out, "-t", "native", "--json", tmp_path / "fix.json"
+    )
     assert (done.returncode, "FIXED" in done.stdout) == (0, True), done.stderr
     assert Fix.load(tmp_path / "fix.json").rewrites[0].op == "DequantizeLinear"

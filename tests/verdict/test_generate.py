@@ -4,8 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import RELU, codes, normal, run_cli, save, valid_json
+from support import (
+    RELU,
+    codes,
+    normal,
+    save,
+    valid_json,
+)
 from support.pipeline_models import CONTEXT, WORDS, decoder, greedy_in_numpy
+from support.planted import Kernel
 
 import parity
 from parity.checker import engine_of
@@ -26,14 +33,14 @@ def engine(checker):
     return engine_of(checker)
 
 
-@pytest.fixture(scope="module")
-def native():
+@pytest.fixture
+def native(warm_workers):
     with parity.Checker("native") as checker:
         yield engine_of(checker)
 
 
-def test_the_command_writes_the_same_text_on_each_target(tmp_path):
-    done = run_cli("generate", decoder(tmp_path), "--prompt", PROMPT, "--tokens", "8", "--json", "-")
+def test_the_command_writes_the_same_text_on_each_target(tmp_path, cli):
+    done = cli("generate", decoder(tmp_path), "--prompt", PROMPT, "--tokens", "8", "--json", "-")
     document, expected = valid_json(done.stdout), greedy_in_numpy(PROMPT, 8)
     assert (done.returncode, document["verdict"], len(document["cases"])) == (0, "match", 9)
     texts = document["cases"][-1]["details"]["generation"]["texts"]
@@ -75,7 +82,8 @@ def test_a_cache_that_goes_wrong_only_on_the_device_is_no_rounding(native, tmp_p
     )
 
 
-def test_a_wrong_kernel_shows_the_first_token_that_differs_with_both_logits(native, tmp_path):
+def test_a_wrong_kernel_shows_the_first_token_that_differs_with_both_logits(native, tmp_path, plant):
+    plant(Kernel(factor=-4))
     result = generate(native, decoder(tmp_path, wrong_kernel=True), PROMPT, 6)
     reference, ours = generation_of(result).texts
     first = ours.first_difference

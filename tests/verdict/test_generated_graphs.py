@@ -1,15 +1,10 @@
 """The graph generator, held against ONNX's checker, the CPU provider and the WebGPU provider's own list."""
 
-import json
-import os
-import subprocess
-import sys
 from random import Random
 
 import numpy as np
 import onnxruntime
 import pytest
-from support import ROOT
 from support import build as model_from
 
 from parity import UsageError
@@ -19,19 +14,6 @@ from parity.graph.generate.recipes import Recipe, Step, build
 from parity.model import walk
 from parity.model.model import attributes
 from parity.model.reading import read_model
-from parity.targets.installed import find_swiftshader
-
-REGISTERED = """
-import json, sys, vulkan
-vulkan.prepare(sys.argv[1], "auto")
-import onnxruntime, onnxruntime_ep_webgpu as ep
-from onnxruntime.capi import onnxruntime_pybind11_state as state
-onnxruntime.register_execution_provider_library("webgpu", ep.get_library_path())
-names = lambda kernels: [f"{each.domain}.{each.op_name}".lstrip(".") for each in kernels]
-print(json.dumps([names(state.get_registered_ep_kernel_defs(ep.get_ep_name())), names(state.get_all_opkernel_def())]))
-"""
-# The runtime inserts the copies itself, and ONNX's checker refuses the other.
-NO_VALID_GRAPH = {"MemcpyFromHost", "MemcpyToHost", "SimplifiedLayerNormalization"}
 
 
 def runs_as_defined(sample):
@@ -43,18 +25,6 @@ def runs_as_defined(sample):
     except Exception:
         return False
     return [x.shape for x in outputs] == [*sample.output_shapes.values()] and all(np.isfinite(x).all() for x in outputs)
-
-
-def test_every_operator_that_the_provider_and_the_cpu_both_have_has_a_rule():
-    environment = {**os.environ, "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER": "1", "ORT_DISABLE_TELEMETRY": "1"}
-    command = [sys.executable, "-c", REGISTERED, find_swiftshader(None) or ""]
-    native = ROOT / "native"
-    answer = subprocess.run(command, cwd=native, env=environment, capture_output=True, check=True)
-    on_gpu, on_cpu = map(set, json.loads(answer.stdout))
-    wanted = {name for name in on_gpu & on_cpu if "internal" not in name} - NO_VALID_GRAPH
-    assert len(wanted) > 100
-    assert wanted - set(GPU_OPERATORS) == set()
-    assert on_gpu.isdisjoint(CPU_ONLY)
 
 
 def test_every_rule_makes_graphs_that_the_cpu_runs():

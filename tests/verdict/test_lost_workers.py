@@ -10,7 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import psutil
 import pytest
-from support import CASES, RELU, build, codes, normal
+from support import LEAKY, RELU, build, codes, normal
+from support.planted import Kernel
 from support.processes import children, having
 
 from parity.checker import engine_of
@@ -19,10 +20,8 @@ from parity.targets.base import Target
 X = {"x": normal(8)}
 # Its error is inside the envelope, so it fails only if replay and the proof both run.
 WRONG = build(
-    """g (float[8] x) => (float[8] y) {
-        [wrong] bias = DequantizeLinear<axis = 0, block_size = 4>(q, scale) y = Add(x, bias) }""",
-    q=np.arange(1, 9, dtype="i1"),
-    scale=np.array([1e-5, 1e-4], "f4"),
+    "g (float[8] x) => (float[8] y) { [wrong] a = LeakyRelu(x) bias = Mul(a, share) y = Add(x, bias) }",
+    share=np.float32(1e-3),
 )
 # It is sensitive and differs, so every step that measures rounding runs.
 SOUND = build(
@@ -97,31 +96,31 @@ def sweep(checker, spec, model, role, count):
             assert (result.verdict, result.culprits) == (healthy.verdict, healthy.culprits), (fault, said)
 
 
-EACH = pytest.mark.parametrize(
-    ("model", "role"),
-    [
-        pytest.param(model, role, id=f"{name} {role}")
-        for name, model in (("wrong", WRONG), ("sound", SOUND))
-        for role in ("target", "reference")
-    ],
-)
+EACH_ROLE = pytest.mark.parametrize("role", ["target", "reference"])
+# Each step in every way takes minutes.
+SOME_OR_ALL = pytest.mark.parametrize("count", [3, pytest.param(1000, marks=pytest.mark.slow)])
 
 
-@EACH
-def test_some_steps_lose_their_worker(checker, model, role):
-    sweep(checker, "native", model, role, 3)
+@EACH_ROLE
+@SOME_OR_ALL
+def test_the_steps_on_a_wrong_model_lose_their_worker(checker, wrong_kernel, role, count):
+    sweep(checker, "native", WRONG, role, count)
 
 
-@pytest.mark.slow
-@EACH
-def test_every_step_loses_its_worker(checker, model, role):
-    sweep(checker, "native", model, role, 1000)
+@EACH_ROLE
+@SOME_OR_ALL
+def test_the_steps_on_a_sound_model_lose_their_worker(checker, role, count):
+    sweep(checker, "native", SOUND, role, count)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("model", [WRONG, SOUND], ids=["wrong", "sound"])
-def test_every_step_loses_its_renderer(checker, model):
-    sweep(checker, "web", model, "target", 1000)
+def test_every_step_on_a_wrong_model_loses_its_renderer(checker, wrong_kernel):
+    sweep(checker, "web", WRONG, "target", 1000)
+
+
+@pytest.mark.slow
+def test_every_step_on_a_sound_model_loses_its_renderer(checker):
+    sweep(checker, "web", SOUND, "target", 1000)
 
 
 def test_a_death_that_does_not_come_again_is_flaky(checker):
@@ -142,14 +141,15 @@ def test_a_worker_that_stalls_before_it_has_loaded_is_replaced_too(checker):
     assert (result.verdict, codes(result.targets[0])) == ("match", ["flaky"])
 
 
-def test_the_fresh_worker_of_a_confirmation_is_replaced_too(checker):
+def test_the_fresh_worker_of_a_confirmation_is_replaced_too(checker, plant):
+    plant(Kernel(only_second_run=True))
     victim = engine_of(checker).pool.get("native", engine_of(checker).options)
 
     def check(*fault):
         victim.restart()
-        checker.check(CASES / "dequant_uint8_below_zero_point", targets=["native"])  # It spoils the next case.
+        checker.check(build(LEAKY), X, targets=["native"])  # It spoils the next case.
         with sabotaged(victim, *fault) as jobs:
-            result = checker.check(CASES / "dequant_uint8_per_tensor", targets=["native"])
+            result = checker.check(WRONG, X, targets=["native"])
         assert (result.verdict, "order-dependent" in codes(result.targets[0])) == ("match", True)
         return jobs
 
@@ -159,7 +159,7 @@ def test_the_fresh_worker_of_a_confirmation_is_replaced_too(checker):
 def test_targets_that_agree_do_not_pass_while_the_reference_hangs(checker):
     engine = engine_of(checker)
     with sabotaged(engine.pool.cpu_reference(engine.options), 0, FOR_GOOD, hang=True):
-        result = checker.check(WRONG, X, targets=["native", "native:webgpu"])
+        result = checker.check(build(RELU), runs=1)
     assert (result.verdict, result.pairs[0].status, codes(result.targets[0])[0]) == (
         "untestable",
         "match",

@@ -7,7 +7,18 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from support import CASES, CPU_ONLY, codes, normal, printed_command, run_cli, save, statuses, valid_json
+from support import (
+    CPU_ONLY,
+    LEAKY,
+    codes,
+    normal,
+    printed_command,
+    run_cli,
+    save,
+    statuses,
+    valid_json,
+)
+from support.planted import Kernel
 
 import parity
 from parity.checker import engine_of
@@ -37,13 +48,8 @@ def models(tmp_path_factory):
     layer = "g (float[1,64] x) => (float[1,64] logits) { h = MatMul(x, w) logits = Tanh(h) }"
     save(folder / "calm.onnx", layer, w=normal(64, 64) / 16)
     save(folder / "chaotic.onnx", layer, w=normal(64, 64))
-    # WebGPU takes the wrong scale here, which shows only once the input is not zero.
-    save(
-        folder / "second.onnx",
-        """g (float[8] x) => (float[8] y) {
-            q = Cast<to=3>(x)  [blocked] d = DequantizeLinear<axis=0, block_size=4>(q, scale)  y = Relu(d) }""",
-        scale=np.array([0.25, 3], "f4"),
-    )
+    # A planted factor shows here only once the input is not zero.
+    save(folder / "second.onnx", LEAKY)
     save(folder / "hardmax.onnx", CPU_ONLY)
     return folder
 
@@ -83,7 +89,7 @@ def test_a_healthy_pipeline_has_a_case_a_call_and_loads_each_model_once(check, m
     assert valid_json(result.to_json())["cases"][2]["details"]["step"] == 2
 
 
-def test_a_wrong_kernel_that_only_the_third_step_reaches_is_named_and_saved(check, models, tmp_path):
+def test_a_wrong_kernel_that_only_the_third_step_reaches_is_named_and_saved(check, models, tmp_path, wrong_kernel, cli):
     def pipeline(run):
         state, found = X, []
         for step in range(1, 5):
@@ -95,11 +101,11 @@ def test_a_wrong_kernel_that_only_the_third_step_reaches_is_named_and_saved(chec
     wrong = [case for case in result.cases if case.verdict != "match"]
     assert [case.name for case in wrong] == ["second.onnx step 3", "second.onnx step 4", "free run"]
     assert result.worst_case is wrong[0] and statuses(result) == ["mismatch", "mismatch"]
-    assert [culprit.node for culprit in result.culprits] == ["blocked", "blocked"]
-    assert "mismatch at step 3" in plain_text(result) and "DequantizeLinear 'blocked'" in plain_text(result)
+    assert [culprit.node for culprit in result.culprits] == ["wrong", "wrong"]
+    assert "mismatch at step 3" in plain_text(result) and "LeakyRelu 'wrong'" in plain_text(result)
     saved = read_data_sets(tmp_path / "second", read_model(tmp_path / "second/model.onnx"))
-    assert [each.expected["y"].max() for each in saved] == [0, 0, 15, 15]
-    checked = run_cli(*printed_command("\n".join(result.notes), "check"), "-t", "native", "--json", "-")
+    assert [each.expected["y"].max() for each in saved] == [0, 0, 5, 5]
+    checked = cli(*printed_command("\n".join(result.notes), "check"), "-t", "native", "--json", "-")
     assert [case["verdict"] for case in valid_json(checked.stdout)["cases"]] == ["match"] * 6 + ["mismatch"] * 2
 
 
@@ -131,13 +137,13 @@ def test_a_loop_that_ends_only_on_the_reference_is_no_pass(check, models, monkey
     assert (result.exit_code, codes(result.cases[-1].targets[0])) == (3, ["incomplete"])
 
 
-def test_a_fault_that_only_the_free_run_reaches_is_a_mismatch(check, models):
+def test_a_fault_that_only_the_free_run_reaches_is_a_mismatch(check, models, wrong_kernel):
     def pipeline(run):
         return run(models / "second.onnx", {"x": np.full(8, 5 * rounds_apart(run, models), "f4")})["y"]
 
     result = check(pipeline, targets="native")
     assert [case.verdict for case in result.cases] == ["match", "match", "match", "mismatch"]
-    assert [culprit.node for culprit in result.culprits] == ["blocked"]
+    assert [culprit.node for culprit in result.culprits] == ["wrong"]
 
 
 @pytest.mark.parametrize(
@@ -149,14 +155,15 @@ def test_drift_excuses_neither_a_nan_nor_an_exception(check, models, ending, cod
     assert (free.status, codes(free)) == ("mismatch", [code])
 
 
-def test_a_stage_that_an_earlier_stage_spoils_is_order_dependent(check):
+def test_a_stage_that_an_earlier_stage_spoils_is_order_dependent(check, models, plant, tmp_path):
+    plant(Kernel(only_second_run=True))
+    first = save(tmp_path / "first.onnx", "g (float[8] x) => (float[8] y) { y = LeakyRelu<alpha=0.25>(x) }")
+
     def pipeline(run):
-        for case in (CASES / "dequant_uint8_below_zero_point", CASES / "dequant_uint8_per_tensor"):
-            outputs = run(case, read_data_sets(case, read_model(case / "model.onnx"))[0].feeds)
-        return outputs
+        return run(models / "second.onnx", {"x": run(first, {"x": normal(8)})["y"]})
 
     result = check(pipeline, targets="native")
-    assert (result.worst_case.name, result.verdict) == ("dequant_uint8_per_tensor step 1", "mismatch")
+    assert (result.worst_case.name, result.verdict) == ("second.onnx step 1", "mismatch")
     assert ("order-dependent", "error") in [(each.code, each.severity) for each in result.targets[0].findings]
 
 

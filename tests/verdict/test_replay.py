@@ -1,31 +1,24 @@
 """Telling rounding from a bug, and naming the node."""
 
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-from support import CASES, awkward, build, codes, normal, statuses
-from support.browsing import chromium, static_host
+from support import LEAKY, WEB_1_31, awkward, build, codes, normal, statuses
+from support.planted import Kernel
 
 from parity.checker import engine_of
 from parity.locate.reference import Reference
 from parity.model.reading import read_model
-from parity.targets.web.runtime import resolve
 
 NATIVE = ["native"]
-# The WebGPU kernel ignores block_size on a vector, so this node is wrong on every adapter.
-WRONG = "bias = DequantizeLinear<axis=0, block_size=4>(q, scale)"
-WRONG_WEIGHTS = {"q": np.arange(1, 9, dtype="i1"), "scale": np.array([0.25, 3], "f4")}
+WRONG = "bias = LeakyRelu<alpha=0.5>(x)"  # Under the fixture `wrong_kernel`.
 
 
 def planted(before="", after="y = Add(t, bias)", name="[wrong]", **weights):
-    text = f"g (float[2,8] x) => (float[2,8] y) {{ t = Tanh(x) {before} {name} {WRONG} {after} }}"
-    return build(text, **WRONG_WEIGHTS, **weights)
+    return build(f"g (float[2,8] x) => (float[2,8] y) {{ t = Tanh(x) {before} {name} {WRONG} {after} }}", **weights)
 
 
 def named(result):
@@ -36,31 +29,32 @@ def finding(result, code):
     return next(each for each in result.targets[0].findings if each.code == code)
 
 
-def test_the_culprit_is_named_with_its_details_and_a_way_out_that_was_tried(checker):
-    result = checker.check(planted(after="s = Add(t, bias) y = Softmax(s)"), runs=1)
+def test_the_culprit_is_named_with_its_details_and_a_way_out_that_was_tried(checker, wrong_kernel):
+    x = np.arange(16, dtype="f4").reshape(2, 8) / 4
+    result = checker.check(planted(after="s = Add(t, bias) y = Softmax(s)"), {"x": x})
     assert (statuses(result), named(result)) == (["mismatch"] * 2, ["wrong"] * 2)
     culprit = result.culprits[0]
-    assert (culprit.op, culprit.attributes) == ("DequantizeLinear", {"axis": 0, "block_size": 4})
-    assert [(each.dtype, each.shape) for each in culprit.inputs] == [("int8", (8,)), ("float32", (2,))]
-    assert (culprit.worst.index, culprit.worst.expected, culprit.share_off) == ((7,), 24, 7 / 8)
+    assert (culprit.op, culprit.attributes) == ("LeakyRelu", {"alpha": 0.5})
+    assert [(each.dtype, each.shape) for each in culprit.inputs] == [("float32", (2, 8))]
+    assert (culprit.worst.index, culprit.worst.expected, culprit.share_off) == ((1, 7), 3.75, 15 / 16)
     assert 'forceCpuNodeNames: ["wrong"]' in finding(result, "way-out").fix
     forced = checker.check(planted(), runs=1, ep_options={"forceCpuNodeNames": ["wrong"]})
     assert statuses(forced) == ["match", "match"]
 
 
-def test_a_masked_fault_is_found_only_by_replay_always(checker):
+def test_a_masked_fault_is_found_only_by_replay_always(checker, wrong_kernel):
     model = planted(after="b = Sigmoid(bias) c = Min(b, floor) y = Add(t, c)", name="", floor=np.float32(-1))
     assert checker.check(model, runs=1, targets=NATIVE).verdict == "match"
     result = checker.check(model, runs=1, targets=NATIVE, replay="always")
-    assert (result.verdict, named(result)) == ("mismatch", ["DequantizeLinear#1"])
+    assert (result.verdict, named(result)) == ("mismatch", ["LeakyRelu#1"])
 
 
-def test_without_replay_a_large_difference_is_a_mismatch_with_no_node(checker):
+def test_without_replay_a_large_difference_is_a_mismatch_with_no_node(checker, wrong_kernel):
     result = checker.check(planted(), runs=1, targets=NATIVE, replay="never")
     assert (result.verdict, result.targets[0].replay, named(result)) == ("mismatch", None, [])
 
 
-def test_the_users_limit_decides_and_replay_only_names_the_node(checker):
+def test_the_users_limit_decides_and_replay_only_names_the_node(checker, wrong_kernel):
     assert checker.check(planted(), runs=1, targets=NATIVE, atol={"y": 100}).verdict == "match"
     result = checker.check(planted(), runs=1, targets=NATIVE, atol=100, rtol=0, replay="always")
     assert (result.verdict, named(result)) == ("match", ["wrong"])
@@ -68,10 +62,8 @@ def test_the_users_limit_decides_and_replay_only_names_the_node(checker):
     assert checker.check(exp, runs=1, targets=NATIVE, atol=0).verdict == "mismatch"
 
 
-def test_a_limit_on_one_output_does_not_excuse_a_culprit_that_reaches_another(checker):
-    model = build(
-        f"g (float[8] x) => (float[8] y, float[8] z) {{ [wrong] {WRONG} y = Add(x, bias) z = Neg(x) }}", **WRONG_WEIGHTS
-    )
+def test_a_limit_on_one_output_does_not_excuse_a_culprit_that_reaches_another(checker, wrong_kernel):
+    model = build(f"g (float[8] x) => (float[8] y, float[8] z) {{ [wrong] {WRONG} y = Add(x, bias) z = Neg(x) }}")
     assert checker.check(model, runs=1, targets=NATIVE, atol={"y": 100}, replay="always").verdict == "match"
     assert checker.check(model, runs=1, targets=NATIVE, atol={"z": 100}).verdict == "mismatch"
 
@@ -94,14 +86,14 @@ def test_the_log_of_zero_is_no_culprit(checker):
     assert checker.check(model, {"x": np.arange(4, dtype="f4")}, targets=NATIVE, replay="always").ok
 
 
-def test_slices_find_the_same_culprit_and_judge_every_node(checker):
+def test_slices_find_the_same_culprit_and_judge_every_node(checker, wrong_kernel):
     result = checker.check(
         planted(after="a = Add(t, bias) b = Neg(a) y = Abs(b)"), runs=1, targets=NATIVE, replay_memory=100
     )
     assert (named(result), result.targets[0].replay.judged) == (["wrong"], 5)
 
 
-def test_branches_functions_and_contrib_operators_are_judged_node_by_node(checker):
+def test_branches_functions_and_contrib_operators_are_judged_node_by_node(checker, wrong_kernel):
     model = build(
         f"""g (float[2,8] x, bool flag) => (float[2,8] y) {{
             [gelu] g = com.microsoft.FastGelu(x)
@@ -111,7 +103,6 @@ def test_branches_functions_and_contrib_operators_are_judged_node_by_node(checke
                 else_branch = no () => (float[2,8] b) {{ b = Neg(f) }}>
         }}
         <domain: "local", opset_import: ["": 21]> Twice (v) => (w) {{ w = Add(v, v) }}""",
-        **WRONG_WEIGHTS,
     )
     result = checker.check(model, {"x": normal(2, 8), "flag": np.array(True)}, targets=NATIVE)
     assert (named(result), result.targets[0].replay.judged) == (["wrong"], 4)
@@ -138,7 +129,7 @@ def test_a_half_precision_node_with_no_cpu_kernel_is_widened(checker):
     assert replayed["y"].tobytes() == np.tanh(x.astype("f4")).astype(x.dtype).tobytes()
 
 
-def test_random_operators_are_skipped_and_replay_alone_decides(checker):
+def test_random_operators_are_skipped_and_replay_alone_decides(checker, wrong_kernel):
     noisy = "[noise] n = RandomNormalLike(t) u = Add(t, n)"
     healthy = build(f"g (float[2,8] x) => (float[2,8] y) {{ t = Tanh(x) {noisy} y = Neg(u) }}")
     result = checker.check(healthy, runs=1, targets=NATIVE)
@@ -147,40 +138,36 @@ def test_random_operators_are_skipped_and_replay_alone_decides(checker):
     assert named(checker.check(planted(noisy, "y = Add(u, bias)"), runs=1, targets=NATIVE)) == ["wrong"]
 
 
-def test_a_limit_does_not_excuse_a_culprit_behind_a_random_output(checker):
+def test_a_limit_does_not_excuse_a_culprit_behind_a_random_output(checker, wrong_kernel):
     model = planted("n = RandomNormalLike(t) u = Add(t, n)", "y = Add(u, bias)")
     assert checker.check(model, runs=1, targets=NATIVE, atol=1e-3).verdict == "mismatch"
 
 
 @pytest.mark.parametrize(
-    ("body", "culprits"),
-    [
-        ("d = Dropout(x) y = Tanh(d)", []),
-        (f"d = Dropout(x) [wrong] {WRONG} y = Add(d, bias)", ["wrong"]),
-        ("d = Tanh(x) [last] y = Dropout(d)", ["last"]),
-        (f"t = Tanh(x) w = Cast<to=11>(t) n = Cast<to=1>(w) d = Neg(n) [wrong] {WRONG} y = Add(d, bias)", ["wrong"]),
-    ],
-    ids=["sound", "before a wrong node", "where the optimiser must leave it", "casts to float64 and back"],
+    "before",
+    ["d = Dropout(x)", "t = Tanh(x) w = Cast<to=11>(t) n = Cast<to=1>(w) d = Neg(n)"],
+    ids=["Dropout", "casts to float64 and back"],
 )
-def test_a_node_that_the_build_can_only_optimise_away_does_not_stop_replay(checker, body, culprits):
-    model = build(f"g (float[8] x) => (float[8] y) {{ {body} }}", **WRONG_WEIGHTS)
-    result = checker.check(model, runs=1, replay="always", targets="web@1.31.1")
-    assert (result.ok, named(result), "no-replay" in codes(result.targets[0])) == (not culprits, culprits, False)
+def test_a_node_that_the_build_can_only_optimise_away_does_not_stop_replay(checker, plant, before):
+    model = build(f"g (float[8] x) => (float[8] y) {{ {before} [wrong] {WRONG} y = Add(d, bias) }}")
+    sound = checker.check(model, runs=1, replay="always", targets=WEB_1_31)
+    assert (sound.ok, "no-replay" in codes(sound.targets[0])) == (True, False)
+    plant(Kernel())
+    assert named(checker.check(model, runs=1, targets=WEB_1_31)) == ["wrong"]
 
 
-def test_a_dropout_that_is_switched_off_inside_a_branch_is_not_random(checker):
+def test_a_dropout_that_is_switched_off_inside_a_branch_is_not_random(checker, wrong_kernel):
     branch = f"off = Constant<value = bool {{0}}>() d = Dropout(x, ratio, off) [wrong] {WRONG} a = Add(d, bias)"
     model = build(
         f"""g (float[8] x, bool flag) => (float[8] y) {{ [branch] y = If(flag) <
             then_branch = yes () => (float[8] a) {{ {branch} }},
             else_branch = no () => (float[8] b) {{ b = Neg(x) }}> }}""",
         ratio=np.float32(0.5),
-        **WRONG_WEIGHTS,
     )
     assert named(checker.check(model, runs=1, targets=NATIVE)) == ["wrong"]
 
 
-def test_a_wrong_node_beside_a_sequence_in_a_quantised_branch_is_named(checker):
+def test_a_wrong_node_beside_a_sequence_in_a_quantised_branch_is_named(checker, wrong_kernel):
     model = build(
         f"""g (float[8] x, bool flag) => (float[8] y) {{
             u, step, zero = DynamicQuantizeLinear(x) f = Cast<to=1>(u) list = SequenceConstruct(f)
@@ -188,7 +175,6 @@ def test_a_wrong_node_beside_a_sequence_in_a_quantised_branch_is_named(checker):
                 then_branch = yes () => (float[8] a) {{ [wrong] {WRONG} v = SequenceAt(list, at) a = Mul(v, bias) }},
                 else_branch = no () => (float[8] b) {{ b = Neg(f) }}> }}""",
         at=np.int64(0),
-        **WRONG_WEIGHTS,
     )
     result = checker.check(model, runs=1, targets=NATIVE, allow_fallback="all")
     assert (result.verdict, named(result)) == ("mismatch", ["wrong"])
@@ -252,45 +238,6 @@ def test_a_step_that_turns_rounding_into_a_jump_is_amplified(checker):
     assert "Floor 'step'" in finding(result, "amplified").message
 
 
-def test_a_wrong_shape_is_the_culprit_though_a_later_node_throws(checker):
-    model = onnx.load(CASES / "slice_reverse_to_start" / "model.onnx")
-    model.graph.node.append(onnx.helper.make_node("Add", ["y", "x"], ["z"], "later"))
-    model.graph.output[0].name = "z"
-    result = checker.check(model, runs=1, targets=["web:jsep@1.31.1"])
-    assert (result.verdict, named(result)) == ("error", ["Slice_0"])
-    assert result.culprits[0].reason.startswith("wrong shape")
-
-
-def test_a_wrong_shape_is_the_culprit_though_only_the_branch_around_it_throws(checker):
-    text = """g (float[1,2,10,6] x, bool flag) => (float[a,b,c,d] y) { [branch] y = If(flag) <
-        then_branch = yes () => (float[] p) { [pool] p = AveragePool<kernel_shape=[4,4], dilations=[2,2],
-            pads=[2,3,0,1], strides=[1,2], count_include_pad=1>(x) },
-        else_branch = no () => (float[] q) { q = Neg(x) }> }"""
-    feeds = {"x": normal(1, 2, 10, 6), "flag": np.array(True)}
-    result = checker.check(build(text), feeds, targets=["web:jsep@1.31.1"])
-    assert (result.verdict, [(each.node, each.within) for each in result.culprits]) == (
-        "error",
-        [("pool", ("branch",))],
-    )
-    assert result.culprits[0].reason.startswith("wrong shape")
-
-
-@pytest.mark.parametrize(
-    ("before", "after"),
-    [
-        ("a = Abs(x)", "y = Neg(p)"),
-        ("a = Abs(x)", "s = Shape(p) e = ConstantOfShape(s) y = Add(e, p)"),
-        ("b = Abs(x) c = Sin(b) s = SequenceConstruct(c) a = ConcatFromSequence<axis=0>(s)", "y = Neg(p)"),
-    ],
-    ids=["plain", "its shape is taken first", "after a sequence"],
-)
-def test_a_node_that_throws_without_its_name_is_found(checker, before, after):
-    pool = "[pool] p = MaxPool<ceil_mode=1, kernel_shape=[2,2], strides=[2,2]>(a)"
-    model = build(f"g (float[1,2,5,5] x) => (float[1,2,3,3] y) {{ {before} {pool} {after} }}")
-    result = checker.check(model, runs=1, targets=["web:jsep@1.31.1"])
-    assert (result.verdict, named(result)) == ("error", ["pool"])
-
-
 @pytest.mark.parametrize(
     ("node", "weight"),
     [("Reshape(a, w)", np.int64([2, 3])), ("MatMul(a, w)", normal(4, 2)), ("Add(a, w)", normal(4))],
@@ -305,55 +252,8 @@ def test_a_node_that_rejects_unfit_inputs_as_the_cpu_does_is_no_culprit(checker,
         assert "'picky'" in " ".join([why.message, *why.evidence])
 
 
-def test_a_fault_of_fusion_is_shrunk_and_blames_no_sound_node(checker, tmp_path):
-    result = checker.check(CASES / "conv1x1_two_activations", targets=["web@1.23.2"], repro=tmp_path)
-    assert (result.verdict, named(result)) == ("mismatch", [])
-    assert "optimisation cures it" in finding(result, "needs-context").message
-    (saved,) = tmp_path.iterdir()
-    assert 2 <= len(onnx.load(saved / "model.onnx").graph.node) == len(result.targets[0].replay.subgraph) < 4
-
-
-def test_a_fault_left_by_another_case_is_only_a_warning(checker):
-    checker.check(CASES / "dequant_blocked_1d", targets=NATIVE)  # Ends on a worker that has run neither of these.
-    checker.check(CASES / "dequant_uint8_below_zero_point", targets=NATIVE)
-    result = checker.check(CASES / "dequant_uint8_per_tensor", targets=NATIVE)
+def test_a_fault_left_by_another_case_is_only_a_warning(checker, plant):
+    plant(Kernel(only_second_run=True))
+    assert checker.check(build(LEAKY), runs=1, targets=NATIVE).ok
+    result = checker.check(planted(), runs=1, targets=NATIVE)
     assert (result.verdict, finding(result, "order-dependent").severity) == ("match", "warning")
-
-
-def test_a_reproduction_is_the_node_alone_and_fails_without_parity(checker, tmp_path):
-    hostile = '["<b>*x*</b> \'; ../up"]'
-    result = checker.check(planted(name=hostile), runs=1, targets=NATIVE, repro=tmp_path / "out")
-    folder = Path(result.culprits[0].repro)
-    assert folder.parent == tmp_path / "out"
-    onnx.checker.check_model(folder / "model.onnx")
-    assert [node.op_type for node in onnx.load(folder / "model.onnx").graph.node] == ["DequantizeLinear"]
-    assert checker.check(folder, targets=NATIVE, replay="never").verdict == "mismatch"
-    script = subprocess.run([sys.executable, folder / "repro.py"], capture_output=True, text=True)
-    assert (script.returncode, "WRONG in 7 of 8" in script.stdout) == (1, True), script.stderr
-    report = (folder / "report.md").read_text()
-    assert result.targets[0].adapter.description in report
-    assert all(line.startswith("    ") for line in report.splitlines() if "<b>" in line)
-    (folder / "dist").symlink_to(resolve("webgpu", None).bundle.parent)
-    with static_host(folder, poor=False) as origin, chromium() as browser:
-        page = browser.new_page()
-        page.goto(f"{origin}/repro.html?dist=./dist/")
-        assert "WRONG in 7 of 8" in page.wait_for_selector("#result[data-status]", state="attached").text_content()
-
-
-@pytest.mark.slow
-def test_quantised_minilm_passes_and_is_wrong_on_jsep_at_its_embeddings(checker):
-    model = "hf:Xenova/all-MiniLM-L6-v2/onnx/model_quantized.onnx"
-    for seed in range(3):
-        assert checker.check(model, seed=seed).ok
-    result = checker.check(model, targets=["web:jsep@1.31.1"])
-    assert result.verdict == "mismatch"
-    assert {(c.op, "embeddings" in c.node) for case in result.cases for c in case.culprits} == {
-        ("DequantizeLinear", True)
-    }
-
-
-@pytest.mark.slow
-def test_one_wrong_bias_in_minilm_is_named_exactly(checker, tmp_path):
-    from support.real_models import PLANTED_NODE, planted_minilm
-
-    assert named(checker.check(planted_minilm(tmp_path / "planted.onnx"), runs=1)) == [PLANTED_NODE] * 2

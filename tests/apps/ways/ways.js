@@ -100,7 +100,7 @@ export async function replayCapturedGraph(ort) {
 }
 
 /** options.js is where a test pastes advice. */
-export async function dequantise(ort) {
+export async function runWithOptions(ort) {
   const session = await create(ort, (await import("./options.js")).default);
-  await session.run({ x: new ort.Tensor("int8", Int8Array.from(values()), [8]) });
+  await session.run({ x: input(ort) });
 }
