@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Self, Unpack
 
 from parity.checking.engine import Engine
-from parity.records.jobs import Tensors
 from parity.records.keywords import CheckerOptions, CheckOptions
 from parity.records.options import Options
 from parity.records.results import Interrupted, ParityAssertionError, Result
@@ -32,15 +32,19 @@ class Checker:
         model: ModelLike,
         inputs: Inputs | None = None,
         *,
-        expected: Tensors | Sequence[Tensors] | None = None,
+        expected: Inputs | None = None,
+        save: str | os.PathLike[str] | None = None,
         **options: Unpack[CheckOptions],
     ) -> Result:
         """Checks a model, a case folder or a folder of cases. Inputs that are not given are made up.
 
-        `expected` has the right outputs by name, for the inputs or for each of them, as a case folder stores them.
+        `expected` has the right outputs, in any form that `inputs` takes. `save` is a new or empty folder, to which
+        the model, its inputs and the reference's outputs are written as a case.
         """
         try:
-            return self._engine.check([model], inputs, self._engine.options.updated(**options), expected=expected)
+            return self._engine.check(
+                [model], inputs, self._engine.options.updated(**options), expected=expected, save=save
+            )
         except Interrupted as stop:
             if isinstance(stop.__cause__, SystemExit):  # The caller's own way of ending stays what it was.
                 raise stop.__cause__ from None
@@ -60,26 +64,28 @@ def check(
     model: ModelLike,
     inputs: Inputs | None = None,
     *,
-    expected: Tensors | Sequence[Tensors] | None = None,
+    expected: Inputs | None = None,
+    save: str | os.PathLike[str] | None = None,
     progress: Callable[[str], None] | None = None,
     **options: Unpack[CheckOptions],
 ) -> Result:
     """One check, on workers of its own."""
     with Checker(progress=progress, **options) as checker:
-        return checker.check(model, inputs, expected=expected)
+        return checker.check(model, inputs, expected=expected, save=save)
 
 
 def assert_parity(
     model: ModelLike,
     inputs: Inputs | None = None,
     *,
-    expected: Tensors | Sequence[Tensors] | None = None,
+    expected: Inputs | None = None,
+    save: str | os.PathLike[str] | None = None,
     progress: Callable[[str], None] | None = None,
     **options: Unpack[CheckOptions],
 ) -> Result:
     """As `check`, but raises an AssertionError with the report unless the result is ok."""
     __tracebackhide__ = True
-    return require_ok(check(model, inputs, expected=expected, progress=progress, **options))
+    return require_ok(check(model, inputs, expected=expected, save=save, progress=progress, **options))
 
 
 def require_ok(result: Result) -> Result:

@@ -4,25 +4,22 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from parity.judge.blocks import is_float
 from parity.judge.compare import compare_all, distance_of
 from parity.judge.limits import wide_budget
 from parity.locate.outcome import incomplete
 from parity.locate.reference import UNOPTIMISED, Reference, run_twice_if_lost
-from parity.model import dtypes
 from parity.model.made_up import InputMaker
 from parity.model.model import Model
 from parity.model.sizes import LARGE, SMALL, Sizes
 from parity.model.spool import Spool
 from parity.model.traits import traits_of
 from parity.model.validity import why_invalid
-from parity.records.errors import UsageError, unknown_name
 from parity.records.jobs import Array, DataSet, Expected, Job, Run, SessionOptions, Tensors
 from parity.records.options import Options
 from parity.records.results import Finding
@@ -41,38 +38,12 @@ class Original:
 
     name: str
     run: Callable[[DataSet], Run]
+    model: Model | None = None  # None where only its outputs are at hand.
 
 
 def session_options(options: Options) -> SessionOptions:
     io = "gpu" if captures_graph(options.ep_options) and options.io == "cpu" else options.io
     return SessionOptions(options.opt_level, options.ep_options, options.session_config, io)
-
-
-def with_expected(given: Sequence[DataSet], expected: Tensors | Sequence[Tensors], model: Model) -> list[DataSet]:
-    """The data sets, with the caller's outputs as their stored ones."""
-    wanted, names = [expected] if isinstance(expected, Mapping) else expected, [spec.name for spec in model.outputs]
-    if not isinstance(wanted, list | tuple) or not all(isinstance(each, Mapping) and each for each in wanted):
-        raise UsageError(
-            "`expected` is a dict of arrays by output name, or a list of such, one for each set of inputs."
-        )
-    given = given or [DataSet(0, {}, {})]
-    if lacking := [spec.name for each in given for spec in model.inputs if spec.name not in each.feeds]:
-        raise UsageError(f"`expected` needs every input that gives it, and '{lacking[0]}' is missing.")
-    if len(wanted) != len(given):
-        raise UsageError(f"There are {len(given)} sets of inputs, and {len(wanted)} of `expected`.")
-    types = {spec.name: spec.dtype for spec in model.outputs}
-
-    def typed(name: str, value: Array) -> Array:
-        """As the model gives it, for numpy and other runtimes readily make float64 and int64."""
-        if name not in types:
-            raise unknown_name("output", name, names)
-        array, dtype = np.asarray(value), dtypes.dtype_of(types[name] or np.asarray(value).dtype.name)
-        return array.astype(dtype) if is_float(array) == is_float(np.zeros(0, dtype)) else array
-
-    return [
-        replace(each, expected={name: typed(name, own[name]) for name in own})
-        for each, own in zip(given, wanted, strict=True)
-    ]
 
 
 class PreparedCase:

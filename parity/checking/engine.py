@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -16,7 +17,7 @@ from typing import TYPE_CHECKING, TypeVar
 from parity.model.session_file import as_in_app
 from parity.records import file_list
 from parity.records.errors import UsageError
-from parity.records.jobs import Case, Tensors
+from parity.records.jobs import Case
 from parity.records.options import Options
 from parity.records.results import INCOMPLETE, CaseResult, Interrupted, Result
 from parity.records.version import VERSION
@@ -82,22 +83,33 @@ class Engine:
         *,
         choose: Callable[[list[Case]], Sequence[Case]] = list,
         options_for: Callable[[Case], Options] | None = None,
-        expected: Tensors | Sequence[Tensors] | None = None,
+        expected: Inputs | None = None,
+        save: str | os.PathLike[str] | None = None,
     ) -> Result:
         """`choose` picks from the cases found, and `options_for` adds what a project sets for each."""
         self.start(options)
         from parity.model.cases import find_all_cases, left_out
 
         found = find_all_cases(models)
-        if (inputs is not None or expected is not None) and len(found) > 1:
-            raise UsageError("Inputs can be given for one model only, and this is a folder of cases.")
+        only_for_one = {"Inputs": inputs, "Expected outputs": expected, "--save": save}
+        given = [what for what, value in only_for_one.items() if value is not None]
+        if given and len(found) > 1:
+            raise UsageError(f"{given[0]} can be given for one model only, and this is a folder of cases.")
         cases, options_for = choose(found), options_for or (lambda case: options)
-        fed = inputs is not None or expected is not None or options.text or options.image or options.audio
-        if cases and len(found) == 1 and (fed or found[0].folder in (None, Path(str(models[0])))):
-            results = self.check_case(cases[0], options_for(cases[0]), inputs, must_fit=options, expected=expected)
-        else:
-            results = self.check_suite(cases, options_for)
-        return self.result(results, [note for given in models for note in left_out(given)])
+        notes = [note for each in models for note in left_out(each)]
+        fed = given or options.text or options.image or options.audio
+        if not (cases and len(found) == 1 and (fed or found[0].folder in (None, Path(str(models[0]))))):
+            return self.result(self.check_suite(cases, options_for), notes)
+        case = cases[0]
+        checking = partial(self.check_case, case, options_for(case), inputs, must_fit=options, expected=expected)
+        if save is None:
+            return self.result(checking(), notes)
+        from parity.checking.saving import require_empty, save_case
+
+        with file_list.opened():
+            require_empty(Path(save))
+            results = checking(finished=lambda prepared: notes.append(save_case(case, prepared, Path(save))))
+        return replace(self.result(results, notes), missing=tuple(n for n in notes if n.startswith(INCOMPLETE)))
 
     def check_case(
         self,
@@ -107,14 +119,17 @@ class Engine:
         *,
         label: str | None = None,
         must_fit: Options | None = None,
-        expected: Tensors | Sequence[Tensors] | None = None,
+        expected: Inputs | None = None,
+        finished: Callable[[PreparedCase], None] = lambda prepared: None,
     ) -> list[CaseResult]:
-        """A result for each data set."""
+        """A result for each data set. `finished` gets the case once it was checked."""
         options = self._options_of(case, options)
         with self.working(options) as targets, Lanes() as lanes:
             prepared = self.prepare(case, options, inputs, label=label, must_fit=must_fit, expected=expected)
             prepared.progress("running")
-            return self._handed_out(prepared, targets, lanes)()
+            results = self._handed_out(prepared, targets, lanes)()
+            finished(prepared)
+            return results
 
     def _options_of(self, case: Case, options: Options) -> Options:
         """A captured case knows its app's build, so only other cases take the project's."""
@@ -189,26 +204,32 @@ class Engine:
         *,
         label: str | None = None,
         must_fit: Options | None = None,
-        expected: Tensors | Sequence[Tensors] | None = None,
+        expected: Inputs | None = None,
     ) -> PreparedCase:
         """The case read, and held against the options.
 
         The model must have every input and output that they name; or that `must_fit` names, which is the part of
         them that was given for this model alone.
         """
-        from parity.checking.case import PreparedCase, with_expected
-        from parity.checking.fidelity import find_original_of
-        from parity.model.cases import given_data_sets, read_data_sets
+        from parity.checking.case import PreparedCase
+        from parity.checking.original import find_original_of
+        from parity.model.cases import read_data_sets
         from parity.model.fitting import require_fit
+        from parity.model.given import given_data_sets, has_inputs_too, with_expected
         from parity.model.real_inputs import with_real_inputs
 
         model = self.read(case.model, options)
         require_fit(model, options, must_fit or options)
+        if inputs is None and expected is not None and has_inputs_too(expected):
+            typed = must_fit or options
+            inputs = None if typed.text or typed.image or typed.audio else expected
         given = given_data_sets(inputs, model) if inputs is not None else case.data_sets
         if inputs is None and case.folder:
             given = read_data_sets(case.folder, model)
         given = with_real_inputs(given, case, model, options, must_fit or options)
         if expected is not None:
+            if options.reference:
+                raise UsageError(f"--expected contradicts --reference {options.reference}: each says what is right.")
             given = with_expected(given, expected, model)
         cpu = self.pool.cpu_reference(options)
         original, given = find_original_of(case, model, given, options, must_fit or options, self.read, cpu)

@@ -2,95 +2,46 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from parity.checking.case import Original, PreparedCase
-from parity.judge.blocks import blocks, is_float
+from parity.judge import limits
+from parity.judge.blocks import is_float
 from parity.judge.compare import compare
-from parity.judge.limits import MASK_BELOW, MATCH
+from parity.judge.likeness import Departure, departures, likeness
 from parity.locate.outcome import incomplete
-from parity.locate.reference import UNOPTIMISED, run_twice_if_lost
-from parity.model import hub
-from parity.model.exports import find_original, original_beside
-from parity.model.fitting import fit_inputs
-from parity.model.model import Model
-from parity.model.real_inputs import noted
+from parity.locate.reference import UNOPTIMISED, NoAnswerError, run_twice_if_lost
+from parity.locate.stored import contradictions
+from parity.model.precision import Loss, loss_between
 from parity.records.errors import UsageError
 from parity.records.fidelity import EXPORT, Fidelity, Likeness, cosine_text
-from parity.records.jobs import Array, Case, DataSet, Job, Loaded, Run, Tensors, TensorSpec
+from parity.records.jobs import Array, DataSet, Job, Loaded, Run, Tensors
 from parity.records.lists import first_few
 from parity.records.options import EVERY_OUTPUT, Options
-from parity.records.results import CaseResult, Finding, TargetResult
+from parity.records.results import CaseResult, Finding, OutputDiff, TargetResult
 from parity.records.serial import to_plain
 from parity.records.status import Status
-from parity.targets.base import Target
 
-LEAST_COSINE = 0.9  # Where no limit is given. Published 8-bit exports lie well above it, and broken ones far below.
-_MAGNITUDES = (0.8, 1.25)
-_SURELY_A_MASK = -1e9  # Masks are left out, as they would outweigh all else.
-
-
-def find_original_of(
-    case: Case,
-    model: Model,
-    given: Sequence[DataSet],
-    options: Options,
-    named: Options,
-    read: Callable[[Path | bytes, Options], Model],
-    cpu: Target,
-) -> tuple[Original | None, Sequence[DataSet]]:
-    """With the data sets to check. Stored outputs that stand for the original are no longer the targets' reference."""
-    if not (options.original or options.min_cosine or options.min_top1):
-        return None, given
-    if not options.original and given and all(each.expected for each in given):
-        stored = {each.number: Run(Loaded(ok=True), each.expected) for each in given}
-        original = Original("the expected outputs", lambda data_set: stored.get(data_set.number, Run(Loaded())))
-        return original, [replace(each, expected=None) for each in given]
-    source = hub.parse(case.name) if case.name.startswith(hub.PREFIX) else case.model
-    beside = None if options.original or not isinstance(source, Path | hub.HubName) else original_beside(source)
-    file = find_original(options.original) if options.original else beside
-    if file is None:
-        if named.min_cosine or named.min_top1:
-            raise UsageError(f"A least cosine or top-1 share needs the original of {case.name}: --reference FILE.onnx")
-        return None, noted(given, "No original was named or found, so no cosine or top-1 limit was applied.")
-    source_model = read(file.fetch().model, options)
-    require_same_signature(model, source_model, file.name)
-
-    def run(data_set: DataSet) -> Run:
-        feeds, _ = fit_inputs(data_set.feeds, (*source_model.inputs, *source_model.overridable))
-        return run_twice_if_lost(cpu, Job(source_model.files, feeds, UNOPTIMISED))
-
-    return Original(file.name, run), given
+_RESEMBLANCE: dict[Loss, limits.Resemblance] = {
+    "none": limits.LOSSLESS_EXPORT,
+    "float16": limits.FLOAT16_EXPORT,
+    "quantised": limits.QUANTISED_EXPORT,
+}
+_Pair = tuple[Array, Array]  # An output of the export, and the original's.
 
 
-def require_same_signature(export: Model, original: Model, name: str) -> None:
-    if difference := signature_difference(export, original):
-        raise UsageError(f"The reference {name} is not this model's original: {difference}.")
+@dataclass(frozen=True)
+class _Measured:
+    """An export against its original, on one data set. The mappings go by output."""
 
-
-def signature_difference(export: Model, original: Model) -> str:
-    """Types may differ, as a float16 export's do, and so may which sizes are free."""
-    for side, ours, theirs in (("input", export.inputs, original.inputs), ("output", export.outputs, original.outputs)):
-        by_name = {spec.name: spec for spec in theirs}
-        if by_name.keys() != {spec.name for spec in ours}:
-            own = first_few([spec.name for spec in ours], 5)
-            return f"its {side}s are {first_few([*by_name], 5) or 'none'}, and the export's are {own or 'none'}"
-        for spec in ours:
-            if _shapes_conflict(spec, other := by_name[spec.name]):
-                return f"its {side} '{spec.name}' has shape {list(other.shape or ())}, not {list(spec.shape or ())}"
-    return ""
-
-
-def _shapes_conflict(one: TensorSpec, other: TensorSpec) -> bool:
-    if not (one.shape and other.shape):
-        return False
-    fixed = (pair for pair in zip(one.shape, other.shape, strict=False) if all(isinstance(size, int) for size in pair))
-    return len(one.shape) != len(other.shape) or any(a != b for a, b in fixed)
+    fidelity: Fidelity
+    matches: bool
+    past_limit: Mapping[str, str]  # The user's rtol and atol, or the budget of an export that is not lossy.
+    departures: Mapping[str, Sequence[Departure]]
+    few: Mapping[str, _Pair]  # Outputs of too few elements to have a pattern. They are judged over all data sets.
 
 
 def on_cpu(case: PreparedCase, data_set: DataSet) -> Run:
@@ -104,77 +55,142 @@ def with_fidelity(
     case: PreparedCase, original: Original, results: Sequence[CaseResult], computed: Sequence[Mapping[str, Run]]
 ) -> list[CaseResult]:
     """Adds the export's row to each data set's result. `computed` has each target's run of it, by spec."""
-    found = [_measured(case, original, *each) for each in zip(case.data_sets, computed, strict=True)]
-    shares = top1_shares([each for each in found if isinstance(each, Fidelity)])
+    loss = loss_between(case.model, original.model)
+    found = [_measure(case, original, loss, *each) for each in zip(case.data_sets, computed, strict=True)]
+    measured = [each for each in found if isinstance(each, _Measured)]
+    shares = top1_shares([each.fidelity for each in measured])
+    pooled = _pooled_departures(measured, loss)
     judged = []
     for result, data_set, each in zip(results, case.data_sets, found, strict=True):
-        status: Status = "untestable"
-        findings, details = [each] if isinstance(each, Finding) else [], result.details
-        if isinstance(each, Fidelity):
-            findings = list(_findings(each, shares, case.options, made_up=data_set.made_up))
-            same = each.cosine > 1 - 1e-8 and all(abs(output.magnitude - 1) < MATCH for output in each.outputs)
-            status = "mismatch" if findings[0].severity == "error" else "match" if same else "rounding"
-            details = {**details, "fidelity": to_plain(each)}
-        row = TargetResult(
-            EXPORT, EXPORT, status, findings=tuple(findings), runtime=f"the CPU, against {original.name}"
-        )
+        details = dict(result.details)
+        if isinstance(each, Finding):
+            status: Status = "untestable"
+            findings = [each]
+        else:
+            whole = each if each.matches else replace(each, departures={**each.departures, **pooled})
+            findings = _findings(whole, shares, case.options, made_up=data_set.made_up)
+            status = _status_of(each, findings[0])
+            details["fidelity"] = to_plain(each.fidelity)
+        runtime = f"the CPU, against {original.name}"
+        row = TargetResult(EXPORT, EXPORT, status, findings=tuple(findings), runtime=runtime)
         judged.append(replace(result, targets=(*result.targets, row), details=details))
     return judged
 
 
-def _measured(case: PreparedCase, original: Original, data_set: DataSet, runs: Mapping[str, Run]) -> Fidelity | Finding:
-    """Or why it cannot be measured."""
-    ours, theirs = on_cpu(case, data_set), original.run(data_set)
+def _status_of(measured: _Measured, answer: Finding) -> Status:
+    if answer.severity == "error":
+        return "mismatch"
+    return "match" if measured.matches else "rounding"
+
+
+def _measure(
+    case: PreparedCase, original: Original, loss: Loss, data_set: DataSet, runs: Mapping[str, Run]
+) -> _Measured | Finding:
+    """The measurements, or the finding that says why there are none."""
+    pairs = _outputs_of_both(case, original, data_set)
+    if isinstance(pairs, Finding):
+        return pairs
+    outputs = tuple(likeness(name, *pair) for name, pair in pairs.items())
+    on_targets = dict(_cosines_on_targets(runs, {name: theirs for name, (_, theirs) in pairs.items()}))
+    fidelity = Fidelity(original.name, min(each.cosine for each in outputs), outputs, on_targets, loss != "none")
+    sound = {each.name: pairs[each.name] for each in outputs if not each.defect}
+    alike = {name: _in_one_type(*pair) for name, pair in sound.items()}
+    differing = {name: pair for name, pair in alike.items() if compare(name, *pair).status != "match"}
+    few = {name: pair for name, pair in alike.items() if pair[0].size < limits.FEWEST_FOR_A_PATTERN}
+    try:
+        past_limit = dict(_past_tolerance(alike, case.options))
+        if loss == "none":
+            past_limit |= _past_budget(case, data_set, differing)
+        departed = {name: _departures(case, data_set, name, sound[name], loss) for name in differing if name not in few}
+    except NoAnswerError as error:
+        return incomplete("Measuring the export's own rounding", error)
+    return _Measured(fidelity, len(sound) == len(pairs) and not differing, past_limit, departed, few)
+
+
+def _outputs_of_both(case: PreparedCase, original: Original, data_set: DataSet) -> dict[str, _Pair] | Finding:
+    """The outputs that can be compared, or the finding that says why none can."""
+    ours = on_cpu(case, data_set)
+    theirs = original.run(data_set)
     for who, run in (("The export", ours), (f"The original, {original.name},", theirs)):
         if run.lost:
             return incomplete(who, run.failure)
         if run.outputs is None:
             message = f"{who} does not run on the CPU with these inputs, so fidelity was not measured."
             return Finding("no-reference", "error", message, "Check that file alone: -t cpu", (run.failure,))
-    wanted = {
-        name: x for name, x in (theirs.outputs or {}).items() if name not in case.traits.random_outputs and x.size
+    pairs = {
+        name: ((ours.outputs or {})[name], array)
+        for name, array in (theirs.outputs or {}).items()
+        if name not in case.traits.random_outputs
     }
-    if not wanted:
-        message = "Every output is random or empty, so fidelity cannot be measured."
-        return Finding("random-operator", "error", message, "Compare a part of the model that has no random operator.")
-
-    def likenesses(outputs: Tensors) -> tuple[Likeness, ...]:
-        return tuple(likeness(name, outputs[name], array) for name, array in wanted.items())
-
-    outputs = likenesses(ours.outputs or {})
-    sound = {spec: run.sound_outputs for spec, run in runs.items()}
-    targets = {spec: _worst(likenesses(own)).cosine for spec, own in sound.items() if own and wanted.keys() <= {*own}}
-    return Fidelity(original.name, _worst(outputs).cosine, outputs, targets)
+    if all(got.shape == array.shape and (array != array).all() for got, array in pairs.values()):
+        if case.traits.random_outputs:
+            message = "Every output is random or empty, so fidelity cannot be measured."
+            fix = "Compare a part of the model that has no random operator."
+            return Finding("random-operator", "error", message, fix)
+        message = f"{original.name} gives only empty or NaN outputs on these inputs, so fidelity cannot be measured."
+        return Finding("needs-inputs", "error", message, "Give inputs on which the original works.")
+    return {name: pair for name, pair in pairs.items() if pair[0].size or pair[1].size}
 
 
-def likeness(name: str, got: Array, original: Array) -> Likeness:
-    """What cannot be laid over the original has a cosine of 0."""
-    if got.shape != original.shape:
-        return Likeness(name, 0.0, defect=f"has shape {list(got.shape)}, and the original's {list(original.shape)}")
-    if not got.size:
-        return Likeness(name, 1.0)
-    if not (is_float(got) or is_float(original)):  # Labels have no angle, but their one-hot codes have this cosine.
-        share = float(np.mean(got == original))
-        return Likeness(name, share, share, got.size, classes=True)
-    sums = np.zeros(3)
-    for _, pair in blocks(got, original):
-        masked = (pair[0] <= MASK_BELOW) & ((pair[0] == pair[1]) | (pair[1] <= _SURELY_A_MASK))
-        ours, theirs = (each[~masked].astype("f8") for each in pair)
-        finite = np.isfinite(ours) & np.isfinite(theirs)
-        if not np.array_equal(ours[~finite], theirs[~finite], equal_nan=True):
-            return Likeness(name, 0.0, defect="has NaN or infinity in other places than the original")
-        ours, theirs = ours[finite], theirs[finite]
-        sums += (ours @ theirs, ours @ ours, theirs @ theirs)
-    product, our_norm, their_norm = float(sums[0]), math.sqrt(sums[1]), math.sqrt(sums[2])
-    if not (our_norm and their_norm):
-        found = Likeness(name, float(our_norm == their_norm))
+def _cosines_on_targets(runs: Mapping[str, Run], wanted: Tensors) -> Iterator[tuple[str, float]]:
+    for spec, run in runs.items():
+        own = run.sound_outputs
+        if own and wanted.keys() <= own.keys():
+            yield spec, min(likeness(name, own[name], array).cosine for name, array in wanted.items())
+
+
+def _in_one_type(ours: Array, theirs: Array) -> _Pair:
+    """An export may give float16 for float32, or int32 for int64."""
+    if ours.dtype == theirs.dtype:
+        return ours, theirs
+    if is_float(ours) or is_float(theirs):
+        common = "float32" if max(ours.itemsize, theirs.itemsize) <= 4 else "float64"
     else:
-        found = Likeness(name, max(-1.0, min(1.0, product / our_norm / their_norm)), magnitude=our_norm / their_norm)
-    if got.ndim == 0 or got.shape[-1] < 2:
-        return found
-    agrees = got.argmax(-1) == original.argmax(-1)
-    classes = compare(name, original, original).top_class_agrees is not None
-    return replace(found, top1=float(np.mean(agrees)), rows=agrees.size, classes=classes)
+        common = "int64"
+    return ours.astype(common, copy=False), theirs.astype(common, copy=False)
+
+
+def _past_tolerance(pairs: Mapping[str, _Pair], options: Options) -> Iterator[tuple[str, str]]:
+    for name, pair in pairs.items():
+        tolerance = options.tolerance(name)
+        if tolerance and not (diff := compare(name, *pair, tolerance)).within_tolerance:
+            yield name, f"is off by up to {diff.max_abs:.3g}, past rtol {tolerance[0]:g} and atol {tolerance[1]:g}"
+
+
+def _past_budget(case: PreparedCase, data_set: DataSet, pairs: Mapping[str, _Pair]) -> dict[str, str]:
+    """An export in its original's precision has no loss to plead, so the original's outputs count as stored ones."""
+    unlimited = {name: pair for name, pair in pairs.items() if not _has_own_limit(name, case.options)}
+    ours = {name: got for name, (got, _) in unlimited.items()}
+    theirs = {name: wanted for name, (_, wanted) in unlimited.items()}
+    return {diff.name: _how_far(diff) for diff in contradictions(case.reference, data_set.feeds, ours, theirs)}
+
+
+def _how_far(diff: OutputDiff) -> str:
+    return diff.note or f"has an error of {diff.error:.2g}, which rounding does not explain"
+
+
+def _departures(case: PreparedCase, data_set: DataSet, name: str, pair: _Pair, loss: Loss) -> list[Departure]:
+    found = departures(*pair, _RESEMBLANCE[loss])
+    if found and loss != "none" and case.reference.sensitive(data_set.feeds, [name]):
+        return departures(*pair, limits.SENSITIVE_EXPORT)
+    return found
+
+
+def _pooled_departures(measured: Sequence[_Measured], loss: Loss) -> dict[str, list[Departure]]:
+    """One score near zero may move by its own size in any lossy export, so float16 gets the wider limits too."""
+    kept = limits.LOSSLESS_EXPORT if loss == "none" else limits.QUANTISED_EXPORT
+    pooled = {}
+    for name in dict.fromkeys(name for each in measured for name in each.few):
+        pairs = [each.few[name] for each in measured if name in each.few]
+        ours, theirs = (_stacked(side) for side in zip(*pairs, strict=True))
+        pooled[name] = departures(ours, theirs, kept)
+    return pooled
+
+
+def _stacked(arrays: Sequence[Array]) -> Array:
+    if len({array.shape for array in arrays}) == 1:
+        return np.stack(arrays)
+    return np.concatenate([array.ravel() for array in arrays])
 
 
 def top1_shares(found: Sequence[Fidelity]) -> dict[str, float]:
@@ -190,40 +206,83 @@ def class_outputs(fidelity: Fidelity) -> list[str]:
     return [output.name for output in fidelity.outputs if output.classes]
 
 
-def _worst(outputs: Sequence[Likeness]) -> Likeness:
-    return min(outputs, key=lambda output: output.cosine)
+def _least_cosine(name: str, options: Options) -> float | None:
+    return options.min_cosine.get(name, options.min_cosine.get(EVERY_OUTPUT))
 
 
-def _shortfalls(fidelity: Fidelity, shares: Mapping[str, float], options: Options) -> Iterator[str]:
-    cosines = options.min_cosine or ({} if options.min_top1 else {EVERY_OUTPUT: LEAST_COSINE})
+def _has_own_limit(name: str, options: Options) -> bool:
+    """Whether the user's limits take the place of the default ones. A least top-1 share for all outputs does."""
+    by_top1 = name in options.min_top1 or EVERY_OUTPUT in options.min_top1
+    return by_top1 or _least_cosine(name, options) is not None or options.tolerance(name) is not None
+
+
+def _below_least(output: Likeness, fidelity: Fidelity, shares: Mapping[str, float], options: Options) -> Iterator[str]:
+    """What falls short of --min-cosine and --min-top1."""
+    name = output.name
+    least = _least_cosine(name, options)
+    if least and output.cosine < least - 1e-12:
+        yield f"has a cosine of {cosine_text(output.cosine)}, below {least:g}"
     classes = class_outputs(fidelity) or [fidelity.outputs[0].name]
-    for output in sorted(fidelity.outputs, key=lambda output: output.cosine):
-        name, least = output.name, cosines.get(output.name, cosines.get(EVERY_OUTPUT))
-        least_share = options.min_top1.get(name, options.min_top1.get(EVERY_OUTPUT) if name in classes else None)
-        if output.defect and (least or least_share):
-            yield f"'{name}' {output.defect}"
+    least_share = options.min_top1.get(name, options.min_top1.get(EVERY_OUTPUT) if name in classes else None)
+    if not least_share:
+        return
+    if output.top1 is None:
+        raise UsageError(f"--min-top1 needs an output with classes along its last axis, and '{name}' has none.")
+    if shares[name] < least_share and output.top1 != 1:
+        yield f"has the original's top class in {shares[name]:.1%} of all rows, below {least_share:.1%}"
+
+
+def _shortfalls(measured: _Measured, shares: Mapping[str, float], options: Options) -> Iterator[str]:
+    """One phrase for each output that fails, the worst first."""
+    for output in sorted(measured.fidelity.outputs, key=lambda output: output.cosine):
+        name = output.name
+        if output.defect:
+            if _least_cosine(name, options) != 0:  # A least cosine of 0 leaves an output out.
+                yield f"'{name}' {output.defect}"
             continue
-        if least and output.cosine < least - 1e-12:
-            yield f"'{name}' has a cosine of {cosine_text(output.cosine)}, below {least:g}"
-        if least_share and output.top1 is None:
-            raise UsageError(f"--min-top1 needs an output with classes along its last axis, and '{name}' has none.")
-        if least_share and shares[name] < least_share and output.top1 != 1:
-            yield f"'{name}' has the original's top class in {shares[name]:.1%} of all rows, below {least_share:.1%}"
+        reasons = list(_below_least(output, measured.fidelity, shares, options))
+        if not _has_own_limit(name, options):
+            reasons += [each.text for each in measured.departures.get(name, ())]
+        if name in measured.past_limit:
+            reasons.append(measured.past_limit[name])
+        if reasons:
+            yield f"'{name}' {reasons[0]}"
 
 
-def _findings(fidelity: Fidelity, shares: Mapping[str, float], options: Options, *, made_up: bool) -> Iterator[Finding]:
+def _unseen_by_cosine(measured: _Measured, options: Options) -> Iterator[str]:
+    """Departures that the user's cosine or top-1 limit let through, and was not lowered to allow."""
+    for name, found in measured.departures.items():
+        least = _least_cosine(name, options)
+        if least == 0 or options.tolerance(name) is not None:
+            continue
+        allowed = min(least or 1.0, limits.QUANTISED_EXPORT.correlation)
+        yield from (f"'{name}' {each.text}" for each in found if each.correlation is None or each.correlation < allowed)
+
+
+def _findings(measured: _Measured, shares: Mapping[str, float], options: Options, *, made_up: bool) -> list[Finding]:
     """The first gives the answer."""
+    fidelity = measured.fidelity
     own = ", ".join(f"{spec} {cosine_text(cosine)}" for spec, cosine in fidelity.targets.items())
-    evidence = (f"The cosine of each target's own outputs: {own}",) * bool(own)
-    if short := list(_shortfalls(fidelity, shares, options)):
+    evidence = (f"The cosine of each target's own outputs: {own}",) if own else ()
+    if short := list(_shortfalls(measured, shares, options)):
         message = f"The export is not faithful to {fidelity.original}, with both on the CPU: {first_few(short, 3)}."
-        fix = "Export or quantise it again, more finely, or ship another export."
-        fix += " These inputs were made up: first try real ones, with --text, --image, --audio or -i." * made_up
-        yield Finding("unfaithful-export", "error", message, fix, evidence)
-    else:
-        message = f"Against {fidelity.original}, with both on the CPU: cosine {cosine_text(fidelity.cosine)}"
-        message += "".join(f", top-1 {shares[name]:.1%} in '{name}'" for name in class_outputs(fidelity)[:1])
-        yield Finding("faithful-export", "info", f"{message}.", "", evidence)
-    if scaled := [each for each in fidelity.outputs if not _MAGNITUDES[0] <= each.magnitude <= _MAGNITUDES[1]]:
-        message = f"'{scaled[0].name}' is {scaled[0].magnitude:.3g} times as large as the original's."
-        yield Finding("export-scale", "warning", message, "A cosine does not see that. Check the export's scales.")
+        return [Finding("unfaithful-export", "error", message, _remedy(fidelity, made_up=made_up), evidence)]
+    message = f"Against {fidelity.original}, with both on the CPU: cosine {cosine_text(fidelity.cosine)}"
+    message += "".join(f", top-1 {shares[name]:.1%} in '{name}'" for name in class_outputs(fidelity)[:1])
+    findings = [Finding("faithful-export", "info", f"{message}.", "", evidence)]
+    if unseen := next(_unseen_by_cosine(measured, options), None):
+        fix = "A cosine does not see that. Check the export's scales and its last nodes."
+        findings.append(Finding("export-scale", "warning", f"{unseen}.", fix))
+    return findings
+
+
+def _remedy(fidelity: Fidelity, *, made_up: bool) -> str:
+    if not fidelity.lossy:
+        return (
+            "It has its original's precision, so look for a changed operator, attribute or weight. "
+            "If the change is meant, give your own limit: --min-cosine, or --rtol and --atol."
+        )
+    remedy = "Export or quantise it again, more finely, or ship another export."
+    if made_up:
+        remedy += " These inputs were made up: first try real ones, with --text, --image, --audio or -i."
+    return remedy

@@ -178,7 +178,8 @@ STARTING = (
         ),
         warnings=(r'removing requested execution provider "(?!webgpu)',),
         last_resort=(_NO_BACKEND,),
-        fix_in_transformers='Use device: "webgpu" where navigator.gpu gives an adapter, and device: "wasm" elsewhere.',
+        fix_in_transformers='Use device: "webgpu" where navigator.gpu gives an adapter, and device: "wasm" elsewhere. '
+        'Name the dtype too, since on wasm it is "q8" by default.',
         seen_as="`no available backend found`, with `backend not found` or `WebNN is not supported`",
     ),
     KnownFailure(

@@ -52,7 +52,7 @@ def _remedy(node: CpuNode, provider: str, terms: Terms) -> str:
     if node.reason == "shape arithmetic":
         return "Mostly harmless. Static input shapes and int32 indices remove it, which graph capture needs."
     if _QUANTISED.match(node.op) and terms == "transformers.js":
-        return 'Use dtype: "fp32", "fp16" or "q4" in place of the int8 file, or run that with device: "wasm".'
+        return 'Use dtype: "fp32", "fp16" or "q4" in place of the int8 file, or device: "wasm" with its own dtype.'
     if _QUANTISED.match(node.op):
         return "Use the float32, float16 or 4-bit (MatMulNBits) export in place of the int8 one."
     if node.reason == "no kernel":

@@ -7,7 +7,7 @@ docs/reference/performance.md has the measurements that the reasons rest on.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from parity.records.graph import Noise, Traits
 from parity.records.results import OutputDiff
@@ -107,3 +107,37 @@ NODE_NUDGES = 8  # Nudged runs of one node: enough that each element has been mo
 QUANTISED_ACTIVATIONS_L2 = 0.05  # MatMulNBits at `accuracy_level=4` may round its input to 8 bits, in blocks.
 LARGEST_DIVISOR = 2.0**126  # WGSL promises nothing for a larger one.
 COORDINATE_ULPS = 4  # An interpolation computes each coordinate in float32, in a few operations.
+
+# When an export is faithful. docs/guides/compare.md has the figures of healthy exports.
+
+
+@dataclass(frozen=True)
+class Resemblance:
+    """What an export's output must keep of its original's."""
+
+    correlation: float  # The least. It is the cosine once the means are taken off.
+    spread: float  # The factor within which the standard deviation stays.
+    shift: float  # How far the mean may move, in standard deviations. A large mean may move twice as far.
+    resolution: float  # A relative L2 error that the number format alone can cause, and that is never a departure.
+    faint: float  # A pattern along one axis that is under this share of the whole may be lost.
+
+
+# Healthy 8-bit and 4-bit exports lie inside these, and a wrong mode, sign or scale outside.
+QUANTISED_EXPORT = Resemblance(correlation=0.9, spread=1.25, shift=0.5, resolution=2e-3, faint=0.01)
+# Activations that are quantised too add noise of their own: healthy ResNet-18 reaches a spread of 1.27.
+SENSITIVE_EXPORT = replace(QUANTISED_EXPORT, spread=1.4)
+# Healthy float16 exports have correlations over 0.9999. The resolution is two ulps.
+FLOAT16_EXPORT = Resemblance(correlation=0.98, spread=1.05, shift=0.05, resolution=2e-3, faint=2e-3)
+# Beside its budget, which a faint pattern on a large mean would pass. As wide as a sensitive model needs.
+LOSSLESS_EXPORT = replace(SENSITIVE_EXPORT, resolution=MATCH, faint=MATCH)
+MEAN_GAIN = 0.1  # Rounded weights scale a large mean, such as that of GPT-2's logits, by up to this share.
+SURELY_A_MASK = -1e9  # Float16 has to shorten such a value, and it is left out as it would outweigh all else.
+FEWEST_FOR_A_PATTERN = 8  # Elements. Any two numbers have a correlation of 1 or -1.
+FEWEST_ALONG_AN_AXIS = 32  # Degrees of freedom. With fewer, chance gives a healthy output a low correlation.
+AXIS_CORRELATION = 0.5  # Added noise alone takes the correlation this low only when it doubles the spread,
+AXIS_SPREAD = 1.5  # so under this factor the pattern itself is gone.
+SOFTMAX_SUM = 0.01  # How far from 1 the probabilities of a softmax add up, in float16.
+LEAST_PROBABILITY = 1e-7  # Float16 holds none that is smaller.
+EQUAL_LABELS = 0.9  # The share. It is the cosine of their one-hot codes.
+EQUAL_RARE_LABELS = 0.5  # Of those that are not the background, which a blank mask gets right too.
+MOST_LABELS = 100  # Narrow integers with more values are the levels of a picture or a sound.

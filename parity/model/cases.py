@@ -1,9 +1,10 @@
-"""Case folders in ONNX's own layout, and the inputs that a user gives beside a model."""
+"""Case folders in ONNX's own layout."""
 
 from __future__ import annotations
 
 import os
 import re
+import shutil
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -169,17 +170,23 @@ def _numbered(folder: Path, pattern: str) -> list[tuple[int, Path]]:
     return sorted((int(match[1]), entry) for match, entry in matches if match)
 
 
-def read_data_sets(folder: Path, model: Model) -> list[DataSet]:
+def data_set_folders(folder: Path) -> list[tuple[int, Path]]:
+    """Those of a case, in order and with their numbers."""
     numbered = _numbered(folder, _DATA_SET)
     _refuse_misnamed(set(filter(_is_data_set, _entries(folder))) - {path for _, path in numbered}, "test_data_set_N")
+    return numbered
+
+
+def read_data_sets(folder: Path, model: Model) -> list[DataSet]:
+    numbered = data_set_folders(folder)
     if not numbered:
         loose = (entry for entry in _entries(folder) if re.fullmatch(_TENSOR, entry.name, re.IGNORECASE))
         _refuse_misnamed(loose, "test_data_set_N/input_N.pb or test_data_set_N/output_N.pb")
     return [
         replace(
-            _fitted(number, _stored_inputs(path, model), "file", model),
-            expected=_stored(path, "output", model.outputs) or None,
-            observed=_stored(path, "observed", model.outputs) or None,
+            fitted_data_set(number, stored_inputs(path, model), "file", model),
+            expected=stored_tensors(path, "output", model.outputs) or None,
+            observed=stored_tensors(path, "observed", model.outputs) or None,
         )
         for number, path in numbered
     ]
@@ -191,7 +198,7 @@ def _refuse_misnamed(paths: Iterable[Path], pattern: str) -> None:
         raise UsageError(f"{first_few(names, 3)} would not be read, as the name is not {pattern}. Rename or remove it.")
 
 
-def _stored_inputs(folder: Path, model: Model) -> Named:
+def stored_inputs(folder: Path, model: Model) -> Named:
     """Beside input_0.pb, an input_0.npy or input_0.pb.bak is the user's own affair."""
     names = {entry.name.lower(): entry for entry in _entries(folder)}
     misnamed = (
@@ -201,14 +208,14 @@ def _stored_inputs(folder: Path, model: Model) -> Named:
         if name.endswith(".pb") or f"{name.partition('.')[0]}.pb" not in names
     )
     _refuse_misnamed(misnamed, "input_N.pb or output_N.pb")
-    return _stored(folder, "input", _feedable(model))
+    return stored_tensors(folder, "input", _feedable(model))
 
 
 def _feedable(model: Model) -> tuple[TensorSpec, ...]:
     return (*model.inputs, *model.overridable)
 
 
-def _stored(folder: Path, kind: str, specs: Sequence[TensorSpec]) -> Named:
+def stored_tensors(folder: Path, kind: str, specs: Sequence[TensorSpec]) -> Named:
     """By their own names where the model knows them all, else by their numbers."""
     names = [spec.name for spec in specs]
 
@@ -234,59 +241,21 @@ def _type_of(name: str, specs: Sequence[TensorSpec]) -> str | None:
     return next((spec.dtype for spec in specs if spec.name == name), None)
 
 
-def given_data_sets(inputs: Inputs, model: Model) -> list[DataSet]:
-    """Files that give different inputs make one data set. A dict, or an input given again, starts the next."""
-    entries = [inputs] if isinstance(inputs, Mapping | str | os.PathLike) else inputs
-    groups: list[tuple[dict[str, Any], InputSource]] = []
-    for entry in entries:
-        if isinstance(entry, Mapping):
-            groups.append((dict(entry), "caller"))
-            continue
-        if not isinstance(entry, str | os.PathLike):
-            raise UsageError("Give inputs as a dict of arrays by name, a list of such dicts, or files.")
-        for named in _read_entry(os.fspath(entry), model):
-            if groups and groups[-1][1] == "file" and not groups[-1][0].keys() & named.keys():
-                groups[-1][0].update(named)
-            else:
-                groups.append((named, "file"))
-    return [_fitted(number, named, source, model) for number, (named, source) in enumerate(groups)]
-
-
-def _read_entry(entry: str, model: Model) -> list[Named]:
-    """FILE, a test_data_set folder, or NAME=FILE."""
-    names = [spec.name for spec in _feedable(model)]
-    name, path = None, Path(entry)
-    if "=" in entry and not path.exists():
-        name = max((n for n in names if entry.startswith(f"{n}=")), key=len, default=entry.partition("=")[0])
-        path = Path(entry[len(name) + 1 :]).expanduser()
-
-    def fed_as(own: str) -> str | None:
-        meant = name or (names[0] if len(model.inputs) == 1 else "")
-        return _type_of(own if own in names else meant, _feedable(model))
-
-    sets = [_stored_inputs(path, model)] if path.is_dir() else read_tensor_file(path, fed_as)
-    if not all(sets):
-        raise UsageError(f"{path} holds no input.")
-    return [_assigned(named, name, path, model) for named in sets]
-
-
-def _assigned(named: Named, name: str | None, path: Path, model: Model) -> Named:
-    nameless = list(named) in ([""], ["arr_0"]) and "arr_0" not in (spec.name for spec in model.inputs)
-    if name is None and nameless:
-        if len(model.inputs) != 1:
-            inputs = ", ".join(spec.name for spec in model.inputs)
-            raise UsageError(f"{path} does not say which input it is. Write NAME={path}, with one of: {inputs}.")
-        name = model.inputs[0].name
-    if name is None:
-        return named
-    if name not in named and len(named) != 1:
-        raise UsageError(f"{path} holds no tensor '{name}', only: {', '.join(named)}.")
-    return {name: named[name] if name in named else next(iter(named.values()))}
-
-
-def _fitted(number: int, named: Mapping[str, Any], source: InputSource, model: Model) -> DataSet:
+def fitted_data_set(number: int, named: Mapping[str, Any], source: InputSource, model: Model) -> DataSet:
     feeds, notes = fit_inputs(named, _feedable(model))
     return DataSet(number, feeds, dict.fromkeys(feeds, source), notes=tuple(notes))
+
+
+def write_model(folder: Path, source: Path | bytes, model: Model) -> None:
+    """Copies the user's own files into a case folder, with the external weights where the model names them."""
+    if isinstance(source, bytes):
+        (folder / "model.onnx").write_bytes(source)
+        return
+    shutil.copyfile(source, folder / ("model.onnx" if model.has_graph else "model.ort"))
+    for location, path in model.weight_files.items():
+        if not path.samefile(source):
+            (folder / location).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, folder / location)
 
 
 def write_data_set(folder: Path, number: int, **tensors_by_kind: Tensors) -> None:

@@ -7,7 +7,17 @@ from collections.abc import Sequence
 from pathlib import PurePath
 
 _FULL = r"fp?32|float32"
-_REDUCED = r"b?fp?16|b?float16|half|q?u?int\d\w*?|q\d\w*?|bnb4|quant(?:i[sz]ed)?|qdq|O[1-4]|(?<=[_.-])opt|optimi[sz]ed"
+_REDUCED = "|".join(
+    [
+        r"b?fp?16|b?float16|half",
+        r"q?u?int\d\w*?|q\d\w*?|quant(?:i[sz]ed)?|qdq",
+        r"(?:mx|nv)?fp[468]|float[48]\w*?|nf4|bnb[48]|w(?:[1-8]|16)(?:a\d+)?|[1-8]-?bits?|awq|gptq",
+        r"O[1-4]|(?<=[_.-])opt|optimi[sz]ed",
+    ]
+)
+# The names of transformers.js end in `model`, or go on in one of these two ways.
+_PAST_MODEL = re.compile(r"(?:^|_)model[_.-](?!merged$|with_past$)")
+_ROLES = r"encoder|decoder|embed|with_past|merged|text|vision|audio"
 _PRECISION = re.compile(rf"(?:^|[_.-])(?:(?P<full>{_FULL})|{_REDUCED})(?=$|[_.-])", re.IGNORECASE)
 _TRANSFORMERS_JS = {
     "": "fp32",
@@ -31,6 +41,18 @@ def is_original(path: str) -> bool:
     return all(found["full"] for piece in _pieces(path) for found in _PRECISION.finditer(piece))
 
 
+def roles_in(path: str) -> set[str]:
+    """The words that tell the graphs of one model apart."""
+    return set(re.findall(_ROLES, path.lower()))
+
+
+def has_unknown_suffix(path: str, others: Sequence[str]) -> bool:
+    """Whether the name is a model's with more after it, as `model_x.onnx` is, or `net_x.onnx` beside `net.onnx`."""
+    own = part_of(path)
+    shorter = (part for part in map(part_of, others) if re.match(rf"{re.escape(part)}[_.-]", own))
+    return bool(_PAST_MODEL.search(own.rpartition("/")[2])) or any(roles_in(part) == roles_in(own) for part in shorter)
+
+
 def originals(paths: Sequence[str]) -> list[str]:
     return [path for path in paths if is_original(path)]
 
@@ -39,7 +61,12 @@ def dtype_of(path: str) -> str | None:
     """What selects this file in transformers.js, where it is named as that library asks."""
     file = PurePath(path)
     part = _before_precision(file.stem)
-    follows = part and file.suffix == ".onnx" and not any(map(_PRECISION.search, file.parent.parts))
+    follows = (
+        part
+        and not _PAST_MODEL.search(part)
+        and file.suffix == ".onnx"
+        and not any(map(_PRECISION.search, file.parent.parts))
+    )
     return _TRANSFORMERS_JS.get(file.stem.removeprefix(part)) if follows else None
 
 

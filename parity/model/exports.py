@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import glob
 import os
-import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatch
 from itertools import takewhile
 from pathlib import Path, PurePath
 
 from parity.model import hub
-from parity.model.export_names import dtype_of, is_model, is_original, part_of
+from parity.model.export_names import dtype_of, has_unknown_suffix, is_model, is_original, part_of, roles_in
 from parity.records.errors import UsageError
 from parity.records.files import relative_text
 from parity.records.jobs import Case
-
-_ROLES = r"encoder|decoder|embed|with_past|merged|text|vision|audio"
 
 
 @dataclass(frozen=True)
@@ -27,6 +24,8 @@ class ExportFile:
     size: int = 0  # With the weight files that are named after it.
     place: str = ""  # Its path below the folder that holds all of the exports.
     name: str = ""  # The file's name, or its place where that alone tells it from the others.
+    odd_suffix: bool = False  # Its name goes on past a model's, in a way that names no precision.
+    reduced: bool = field(default=False, compare=False)  # It was read, and has less than float32's precision.
 
     def fetch(self) -> Case:
         if isinstance(self.source, Path):
@@ -52,7 +51,12 @@ def find_exports(given: Sequence[str | os.PathLike[str]]) -> list[ExportFile]:
     places, names = ["/".join(parts[shared:]) for parts in paths], Counter(parts[-1] for parts in paths)
     named = [place if names[parts[-1]] > 1 else parts[-1] for place, parts in zip(places, paths, strict=True)]
     return [  # Two revisions of one file differ in nothing but their full names.
-        replace(each, place=place, name=name if named.count(name) == 1 else str(each.source))
+        replace(
+            each,
+            place=place,
+            name=name if named.count(name) == 1 else str(each.source),
+            odd_suffix=has_unknown_suffix(place, places),
+        )
         for each, place, name in zip(found, places, named, strict=True)
     ]
 
@@ -88,7 +92,7 @@ def filtered(exports: Sequence[ExportFile], patterns: Sequence[str]) -> list[Exp
     """Each pattern is a dtype of transformers.js, or else a part of a name."""
     kept: set[ExportFile] = set()
     for pattern in patterns:
-        by_dtype = [each for each in exports if dtype_of(each.place) == pattern]
+        by_dtype = [each for each in exports if dtype_of(each.place) == pattern and not each.odd_suffix]
         fitting = by_dtype or [each for each in exports if fnmatch(each.place, f"*{pattern}*")]
         if not fitting:
             raise UsageError(f"--only {pattern} fits none of: {', '.join(each.name for each in exports)}.")
@@ -116,10 +120,6 @@ def into_parts(exports: Sequence[ExportFile], signatures: Mapping[ExportFile, ob
     return parts
 
 
-def roles_in(place: str) -> set[str]:
-    return set(re.findall(_ROLES, place.lower()))
-
-
 def original_among(exports: Sequence[ExportFile]) -> ExportFile | None:
     """The float32 export that the others are named after; where the names do not tell, the largest."""
 
@@ -127,7 +127,8 @@ def original_among(exports: Sequence[ExportFile]) -> ExportFile | None:
         part = part_of(export.place)
         return sum(part_of(other.place).startswith(part) for other in exports), part == "model", export.size
 
-    return max((each for each in exports if is_original(each.place)), key=rank, default=None)
+    named_so = (each for each in exports if is_original(each.place))
+    return max((each for each in named_so if not (each.odd_suffix and each.reduced)), key=rank, default=None)
 
 
 def _common_start(*sequences: Sequence[str]) -> int:

@@ -14,7 +14,7 @@ import pytest
 
 from parity.checker import Checker, engine_of, require_ok
 from parity.plugin.project import PROJECT, UNREPORTED
-from parity.records.jobs import Case, Tensors
+from parity.records.jobs import Case
 from parity.records.results import ParityAssertionError, Result
 from parity.records.status import EXIT_CODES
 from parity.report.junit import gist
@@ -41,7 +41,8 @@ class Checks:
         model: ModelLike,
         inputs: Inputs | None = None,
         *,
-        expected: Tensors | Sequence[Tensors] | None = None,
+        expected: Inputs | None = None,
+        save: str | os.PathLike[str] | None = None,
         **options: Any,
     ) -> Result:
         __tracebackhide__ = True
@@ -51,7 +52,7 @@ class Checks:
             named.extend(map(self._named, cases))
             return named
 
-        result = self._suite(options).check([model], inputs, choose, expected)
+        result = self._suite(options).check([model], inputs, choose, expected, save)
         notes = self._targets_left_out(named) if self._target and not options.get("targets") else []
         return self._conclude(replace(result, notes=(*result.notes, *notes)))
 

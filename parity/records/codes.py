@@ -28,7 +28,7 @@ SECTIONS: dict[str, dict[str, str]] = {
         "repro": "What `--repro` saved.",
         "faithful-export": "The export is as near to its original as the limits ask.",
         "unfaithful-export": "The export is too far from its original, on the CPU. No target is to blame.",
-        "export-scale": "The export's outputs have another magnitude than the original's.",
+        "export-scale": "The export meets the cosine asked for, but has lost its original's mean, spread or pattern.",
     },
     "Targets and options": {
         "project-build": "`web` stands for the build that the project imports.",

@@ -22,6 +22,8 @@ class Likeness:
     classes: bool = False  # Whether it looks like class scores.
     magnitude: float = 1.0  # Its norm over the original's, to which a cosine is blind.
     defect: str = ""
+    correlation: float | None = None  # The cosine once the means are taken off. None for a constant or a few numbers.
+    spread: float | None = None  # Its standard deviation over the original's.
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Fidelity:
     cosine: float
     outputs: tuple[Likeness, ...]
     targets: dict[str, float] = field(default_factory=dict)  # The worst cosine of each target's own outputs, by spec.
+    lossy: bool = True  # False where it has its original's precision, in weights and in arithmetic.
 
 
 def fidelity_of(case: CaseResult) -> Fidelity | None:

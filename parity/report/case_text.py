@@ -19,11 +19,13 @@ _SHOWN_OUTPUTS, _SHOWN_CULPRITS, _SHOWN_NODES = 3, 6, 12
 
 
 def heading(verdict: Status, subject: str, cases: Sequence[CaseResult]) -> Text:
-    return line(marked(verdict, verdict.upper()), "  ", (subject, "bold"), f": {wording.meaning(verdict, cases)}")
+    word = wording.verdict_word(verdict, cases)
+    return line(marked(verdict, word.upper()), "  ", (subject, "bold"), f": {wording.meaning(verdict, cases)}")
 
 
 def status_cell(target: TargetResult) -> Cell:
-    return (wording.status_text(target), "dim") if target.known else marked(target.status)
+    text = wording.status_text(target)
+    return (text, "dim") if target.known else marked(target.status, text)
 
 
 def case_lines(runs: Sequence[CaseResult], name: str = "") -> Iterator[Text]:

@@ -20,6 +20,7 @@ from parity.report.sections import findings_section, section
 from parity.report.terminal import line, marked, table
 from parity.report.wording import adapter_text, plural
 
+_LOW_COSINE = 0.9  # Above it, an export fails for what a cosine does not show, or by the user's limit.
 _NINES = 5  # A cosine with more of them is drawn as 1.
 _LABEL_HEIGHT = 8.0  # In percent of the plot.
 
@@ -55,7 +56,10 @@ def head(part: Part) -> list[str]:
 
 
 def fidelity_text(export: ComparedExport) -> str:
-    return cosine_text(export.cosine) + " (too low)" * (export.cosine is not None and not export.faithful)
+    text = cosine_text(export.cosine)
+    if export.faithful or export.cosine is None:
+        return text
+    return f"{text} (too low)" if export.cosine < _LOW_COSINE else f"{text} (not faithful)"
 
 
 def figures(target: ExportOnTarget) -> list[str]:

@@ -59,8 +59,9 @@ def _table(head: Sequence[str], escaped_rows: Iterable[Iterable[str]]) -> str:
 def _headline(result: Result, cases: Sequence[CaseView]) -> str:
     known = " (every failure is known)" * (result.ok and not passes(result.verdict))
     proviso = " (cases are missing)" if result.missing else known
-    counts = wording.counts_text(case.verdict for case in cases) or "none ran"
-    return f"## parity: {result.verdict}{proviso}\n\n{wording.plural(len(cases), 'case')}: {counts}."
+    counts = wording.counts_text((case.verdict for case in cases), result.cases) or "none ran"
+    verdict = wording.verdict_word(result.verdict, result.cases)
+    return f"## parity: {verdict}{proviso}\n\n{wording.plural(len(cases), 'case')}: {counts}."
 
 
 def _cases(matrix: Matrix) -> Iterator[str]:

@@ -42,9 +42,9 @@ def lines(result: Result) -> list[Text]:
 
 
 def _suite(result: Result, cases: Sequence[CaseView]) -> Iterator[Text]:
-    counts = wording.counts_text(case.verdict for case in cases)
+    counts = wording.counts_text((case.verdict for case in cases), result.cases)
     summary = f"  {plural(len(cases), 'case')}: {counts}{wording.proviso(result)}"
-    yield line(marked(result.verdict, result.verdict.upper()), summary)
+    yield line(marked(result.verdict, wording.verdict_word(result.verdict, result.cases).upper()), summary)
     yield Text()
     matrix = Matrix(cases)
     targets = ((each.spec, wording.adapter_text(each.adapter), each.runtime) for each in matrix.columns)

@@ -20,7 +20,7 @@ MEANINGS: dict[Status, str] = {
     "match": "outputs agree",
 }
 _NO_TARGETS_FAULT = {"invalid-model": "the model is not valid ONNX", "unreadable-case": "the case cannot be read"}
-FIDELITY_HEAD = ("output", "cosine", "same top class", "relative size")
+FIDELITY_HEAD = ("output", "cosine", "correlation", "same top class", "relative size", "relative spread")
 ERROR_MEANS = "the largest |got - expected| / (|expected| + the output's RMS); below 1e-4 is mere rounding"
 # A name in quotes is the user's, and stays as it is.
 _PIECES = re.compile(
@@ -73,12 +73,23 @@ def counted(statuses: Iterable[Status]) -> dict[Status, int]:
     return {status: counts[status] for status in WORST_FIRST if counts[status]}
 
 
-def counts_text(statuses: Iterable[Status]) -> str:
-    return ", ".join(f"{count:,} {status}" for status, count in counted(statuses).items())
+def counts_text(statuses: Iterable[Status], cases: Sequence[CaseResult] = ()) -> str:
+    return ", ".join(f"{count:,} {verdict_word(status, cases)}" for status, count in counted(statuses).items())
+
+
+def status_word(status: Status, targets: Iterable[TargetResult]) -> str:
+    """The word for a status that these rows have. What an export loses is not rounding."""
+    specs = {target.spec for target in targets if target.status == status}
+    return "faithful" if status == "rounding" and specs == {EXPORT} else status
+
+
+def verdict_word(verdict: Status, cases: Iterable[CaseResult]) -> str:
+    return status_word(verdict, (target for case in cases for target in case.targets))
 
 
 def status_text(target: TargetResult) -> str:
-    return target.status + " (known)" * target.known
+    word = status_word(target.status, [target])
+    return f"{word} (known)" if target.known else word
 
 
 def plural(count: int, noun: str) -> str:
@@ -150,8 +161,10 @@ def fidelity_rows(fidelity: Fidelity) -> list[list[str]]:
         [
             each.name,
             each.defect or cosine_text(each.cosine),
+            cosine_text(each.correlation),
             f"{each.top1:.1%} of {plural(each.rows, 'row')}" if each.classes and each.top1 is not None else "-",
             f"{each.magnitude:.2f}",
+            "-" if each.spread is None else f"{each.spread:.2f}",
         ]
         for each in sorted(fidelity.outputs, key=lambda each: each.cosine)
     ]
@@ -176,6 +189,8 @@ def meaning(verdict: Status, cases: Sequence[CaseResult]) -> str:
     def of(target: TargetResult) -> str:
         if target.spec == EXPORT and verdict == "mismatch":
             return "the export is not faithful to its original"
+        if target.spec == EXPORT and verdict == "rounding":
+            return "the export differs from its original, within the limits"
         cause = cause_of(target)
         return _NO_TARGETS_FAULT.get(cause.code if cause else "", MEANINGS[verdict])
 

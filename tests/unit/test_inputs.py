@@ -16,7 +16,8 @@ from support import RELU, build, normal, save
 
 from parity import UsageError
 from parity.graph import derive
-from parity.model.cases import find_all_cases, find_cases, given_data_sets
+from parity.model.cases import find_all_cases, find_cases
+from parity.model.given import given_data_sets
 from parity.model.reading import read_model
 from parity.model.tensor_files import read_tensor_file
 from parity.records.options import Options

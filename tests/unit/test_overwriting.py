@@ -50,6 +50,7 @@ CALLS = {
         ("exports/model_q4.onnx --reference model.onnx --baseline known.json", [*MODEL, "known.json"]),
         ("model.onnx -i suite/b/test_data_set_0", ["suite/b/test_data_set_0/input_0.pb"]),
         ("model.onnx -t native --native-python program", ["program"]),
+        ("suite/b --expected x.npy", ["x.npy"]),
     ],
     "fix": [*ONE_MODEL, *A_CASE],
     "perf": [*ONE_MODEL, *A_CASE],

@@ -13,7 +13,7 @@ from support.processes import children, having
 
 import parity
 from parity.checker import engine_of
-from parity.checking.fidelity import likeness
+from parity.judge.likeness import likeness
 from parity.model import hub
 from parity.model.export_names import dtype_of, is_original, part_of
 from parity.records.comparison import Comparison
@@ -98,7 +98,7 @@ def test_expected_outputs_stand_for_the_original_under_a_limit(check):
     [
         (W * np.nan, "mismatch", "unfaithful-export"),
         (W * 0, "mismatch", "unfaithful-export"),
-        (W * 6, "rounding", "export-scale"),
+        (W * 6, "mismatch", "unfaithful-export"),
     ],
 )
 def test_what_a_cosine_cannot_see_is_told(check, tmp_path, weights, status, code):
@@ -194,11 +194,37 @@ def test_names_that_follow_no_convention_are_one_part(compare, tmp_path):
         ("model_qint8_avx512.onnx", "model", False, None),
         ("resnet50-v1-12-int8.onnx", "resnet50-v1-12", False, None),
         ("unet/fp32/model.onnx", "unet/model", True, None),
+        ("onnx/model_w8.onnx", "model", False, None),
+        ("model_fp8.onnx", "model", False, None),
+        ("model_nf4.onnx", "model", False, None),
+        ("onnx/model_new.onnx", "model_new", True, None),
+        ("onnx/model_new_q4.onnx", "model_new", False, None),
         ("opt-125m.onnx", "opt-125m", True, "fp32"),
     ],
 )
 def test_what_a_name_says(path, part, original, dtype):
     assert (part_of(path), is_original(path), dtype_of(path)) == (part, original, dtype)
+
+
+@pytest.mark.parametrize("stem", ["model", "net"])
+def test_a_suffix_that_is_not_known_has_no_dtype_and_makes_no_original(compare, tmp_path, stem):
+    steps = {"steps": np.round(W * 20).astype("i1"), "scale": np.float32(0.05)}
+    files = [save(tmp_path / f"{stem}_{suffix}.onnx", STEPS, **steps) for suffix in ("tiny", "q4")]
+    with pytest.raises(parity.UsageError, match="No float32 original"):
+        compare(files)
+    save(tmp_path / f"{stem}.onnx", LINEAR, w=W)
+    found = compare(tmp_path, {"x": X})
+    dtypes = {each.name: each.dtype for each in found.exports}
+    assert dtypes == {f"{stem}.onnx": "fp32", f"{stem}_q4.onnx": "q4", f"{stem}_tiny.onnx": None}
+    assert (found.reference, found.ok) == (f"{stem}.onnx", True)
+
+
+@pytest.mark.parametrize(("limits", "faithful"), [({}, False), ({"min_cosine": 0.98}, True)])
+def test_an_export_that_is_a_thousand_times_too_large_is_never_advised(compare, tmp_path, limits, faithful):
+    save(tmp_path / "model.onnx", LINEAR, w=W)
+    save(tmp_path / "model_int8.onnx", STEPS, steps=np.round(W * 20).astype("i1"), scale=np.float32(50))
+    found = compare(tmp_path, {"x": X}, only="int8", **limits)
+    assert (found.exports[0].faithful, found.best) == (faithful, {})
 
 
 def test_empty_labels_are_alike():

@@ -26,6 +26,18 @@ def command(
         typer.Argument(metavar="PATH...", help="A model, hf:OWNER/NAME/FILE, a case folder, or a folder of cases."),
     ],
     inputs: flags.InputFiles = None,
+    expected: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="[NAME=]FILE",
+            help="The right outputs, in the formats of -i, or a case folder that --save wrote. Repeatable.",
+            show_default=False,
+        ),
+    ] = None,
+    save: Annotated[
+        str | None,
+        typer.Option(metavar="DIR", help="Write the model, its inputs and the reference's outputs as a new case."),
+    ] = None,
     **options: Any,
 ) -> None:
     """Run a model in the browser and natively, and compare both with the CPU."""
@@ -40,4 +52,4 @@ def command(
     shard = Shard.parse(options.pop("shard", None))
     with finishing(reports) as finished, progress() as tell, Checker(progress=tell, **settings.shared) as checker:
         suite = Suite(engine_of(checker), settings, read_layer(options))
-        finished(suite.check_shard(paths, inputs or None, shard))
+        finished(suite.check_shard(paths, inputs or None, shard, expected or None, save))

@@ -98,7 +98,7 @@ def _fixes(found: WrongModel, terms: Terms) -> Iterator[str]:
         yield f"  {snippets.javascript(found.way_out, transformers=transformers)}"
     elif found.right_on_wasm:
         yield f"Run it on the CPU, with this in the options of {call}. It was run and passed:"
-        yield '  device: "wasm"' if transformers else '  executionProviders: ["wasm"]'
+        yield f"  {_on_wasm(found.ran.session.dtype)}" if transformers else '  executionProviders: ["wasm"]'
     if transformers and found.ran.session.dtype not in (None, "fp32"):
         yield f'Or stay on the GPU with another file than "{found.ran.session.dtype}", and watch again: dtype: "fp32"'
     if found.culprits:
@@ -109,6 +109,13 @@ def _fixes(found: WrongModel, terms: Terms) -> Iterator[str]:
             yield "JSEP can spoil copies from the CPU, so --gpu moves the quantised nodes too. That is not exact."
             command += " --gpu"
         yield f"To mend the model itself: {first}{command}"
+
+
+def _on_wasm(dtype: str | None) -> str:
+    """Without a dtype, transformers.js takes q8 on wasm, which is another file than the one that passed."""
+    if dtype is None:
+        return 'device: "wasm" /* and the dtype of this same file, or "q8" is loaded */'
+    return f'device: "wasm", dtype: "{dtype}"'
 
 
 def _copies_to_jsep(rerun: TargetResult) -> bool:

@@ -17,15 +17,10 @@ from parity.checker import Checker, engine_of
 from parity.checking.assemble import describe_inputs, not_run
 from parity.checking.case import Original, PreparedCase, session_options
 from parity.checking.engine import NOTHING_NAMED, Engine
-from parity.checking.fidelity import (
-    class_outputs,
-    on_cpu,
-    require_same_signature,
-    signature_difference,
-    top1_shares,
-)
+from parity.checking.fidelity import class_outputs, on_cpu, top1_shares
 from parity.checking.job import begin
-from parity.model.export_names import dtype_of
+from parity.checking.original import require_same_signature, signature_difference
+from parity.model.export_names import dtype_of, roles_in
 from parity.model.exports import (
     ExportFile,
     filtered,
@@ -34,10 +29,10 @@ from parity.model.exports import (
     into_parts,
     original_among,
     original_beside,
-    roles_in,
 )
 from parity.model.fitting import fit_inputs
 from parity.model.model import Model
+from parity.model.precision import loss_between
 from parity.records.comparison import Choice, ComparedExport, Comparison, ExportOnTarget, Part
 from parity.records.errors import UsageError
 from parity.records.fidelity import fidelity_of
@@ -95,6 +90,7 @@ def compare_exports(suite: Suite, exports: Sequence[ExportFile], inputs: Inputs 
         job = timed_job(tiny, {"x": np.zeros(4, "f4")}, session_options(options))
         started = [lanes.submit(target, partial(target.run_once, job)) for target in dict.fromkeys(targets)]
         read = {export: _read(engine, export, options) for export in exports}
+        exports = [replace(each, reduced=_is_reduced(read[each])) for each in exports]
         signatures = {file: _names_in(each[1]) for file, each in read.items() if not isinstance(each, UsageError)}
         groups = into_parts(exports, signatures)
         files = _originals(engine, groups, read, options)
@@ -129,6 +125,10 @@ def _read(engine: Engine, file: ExportFile, options: Options) -> _Read:
         return case, engine.read(case.model, options)
     except UsageError as error:
         return error
+
+
+def _is_reduced(read: _Read) -> bool:
+    return not isinstance(read, UsageError) and read[1].has_graph and loss_between(read[1], None) != "none"
 
 
 def _names_in(model: Model) -> object:
@@ -211,7 +211,9 @@ def _prepared(
         prepared = PreparedCase(
             file.name, model, data_sets, options, engine.pool, lambda text: engine.progress(f"{file.name}: {text}")
         )
-    prepared.original = Original(source.name, lambda data_set: on_cpu(original, theirs[data_set.number]))
+    prepared.original = Original(
+        source.name, lambda data_set: on_cpu(original, theirs[data_set.number]), original.model
+    )
     return prepared
 
 
@@ -256,7 +258,7 @@ def _checked(entrant: _Entrant, specs: Sequence[str], targets: Sequence[Target],
         targets=tuple(on_targets),
         faithful=passes(worst.status),
         top1=min((shares[name] for each in found for name in class_outputs(each)), default=None),
-        dtype=dtype_of(file.place),
+        dtype=None if file.odd_suffix else dtype_of(file.place),
         part=entrant.part,
         findings=worst.findings,
     )
@@ -279,9 +281,14 @@ def _size_of(model: Model, file: ExportFile) -> int:
     return sum(path.stat().st_size for path in set(model.weight_files.values())) or file.size
 
 
+def _can_be_advised(export: ComparedExport) -> bool:
+    """Meeting --min-cosine is not enough for an export that is wrong in a way that no cosine sees."""
+    return export.faithful and all(finding.code != "export-scale" for finding in export.findings)
+
+
 def _choice(spec: str, exports: Sequence[ComparedExport]) -> Choice:
     own = [(export, target) for export in exports for target in export.targets if target.spec == spec]
-    right = [(export, target) for export, target in own if export.faithful and passes(target.status)]
+    right = [(export, target) for export, target in own if _can_be_advised(export) and passes(target.status)]
     by_size = any(target.software for _, target in own)
     best = min(right, key=lambda pair: pair[0].bytes if by_size else pair[1].median_ms or 0, default=None)
     return Choice(spec, best[0].name if best else None, by_size)

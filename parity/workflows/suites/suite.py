@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from parity.checking.engine import Engine
 from parity.records.files import relative_text
-from parity.records.jobs import Case, Tensors
+from parity.records.jobs import Case
 from parity.records.options import Options
 from parity.records.results import Interrupted, Result
 from parity.workflows.suites.settings import Layer, Settings, merge
@@ -45,14 +46,22 @@ class Suite:
         models: Sequence[ModelLike],
         inputs: Inputs | None = None,
         choose: Callable[[list[Case]], Sequence[Case]] = list,
-        expected: Tensors | Sequence[Tensors] | None = None,
+        expected: Inputs | None = None,
+        save: str | os.PathLike[str] | None = None,
     ) -> Result:
         first = self.options_at(Path(models[0]) if isinstance(models[0], str | Path) else None)
         return self.engine.check(
-            models, inputs, self.named(first), choose=choose, options_for=self.options_for, expected=expected
+            models, inputs, self.named(first), choose=choose, options_for=self.options_for, expected=expected, save=save
         )
 
-    def check_shard(self, models: Sequence[str], inputs: Inputs | None, shard: Shard) -> Result:
+    def check_shard(
+        self,
+        models: Sequence[str],
+        inputs: Inputs | None,
+        shard: Shard,
+        expected: Inputs | None = None,
+        save: str | None = None,
+    ) -> Result:
         own: list[Case] = []
 
         def choose(cases: list[Case]) -> list[Case]:
@@ -63,7 +72,7 @@ class Suite:
             return shard.noted_in(with_paths(result, own, Path.cwd()))
 
         try:
-            return placed(self.check(models, inputs, choose))
+            return placed(self.check(models, inputs, choose, expected, save))
         except Interrupted as stop:
             stop.result = placed(stop.result)
             raise

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from parity.checking.case import PreparedCase
-from parity.checking.fidelity import likeness
 from parity.judge.facts import Answer
+from parity.judge.likeness import likeness
 from parity.locate.oracle import Oracle
 from parity.locate.reference import UNOPTIMISED
 from parity.model.made_up import InputMaker

@@ -5,12 +5,11 @@ from __future__ import annotations
 import json
 import re
 import shlex
-import shutil
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from parity.model.cases import write_data_set
+from parity.model.cases import write_data_set, write_model
 from parity.records import file_list
 from parity.records.errors import UsageError
 from parity.report.wording import plural
@@ -57,14 +56,7 @@ def _homes(stages: Sequence[Stage], folder: Path) -> dict[Stage, Path]:
 def _write(home: Path, stage: Stage, calls: Sequence[Call]) -> None:
     home.mkdir()
     model = stage.model
-    if isinstance(stage.source, bytes):
-        (home / "model.onnx").write_bytes(stage.source)
-    else:
-        shutil.copyfile(stage.source, home / ("model.onnx" if model.has_graph else "model.ort"))
-    for location, path in model.weight_files.items():
-        if not (isinstance(stage.source, Path) and path.samefile(stage.source)):
-            (home / location).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(path, home / location)
+    write_model(home, stage.source, model)
     for call in calls:
         feeds = {s.name: call.feeds[s.name] for s in (*model.inputs, *model.overridable) if s.name in call.feeds}
         write_data_set(home, call.step - 1, input=feeds, output=call.run.outputs or {})
