@@ -88,8 +88,11 @@ class Engine:
     ) -> Result:
         """`choose` picks from the cases found, and `options_for` adds what a project sets for each."""
         self.start(options)
+        from parity.checking.saving import require_empty, save_case
         from parity.model.cases import find_all_cases, left_out
 
+        if save is not None:
+            require_empty(Path(save))
         found = find_all_cases(models)
         only_for_one = {"Inputs": inputs, "Expected outputs": expected, "--save": save}
         given = [what for what, value in only_for_one.items() if value is not None]
@@ -104,12 +107,9 @@ class Engine:
         checking = partial(self.check_case, case, options_for(case), inputs, must_fit=options, expected=expected)
         if save is None:
             return self.result(checking(), notes)
-        from parity.checking.saving import require_empty, save_case
-
-        with file_list.opened():
-            require_empty(Path(save))
-            results = checking(finished=lambda prepared: notes.append(save_case(case, prepared, Path(save))))
-        return replace(self.result(results, notes), missing=tuple(n for n in notes if n.startswith(INCOMPLETE)))
+        results = checking(finished=lambda prepared: notes.append(save_case(case, prepared, Path(save))))
+        unsaved = tuple(note for note in notes if note.startswith(INCOMPLETE))
+        return replace(self.result(results, notes), missing=unsaved)
 
     def check_case(
         self,

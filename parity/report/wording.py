@@ -20,7 +20,7 @@ MEANINGS: dict[Status, str] = {
     "match": "outputs agree",
 }
 _NO_TARGETS_FAULT = {"invalid-model": "the model is not valid ONNX", "unreadable-case": "the case cannot be read"}
-FIDELITY_HEAD = ("output", "cosine", "correlation", "same top class", "relative size", "relative spread")
+FIDELITY_HEAD = ("output", "cosine", "same top class", "relative size", "relative spread", "correlation")
 ERROR_MEANS = "the largest |got - expected| / (|expected| + the output's RMS); below 1e-4 is mere rounding"
 # A name in quotes is the user's, and stays as it is.
 _PIECES = re.compile(
@@ -161,10 +161,10 @@ def fidelity_rows(fidelity: Fidelity) -> list[list[str]]:
         [
             each.name,
             each.defect or cosine_text(each.cosine),
-            cosine_text(each.correlation),
             f"{each.top1:.1%} of {plural(each.rows, 'row')}" if each.classes and each.top1 is not None else "-",
             f"{each.magnitude:.2f}",
             "-" if each.spread is None else f"{each.spread:.2f}",
+            cosine_text(each.correlation),
         ]
         for each in sorted(fidelity.outputs, key=lambda each: each.cosine)
     ]
