@@ -97,11 +97,12 @@ def _measure(
     alike = {name: _in_one_type(*pair) for name, pair in sound.items()}
     differing = {name: pair for name, pair in alike.items() if compare(name, *pair).status != "match"}
     few = {name: pair for name, pair in alike.items() if pair[0].size < limits.FEWEST_FOR_A_PATTERN}
+    past_limit = dict(_past_tolerance(alike, case.options))
     try:
-        past_limit = dict(_past_tolerance(alike, case.options))
-        if loss == "none":
-            past_limit |= _past_budget(case, data_set, differing)
         departed = {name: _departures(case, data_set, name, sound[name], loss) for name in differing if name not in few}
+        if loss == "none":
+            undecided = {name: pair for name, pair in differing.items() if not departed.get(name)}
+            past_limit |= _past_budget(case, data_set, undecided)
     except NoAnswerError as error:
         return incomplete("Measuring the export's own rounding", error)
     return _Measured(fidelity, len(sound) == len(pairs) and not differing, past_limit, departed, few)
@@ -171,9 +172,9 @@ def _how_far(diff: OutputDiff) -> str:
 
 def _departures(case: PreparedCase, data_set: DataSet, name: str, pair: _Pair, loss: Loss) -> list[Departure]:
     found = departures(*pair, _RESEMBLANCE[loss])
-    if found and loss != "none" and case.reference.sensitive(data_set.feeds, [name]):
-        return departures(*pair, limits.SENSITIVE_EXPORT)
-    return found
+    if not found or loss == "none" or departures(*pair, limits.SENSITIVE_EXPORT):
+        return found
+    return [] if case.reference.sensitive(data_set.feeds, [name]) else found
 
 
 def _pooled_departures(measured: Sequence[_Measured], loss: Loss) -> dict[str, list[Departure]]:
