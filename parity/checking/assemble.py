@@ -13,9 +13,10 @@ from parity.judge.compare import compare_all
 from parity.judge.facts import CANNOT_TELL, Answer, Facts
 from parity.judge.status import agreement_of, hides_errors, pair_of
 from parity.locate.examine import Examiner
-from parity.locate.outcome import Outcome, Proof, incomplete
-from parity.locate.reference import NoAnswerError
-from parity.locate.replay import Replayed, judge_nodes, ref_of
+from parity.locate.outcome import Outcome, incomplete
+from parity.locate.replay import Replayed, judge_nodes
+from parity.locate.retry import NoAnswerError
+from parity.locate.suspect import Proof, ref_of
 from parity.model import dtypes
 from parity.records.errors import UsageError
 from parity.records.jobs import DataSet, Loaded, Run
@@ -45,7 +46,7 @@ def assemble(case: PreparedCase, data_set: DataSet, entries: Sequence[Entry], na
     witnesses = {entry.id: entry.target.witness for entry in entries if entry.target}
     witnesses[CAPTURED] = case.options.web_build or CAPTURED  # The app's values come from the app's build.
     agreement = agreement_of(pairs, witnesses.__getitem__)
-    entries = [replace(entry, outcome=entry.outcome.knowing(agreement=agreement)) for entry in entries]
+    entries = [replace(entry, outcome=entry.outcome.with_facts(agreement=agreement)) for entry in entries]
     return CaseResult(
         name=name or case.name,
         data_set=data_set.number,
@@ -116,10 +117,10 @@ def _captured(case: PreparedCase, data_set: DataSet, entries: Sequence[Entry]) -
     try:
         judge_nodes(reference, simple, {**data_set.feeds, **observed}, found, CAPTURED)
     except NoAnswerError as error:
-        return examiner.with_noise(outcome.knowing(replay=CANNOT_TELL).noting(incomplete("Replay", error)))
-    if not found.sightings and found.judged < len(case.model.nodes):
+        return examiner.with_noise(outcome.with_facts(replay=CANNOT_TELL).with_notes(incomplete("Replay", error)))
+    if not found.suspects and found.judged < len(case.model.nodes):
         return examiner.with_noise(outcome)
-    proofs = {ref_of(each.node): Proof(Answer.FAILS, each, each.fault) for each in found.sightings}
+    proofs = {ref_of(each.node): Proof(Answer.FAILS, each, each.fault) for each in found.suspects}
     return examiner.weighed(replace(outcome, replayed=found, proofs=proofs))
 
 

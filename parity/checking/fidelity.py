@@ -13,7 +13,8 @@ from parity.judge.blocks import is_float
 from parity.judge.compare import compare
 from parity.judge.likeness import Departure, departures, likeness
 from parity.locate.outcome import incomplete
-from parity.locate.reference import UNOPTIMISED, NoAnswerError, run_twice_if_lost
+from parity.locate.reference import UNOPTIMISED
+from parity.locate.retry import NoAnswerError, run_twice_if_lost
 from parity.locate.stored import contradictions
 from parity.model.precision import Loss, loss_between
 from parity.records.errors import UsageError

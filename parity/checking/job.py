@@ -11,6 +11,7 @@ from parity.checking.fidelity import with_fidelity
 from parity.checking.follow_up import FollowUp
 from parity.checking.session import Session, unfed_outcome
 from parity.locate.outcome import Outcome
+from parity.locate.retry import retry_if_lost
 from parity.records.results import CaseResult, Finding
 from parity.records.status import passes
 from parity.targets.base import Target
@@ -22,26 +23,36 @@ def check_target(case: PreparedCase, target: Target, *, cure: bool = True) -> li
     if unfed := unfed_outcome(case, target):
         return [unfed for _ in case.data_sets]
 
-    # Runs: the data sets in order, in one session, each held against its reference.
     used = target.runs > 0
-    session = Session.as_asked(case, target)
-    first = outcomes = session.run_all()
-    if any(map(died, first)):
-        used, outcomes = False, (session := Session.as_asked(case, target)).run_all()
+    session, outcomes, replaced = _examined(case, target)
 
-    # Status and culprits: nodes are replayed where outputs leave doubt, and each suspect is run alone.
-    outcomes = session.oracle.examine(outcomes)
-    if used and any(map(may_be_inherited, outcomes)):
+    # An earlier case may have left the fault in the worker, so the fresh one's status counts.
+    if used and not replaced and any(map(may_be_inherited, outcomes)):
         case.progress(f"confirming on a fresh {target.id}")
         target.refresh()
-        again = session.run_all()
-        first, outcomes = outcomes, session.oracle.examine(session.run_all() if any(map(died, again)) else again)
-    outcomes = list(map(against_first_try, outcomes, first))
+        session, in_fresh_worker, _ = _examined(case, target)
+        outcomes = list(map(against_first_try, in_fresh_worker, outcomes))
 
     # What is wrong gets its dependence on order, a smallest subgraph, a way out and a reproduction.
     outcomes = FollowUp(session, cure=cure).on(outcomes)
     case.reference.release(target)  # Here, since by the time of the results the target may be busy with a later case.
     return outcomes
+
+
+def _examined(case: PreparedCase, target: Target) -> tuple[Session, list[Outcome], bool]:
+    """Runs the data sets in order in one session, and examines each run. Also tells whether a worker was replaced."""
+
+    def run_all() -> tuple[Session, list[Outcome]]:
+        session = Session.as_asked(case, target)
+        return session, session.run_all()
+
+    tries = retry_if_lost(run_all, lambda result: any(map(worker_was_lost, result[1])))
+    session, first_looks = tries[-1]
+    outcomes = session.oracle.examine(first_looks)
+    if len(tries) == 1:
+        return session, outcomes, False
+    _, cut_short = tries[0]
+    return session, list(map(against_first_try, outcomes, cut_short)), True
 
 
 def begin(case: PreparedCase, targets: Sequence[Target], lanes: Lanes) -> Callable[[], list[CaseResult]]:
@@ -63,13 +74,13 @@ def begin(case: PreparedCase, targets: Sequence[Target], lanes: Lanes) -> Callab
     return results
 
 
-def died(outcome: Outcome) -> bool:
-    """Or never came to life: a new page can stall before it has loaded anything."""
+def worker_was_lost(outcome: Outcome) -> bool:
+    """True if the worker crashed, or timed out while loading. A hang in a run is waited for only once."""
     return outcome.run.saw("crash") or (outcome.run.saw("timeout") and not outcome.run.loaded.ok)
 
 
 def may_be_inherited(outcome: Outcome) -> bool:
-    """Wrong in a way that an earlier case could have caused. A culprit was proven in a fresh worker."""
+    """Whether an earlier case could have caused the failure. A culprit was proven in a fresh worker."""
     placement = outcome.facts.placement
     no_shader_ran = outcome.values == "mismatch" and placement is not None and placement.all_on_cpu
     lasting = outcome.has("timeout", "model-version", "unsupported-type", "external-data", "invalid-model")
@@ -78,12 +89,12 @@ def may_be_inherited(outcome: Outcome) -> bool:
 
 def against_first_try(outcome: Outcome, first: Outcome) -> Outcome:
     """The second try counts. Where it went better, a warning says what the first gave."""
-    if died(first) and not outcome.run.failure:
+    if worker_was_lost(first) and not outcome.run.failure:
         message = "The worker died or stalled, and the same runs went through in a new one."
         fix = "If that happens again, look at the machine's memory and its driver."
-        return outcome.noting(Finding("flaky", "warning", message, fix, (first.run.failure,)))
-    if not passes(outcome.values) or not first.wrong or first.run is outcome.run:
+        return outcome.with_notes(Finding("flaky", "warning", message, fix, (first.run.failure,)))
+    if not passes(outcome.values) or not first.wrong:
         return outcome
     message = f"In a worker that had run other cases this gave `{first.values}`, but not in a fresh one."
     fix = "The runtime carries state from one model to the next. Test the models that your app runs together."
-    return outcome.noting(Finding("order-dependent", "warning", message, fix))
+    return outcome.with_notes(Finding("order-dependent", "warning", message, fix))

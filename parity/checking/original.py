@@ -7,7 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from parity.checking.case import Original
-from parity.locate.reference import UNOPTIMISED, run_twice_if_lost
+from parity.locate.reference import UNOPTIMISED
+from parity.locate.retry import run_twice_if_lost
 from parity.model import hub
 from parity.model.exports import find_original, original_beside
 from parity.model.fitting import fit_inputs

@@ -55,7 +55,7 @@ class Session:
         case, expected = self.case, self.case.expected(data_set)
         outcome = self.oracle.examiner.first_look(data_set.feeds, expected, run)
         if outcome.facts.failure == "error" and not run.loaded.ok and not run.lost and (invalid := case.invalid):
-            return outcome.knowing(findings=(replace(invalid, evidence=(run.failure,)),))
+            return outcome.with_facts(findings=(replace(invalid, evidence=(run.failure,)),))
         provider, allowed = CPU_PROVIDER if self.options.on_cpu else self.target.provider, case.options.allow_fallback
         facts = with_placement(
             outcome.facts,

@@ -8,88 +8,108 @@ from dataclasses import replace
 from parity.checking.session import Session
 from parity.graph import derive
 from parity.judge.facts import Answer
-from parity.locate.oracle import Oracle
 from parity.locate.outcome import Outcome
 from parity.locate.reference import lenient
+from parity.locate.rerun import Condition
 from parity.locate.thrower import named_in
 from parity.model import walk
+from parity.model.model import Model
 from parity.records.jobs import SessionOptions, Tensors
 from parity.records.options import CHOICES
-from parity.records.results import Finding, WayOut
+from parity.records.results import Culprit, Finding, WayOut
 from parity.targets import snippets
 
 
 def with_way_out(session: Session, outcome: Outcome, sequence: Sequence[Tensors]) -> Outcome:
     """Each try runs the data sets up to this one again, and counts only if this one then passes."""
     case, target = session.case, session.target
-    said: list[str] = []
+    tried: list[str] = []
     for way in _ways(session, outcome):
-        name = _name(way, outcome)
         case.progress(f"{target.id}: trying a way out")
-        oracle = (
-            Oracle(case.reference, case.spare(way.target, target), session.options, case.options)
-            if way.target
-            else session.oracle
-        )
-        if not outcome.culprits:  # What a fault of context left in the worker's caches can hide it, too.
-            oracle.target.refresh()
-        answer = oracle.ask(case.model, *sequence, session=_options(session.options, way), expected=outcome.expected)
-        if way.target and answer is Answer.FAILS and not oracle.works():
-            answer = Answer.CANNOT_TELL
-        if answer is Answer.PASSES:
-            message = f"{name} cures it: this was run and passed."
-            if case.model.unnamed.intersection(way.cpu_nodes):
-                message += " Your model leaves them unnamed, so give them these names first."
-            if way.target:  # It is another runtime, and no cure for this one.
-                return replace(outcome, way_out=way).noting(
-                    _none(session, [*said, message], snippets.snippet(target, way))
-                )
-            finding = Finding(
-                "way-out",
-                "info",
-                message,
-                snippets.snippet(target, way, session.options, case.model.files.source),
-            )
-            return replace(outcome, way_out=way).noting(finding)
-        said.append(f"{name} was tried, and {'does not cure it' if answer is Answer.FAILS else 'gave no answer'}.")
-    return outcome.noting(_none(session, said, ""))
+        name = _name(way, outcome)
+        answer = _tried(session, outcome, sequence, way)
+        if answer is not Answer.PASSES:
+            tried.append(f"{name} was tried, and {'does not cure it' if answer is Answer.FAILS else 'gave no answer'}.")
+            continue
+        message = f"{name} cures it: this was run and passed."
+        if case.model.unnamed.intersection(way.cpu_nodes):
+            message += " Your model leaves them unnamed, so give them these names first."
+        if way.target:  # It is another runtime, and no cure for this one.
+            finding = _no_way_out(session, [*tried, message], snippets.snippet(target, way))
+        else:
+            snippet = snippets.snippet(target, way, session.options, case.model.files.source)
+            finding = Finding("way-out", "info", message, snippet)
+        return replace(outcome, way_out=way).with_notes(finding)
+    return outcome.with_notes(_no_way_out(session, tried, ""))
 
 
-def _none(session: Session, said: Sequence[str], fix: str) -> Finding:
-    cannot = ["This runtime cannot be told to keep single nodes on the CPU."] * (not session.target.can_force_cpu)
-    return Finding("no-way-out", "info", " ".join([*cannot, *dict.fromkeys(said)]) or "No option could be tried.", fix)
+def _tried(session: Session, outcome: Outcome, sequence: Sequence[Tensors], way: WayOut) -> Answer:
+    other_build = session.case.spare(way.target, session.target) if way.target else None
+    condition = Condition(
+        fresh_worker=not outcome.culprits,  # What a fault of context left in the worker's caches can hide it, too.
+        session=_options(session.options, way),
+        target=other_build,
+    )
+    answer = session.oracle.rerun(outcome, condition, after=sequence[:-1]).answer
+    if other_build and answer is Answer.FAILS:
+        on_other_build = session.oracle.setup.under(Condition(target=other_build))
+        if not on_other_build.runs_something_else(session.case.model):
+            return Answer.CANNOT_TELL
+    return answer
+
+
+def _no_way_out(session: Session, tried: Sequence[str], fix: str) -> Finding:
+    sentences = list(dict.fromkeys(tried))
+    if not session.target.can_force_cpu:
+        sentences.insert(0, "This runtime cannot be told to keep single nodes on the CPU.")
+    return Finding("no-way-out", "info", " ".join(sentences) or "No option could be tried.", fix)
 
 
 def _ways(session: Session, outcome: Outcome) -> Iterator[WayOut]:
-    model, options, placement = session.case.model, session.options, outcome.facts.placement
-    on_cpu = {each.node for each in placement.cpu_nodes} if placement else set()
-
-    def forcing(names: Sequence[str]) -> Iterator[WayOut]:
-        # The option holds one name to a line.
-        if session.target.can_force_cpu and not on_cpu.issuperset(names) and not any("\n" in name for name in names):
-            yield WayOut(cpu_nodes=tuple(dict.fromkeys([*options.forced_to_cpu, *names])))
-
-    if outcome.culprits:
-        # The runtime inlines a local function's nodes under names of its own.
-        functions = {node.name: each.name for each in model.proto.functions for node in walk.nested(each.node)}
-        names = [each.node for each in outcome.culprits]
-        yield from forcing([*names, *(f"_inlfunc_{functions[name]}_{name}" for name in names if name in functions)])
-        # So it does those of an If whose condition it can fold.
-        ifs = {node.name for node in walk.nested(model.nodes) if node.op_type == "If"}
-        if ops := [each.op for each in outcome.culprits if ifs.intersection(each.within)]:
-            yield from forcing([*names, *(f"_if_{side}_branch_{op}" for op in ops for side in ("then", "else"))])
-    else:
-        named = named_in(outcome.run, list(walk.nested(model.nodes))[::-1])
-        suspects = [named.name] if named else [node.name for node in outcome.proofs]
-        yield from forcing(suspects)
+    """Mildest first."""
+    model = session.case.model
+    at_fault = _nodes_at_fault(model, outcome)
+    for names in at_fault:
+        yield from _forcing(session, outcome, names)
     levels = CHOICES["opt_level"]
-    lower = [level for level in ("basic", "disabled") if levels.index(level) < levels.index(options.opt_level)]
+    lower = [level for level in ("basic", "disabled") if levels.index(level) < levels.index(session.options.opt_level)]
     if lower and _optimiser_may_be_at_fault(session, outcome):
         yield from (WayOut(opt_level=level) for level in lower)
-    if not outcome.culprits and set(outcome.subgraph) != set(suspects) and len(outcome.subgraph) < len(model.nodes):
-        yield from forcing(outcome.subgraph)
+    if not outcome.culprits and set(outcome.subgraph) != set(at_fault[0]) and len(outcome.subgraph) < len(model.nodes):
+        yield from _forcing(session, outcome, outcome.subgraph)
     if spec := snippets.other_build(session.target):
         yield WayOut(target=spec)
+
+
+def _nodes_at_fault(model: Model, outcome: Outcome) -> list[list[str]]:
+    """The sets of node names that are worth forcing to the CPU."""
+    if outcome.culprits:
+        return _names_at_run_time(model, outcome.culprits)
+    if named := named_in(outcome.run, list(walk.nested(model.nodes))[::-1]):
+        return [[named.name]]
+    return [[node.name for node in outcome.proofs]]
+
+
+def _names_at_run_time(model: Model, culprits: Sequence[Culprit]) -> list[list[str]]:
+    """The runtime inlines local functions, and an If whose condition it can fold, under names of its own."""
+    names = [each.node for each in culprits]
+    functions = {node.name: each.name for each in model.proto.functions for node in walk.nested(each.node)}
+    in_functions = [f"_inlfunc_{functions[name]}_{name}" for name in names if name in functions]
+    ifs = {node.name for node in walk.nested(model.nodes) if node.op_type == "If"}
+    ops_in_ifs = [each.op for each in culprits if ifs.intersection(each.within)]
+    in_branches = [f"_if_{side}_branch_{op}" for op in ops_in_ifs for side in ("then", "else")]
+    if in_branches:
+        return [names + in_functions, names + in_branches]
+    return [names + in_functions]
+
+
+def _forcing(session: Session, outcome: Outcome, names: Sequence[str]) -> Iterator[WayOut]:
+    """The way out that forces these nodes to the CPU, if that can be said and would change something."""
+    placement = outcome.facts.placement
+    on_cpu = {each.node for each in placement.cpu_nodes} if placement else set()
+    one_to_a_line = not any("\n" in name for name in names)
+    if session.target.can_force_cpu and one_to_a_line and not on_cpu.issuperset(names):
+        yield WayOut(cpu_nodes=tuple(dict.fromkeys([*session.options.forced_to_cpu, *names])))
 
 
 def _optimiser_may_be_at_fault(session: Session, outcome: Outcome) -> bool:
@@ -97,7 +117,7 @@ def _optimiser_may_be_at_fault(session: Session, outcome: Outcome) -> bool:
     if not outcome.culprits or outcome.replayed is None:
         return True
     proof = outcome.proofs[outcome.decision.culprits[0]]
-    part = derive.cut_out(outcome.replayed.model, [proof.sighting.node], proof.sighting.inputs)
+    part = derive.cut_out(outcome.replayed.model, [proof.suspect.node], proof.suspect.inputs)
     unoptimised = replace(lenient(session.options), opt_level="disabled")
     return not session.oracle.judge(part.model, part.feeds, session=unoptimised, confirm=False).wrong
 

@@ -18,10 +18,14 @@ from parity.judge.facts import CANNOT_TELL, Answer, NodeRef, ReplayFacts, Suspec
 from parity.judge.limits import CLOSER_WHEN_EXPOSED, FAR_NEARER, FLOAT32, wide_budget
 from parity.judge.nodes import precision_of
 from parity.judge.status import hides_errors, open_outputs
-from parity.locate.outcome import Outcome, incomplete
-from parity.locate.reference import NoAnswerError, Reference, attempt, lenient
-from parity.locate.replay import Replayed, Sighting, ref_of, replay
+from parity.locate.effect import changed_elements
+from parity.locate.outcome import NO_NODE, Outcome, incomplete
+from parity.locate.reference import Reference, lenient
+from parity.locate.replay import Replayed, replay
+from parity.locate.retry import NoAnswerError, attempt
+from parity.locate.suspect import SuspectNode, ref_of
 from parity.locate.thrower import named_in, replay_around_throwers
+from parity.locate.unspecified import open_elements
 from parity.model import walk
 from parity.model.model import Model
 from parity.model.traits import RANDOM_OPS, traits_of
@@ -31,9 +35,6 @@ from parity.records.options import Options
 from parity.records.results import Finding
 from parity.targets.base import Target
 
-# Failures of the page, the device or the model as a whole, which no search can pin on a node.
-NO_NODE = "timeout device-lost model-version external-data error-scope-device graph-capture".split()
-NO_NODE += ["asyncify-missing", "invalid-model"]
 _ORT_FORMAT = Finding("no-replay", "info", "Replay needs the .onnx, and this is an .ort file.", "Check the .onnx file.")
 _REFUSED = Finding(
     "no-replay", "warning", "The nodes could not be replayed.", "For lack of memory, lower --replay-memory."
@@ -53,14 +54,14 @@ class Examiner:
         traits, got, wanted = traits_of(self.reference.model), run.sound_outputs, expected.outputs
         outcome = Outcome(feeds, expected, run, facts_of(run, expected, traits, self.options.tolerance), got)
         try:
-            masks = self.reference.unspecified(feeds) if _in_doubt(outcome) else {}
+            masks = open_elements(self.reference, feeds) if _in_doubt(outcome) else {}
         except NoAnswerError as error:
-            return outcome.knowing(outputs=(), reference="lost").noting(incomplete("The reference", error))
+            return outcome.with_facts(outputs=(), reference="lost").with_notes(incomplete("The reference", error))
         if not (masks and got and wanted):
             return outcome
         alike = [name for name in masks.keys() & got.keys() & wanted.keys() if got[name].shape == wanted[name].shape]
         got = {**got, **{name: np.where(masks[name], wanted[name], got[name]) for name in alike}}
-        return replace(outcome, compared=got).knowing(outputs=compare_all(got, wanted, self.options.tolerance))
+        return replace(outcome, compared=got).with_facts(outputs=compare_all(got, wanted, self.options.tolerance))
 
     def wants_replay(self, outcome: Outcome) -> bool:
         mode = self.options.replay
@@ -74,7 +75,7 @@ class Examiner:
     def replayed(self, outcome: Outcome) -> Outcome:
         """With the nodes that look wrong, none of them proven yet."""
         if not self.reference.model.has_graph:
-            return outcome.noting(_ORT_FORMAT)
+            return outcome.with_notes(_ORT_FORMAT)
         try:
             reference, flat = self.reference.inlined(outcome.feeds)
             found = Replayed(flat)
@@ -86,13 +87,13 @@ class Examiner:
                 found = Replayed(Inlined(self.reference.model, outcome.feeds))
                 thrown = replay(self.reference, self.target, outcome.feeds, self.session, found)
         except NoAnswerError as error:
-            return outcome.knowing(replay=CANNOT_TELL).noting(incomplete("Replay", error))
+            return outcome.with_facts(replay=CANNOT_TELL).with_notes(incomplete("Replay", error))
         if thrown is None and (found.judged or all(each.op in RANDOM_OPS for each in found.skipped)):
-            return replace(outcome, replayed=found).noting(*_saturation(found))
+            return replace(outcome, replayed=found).with_notes(*_saturation(found))
         why = thrown.failure if thrown else f"No node could be judged: {found.skipped[0].reason}."
         needed = self.options.replay == "always" or any(each.status != "match" for each in outcome.facts.outputs)
-        outcome = outcome.knowing(replay=CANNOT_TELL if thrown and needed else None)
-        return outcome.noting(replace(_REFUSED, evidence=(why,)))
+        outcome = outcome.with_facts(replay=CANNOT_TELL if thrown and needed else None)
+        return outcome.with_notes(replace(_REFUSED, evidence=(why,)))
 
     def with_noise(self, outcome: Outcome) -> Outcome:
         """Measures how far rounding moves the outputs that are past their plain envelope."""
@@ -100,9 +101,9 @@ class Examiner:
         far = [name for name, error in _errors(outcome).items() if wide_budget(traits, name).error < error < math.inf]
         far += [each.name for each in outcome.facts.outputs if each.defect and each.name in traits.random_outputs]
         try:
-            return outcome.knowing(noise=self.reference.noise(outcome.feeds, far))
+            return outcome.with_facts(noise=self.reference.noise(outcome.feeds, far))
         except NoAnswerError as error:
-            return outcome.knowing(noise=CANNOT_TELL).noting(incomplete("Measuring what rounding does", error))
+            return outcome.with_facts(noise=CANNOT_TELL).with_notes(incomplete("Measuring what rounding does", error))
 
     def weighed(self, outcome: Outcome) -> Outcome:
         """With what replay and the proofs come to. No more is run than the status needs."""
@@ -110,25 +111,25 @@ class Examiner:
             return self.with_noise(outcome)
         try:
             facts = ReplayFacts(self._suspects(outcome, found))
-            outcome = outcome.knowing(replay=facts, every_node_counts=self.options.replay == "always")
-            proven = [each for each in found.sightings if ref_of(each.node) in outcome.decision.culprits]
+            outcome = outcome.with_facts(replay=facts, every_node_counts=self.options.replay == "always")
+            proven = [each for each in found.suspects if ref_of(each.node) in outcome.decision.culprits]
             if outcome.facts.failure or (outcome.wrong and not all(map(_in_half, proven))):
                 return outcome
-            outcome = self.with_noise(outcome).knowing(replay=(facts := self._traced(outcome, found, facts)))
+            outcome = self.with_noise(outcome).with_facts(replay=(facts := self._traced(outcome, found, facts)))
             if proven:
                 facts = replace(facts, suspects=tuple(replace(each, harmless=True) for each in facts.suspects))
                 if outcome.facts.every_node_counts or not all(map(_in_half, proven)):
                     return outcome
-                past_envelope = bool(outcome.knowing(replay=facts).decision.culprits)
+                past_envelope = bool(outcome.with_facts(replay=facts).decision.culprits)
                 if not (self._faint(outcome, found, proven) if past_envelope else self._harmless(outcome, found)):
                     return outcome
                 facts = replace(facts, faint=past_envelope)
-            outcome = outcome.knowing(replay=facts)
+            outcome = outcome.with_facts(replay=facts)
             if outcome.decision.needs_context:
                 return outcome
-            return outcome.knowing(replay=replace(facts, unexposed=self._unexposed(outcome, found, facts)))
+            return outcome.with_facts(replay=replace(facts, unexposed=self._unexposed(outcome, found, facts)))
         except NoAnswerError as error:
-            return outcome.knowing(replay=CANNOT_TELL).noting(incomplete("Replay", error))
+            return outcome.with_facts(replay=CANNOT_TELL).with_notes(incomplete("Replay", error))
         finally:
             found.exposed_outputs.clear()
 
@@ -139,7 +140,7 @@ class Examiner:
         by_element = self.options.replay == "auto" and statuses == {"match"} and not traits_of(model).random_outputs
         places = {node.name: place for place, node in enumerate(found.model.nodes)}
         reaches: defaultdict[NodeRef, set[str]] = defaultdict(set)
-        for each in sorted(found.sightings, key=lambda each: places[each.node.name]):
+        for each in sorted(found.suspects, key=lambda each: places[each.node.name]):
             reached = outputs & (downstream := walk.downstream(found.flat.flow, walk.writes(each.node)))
             if not reached and (around := found.flat.within.get(each.node.name)):  # A loop unrolled only in part.
                 reached = outputs & walk.downstream(model.nodes, walk.writes(model.node(around[0])))
@@ -166,26 +167,26 @@ class Examiner:
             if n in traits.half_outputs and error <= limits.HALF_WIDE_BUDGET.error
         }
         halved = {each.name: (each.relative_l2 or 0) / limits.NEARER for each in outputs if each.name in inside}
-        return self._unmoved(found, found.sightings, halved, lambda got, right: spread(got, right)[0])
+        return self._unmoved(found, found.suspects, halved, lambda got, right: spread(got, right)[0])
 
-    def _faint(self, outcome: Outcome, found: Replayed, proven: Sequence[Sighting]) -> bool:
+    def _faint(self, outcome: Outcome, found: Replayed, proven: Sequence[SuspectNode]) -> bool:
         """Whether these nodes do too little to be why the outputs are past their envelope."""
         room = dict.fromkeys(outcome.expected.outputs or (), limits.HALF_WIDE_BUDGET.error / FAR_NEARER)
         jumped = any(each.defect == "integers" for each in outcome.facts.outputs)
-        wrong_anyway = outcome.knowing(replay=ReplayFacts()).wrong
+        wrong_anyway = outcome.with_facts(replay=ReplayFacts()).wrong
         return wrong_anyway and not jumped and self._unmoved(found, proven, room, distance) == room.keys()
 
     def _unmoved(
         self,
         found: Replayed,
-        sightings: Sequence[Sighting],
+        suspects: Sequence[SuspectNode],
         limit: Mapping[str, float],
         error: Callable[[Array, Array], float],
     ) -> set[str]:
         """The outputs that these faults, fed to the reference, move by less than their limit."""
         room = {name: each**2 for name, each in limit.items()}
         with self.reference.of(found.model) as reference:
-            for each in sightings:
+            for each in suspects:
                 if not room:
                     break
                 wrong, right = (reference.fed(values, found.flat.feeds) for values in (each.got, each.expected))
@@ -193,11 +194,11 @@ class Examiner:
                 room = {name: left for name in effects if (left := room[name] - effects[name] ** 2) > 0}
         return set(room)
 
-    def _small_elements_reached(self, outcome: Outcome, found: Replayed, sighting: Sighting) -> set[str]:
+    def _small_elements_reached(self, outcome: Outcome, found: Replayed, suspect: SuspectNode) -> set[str]:
         """Where only small elements called for replay, a fault counts if it gets to those very elements."""
         got, wanted = outcome.compared or {}, outcome.expected.outputs or {}
         with self.reference.of(found.model) as reference:
-            changed = reference.changed_by(sighting.got, found.flat.feeds)
+            changed = changed_elements(reference, found.flat.feeds, suspect.got, suspect.expected)
         hiding = (each.name for each in outcome.facts.outputs if hides_errors(each))
         exact = {name: np.isclose(got[name], wanted[name], limits.OWN_SIZE, 0, equal_nan=True) for name in hiding}
         return {name for name in exact if (changed.get(name, True) & ~exact[name]).any()}
@@ -208,20 +209,23 @@ class Examiner:
         # Drift is traced against the reference's run, so it says nothing of stored outputs which that contradicts.
         untraced = (*traits_of(self.reference.model).quantised_outputs, *(outcome.expected.contradicted or ()))
         as_far = [name for name, closest in _closest(outcome, found).items() if closest * FAR_NEARER > errors[name]]
+        not_right = {*(each.node for each in found.skipped), *(each.node.name for each in found.suspects)}
         return replace(
             facts,
             exposed_l2={n: max(spread(run[n], wanted[n])[0] for run in exposed) for n in wanted if facts.suspects},
-            cancelling=frozenset(name for name in as_far if name not in untraced and found.cancels(name)),
-            overflow=found.overflow(errors),
-            unjudged=found.unjudged_jump(errors),
-            step=found.step(errors, anywhere=math.inf in errors.values()),
+            cancelling=frozenset(
+                name for name in as_far if name not in untraced and found.drift.begins_by_cancelling(name, not_right)
+            ),
+            overflow=found.drift.first_overflow(errors),
+            unjudged=found.drift.first_leap(errors, {each.node for each in found.skipped if each.reason != "random"}),
+            step=found.drift.first_step_to_jump(errors)
+            if math.inf in errors.values()
+            else found.drift.step_at_onset(errors),
         )
 
     def _harmless(self, outcome: Outcome, found: Replayed) -> bool:
         """Whether the outputs come no nearer with the reference's values fed in place of the culprits'."""
-        proven = (
-            each for each in found.sightings if (proof := outcome.proofs.get(ref_of(each.node))) and proof.culprit
-        )
+        proven = (each for each in found.suspects if (proof := outcome.proofs.get(ref_of(each.node))) and proof.culprit)
         values = {name: array for each in proven for name, array in each.expected.items()}
         part, wanted = derive.feed_in(found.model, found.flat.feeds, values), outcome.expected.outputs or {}
         try:
@@ -289,7 +293,7 @@ def _saturation(found: Replayed) -> list[Finding]:
     return [Finding("cpu-saturates", "warning", message, fix)] if nodes else []
 
 
-def _in_half(sighting: Sighting) -> bool:
+def _in_half(suspect: SuspectNode) -> bool:
     """Whether its values, and only those, are off in half precision."""
-    values_off = sighting.fault is not None and sighting.fault.worst is not None
-    return values_off and precision_of(*sighting.got.values()) is not FLOAT32
+    values_off = suspect.fault is not None and suspect.fault.worst is not None
+    return values_off and precision_of(*suspect.got.values()) is not FLOAT32

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-import numpy as np
 import onnx
 
-from parity.model.model import Model, attributes
-from parity.records.jobs import Array, Tensors
-
-Unspecified = Callable[[Model, onnx.NodeProto, Tensors], dict[str, Array]]
+from parity.model.model import attributes
+from parity.records.jobs import Array
 
 EXACT = {"Floor", "Ceil", "Round", "Sign"}
 # A small change of the input can make the output jump.
@@ -30,40 +27,9 @@ SUMS = {
     *"AveragePool Conv ConvTranspose CumSum Einsum FusedMatMul Gemm GlobalAveragePool MatMul".split(),
     *"ReduceL1 ReduceL2 ReduceMean ReduceSum ReduceSumSquare".split(),
 }
-# Products of 8-bit integers, with the slots of the weights and their zero point. An x86 processor without VNNI adds
-# those of uint8 and int8 in 16 bits, and saturates.
-INTEGER_PRODUCTS = {
-    **dict.fromkeys(("MatMulInteger", "DynamicQuantizeMatMul"), (1, 3)),
-    **dict.fromkeys(("QLinearMatMul", "QLinearConv", "QGemm"), (3, 5)),
-    "MatMulIntegerToFloat": (1, 5),
-}
 INTERPOLATIONS = {"Resize", "Upsample"}
 # Wrong on SwiftShader and lavapipe, and right on a GPU.
 SOFTWARE_ADAPTER_FAULTS = {"MultiHeadAttention": "from sequence length 32"}
-
-
-def _padding(lengths_slot: int, extra: int) -> Unspecified:
-    """The rows of attention's result and caches past each sequence's own length, which an input gives less `extra`."""
-
-    def masks(model: Model, node: onnx.NodeProto, tensors: Tensors) -> dict[str, Array]:
-        if (name := node.input[lengths_slot]) not in tensors and name not in model.constants:
-            return {}
-        lengths = (tensors[name] if name in tensors else model.value(name)).reshape(-1) + extra
-        shapes = {each: tensors[each].shape for each in node.output[:3] if each in tensors}
-        return {
-            each: np.broadcast_to(np.arange(shape[-2])[:, None] >= lengths.reshape(-1, *[1] * len(shape[1:])), shape)
-            for each, shape in shapes.items()
-            if len(shape) > 2 and shape[0] == len(lengths)
-        }
-
-    return masks
-
-
-# For each operator that leaves elements of its outputs open: which they are, given the tensors around a node.
-UNSPECIFIED: dict[str, Unspecified] = {
-    "GroupQueryAttention": _padding(5, 1),
-    "SparseAttention": _padding(8, 0),
-}
 
 
 def terms_summed(node: onnx.NodeProto, inputs: Sequence[Array], output: Array) -> int:

@@ -10,19 +10,26 @@ from typing import Any
 from parity.diagnose.catalogue import CATALOGUE
 from parity.judge.facts import Answer, Facts, NodeRef
 from parity.judge.status import Decision, status_of
-from parity.locate.replay import Replayed, Sighting
+from parity.locate.replay import Replayed
+from parity.locate.suspect import Proof
 from parity.records.jobs import Expected, Run, Tensors
 from parity.records.results import Culprit, Finding, WayOut
 from parity.records.status import Status, passes
 
-
-@dataclass(frozen=True)
-class Proof:
-    """What a suspect did as a model of its own. With FAILS, `culprit` says how."""
-
-    answer: Answer
-    sighting: Sighting
-    culprit: Culprit | None = None
+# Failures of the page, the device or the model as a whole, which no search can pin on a node.
+NO_NODE = frozenset(
+    {
+        "asyncify-missing",
+        "device-lost",
+        "error-scope-device",
+        "external-data",
+        "graph-capture",
+        "invalid-model",
+        "model-version",
+        "timeout",
+    }
+)
+NOTHING_EXPECTED = Expected("none", None)
 
 
 @dataclass(frozen=True)
@@ -73,10 +80,10 @@ class Outcome:
     def has(self, *codes: str) -> bool:
         return any(finding.code in codes for finding in self.findings)
 
-    def knowing(self, **facts: Any) -> Outcome:
+    def with_facts(self, **facts: Any) -> Outcome:
         return replace(self, facts=replace(self.facts, **facts))
 
-    def noting(self, *findings: Finding) -> Outcome:
+    def with_notes(self, *findings: Finding) -> Outcome:
         return replace(self, notes=(*self.notes, *findings))
 
 

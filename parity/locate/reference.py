@@ -18,7 +18,8 @@ from parity.graph.derive import Part
 from parity.graph.inline import Inlined, inline, own_name
 from parity.judge import limits
 from parity.judge.compare import distance, spread
-from parity.locate.operators import UNSPECIFIED
+from parity.locate.retry import NoAnswerError, answered, attempt, retry_if_lost
+from parity.locate.retry import run_twice_if_lost as run_twice_if_lost
 from parity.model import dtypes, walk
 from parity.model.model import Model
 from parity.model.traits import traits_of
@@ -29,28 +30,6 @@ from parity.targets.base import Target
 # The CPU provider's fusions lose more precision than a GPU does.
 UNOPTIMISED = SessionOptions(opt_level="disabled", placement=False)
 T = TypeVar("T")
-
-
-class NoAnswerError(Exception):
-    """A step could not run. Whoever catches this learns nothing about the model."""
-
-    def __init__(self, why: str, *, lost: bool = True) -> None:
-        super().__init__(why)
-        self.lost = lost  # A worker hung or died, so that another check may go otherwise.
-
-
-def run_twice_if_lost(target: Target, job: Job) -> Run:
-    """A worker that hung or died has been replaced, and the new one gets one try."""
-    run = target.run(job)
-    return target.run(job) if run.lost else run
-
-
-def attempt(target: Target, job: Job) -> Run:
-    """Outputs, or the runtime's refusal."""
-    run = run_twice_if_lost(target, job)
-    if run.lost:
-        raise NoAnswerError(f"{target.id}: {run.failure}")
-    return run
 
 
 def lenient(options: SessionOptions, derived: Model | None = None) -> SessionOptions:
@@ -89,10 +68,14 @@ class Reference:
     @contextmanager
     def of(self, model: Model) -> Iterator[Reference]:
         """The same runtime's reference for another model, whose sessions are released afterwards."""
-        other = self if model is self.model else Reference(model, self.cpu, self.memory, self.chosen, self.session)
-        other.hold(self.runtime, model, always=other is not self)
-        yield other
-        if other is not self:
+        if model is self.model:
+            yield self
+            return
+        other = Reference(model, self.cpu, self.memory, self.chosen, self.session)
+        other.hold(self.runtime, model, always=True)
+        try:
+            yield other
+        finally:
             other.close()
 
     def run(self, model: Model, feeds: Tensors, on: Target | None = None) -> Tensors | None:
@@ -121,8 +104,10 @@ class Reference:
                 self._known[key] = make()
             return cast(T, self._known[key])
 
-    def _once_for(self, what: str, feeds: Tensors, make: Callable[[], T]) -> T:
-        return self._once((what, id(feeds)), lambda: (make(), feeds))[0]  # Held, so that their id is not used again.
+    def once_for(self, what: str, feeds: Tensors, make: Callable[[], T]) -> T:
+        """What `make` gives, computed once for these inputs, whichever target asks."""
+        made, _ = self._once((what, id(feeds)), lambda: (make(), feeds))  # Held, so that their id is not used again.
+        return made
 
     def inlined(self, feeds: Tensors) -> tuple[Reference, Inlined]:
         """The model as these inputs run it, with its reference."""
@@ -138,7 +123,7 @@ class Reference:
             other.hold(self.runtime, other.model, always=True)
             return other, replace(flat, model=other.model)
 
-        return self._once_for("inlined", feeds, make)
+        return self.once_for("inlined", feeds, make)
 
     def types(self) -> dict[str, str]:
         """Of every inner value that is a tensor."""
@@ -154,10 +139,10 @@ class Reference:
         def learn() -> dict[str, str | None]:
             names = [name for node in self.model.nodes for name in walk.writes(node)]
             files = self.hold(self.cpu, self.exposed(names))
-            loaded = self.cpu.load(files, UNOPTIMISED)
-            if Run(loaded).lost and Run(loaded := self.cpu.load(files, UNOPTIMISED)).lost:
-                raise NoAnswerError(f"{self.cpu.id}: {Run(loaded).failure}")
-            specs, inner = loaded.outputs if loaded.ok else self.model.inferred.values(), set(names)
+            tries = retry_if_lost(lambda: Run(self.cpu.load(files, UNOPTIMISED)), lambda run: run.lost)
+            loaded = answered(self.cpu, tries[-1]).loaded
+            specs = loaded.outputs if loaded.ok else self.model.inferred.values()
+            inner = set(names)
             return {spec.name: spec.dtype for spec in specs if (spec.dtype or loaded.ok) and spec.name in inner}
 
         return self._once("kinds", learn)
@@ -172,9 +157,7 @@ class Reference:
             return [self.model.nodes]
         types = self.types()
         measuring = self._once("measuring", lambda: derive.measure(self.model, types))
-        shapes = self._once_for(
-            "shapes", feeds, lambda: (self.run(measuring, feeds, self.cpu) if types else None) or {}
-        )
+        shapes = self.once_for("shapes", feeds, lambda: (self.run(measuring, feeds, self.cpu) if types else None) or {})
         sizes = {
             name: math.prod(map(int, shapes.get(name + derive.REPLAYED, [0]))) * dtypes.dtype_of(dtype).itemsize
             for name, dtype in types.items()
@@ -239,38 +222,6 @@ class Reference:
         part = derive.feed_in(self.model, feeds, values)
         return {**values, **((self.run(part.model, part.feeds) if part.model.outputs else None) or {})}
 
-    def changed_by(self, values: Tensors, feeds: Tensors) -> dict[str, Array]:
-        """For each output, the elements that change when inner tensors get these values. All, if it then fails."""
-        got, plain = self.fed(values, feeds), self.run(self.model, feeds) or {}
-        return {
-            name: (got[name] != array) & ((got[name] == got[name]) | (array == array))
-            if name in got and got[name].shape == array.shape
-            else np.ones(array.shape, bool)
-            for name, array in plain.items()
-        }
-
-    def unspecified(self, feeds: Tensors) -> dict[str, Array]:
-        """For each output, the elements that depend on what an operator leaves unspecified."""
-
-        def find() -> dict[str, Array]:
-            if not any(inner.op_type in UNSPECIFIED for node in self.model.nodes for inner in self.model.inside(node)):
-                return {}
-            reference, flat = self.inlined(feeds)
-            nodes = [node for node in flat.model.nodes if node.op_type in UNSPECIFIED]
-            tensors = reference.inner(reference.around(nodes, self.runtime), flat.feeds)
-            masks = {
-                name: mask
-                for node in nodes
-                for name, mask in UNSPECIFIED[node.op_type](flat.model, node, tensors).items()
-            }
-            other = {
-                name: np.where(mask, tensors[name] + 1, tensors[name]) for name, mask in masks.items() if mask.any()
-            }
-            changed = reference.changed_by(other, flat.feeds) if other else {}
-            return {name: mask for name, mask in changed.items() if mask.any() and not mask.all()}
-
-        return self._once_for("unspecified", feeds, find)
-
     def movement(self, feeds: Tensors) -> dict[str, float]:
         """How far nudging the inputs by a few ulps moves each output."""
 
@@ -278,7 +229,7 @@ class Reference:
             plain, runs = self._nudged(feeds, 0.0)
             return {name: max(distance(run[name], plain[name]) for run in runs) for name in plain}
 
-        return self._once_for("movement", feeds, measure)
+        return self.once_for("movement", feeds, measure)
 
     def sensitive(self, feeds: Tensors, outputs: Iterable[str]) -> list[str]:
         """Those of the outputs that amplify rounding, or are random."""
@@ -303,7 +254,7 @@ class Reference:
             plain, runs = self._nudged(feeds, nudging.HARD)
             return {name: _noise_of([run[name] for run in runs], plain[name]) for name in plain}
 
-        return self._once_for("noise", feeds, measure)
+        return self.once_for("noise", feeds, measure)
 
     def _nudged(self, feeds: Tensors, by: float) -> tuple[Tensors, list[Tensors]]:
         """The plain run, which is empty where the model cannot be run at all, and the nudged ones that ran."""

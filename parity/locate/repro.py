@@ -11,7 +11,7 @@ from pathlib import Path
 from parity.graph import derive
 from parity.graph.inline import own_name
 from parity.locate.oracle import Oracle
-from parity.locate.replay import Sighting
+from parity.locate.suspect import SuspectNode
 from parity.model import dtypes
 from parity.model.cases import write_data_set
 from parity.model.model import Model
@@ -23,13 +23,13 @@ from parity.records.results import Culprit
 from parity.targets.snippets import write_reproduction
 
 
-def node_alone(oracle: Oracle, model: Model, sighting: Sighting) -> derive.Part:
+def node_alone(oracle: Oracle, model: Model, suspect: SuspectNode) -> derive.Part:
     """The node as a model whose outputs have their types, as ONNX's checker wants."""
     with oracle.reference.of(model) as reference:
-        outputs = sighting.expected or reference.replay([sighting.node], sighting.inputs)
-    part = derive.cut_out(model, [sighting.node], {**sighting.inputs, **outputs})
+        outputs = suspect.expected or reference.replay([suspect.node], suspect.inputs)
+    part = derive.cut_out(model, [suspect.node], {**suspect.inputs, **outputs})
     alone = derive.expose(part.model, ())
-    alone.proto.graph.node[0].name = own_name(sighting.node.name)
+    alone.proto.graph.node[0].name = own_name(suspect.node.name)
     return derive.Part(alone, part.feeds)
 
 

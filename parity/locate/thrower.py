@@ -12,8 +12,10 @@ import onnx
 from parity.diagnose.placement import own_name as unoptimised_name
 from parity.graph import derive
 from parity.graph.inline import own_name
-from parity.locate.reference import NoAnswerError, Reference, lenient
-from parity.locate.replay import Replayed, Sighting, replay
+from parity.locate.reference import Reference, lenient
+from parity.locate.replay import Replayed, replay
+from parity.locate.retry import NoAnswerError
+from parity.locate.suspect import SuspectNode
 from parity.model import walk
 from parity.model.model import attributes
 from parity.records.jobs import Job, Run, SessionOptions
@@ -51,8 +53,8 @@ def replay_around_throwers(
         tensors = reference.inner((name for node in twins for name in walk.reads(node)), feeds)
         for node in (node for node in twins if node.name not in found.flat.glue):
             if all(name in tensors or name in reference.model.constants for name in walk.reads(node)):
-                found.sightings.append(
-                    Sighting(node, {name: tensors[name] for name in walk.reads(node) if name in tensors})
+                found.suspects.append(
+                    SuspectNode(node, {name: tensors[name] for name in walk.reads(node) if name in tensors})
                 )
         nodes = list(_without(nodes, {node.name for node in twins}, hidden))
         if (rest := reference.cut(nodes, feeds, target)) is None:

@@ -84,7 +84,7 @@ def smallest_caught(checker, source, feeds=None):
             found = Replayed(Inlined(prepared.model, feeds))
             planted = (tensors[name].astype("f8") * (1 - error)).astype(tensors[name].dtype)
             judge_nodes(reference, [node], {**tensors, name: planted}, found, target.id)
-            if not found.sightings:
+            if not found.suspects:
                 break
             caught[node.op_type] = error
     reference.close()

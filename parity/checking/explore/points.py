@@ -16,7 +16,8 @@ from parity.judge.blocks import is_float
 from parity.judge.facts import Answer
 from parity.locate.oracle import Oracle
 from parity.locate.outcome import Outcome
-from parity.locate.reference import NoAnswerError, Reference
+from parity.locate.reference import Reference
+from parity.locate.retry import NoAnswerError
 from parity.model.made_up import InputMaker, Style
 from parity.model.size_plan import Point, sizes_to_try, strides_of
 from parity.records.jobs import DataSet, Expected

@@ -20,8 +20,9 @@ from parity.checking.case import PreparedCase
 from parity.checking.engine import Engine
 from parity.diagnose.placement import summarise
 from parity.graph.rewrites import RULES, saving, whole
-from parity.locate.examine import NO_NODE
-from parity.locate.reference import NoAnswerError, lenient
+from parity.locate.outcome import NO_NODE
+from parity.locate.reference import lenient
+from parity.locate.retry import NoAnswerError
 from parity.model import walk
 from parity.model.cases import Inputs, ModelLike, one_case
 from parity.model.model import Model

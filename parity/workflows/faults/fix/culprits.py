@@ -39,9 +39,9 @@ class Culprits:
         for target, outcome, _ in survey.wrong():
             for ref in outcome.decision.culprits:
                 assert outcome.replayed is not None
-                sighting = outcome.proofs[ref].sighting
+                suspect = outcome.proofs[ref].suspect
                 # With its unread outputs too, as a rule must know their types.
-                part = derive.cut_out(outcome.replayed.model, [sighting.node], sighting.inputs, writes(sighting.node))
+                part = derive.cut_out(outcome.replayed.model, [suspect.node], suspect.inputs, writes(suspect.node))
                 found.setdefault(ref.name, (_with_free_sizes(survey, part), target))
                 for x in list(part.feeds.values())[:1]:
                     if ref.op not in largest or sum(x.shape) > sum(largest[ref.op][0].shape):

@@ -6,8 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from parity.checking.session import Session
 from parity.checking.way_out import with_way_out
-from parity.locate.examine import NO_NODE
-from parity.locate.outcome import Outcome
+from parity.locate.outcome import NO_NODE, Outcome
 from parity.records.fixing import Left
 from parity.records.jobs import Tensors
 from parity.records.lists import first_few

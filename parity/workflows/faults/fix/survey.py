@@ -15,7 +15,8 @@ from parity.graph.inline import own_name
 from parity.graph.rewrites import Draft, Rule
 from parity.locate.oracle import Oracle
 from parity.locate.outcome import Outcome
-from parity.locate.reference import NoAnswerError, lenient
+from parity.locate.reference import lenient
+from parity.locate.retry import NoAnswerError
 from parity.model.model import Model
 from parity.model.traits import node_facts
 from parity.records.fixing import Rewrite, Standing

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from parity.locate import repro
 from parity.locate.oracle import Oracle
-from parity.locate.reference import NoAnswerError
+from parity.locate.retry import NoAnswerError
 from parity.records.errors import UsageError
 from parity.records.results import CaseResult, Culprit, Finding
 from parity.workflows.faults.fuzz.search import Checked

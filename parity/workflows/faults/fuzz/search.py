@@ -20,7 +20,7 @@ from parity.judge.compare import distance_of
 from parity.judge.facts import Answer
 from parity.locate.oracle import Oracle
 from parity.locate.outcome import Outcome
-from parity.locate.reference import NoAnswerError
+from parity.locate.retry import NoAnswerError
 from parity.locate.shrink import fewest
 from parity.model.reading import read_model
 from parity.records.jobs import DataSet, Expected

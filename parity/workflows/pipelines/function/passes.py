@@ -12,9 +12,9 @@ from typing import Any
 
 from parity.checking.assemble import Entry
 from parity.checking.engine import Engine
-from parity.checking.job import against_first_try, died, may_be_inherited
+from parity.checking.job import against_first_try, may_be_inherited, worker_was_lost
 from parity.locate.outcome import Outcome, incomplete
-from parity.locate.reference import run_twice_if_lost
+from parity.locate.retry import run_twice_if_lost
 from parity.records.errors import UnavailableError, UsageError, unknown_name
 from parity.records.jobs import Job, Run, Tensors
 from parity.records.options import EVERY_OUTPUT, Options
@@ -51,7 +51,8 @@ class _Attempt:
     def cut_short(self) -> bool:
         """Whether a worker died, or a run of the function had to be stopped."""
         traces = [each.trace for each in (self.end_to_end, self.in_pyodide) if each]
-        dead = any(map(died, self.locked)) or any(call.run.saw("crash") for trace in traces for call in trace.calls)
+        dead = any(map(worker_was_lost, self.locked))
+        dead = dead or any(call.run.saw("crash") for trace in traces for call in trace.calls)
         return dead or any(finding.code == "incomplete" for finding in self.end_to_end.findings)
 
     @property

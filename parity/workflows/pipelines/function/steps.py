@@ -12,6 +12,7 @@ from parity.checking.case import PreparedCase
 from parity.checking.follow_up import FollowUp
 from parity.checking.session import Session, unfed_outcome
 from parity.locate.outcome import Outcome
+from parity.locate.rerun import FRESH_WORKER
 from parity.records.jobs import DataSet, Expected, Job, Run, Tensors
 from parity.records.results import CaseResult, Finding
 from parity.records.status import passes
@@ -129,7 +130,7 @@ class Steps:
             places = [place for place in range(len(outcomes)) if self.calls[place].stage is stage]
             if places and self._spoilt_by_other_stages(lane, places[0], outcomes[places[0]]):
                 # A cure or a reproduction would be tried without those stages, and so prove nothing.
-                followed[places[0]] = outcomes[places[0]].knowing(order_dependent=True).noting(_SPOILT)
+                followed[places[0]] = outcomes[places[0]].with_facts(order_dependent=True).with_notes(_SPOILT)
                 continue
             follow_up = FollowUp(self._session(lane, stage))
             for place, outcome in zip(places, follow_up.on([outcomes[place] for place in places]), strict=True):
@@ -140,11 +141,8 @@ class Steps:
         """A stage's first step has nothing before it in its own case, but it has in the pipeline."""
         if place == 0 or outcome.values != "mismatch" or outcome.culprits:
             return False
-        call = self.calls[place]
-        lane.target.refresh()
-        alone = lane.run(call.stage, call.feeds, {})
-        unchanged = alone.outputs is None or not largest_distance(alone.outputs, outcome.run.outputs)
-        return not unchanged and passes(self.judge(lane, call, alone).values)
+        alone = self._session(lane, self.calls[place].stage).oracle.rerun(outcome, FRESH_WORKER)
+        return passes(alone.values) and largest_distance(alone.run.outputs, outcome.run.outputs) > 0
 
     def _session(self, lane: Lane, stage: Stage) -> Session:
         if (lane, stage) not in self._sessions:

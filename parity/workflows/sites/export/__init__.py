@@ -12,7 +12,7 @@ from parity.checking.assemble import describe_inputs
 from parity.checking.case import PreparedCase
 from parity.checking.engine import NOTHING_NAMED, Engine
 from parity.checking.job import check_target
-from parity.locate.reference import NoAnswerError
+from parity.locate.retry import NoAnswerError
 from parity.model.cases import Inputs, find_cases, left_out
 from parity.model.traits import node_facts
 from parity.records.errors import UnavailableError, UsageError

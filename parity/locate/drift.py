@@ -1,0 +1,131 @@
+"""The target's inner tensors against the reference's own run, in which error does pile up. It tells where and why."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import onnx
+
+from parity.graph.inline import Inlined, own_name
+from parity.judge import limits
+from parity.judge.blocks import is_float
+from parity.judge.compare import distance
+from parity.judge.facts import NodeRef
+from parity.locate import operators
+from parity.locate.suspect import ref_of
+from parity.model import walk
+from parity.model.traits import traits_of
+from parity.records.jobs import Array, Tensors
+from parity.records.results import DriftPoint
+
+_POINTS_KEPT = 300
+
+
+@dataclass
+class Drift:
+    """Nodes are known by their names in the inlined model."""
+
+    flat: Inlined
+    errors: dict[str, float] = field(default_factory=dict)
+    overflows: set[str] = field(default_factory=set)
+    steps: set[str] = field(default_factory=set)  # Nodes at which a small change of a float can make a jump.
+
+    def follow(self, nodes: Sequence[onnx.NodeProto], on_target: Tensors, on_reference: Tensors) -> None:
+        for node in nodes:
+            names = [name for name in walk.writes(node) if name in on_target and name in on_reference]
+            if not names:
+                continue
+            error = max(distance(on_target[name], on_reference[name]) for name in names)
+            self.errors[node.name] = error
+            if error == math.inf and any(_infinities(on_target[n]) > _infinities(on_reference[n]) for n in names):
+                self.overflows.add(node.name)
+            at_its_pole = node.op_type == "Log" and error == math.inf
+            if at_its_pole or _is_step(node, on_target, on_target[names[0]]):
+                self.steps.add(node.name)
+
+    def note_overflow(self, node: onnx.NodeProto, tensors: Tensors) -> None:
+        """Notes a node that makes an infinity of finite inputs in float16. A mask that becomes -inf is meant so."""
+        made = [tensors[name] for name in walk.writes(node) if name in tensors and tensors[name].dtype == np.float16]
+        if not any(map(_infinities, made)):
+            return
+        model = self.flat.model
+        given = [name for name in walk.reads(node) if name in tensors or name in model.constants]
+        values = [tensors[name] if name in tensors else model.value(name) for name in given]
+        floats = [array for array in values if is_float(array)]
+        if not floats or not all(np.isfinite(array).all() for array in floats):
+            return
+        fed_a_mask = any((array < limits.MASK_BELOW).any() for array in floats)
+        if not fed_a_mask or any(np.isposinf(array).any() for array in made):
+            self.overflows.add(node.name)
+
+    def first_overflow(self, outputs: Collection[str]) -> NodeRef | None:
+        return _first_among(self._upstream(outputs), self.overflows)
+
+    def step_at_onset(self, outputs: Collection[str]) -> NodeRef | None:
+        """The node at which the drift of these outputs begins, if it is a step."""
+        return _first_among(self._drifting(outputs)[:1], self.steps)
+
+    def first_step_to_jump(self, outputs: Collection[str]) -> NodeRef | None:
+        return _first_among(self._drifting(outputs), self.steps)
+
+    def first_leap(self, outputs: Collection[str], among: Collection[str]) -> NodeRef | None:
+        """The first of these nodes whose drift is far above that of every node before it."""
+        before = self._budget(outputs) / limits.FAR_NEARER
+        for node in self._upstream(outputs):
+            error = self.errors.get(node.name, 0.0)
+            if node.name in among and error > limits.FAR_NEARER * before:
+                return ref_of(node)
+            before = max(before, error)
+        return None
+
+    def begins_by_cancelling(self, output: str, not_right: Collection[str]) -> bool:
+        """Whether the output's drift begins all at once, at a node that is right and was fed what the CPU was.
+
+        That node's result is so near zero that its own rounding is large beside it, which nudging cannot show.
+        """
+        drifting = self._drifting([output])
+        if not drifting or drifting[0].name in not_right:
+            return False
+        read = set(walk.reads(drifting[0]))
+        feeding = [node for node in self._upstream([output]) if read.intersection(node.output)]
+        return all(self.errors.get(node.name, math.inf) <= limits.MATCH for node in feeding)
+
+    def points(self, wanted: Collection[str]) -> tuple[DriftPoint, ...]:
+        """For the report. A long drift is thinned out, but for the `wanted` nodes."""
+        points = [
+            DriftPoint(position, own_name(node.name), node.op_type, self.errors[node.name])
+            for position, node in enumerate(self.flat.model.nodes)
+            if node.name in self.errors and node.name not in self.flat.glue
+        ]
+        stride = math.ceil(len(points) / _POINTS_KEPT) or 1
+        stretches = [points[start : start + stride] for start in range(0, len(points), stride)]
+        peaks = {max(stretch, key=lambda point: point.error).position for stretch in stretches}
+        return tuple(point for point in points if point.position in peaks or point.node in wanted)
+
+    def _upstream(self, outputs: Collection[str]) -> list[onnx.NodeProto]:
+        return walk.upstream(self.flat.flow, outputs)
+
+    def _drifting(self, outputs: Collection[str]) -> list[onnx.NodeProto]:
+        budget = self._budget(outputs)
+        return [node for node in self._upstream(outputs) if self.errors.get(node.name, 0.0) > budget]
+
+    def _budget(self, outputs: Collection[str]) -> float:
+        traits = traits_of(self.flat.model)
+        return min((limits.wide_budget(traits, name).error for name in outputs), default=0.0)
+
+
+def _first_among(nodes: Sequence[onnx.NodeProto], names: Collection[str]) -> NodeRef | None:
+    return next((ref_of(node) for node in nodes if node.name in names), None)
+
+
+def _infinities(array: Array) -> int:
+    return int(np.count_nonzero(np.isinf(array))) if is_float(array) else 0
+
+
+def _is_step(node: onnx.NodeProto, tensors: Tensors, result: Array) -> bool:
+    if node.op_type not in operators.STEPS or (node.op_type.startswith("Cast") and is_float(result)):
+        return False
+    return any(is_float(tensors[name]) for name in walk.reads(node) if name in tensors)
