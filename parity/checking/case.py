@@ -10,6 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
+from parity.judge.blocks import is_float
 from parity.judge.compare import compare_all, distance_of
 from parity.judge.limits import wide_budget
 from parity.locate.outcome import incomplete
@@ -212,6 +213,10 @@ class PreparedCase:
             return Expected(
                 name, computed, "useless inputs", (Finding("needs-inputs", "error", message, _REAL_INPUTS),)
             )
+        if data_set.observed and _only_nan(data_set.observed) and _only_nan(computed):
+            message = "The app got only NaN, as the reference does on the same inputs, which tests nothing."
+            fix = "Look for NaN in the inputs that the app feeds, and in the model's weights."
+            return Expected(name, computed, "useless inputs", (Finding("needs-inputs", "error", message, fix),))
         return Expected(name, computed)
 
     def _contradicted(self, stored: Expected, computed: Tensors | None) -> Expected:
@@ -233,6 +238,12 @@ class PreparedCase:
 def _says_nothing(array: Array) -> bool:
     """Whether it is empty or all NaN, so that any result would pass."""
     return array.size == 0 or bool(array.flat[0] != array.flat[0] and (array != array).all())
+
+
+def _only_nan(outputs: Tensors) -> bool:
+    """Whether there are floats, and all are NaN. Empty outputs can be an app's right answer."""
+    floats = [array for array in outputs.values() if array.size and is_float(array)]
+    return bool(floats) and all(map(_says_nothing, floats))
 
 
 def _shapes_text(data_set: DataSet) -> str:
