@@ -123,9 +123,10 @@ def into_parts(exports: Sequence[ExportFile], signatures: Mapping[ExportFile, ob
 def original_among(exports: Sequence[ExportFile]) -> ExportFile | None:
     """The float32 export that the others are named after; where the names do not tell, the largest."""
 
-    def rank(export: ExportFile) -> tuple[int, bool, int]:
+    def rank(export: ExportFile) -> tuple[bool, bool, int, bool, int]:
         part = part_of(export.place)
-        return sum(part_of(other.place).startswith(part) for other in exports), part == "model", export.size
+        named_after_it = sum(part_of(other.place).startswith(part) for other in exports)
+        return not export.reduced, "original" in part.lower(), named_after_it, part == "model", export.size
 
     named_so = (each for each in exports if is_original(each.place))
     return max((each for each in named_so if not (each.odd_suffix and each.reduced)), key=rank, default=None)

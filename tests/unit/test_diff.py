@@ -148,3 +148,10 @@ def test_the_command_names_each_side_and_keeps_names_as_text(tmp_path):
     for report in (done.stderr, html, markdown):
         assert all(word in report for word in ("old-release", "new-release", "One GPU", "Another GPU"))
     assert name not in html + markdown
+
+
+def test_a_row_of_web_finds_its_build_among_the_several_that_web_has_become():
+    old = result(with_target(case(spec="web@1.24.3"), id="web:webgpu@1.24.3"))
+    rows = (("web:webgpu@1.31.1", "mismatch"), ("web:jsep@1.31.1", "match"))
+    new = result(*(with_target(case(status, spec=spec), id=spec) for spec, status in rows))
+    assert directions(diff(old, new)) == ["worse", "new"]

@@ -303,3 +303,11 @@ def test_exports_are_timed_as_users_run_them_whatever_ran_before_and_later_check
         suite = Suite(engine_of(checker), Settings(tmp_path), read_layer({"targets": "web:wasm", "runs": 1}))
         assert compare_exports(suite, exports_named(model), None).ok and timed_in == [{False}]
         assert checker.check(model).ok and quick_starts() == {True}
+
+
+def test_where_names_do_not_tell_the_original_is_in_full_precision_or_called_so(compare, tmp_path):
+    save(tmp_path / "original.onnx", LINEAR, w=W)
+    save(tmp_path / "export.onnx", LINEAR, w=-W, padding=W)
+    save(tmp_path / "small.onnx", HALF, w=W, padding=normal(64, 64))
+    assert compare(tmp_path).reference == "original.onnx"
+    assert compare([tmp_path / "small.onnx", tmp_path / "export.onnx"]).reference == "export.onnx"

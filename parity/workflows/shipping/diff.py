@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -132,16 +132,35 @@ def _timed(name: str, timing: TargetTiming, inputs: tuple[InputInfo, ...], size:
 
 
 def _pairs(old: Compared, new: Compared) -> list[tuple[_Row | None, _Row | None]]:
-    """By the spec as typed; what is left, by the spec without its release, where that leaves one on each side."""
-    before, after = _by_key(_rows(old, old)), _by_key(_rows(new, old))
-    pairs: list[tuple[_Row | None, _Row | None]] = [
-        (before.pop(key), after.pop(key)) for key in [*after] if key in before
-    ]
-    counts = [Counter(map(_without_release, side)) for side in (before, after)]
-    lone = {_without_release(key): key for key in before if all(each[_without_release(key)] == 1 for each in counts)}
-    for key, row in after.items():
-        pairs.append((before.pop(lone[plain]) if (plain := _without_release(key)) in lone else None, row))
-    return [*pairs, *((row, None) for row in before.values())]
+    """By the spec as typed, then by the spec without its release, and then by the build that the spec stood for."""
+    before = _by_key(_rows(old, old))
+    after = _by_key(_rows(new, old))
+    pairs: list[tuple[_Row | None, _Row | None]] = []
+    for target_name in (_spec, _spec_without_release, _build):
+        old_keys = _lone_keys(before, target_name)
+        for shared, key in _lone_keys(after, target_name).items():
+            if shared in old_keys:
+                pairs.append((before.pop(old_keys[shared]), after.pop(key)))
+    return [*pairs, *((None, row) for row in after.values()), *((row, None) for row in before.values())]
+
+
+def _lone_keys(rows: dict[Key, _Row], target_name: Callable[[TargetResult], str]) -> dict[Key, Key]:
+    """Each row's key, by its key under another name for its target. Rows that would share one are left out."""
+    renamed = {key: (*key[:3], target_name(row.target)) for key, row in rows.items()}
+    counts = Counter(renamed.values())
+    return {shared: key for key, shared in renamed.items() if counts[shared] == 1}
+
+
+def _spec(target: TargetResult) -> str:
+    return target.spec
+
+
+def _spec_without_release(target: TargetResult) -> str:
+    return target.spec.partition("@")[0]
+
+
+def _build(target: TargetResult) -> str:
+    return target.id.partition("@")[0]
 
 
 def _by_key(rows: Iterator[_Row]) -> dict[Key, _Row]:
@@ -151,10 +170,6 @@ def _by_key(rows: Iterator[_Row]) -> dict[Key, _Row]:
         key = (row.test, row.name, row.data_set, row.target.spec)
         found[key] = min(found.get(key, row), row, key=lambda each: WORST_FIRST.index(each.target.status))
     return found
-
-
-def _without_release(key: Key) -> Key:
-    return *key[:3], key[3].partition("@")[0]
 
 
 def _changes(pairs: list[tuple[_Row | None, _Row | None]]) -> tuple[Change, ...]:
