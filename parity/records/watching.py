@@ -7,6 +7,7 @@ from typing import ClassVar
 
 from parity.records.results import Adapter, Finding, Placement, Result
 from parity.records.serial import Document
+from parity.records.status import EXIT_CODES
 
 
 @dataclass(frozen=True)
@@ -50,4 +51,12 @@ class Watched(Document):
 
     @property
     def ok(self) -> bool:
-        return all(finding.severity != "error" for finding in self.findings)
+        return self.exit_code == 0
+
+    @property
+    def exit_code(self) -> int:
+        """That of `untestable`, where the only error is that the page's values could not be judged."""
+        errors = {finding.code for finding in self.findings if finding.severity == "error"}
+        if errors == {"values-not-judged"}:
+            return EXIT_CODES["untestable"]
+        return EXIT_CODES["error" if errors else "match"]

@@ -9,7 +9,7 @@ from pathlib import Path
 from rich.text import Text
 
 from parity.records.lists import first_few
-from parity.records.status import worst
+from parity.records.status import EXIT_CODES, worst
 from parity.records.watching import JudgedModel, Watched, WatchedSession
 from parity.report import wording
 from parity.report.terminal import finding_lines, line, marked, table
@@ -47,6 +47,8 @@ def lines(watched: Watched) -> Iterator[Text]:
 
 
 def _verdict(watched: Watched) -> tuple[str, str]:
+    if watched.exit_code == EXIT_CODES["untestable"]:
+        return marked("untestable", "UNTESTABLE")
     if not watched.ok:
         return marked("error", "ERROR")
     if any(finding.severity == "warning" for finding in watched.findings):

@@ -47,4 +47,4 @@ def command(
         tell("watching; close the window to get the report" if given.headed and wait is None else f"watching {where}")
         watched = watch(engine.pool.shared, where, given.machine, plan, capture, None if no_check else engine)
     show(watched, lines(watched), json_file)
-    raise typer.Exit(0 if watched.ok else 1)
+    raise typer.Exit(watched.exit_code)

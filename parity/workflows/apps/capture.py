@@ -87,7 +87,7 @@ def write_case(case: Path, ran: RanModel, runs: Sequence[CapturedRun], blobs: Pa
     session_file.write(case, ran.build, ran.session.options)
     for number, run in enumerate(runs):
         (case / f"test_data_set_{number}").mkdir()
-        write_data_set(case, number, input=_tensors(run.inputs, blobs), observed=_tensors(run.outputs, blobs))
+        write_data_set(case, number, input=tensors_of(run.inputs, blobs), observed=tensors_of(run.outputs, blobs))
 
 
 def _copy(source: Path, target: Path) -> None:
@@ -95,7 +95,7 @@ def _copy(source: Path, target: Path) -> None:
     shutil.copyfile(source, target)
 
 
-def _tensors(told: Sequence[Mapping[str, Any]] | None, blobs: Path) -> Tensors:
+def tensors_of(told: Sequence[Mapping[str, Any]] | None, blobs: Path) -> Tensors:
     return {
         each["name"]: dtypes.from_raw(
             str(dtypes.name_of(each["type"])), each["shape"], (blobs / each["blob"]).read_bytes()

@@ -19,12 +19,12 @@ from parity.records.errors import UsageError
 from parity.records.jobs import Case
 from parity.records.limits import size_text
 from parity.records.options import Options
-from parity.records.results import CaseResult, Finding, Result, worst_first
+from parity.records.results import CaseResult, Finding, Result, Severity, worst_first
 from parity.records.status import passes
 from parity.records.watching import JudgedModel, Watched
 from parity.targets.web.runtime import whole_build
 from parity.workflows.apps.advice import WrongModel, target_of, way_around, wrong_values
-from parity.workflows.apps.capture import RanModel, write_case
+from parity.workflows.apps.capture import RanModel, tensors_of, write_case
 
 MAX_JUDGED_BYTES = 2**29  # Of a model and its weights, which must be sent out of the page.
 _OF_A_NODE = ("kernel-error", "shader-compile", "storage-buffers")
@@ -58,7 +58,7 @@ class ValueJudge:
                 if of_a_node and failed:
                     findings += filter(None, [self._explain(self._case(ran, failed, name))])
             except UsageError as error:
-                findings.append(_not_judged(f"The values of {name}", str(error)))
+                findings.append(_not_judged(f"The values of {name}", str(error), "warning"))
         return replace(watched, judged=tuple(judged), findings=worst_first((*watched.findings, *findings)))
 
     def _unsampled(self, watched: Watched) -> Iterator[Finding]:
@@ -100,11 +100,16 @@ class ValueJudge:
         result = self._check(sample, build, "native")
         if wrong := self._wrong(sample, result, build, lambda case: target_of(case, CAPTURED).status == "mismatch"):
             return result, wrong_values(wrong, self._story.library)
-        for page in (target_of(case, CAPTURED) for case in result.cases):
-            if not passes(page.status):
-                why = next((each.message for each in page.findings), "")
-                return result, _not_judged(f"The values of {sample.case.name}", why)
-        return result, None
+        return result, _left_open(sample, result) or self._nan_output(sample)
+
+    def _nan_output(self, sample: _Sample) -> Finding | None:
+        """Beside sound outputs, one that is all NaN agrees with the CPU, and says nothing."""
+        for run in sample.runs:
+            for name, array in tensors_of(run.outputs, self._blobs).items():
+                if array.size and (array != array).all():
+                    why = f"In run {run.number} it is all NaN, as it is on the CPU."
+                    return _not_judged(f"The output '{name}' of {sample.case.name}", why, "warning")
+        return None
 
     def _explain(self, sample: _Sample) -> Finding | None:
         """A run that failed in the page may fail for one node, and have a way out."""
@@ -163,5 +168,24 @@ class ValueJudge:
         return unquote(urls.pop()) if len(urls) == 1 else None
 
 
-def _not_judged(what: str, why: str) -> Finding:
-    return replace(CATALOGUE["values-not-judged"].finding(), message=f"{what} could not be judged. {why}".strip())
+def _left_open(sample: _Sample, result: Result) -> Finding | None:
+    """An error where judging broke off or the page gave only NaN, and a warning where only a part stays unjudged."""
+    pages = [target_of(case, CAPTURED) for case in result.cases]
+    unjudged = [page for page in pages if not passes(page.status)]
+    if not unjudged:
+        return None
+    what = f"The values of {sample.case.name}"
+    findings = [finding for page in unjudged for finding in page.findings]
+    if broke_off := next((each for each in findings if each.code == "incomplete"), None):
+        return _not_judged(what, broke_off.message, "error")
+    only_nan = [each for each in findings if each.code == "needs-inputs"]
+    if len(only_nan) == len(pages):
+        return replace(_not_judged(what, only_nan[0].message, "error"), fix=only_nan[0].fix)
+    if len(unjudged) < len(pages):
+        what += f", in {len(unjudged)} of {len(pages)} runs,"
+    return _not_judged(what, findings[0].message if findings else "", "warning")
+
+
+def _not_judged(what: str, why: str, severity: Severity = "info") -> Finding:
+    message = f"{what} could not be judged. {why}".strip()
+    return replace(CATALOGUE["values-not-judged"].finding(), message=message, severity=severity)
