@@ -89,8 +89,9 @@ def test_the_site_gives_what_a_check_without_replay_gives(browser, checker, tmp_
         y = x @ normal(64, 64) * np.float32(size)
         write_data_set(cases / "external", number, input={"x": x}, output={HOSTILE: y})
 
-    flags = ("--runs", "1", "-t", f"web@{wrong_build(tmp_path / 'dist')}", "-t", "native")
-    assert exported(cases, tmp_path, *flags)["cases"] == ["a_wrong_kernel", "external", "fallback"]
+    wrong_build(tmp_path / "dist")
+    flags = ("--runs", "1", "-t", "web@./dist", "-t", "native")
+    assert exported(cases, tmp_path, *flags, cwd=tmp_path)["cases"] == ["a_wrong_kernel", "external", "fallback"]
     text, result = visited(browser, tmp_path)
 
     assert [case["verdict"] for case in result["cases"]] == ["mismatch", "match", "rounding", "fallback"]

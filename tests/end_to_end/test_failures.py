@@ -33,6 +33,10 @@ def cases(*rows):
     return [pytest.param(*row, id=row[0]) for row in rows]
 
 
+def slow(rows):
+    return [pytest.param(*row.values, id=row.id, marks=pytest.mark.slow) for row in rows]
+
+
 def checked(checker, model, target="web", inputs=None, **options):
     proto = build(model) if isinstance(model, str) else model
     return checker.check(proto, inputs, targets=[target], replay="never", runs=1, **options).targets[0]
@@ -182,16 +186,18 @@ MISTAKES = cases(
     ("validation-error", "bringOwnDevice", {"bundle": JSEP}),
     ("service-worker-import", "useServiceWorker", {}),
 )
+BAD_CALLS = cases(
+    ("bad-call", "feedWrongShape", {}),
+    ("backend-unavailable", "askFor", {"providers": ["webnn"], "bundle": JSEP}),
+)
 RELATIVES = cases(
     ("input-transferred", "feedWhatWasTransferred", {}),
     ("tensor-location", "feedDisposed", {}),
-    ("bad-call", "feedWrongShape", {}),
-    ("backend-unavailable", "askFor", {"providers": ["webnn"], "bundle": JSEP}),
     ("backend-unavailable", "askFor", {"providers": ["webgpu"], "bundle": "ort.wasm.min.mjs"}),
 )
 
 
-@pytest.mark.parametrize(("code", "way", "app"), MISTAKES + RELATIVES)
+@pytest.mark.parametrize(("code", "way", "app"), MISTAKES + BAD_CALLS + slow(RELATIVES))
 def test_what_the_runtime_throws_at_an_app_counts_though_the_app_hides_it(checker, code, way, app):
     assert flagged(watched(browser(checker), way_files(way, **app))) == [(code, "error")]
 

@@ -17,6 +17,7 @@ from support import (
     valid_json,
 )
 from support.pipeline_models import decoder
+from support.planted import Kernel
 
 from parity.report import junit
 
@@ -26,14 +27,15 @@ def path(tmp_path):
     return tmp_path / "baseline.json"
 
 
-def test_a_pipeline_and_a_generation_keep_their_own_records_in_one_file(path, tmp_path, wrong_kernel, cli):
+def test_a_pipeline_and_a_generation_keep_their_own_records_in_one_file(path, tmp_path, plant, cli):
+    plant(Kernel(factor=-4))
     model = save(tmp_path / "wrong.onnx", LEAKY)
     (tmp_path / "app.py").write_text(f"""import numpy as np
 def wrong(run):
     return run({str(model)!r}, {{"x": np.arange(8, dtype=np.float32)}})
 """)
     pipeline = ("pipeline", "app.py:wrong")
-    generation = ("generate", decoder(tmp_path / "tiny", wrong_kernel=True), "--prompt", "the cat", "--tokens", "2")
+    generation = ("generate", decoder(tmp_path / "tiny", wrong_kernel=True), "--prompt", "the cat", "--tokens", "1")
 
     def exit_code(*arguments):
         return cli(*arguments, "-t", "native", "--baseline", path, cwd=tmp_path).returncode

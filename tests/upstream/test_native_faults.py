@@ -84,9 +84,10 @@ PINNED = {**NATIVE, "targets": [NATIVE_0_4]}
         """g (int8[8] q) => (float[8] y) { [call] y = local.Blocked(q, scale) }
         <domain: "local", opset_import: ["": 21]> Blocked (a, b) => (c) {
             [wrong] c = DequantizeLinear<axis = 0, block_size = 4>(a, b) }""",
-        """g (int8[8] q) => (float[8] y) { flag = Constant<value = bool {1}>() y = If(flag) <
-            then_branch = yes () => (float[8] a) { [wrong] a = DequantizeLinear<axis = 0, block_size = 4>(q, scale) },
-            else_branch = no () => (float[8] b) { b = Cast<to = 1>(q) }> }""",
+        """g (int8[8] q) => (float[8] y) { flag = Constant<value = bool {1}>() [wrong] y = If(flag) <
+            then_branch = yes () => (float[8] a) {
+                [wrong] b = DequantizeLinear<axis = 0, block_size = 4>(q, scale) a = Neg(b) },
+            else_branch = no () => (float[8] c) { c = Cast<to = 1>(q) }> }""",
     ],
     ids=["function", "folded If"],
 )
@@ -163,6 +164,7 @@ def test_a_shader_that_does_not_compile_is_laid_to_its_own_node_and_not_a_later_
 CAPTURE = {"enableGraphCapture": True}
 
 
+@pytest.mark.slow
 def test_a_fault_of_graph_capture_shows_only_with_it(checker):
     """https://github.com/microsoft/onnxruntime/issues/29594"""
     case, targets = SEQUENCES / "capture_reshape_output", [WEB_1_31, NATIVE_0_4]

@@ -10,20 +10,20 @@ NO_VALID_GRAPH = {"MemcpyFromHost", "MemcpyToHost", "SimplifiedLayerNormalizatio
 
 
 @pytest.fixture(scope="module")
-def provider_0_5():
-    return upstream_changes.provider_of("1.32.0+0.5.0")
+def provider_0_4():
+    return upstream_changes.provider_of("1.32.0+0.4.0")
 
 
-def test_fuzz_generates_every_operator_that_the_provider_and_the_cpu_both_have(provider_0_5):
-    both = provider_0_5.operators & provider_0_5.cpu_operators
+def test_fuzz_generates_every_operator_that_the_provider_and_the_cpu_both_have(provider_0_4):
+    both = provider_0_4.operators & provider_0_4.cpu_operators
     wanted = {name for name in both if "internal" not in name} - NO_VALID_GRAPH
     assert len(wanted) > 100
     assert wanted - set(GPU_OPERATORS) == set()
-    assert provider_0_5.operators.isdisjoint(CPU_ONLY)
+    assert provider_0_4.operators.isdisjoint(CPU_ONLY)
 
 
-def test_what_a_newer_provider_adds_is_told(provider_0_5):
-    operators, options = upstream_changes.provider_changes(upstream_changes.provider_of("1.32.0+0.4.0"), provider_0_5)
+def test_what_a_newer_provider_adds_is_told(provider_0_4):
+    operators, options = upstream_changes.provider_changes(provider_0_4, upstream_changes.provider_of("1.32.0+0.5.0"))
     assert operators.startswith("New operators")
     assert options.endswith(": adapterIndex, enableMatmulFp32Accumulation, maxStorageBuffersPerShaderStage.")
 

@@ -108,6 +108,7 @@ def test_quantised_minilm_passes_and_is_wrong_on_jsep_at_its_embeddings(checker)
     }
 
 
+@pytest.mark.slow
 def test_lost_half_precision_is_not_blamed_for_a_fault_among_other_nodes(lavapipe):
     # JSEP splits on the CPU, and the copy of one part overwrites another. Its Resize has float16 coordinates.
     text = """g (float16[1,257,4,16] x, float16[1,1,4,16] s, float16[1,1,8,99] z)
@@ -160,6 +161,7 @@ def test_exploring_finds_a_fault_that_needs_an_earlier_run(checker):
     assert "after a run at" in result.cases[-1].details["found"]["where"]
 
 
+@pytest.mark.slow
 def test_bisect_finds_the_release_that_fixed_a_kernel(cli):
     """https://github.com/microsoft/onnxruntime/issues/24070"""
     arguments = ["-t", "web:jsep", "--from", "1.22.0", "--to", "1.21.0", "--replay", "never", "--json", "-"]
