@@ -92,7 +92,7 @@ def main() -> None:
     except UnavailableError as error:
         _fail(f"untestable ({error.code}): {error.message}\n{error.fix}", 3)
     except Exception as error:
-        if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
             _fail("The disk is full. Free some room, also where temporary files go.", 3)
         if isinstance(error, ModuleNotFoundError) and error.name in _NOT_EVERYWHERE:
             _fail(f"This needs {error.name}: pip install {error.name}. On Windows on Arm, use Python 3.12 or later.", 3)

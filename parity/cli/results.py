@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import typer
 
 from parity.cli.options import Group, flag
-from parity.cli.signals import raise_outside_imports
+from parity.cli.signals import raise_outside_imports, stopping_signals
 from parity.records import file_list
 from parity.records.errors import UsageError
 from parity.records.files import each_on_its_own
@@ -124,7 +124,7 @@ def _lines(result: Result) -> Iterator[Text]:
 def finishing(reports: Reports) -> Iterator[Callable[[Result], None]]:
     """Goes around the work, which hands its result to what this gives. It is finished once the workers are closed.
 
-    Ctrl-C or SIGTERM finishes with the cases that were done. A further signal cannot cut that short for a while.
+    A signal finishes with the cases that were done. A further one cannot cut that short for a while.
     """
     from parity.records.results import Interrupted
 
@@ -144,7 +144,7 @@ def finishing(reports: Reports) -> Iterator[Callable[[Result], None]]:
             wind_up()
             raise_outside_imports(SystemExit(128 + number), frame)
 
-    earlier = {number: signal.signal(number, on_signal) for number in (signal.SIGINT, signal.SIGTERM)}
+    earlier = {number: signal.signal(number, on_signal) for number in stopping_signals()}
     try:
         try:
             yield keep

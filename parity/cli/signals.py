@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM unwind the command, so that browsers and workers are closed on the way."""
+"""Ctrl-C, SIGTERM and a closed terminal unwind the command, so that browsers and workers are closed on the way."""
 
 from __future__ import annotations
 
@@ -11,13 +11,25 @@ from types import FrameType
 _IMPORT_SECONDS = 3
 
 
+def stopping_signals() -> list[signal.Signals]:
+    """Ctrl-C counts even where a shell has started the command with it ignored. A hang-up under nohup does not."""
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if sys.platform == "win32":
+        numbers.append(signal.SIGBREAK)
+    elif signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        numbers.append(signal.SIGHUP)
+    return numbers
+
+
 def unwind_on_signals() -> None:
-    """Also where a shell has started the command in the background, with Ctrl-C ignored."""
-    for number in (signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGBREAK", signal.SIGTERM)):
+    for number in stopping_signals():
         signal.signal(number, _unwind)
 
 
 def _unwind(number: int, frame: FrameType | None) -> None:
+    if sys.platform != "win32" and number == signal.SIGHUP:
+        # The shell and the kernel each send one, and the second must not cut the clean-up short.
+        signal.signal(number, lambda number, frame: None)
     raise_outside_imports(KeyboardInterrupt() if number == signal.SIGINT else SystemExit(128 + number), frame)
 
 

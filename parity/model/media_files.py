@@ -67,10 +67,12 @@ def read_picture(path: Path) -> Picture:
         if too_large:
             stored.draft("RGB", (width // 2, height // 2))  # A JPEG is then decoded at that size.
         ImageOps.exif_transpose(stored, in_place=True)
-        pixels = _in_eight_bits(stored).convert("RGB")
+        pixels = _in_eight_bits(stored)
+        if pixels.mode not in ("L", "RGB"):
+            pixels = pixels.convert("RGB")
         if too_large and pixels.width * pixels.height == width * height:
             pixels = pixels.reduce(2)
-        return Picture(pixels, halved=too_large)
+        return Picture(pixels.convert("RGB"), halved=too_large)
 
 
 @contextmanager

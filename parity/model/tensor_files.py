@@ -21,7 +21,7 @@ from parity.model.skeleton import read_tensor_header
 from parity.records import file_list
 from parity.records.errors import UsageError
 from parity.records.jobs import Array
-from parity.records.limits import require_tensor_fits
+from parity.records.limits import MAX_JSON_TENSOR_FILE_BYTES, require_tensor_fits, size_text
 
 Named = dict[str, Array]
 Admit = Callable[[str, Sequence[int], int], None]  # Takes a name, shape and item size, and refuses what is too large.
@@ -123,6 +123,8 @@ def _safetensors(path: Path, admit: Admit) -> list[Named]:
 
 
 def _json(path: Path, admit: Admit) -> list[Named]:
+    if path.stat().st_size > MAX_JSON_TENSOR_FILE_BYTES:
+        raise ValueError(f"it is past the limit of {size_text(MAX_JSON_TENSOR_FILE_BYTES)} for JSON; save it as .npz")
     try:
         data = json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:

@@ -29,12 +29,14 @@ class Watcher:
         timeout: float | None = None,
         capture: str | os.PathLike[str] | None = None,
         check: bool = True,
+        allow_no_sandbox: bool = False,
     ) -> Watched:
         """A page that ran nothing fails too, since nothing was tested."""
         __tracebackhide__ = True
         engine, options = self._engine, self._engine.options
         limit = None if timeout is None else options.updated(timeout=timeout).timeout
-        plan = plan_for([click] if isinstance(click, str) else click, wait, limit, headed=False)
+        clicks = [click] if isinstance(click, str) else click
+        plan = plan_for(clicks, wait, limit, headed=False, allow_no_sandbox=allow_no_sandbox)
         folder = Path(capture) if capture else None
         judge = engine if check else None
         try:

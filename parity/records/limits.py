@@ -11,6 +11,7 @@ MAX_TENSOR_BYTES = 2 * GIB
 MAX_MADE_UP_BYTES = 2 * GIB
 MAX_MODEL_FILE_BYTES = 2 * GIB  # Protobuf's own limit. Larger models keep their weights outside.
 MAX_BROWSER_MODEL_BYTES = 16 * GIB  # With external weights, which go to the GPU past the 4 GiB wasm heap.
+MAX_JSON_TENSOR_FILE_BYTES = 256 * MIB  # Parsing takes about ten times that.
 MAX_DESCRIPTION_BYTES = 256 * MIB  # A tokenizer or a configuration.
 MAX_TEXT_FILE_BYTES = 16 * MIB
 MAX_TEXT_BYTES = MIB

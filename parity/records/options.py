@@ -180,6 +180,12 @@ def _size_or_range(value: Any) -> int | tuple[int, int]:
     return _size_range(value) if isinstance(value, list | tuple) or ":" in str(value) else _whole(0)(value)
 
 
+def _texts(value: Any) -> tuple[str, ...]:
+    """A Path is never the text itself, so it is written in a way that no sentence is."""
+    values = value if isinstance(value, list | tuple) else [value]
+    return _one_or_more([os.path.join(os.curdir, each) if isinstance(each, os.PathLike) else each for each in values])  # noqa: PTH118
+
+
 def _one_or_more(value: Any) -> tuple[str, ...]:
     return tuple(map(os.fspath, value if isinstance(value, list | tuple) else [value]))
 
@@ -237,7 +243,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "dims": _named(_size_or_range),
     "dim_ranges": _named(_size_range),
     "explore": _seconds,
-    "text": _one_or_more,
+    "text": _texts,
     "image": _one_or_more,
     "audio": _one_or_more,
     "min_cosine": _named(_share, bare=True),

@@ -5,9 +5,11 @@ from __future__ import annotations
 import queue
 import threading
 from collections.abc import Callable, Hashable, Iterable
-from concurrent.futures import Future, wait
+from concurrent.futures import FIRST_EXCEPTION, Future, wait
 from functools import partial
 from typing import Any, Self, TypeVar
+
+from parity.records.errors import UsageError
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -50,10 +52,15 @@ def _attempt(work: Callable[[], R], future: Future[R]) -> None:
 
 
 def finish(futures: Iterable[Future[Any]]) -> None:
-    """Waits for all, and only then raises the first error."""
+    """Waits for all, and only then raises the first error. Bad input is refused at once: a browser may never answer."""
     awaited = list(futures)
-    while wait(awaited, timeout=0.5).not_done:  # On Windows a wait with no end cannot be interrupted.
-        pass
+    pending = set(awaited)
+    while pending:
+        # On Windows a wait with no end cannot be interrupted.
+        done, pending = wait(pending, timeout=0.5, return_when=FIRST_EXCEPTION)
+        for future in done:
+            if isinstance(refusal := future.exception(), UsageError):
+                raise refusal
     for future in awaited:
         future.result()
 

@@ -80,7 +80,7 @@ def write_folder(folder, files):
 
 
 @contextmanager
-def serving(files, headers=None):
+def serving(files, headers=None, status=200):
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             name = self.path.lstrip("/") or "index.html"
@@ -90,7 +90,7 @@ def serving(files, headers=None):
             if not isinstance(entry, Typed):
                 entry = Typed(entry, _TYPES.get(Path(name).suffix, "application/octet-stream"))
             body = entry.content.read_bytes() if isinstance(entry.content, Path) else entry.content
-            self.send_response(200)
+            self.send_response(status)
             for key, value in {"Content-Type": entry.type, "Content-Length": len(body), **(headers or {})}.items():
                 self.send_header(key, str(value))
             self.end_headers()

@@ -248,3 +248,10 @@ def test_shapes_as_people_type_them(typed):
 def test_a_wrong_option_is_refused_by_its_name(options):
     with pytest.raises(UsageError, match=next(iter(options))):
         Options().updated(**options)
+
+
+def test_a_json_file_past_its_limit_is_refused_from_its_size(tmp_path):
+    with (tmp_path / "x.json").open("wb") as file:
+        file.truncate(2**28 + 1)
+    with pytest.raises(UsageError, match="past the limit of 256 MiB"):
+        read_tensor_file(tmp_path / "x.json")

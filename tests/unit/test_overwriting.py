@@ -20,6 +20,8 @@ from parity.records import file_list
 from parity.records.file_list import FileClashError
 from parity.targets.base import Target
 
+pytestmark = pytest.mark.posix
+
 COMMANDS = typer.main.get_command(build_app([])).commands
 OUTPUT_FLAGS = ("--json", "--html", "--junit", "--markdown", "--out", "--repro", "--save", "--capture")
 SETTINGS = "pyproject.toml"
@@ -55,7 +57,7 @@ CALLS = {
     "fix": [*ONE_MODEL, *A_CASE],
     "perf": [*ONE_MODEL, *A_CASE],
     "compile": [*ONE_MODEL, *A_CASE],
-    "bisect": [("suite/b", CASE)],
+    "bisect": [*ONE_MODEL, ("suite/b", CASE)],
     "export": [*ONE_MODEL, *A_SUITE],
     "serve": [*ONE_MODEL, *A_SUITE],
     "compare": [*ONE_MODEL, ("exports", ["exports/model.onnx", "exports/model_q4.onnx", "exports/weights.bin"])],

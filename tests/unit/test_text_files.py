@@ -16,6 +16,8 @@ from parity.records.jobs import Case
 from parity.records.limits import MAX_TEXT_BYTES, MAX_TEXTS
 from parity.records.options import Options
 
+pytestmark = pytest.mark.posix
+
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
@@ -73,6 +75,11 @@ def test_a_path_that_leads_to_no_file_is_named_with_the_way_to_mean_it_as_text(p
 )
 def test_a_sentence_stays_a_sentence(text):
     assert texts_of([text]) == [text]
+
+
+def test_a_path_object_is_never_the_text_itself():
+    with pytest.raises(UsageError, match="no such file"):
+        texts_of(Options().updated(text=Path("sentences")).text)
 
 
 def test_standard_input_and_a_pipe_are_read_once_and_serve_every_model(monkeypatch):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import re
 import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -12,22 +12,25 @@ from typing import Any
 import numpy as np
 
 from parity.checking.case import PreparedCase
+from parity.checking.explore.growth import Growth, inner_bytes, step
 from parity.judge.blocks import is_float
 from parity.judge.facts import Answer
 from parity.locate.oracle import Oracle
 from parity.locate.outcome import Outcome
 from parity.locate.reference import Reference
-from parity.locate.retry import NoAnswerError
+from parity.locate.retry import NoAnswerError, attempt
 from parity.model.made_up import InputMaker, Style
 from parity.model.size_plan import Point, sizes_to_try, strides_of
-from parity.records.jobs import DataSet, Expected
+from parity.records.jobs import DataSet, Expected, Job
 from parity.targets.base import Target
 from parity.targets.lanes import side_by_side
 
-_LARGEST_TENSOR = 2**27  # WebGPU promises no larger binding.
+_NO_MEMORY = re.compile("bad_alloc|bad allocation|failed to allocate|out of memory|MemoryError", re.IGNORECASE)
 _PAST_THE_DEVICE = ("buffer-limit", "wasm-memory")
 _SETTING_ELEMENTS = 8
-_POINTS_A_REFERENCE = 16  # A reference keeps the inputs that it was asked about.
+# A reference keeps the inputs that it was asked about, so it is replaced after so many, or after large ones.
+_POINTS_A_REFERENCE = 16
+_LARGE_INPUT_BYTES = 2**21
 _MOST_COSTS = 256
 _LEFT_OUT = {
     "refused": "Refused by the reference, and skipped",
@@ -40,12 +43,10 @@ _LEFT_OUT = {
 class _Cost:
     point: Point
     seconds: float
-    size: int  # In bytes, of the largest input or output.
 
     def allows(self, point: Point, seconds: float) -> bool:
         """At worst time grows with the square, as in attention."""
-        by = math.prod(max(size / max(self.point.sizes[dim], 1), 1) for dim, size in point.sizes.items())
-        return self.seconds * by**2 <= seconds and (by == 1 or self.size * by <= _LARGEST_TENSOR)
+        return self.seconds * step(self.point.sizes, point.sizes) ** 2 <= seconds
 
 
 class Points:
@@ -66,6 +67,7 @@ class Points:
         self._reference = case.reference
         self._answers: dict[tuple[Target, str], Answer] = {}
         self._costs: list[_Cost] = []
+        self._growth = Growth(outer={spec.name for spec in (*case.model.inputs, *case.model.outputs)})
         self._too_large: list[Point] = []
         self._covered: dict[str, set[int]] = defaultdict(set)
         self._styles: dict[Style, None] = {}
@@ -80,7 +82,8 @@ class Points:
         """Judged by the points that ran, so that a size is only tried once one near it has been."""
         if any(all(point.sizes[dim] >= size for dim, size in each.sizes.items()) for each in self._too_large):
             return False
-        return any(cost.allows(point, seconds) for cost in self._costs or [_Cost(self.base, seconds / 16, 0)])
+        costs = self._costs or [_Cost(self.base, seconds / 16)]
+        return self._growth.fits(point.sizes) and any(cost.allows(point, seconds) for cost in costs)
 
     def answer(self, point: Point, target: Target, seconds: float) -> Answer:
         """One that is known, or can be had in this time."""
@@ -97,11 +100,25 @@ class Points:
         if expected := self._expected(point, data_set):
             outcomes = side_by_side(lambda each: self._judged(each, [data_set], expected, confirm=False), targets)
             answers = {each: self._answer(point, each, own) for each, own in zip(targets, outcomes, strict=True)}
-            size = max(array.nbytes for array in (*data_set.feeds.values(), *(expected.outputs or {}).values()))
-            self._costs += [_Cost(point, time.monotonic() - start, size)] * (len(self._costs) < _MOST_COSTS)
+            if len(self._costs) < _MOST_COSTS:
+                self._costs.append(_Cost(point, time.monotonic() - start))
+                self._measure(point, data_set, expected)
             self._cover(point, judged=Answer.CANNOT_TELL not in answers.values())
+        if sum(array.nbytes for array in data_set.feeds.values()) > _LARGE_INPUT_BYTES:
+            self.close()
         self._answers |= {(target, repr(point)): answer for target, answer in answers.items()}
         return answers
+
+    def _measure(self, point: Point, data_set: DataSet, expected: Expected) -> None:
+        if self._growth.knows(point.sizes):
+            return
+        try:
+            inner = inner_bytes(self._reference, data_set.feeds)
+        except NoAnswerError:
+            self._too_large.append(point)
+            return
+        outer = {**data_set.feeds, **(expected.outputs or {})}
+        self._growth.add(point.sizes, inner | {name: array.nbytes for name, array in outer.items()})
 
     def fails_afresh(self, target: Target, *sequence: Point) -> bool:
         data_sets = [self.data_set(point) for point in sequence]
@@ -120,12 +137,16 @@ class Points:
         return oracle.judge(case.model, *feeds, session=case.session, expected=expected, confirm=confirm)
 
     def _expected(self, point: Point, data_set: DataSet) -> Expected | None:
+        reference = self._reference
         try:
-            outputs = self._reference.run(self._case.model, data_set.feeds)
+            run = attempt(reference.runtime, Job(reference.model.files, data_set.feeds, reference.session))
         except NoAnswerError:
+            run = None
+        if run is None or _NO_MEMORY.search(run.failure):
             self._too_large.append(point)
             self.counts["unjudged"] += 1
             return None
+        outputs = run.sound_outputs
         # Zeros and large values can leave a model's domain, where a shader promises nothing.
         floats = filter(is_float, outputs.values()) if outputs and point.style in ("zeros", "large") else ()
         if not outputs or not all(np.isfinite(each).all() for each in floats):

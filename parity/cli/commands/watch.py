@@ -27,6 +27,12 @@ def command(
     no_check: Annotated[
         bool, typer.Option("--no-check", help="Do not judge the values that the page computed.")
     ] = False,
+    allow_no_sandbox: Annotated[
+        bool,
+        typer.Option(
+            "--allow-no-sandbox", help="Open another machine's page even where Chromium's sandbox cannot start."
+        ),
+    ] = False,
     json_file: flags.JsonFile = None,
     **options: Any,
 ) -> None:
@@ -41,7 +47,8 @@ def command(
     from parity.workflows.apps.watch import plan_for, watch
 
     given = Options().updated(**options)
-    plan = plan_for(clicks or (), wait, given.timeout if "timeout" in options else None, headed=given.headed)
+    timeout = given.timeout if "timeout" in options else None
+    plan = plan_for(clicks or (), wait, timeout, headed=given.headed, allow_no_sandbox=allow_no_sandbox)
     checking = Options(browser=given.browser, adapter=given.adapter)
     with progress() as tell, closing(Engine(checking, tell)) as engine:
         tell("watching; close the window to get the report" if given.headed and wait is None else f"watching {where}")

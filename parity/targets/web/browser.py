@@ -32,7 +32,8 @@ from parity.targets.web.server import Server
 if TYPE_CHECKING:
     from aiohttp import web
 
-_LAUNCH_SECONDS, _ANSWER_SECONDS, _END_SECONDS = 60, 5, 5
+_ANSWER_SECONDS = 5
+_END_SECONDS = 5
 _LAUNCHES = 2  # On a busy machine a sound browser now and then crashes as it starts.
 _LOG = "parity.log"
 
@@ -40,8 +41,11 @@ _LOG = "parity.log"
 class Browser:
     """An Opener. `close` ends the browser's processes, and may be called from any thread."""
 
-    def __init__(self, server: Server, executable: Path, machine: Machine, *, true_speed: bool) -> None:
+    def __init__(
+        self, server: Server, executable: Path, machine: Machine, timeout: Callable[[], float], *, true_speed: bool
+    ) -> None:
         self._server, self._executable, self._machine, self._true_speed = server, executable, machine, true_speed
+        self._timeout = timeout
         self._process: _Process | None = None
         self._numbers = itertools.count()
         self._turn = asyncio.Lock()
@@ -84,7 +88,7 @@ class Browser:
                 if self._closed:
                     return False
                 self._process = process = _Process(self._server, self._executable, self._machine, self._true_speed)
-            answered = await self._answers(job, _LAUNCH_SECONDS)
+            answered = await self._answers(job, chromium.launch_seconds(self._timeout()))
             if process.reached or self._closed:  # It can start, so if it failed, the next job tries again.
                 return answered
         install = "Install Firefox." if is_firefox(self._executable) else f"Install one: {INSTALL_COMMAND}"

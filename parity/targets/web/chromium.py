@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import errno
+import math
 import os
 import re
 import shutil
@@ -72,6 +74,13 @@ _QUICK_START = "--js-flags=--wasm-tiering-budget=1000000000 --no-wasm-inlining"
 # Without these, Chromium on Linux silently takes SwiftShader.
 _LINUX_GPU_FLAGS = ("--enable-features=Vulkan", "--use-angle=vulkan")
 _ANSWER_SECONDS = 5
+_LEAST_LAUNCH_SECONDS = 10
+_MOST_LAUNCH_SECONDS = 60
+
+
+def launch_seconds(timeout: float) -> float:
+    """How long a browser may take to show a page. Nothing tells of a renderer that died before it had loaded one."""
+    return min(max(timeout, _LEAST_LAUNCH_SECONDS), _MOST_LAUNCH_SECONDS)
 
 
 def launch_flags(machine: Machine) -> list[str]:
@@ -103,6 +112,13 @@ def remove_socket(profile: Path) -> None:
         shutil.rmtree((profile / "SingletonSocket").readlink().parent)
 
 
+def why_no_sandbox() -> str | None:
+    """What is known without a launch."""
+    if sys.platform == "linux" and os.geteuid() == 0:
+        return "Chromium's sandbox does not start as root"
+    return None
+
+
 class Chromium:
     """It is launched again, and Playwright's driver with it, if either has gone or does not answer."""
 
@@ -112,6 +128,7 @@ class Chromium:
         self._browser: Browser | None = None
         self._processes: list[psutil.Process] = []
         self._launching = asyncio.Lock()
+        self.no_sandbox = why_no_sandbox()  # A clause, if its pages have no sandbox.
         self.version = ""
 
     @staticmethod
@@ -122,31 +139,55 @@ class Chromium:
         key = (Chromium, executable, machine.headed, machine.adapter)
         return shared.get(key, lambda: Chromium(loop, executable, machine))
 
-    async def browser(self) -> Browser:
+    async def browser(self, timeout: float = math.inf) -> Browser:
         async with self._launching:
             if self._browser is None or not await _browser_process(self._browser):
                 await self._end()
-                self._browser = await self._launch()
+                self._browser = await self._launch(launch_seconds(timeout))
                 self.version = self._browser.version
                 self._processes = _up_to_ours(await _browser_process(self._browser))
             return self._browser
 
-    async def _launch(self) -> Browser:
+    async def _launch(self, seconds: float) -> Browser:
+        """With the sandbox, unless only a launch without it succeeds."""
         from playwright.async_api import Error, async_playwright
 
-        self._playwright = await async_playwright().start()
+        self._playwright = playwright = await async_playwright().start()
+        self.no_sandbox = why_no_sandbox()
+        if self.no_sandbox is None:
+            try:
+                return await self._started(playwright, seconds, sandbox=True)
+            except (Error, TimeoutError):
+                self.no_sandbox = "Chromium's sandbox does not start on this machine"
         try:
-            return await self._playwright.chromium.launch(
-                executable_path=self._executable,
-                headless=not self._machine.headed,
-                args=launch_flags(self._machine),
-                handle_sigint=False,
-            )
-        except Error as error:
-            said = [line.partition("[err]")[2].strip() for line in error.message.splitlines() if "[err]" in line]
-            message = f"{self._executable} did not start: {said[-1] if said else error.message.splitlines()[0]}"
-            fix = "--headed needs a display." if self._machine.headed else f"Install one: {INSTALL_COMMAND}"
-            raise UnavailableError("no-browser", message, fix) from error
+            return await self._started(playwright, seconds, sandbox=False)
+        except (Error, TimeoutError) as error:
+            raise self._failure(str(error) or f"it showed no page in {seconds:g} s.") from error
+
+    async def _started(self, playwright: Playwright, seconds: float, *, sandbox: bool) -> Browser:
+        browser = await playwright.chromium.launch(
+            executable_path=self._executable,
+            headless=not self._machine.headed,
+            args=launch_flags(self._machine),
+            chromium_sandbox=sandbox,
+            handle_sigint=False,
+            timeout=seconds * 1e3,
+        )
+        if sandbox:
+            try:  # In some containers the browser starts, and only its renderers do not.
+                await (await asyncio.wait_for(browser.new_page(), seconds)).close()
+            except Exception:
+                await browser.close()
+                raise
+        return browser
+
+    def _failure(self, log: str) -> Exception:
+        if re.search("no space left on device", log, re.IGNORECASE):
+            return OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        said = [line.partition("[err]")[2].strip() for line in log.splitlines() if "[err]" in line]
+        message = f"{self._executable} did not start: {said[-1] if said else log.splitlines()[0]}"
+        fix = "--headed needs a display." if self._machine.headed else f"Install one: {INSTALL_COMMAND}"
+        return UnavailableError("no-browser", message, fix)
 
     def close(self) -> None:
         self._loop.call(self._close())

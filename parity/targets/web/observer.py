@@ -61,6 +61,7 @@ class Observer:
         self.events: list[Event] = []
         self.threads: dict[str, Thread] = {}
         self.active = time.monotonic()
+        self.write_error: OSError | None = None
         self._blobs = blobs
         self._binding = f"parity_{secrets.token_hex(8)}"
         self._script = probe_script({**settings, "binding": self._binding})
@@ -135,8 +136,7 @@ class Observer:
         if not payload.startswith("{"):
             name, _, data = payload.partition(" ")
             if _BLOB_NAME.fullmatch(name):
-                with (self._blobs / name).open("ab") as file:
-                    file.write(base64.b64decode(data))
+                self._keep(name, base64.b64decode(data))
             self.active = now
             return
         event = Event(**json.loads(payload))
@@ -154,6 +154,14 @@ class Observer:
             thread.calls.append(now)
         elif thread and event.kind in ("create-end", "run-end"):
             del thread.calls[:1]
+
+    def _keep(self, name: str, data: bytes) -> None:
+        """An error must not leave here, as Playwright would print it and go on."""
+        try:
+            with (self._blobs / name).open("ab") as file:
+                file.write(data)
+        except OSError as error:
+            self.write_error = self.write_error or error
 
     def _beat(self, beat: Event) -> None:
         before = self._usage.get(beat.data["scope"], (0, 0, 0))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import math
 from collections.abc import Awaitable, Callable, Hashable, Mapping
 from pathlib import Path
 from typing import Any, Protocol
@@ -27,11 +28,13 @@ class Opener(Protocol):
         """Returns what closes the page again."""
 
 
-def browser_for(machine: Machine, shared: Shared, owner: Hashable = None) -> Browser:
+def browser_for(
+    machine: Machine, shared: Shared, owner: Hashable = None, timeout: Callable[[], float] = lambda: math.inf
+) -> Browser:
     """Each owner has its own, so that a page which freezes, or takes the GPU process down, disturbs no other."""
     executable, server = find_browser(machine.browser), Server.of(shared)
     key = (Browser, machine, owner)
-    return shared.get(key, lambda: Browser(server, executable, machine, true_speed=shared.true_speed))
+    return shared.get(key, lambda: Browser(server, executable, machine, timeout, true_speed=shared.true_speed))
 
 
 def close_browser(machine: Machine, shared: Shared, owner: Hashable) -> None:

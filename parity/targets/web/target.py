@@ -69,7 +69,7 @@ class WebTarget(Target):
     def start_worker(self) -> Worker:
         assert self.build is not None
         RUNTIME.mend(self.build.origin, self.build.version)
-        self._opener = self._opener or browser_for(self.machine, self.shared, self)
+        self._opener = self._opener or browser_for(self.machine, self.shared, self, lambda: self.timeout)
         server = Server.of(self.shared)
         runtime = {
             "bundle": f"{server.add_folder(self.build.bundle.parent)}/{self.build.bundle.name}",

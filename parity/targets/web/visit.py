@@ -9,16 +9,16 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
-from urllib.parse import urlsplit
 
 from parity.diagnose.findings import FAULTS
-from parity.records.errors import UsageError
+from parity.records.errors import UnavailableError, UsageError
 from parity.records.jobs import Event
-from parity.targets.web.chromium import Chromium
+from parity.targets.web import sandbox
+from parity.targets.web.chromium import Chromium, launch_seconds
 from parity.targets.web.observer import Observer
 
 if TYPE_CHECKING:
-    from playwright.async_api import Page
+    from playwright.async_api import BrowserContext, Page
 
 _POLL_SECONDS = 0.05
 _CLOSE_SECONDS = 10
@@ -33,6 +33,7 @@ class Plan:
     wait: float | None = None  # Watch for so long, in place of until the page is quiet.
     timeout: float = 60.0
     quiet: float = 2.0  # So many seconds with no download, no call into the runtime and no GPU work. May be infinite.
+    allow_no_sandbox: bool = False  # Pages of other machines may be opened without the sandbox.
 
 
 class Visit:
@@ -41,38 +42,61 @@ class Visit:
     def __init__(self, observer: Observer, plan: Plan) -> None:
         self._observer, self._plan = observer, plan
         self._deadline = math.inf
+        self._fence = sandbox.Fence()
         self.over = False  # The page is gone, or the user has seen enough.
         self.notes: list[str] = []
 
     async def run(self, chromium: Chromium, url: str, *, headed: bool) -> None:
         from playwright.async_api import Error
 
-        browser = await chromium.browser()
+        self._require_safe(url, chromium.no_sandbox)
+        browser = await chromium.browser(self._plan.timeout)
+        self._require_safe(url, chromium.no_sandbox)  # Only the launch tells for certain.
+        if chromium.no_sandbox and not self._plan.allow_no_sandbox:
+            await self._fence.put_up(browser)
         await self._observer.attach(browser)
         # A development server's certificate is seldom signed.
-        local = urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1")
-        context = await browser.new_context(ignore_https_errors=local, no_viewport=headed)
+        context = await browser.new_context(ignore_https_errors=sandbox.is_loopback(url), no_viewport=headed)
         try:
-            page = await context.new_page()
+            page = await self._new_page(context)
             page.on("crash", lambda _: self._end("The page crashed."))
             page.on("close", lambda _: self._end(None if headed else "The page was closed, or the browser was killed."))
             if headed:
                 page.on("dialog", lambda _: None)  # Left for the user to answer.
             self._deadline = time.monotonic() + self._plan.timeout
-            await self._open(page, url)
+            await self._open(page, url, chromium.no_sandbox)
             await self._watch(page)
+            if self._observer.write_error:
+                raise self._observer.write_error
+            if self._fence.kept_out:
+                self.notes.append(sandbox.refusal(self._fence.kept_out[0], chromium.no_sandbox))
         finally:
             self.over = True
-            for closing in (self._observer.detach, context.close):
+            for closing in (self._observer.detach, context.close, self._fence.take_down):
                 with contextlib.suppress(Error, TimeoutError):
                     await asyncio.wait_for(closing(), _CLOSE_SECONDS)
+
+    def _require_safe(self, url: str, no_sandbox: str | None) -> None:
+        if no_sandbox and not (self._plan.allow_no_sandbox or sandbox.is_loopback(url)):
+            raise UsageError(sandbox.refusal(url, no_sandbox))
+
+    async def _new_page(self, context: BrowserContext) -> Page:
+        """Playwright waits without end for a page whose renderer died as it started. So there is one more try."""
+        from playwright.async_api import Error
+
+        seconds = launch_seconds(self._plan.timeout)
+        for _ in range(2):
+            with contextlib.suppress(Error, TimeoutError):
+                return await asyncio.wait_for(context.new_page(), seconds)
+        message = "The browser started, and twice crashed or stalled as it opened a page."
+        raise UnavailableError("no-browser", message, "See that it has enough memory, and room for temporary files.")
 
     def _end(self, crash: str | None) -> None:
         if crash and not self.over:
             self._observer.note(Event("crash", crash))
         self.over = True
 
-    async def _open(self, page: Page, url: str) -> None:
+    async def _open(self, page: Page, url: str, no_sandbox: str | None) -> None:
         from playwright.async_api import Error, TimeoutError
 
         patience = min(self._plan.timeout, 300)
@@ -81,6 +105,8 @@ class Visit:
         except TimeoutError as error:
             raise UsageError(f"{url} did not answer in {patience:g} s.") from error
         except Error as error:
+            if self._fence.kept_out:  # It was redirected.
+                raise UsageError(sandbox.refusal(self._fence.kept_out[0], no_sandbox)) from error
             reason = error.message.splitlines()[0].removeprefix("Page.goto: ").partition(" at http")[0]
             raise UsageError(f"{url} does not answer with a page: {reason}. Is its server running?") from error
         if response and response.status >= 400:
@@ -103,7 +129,7 @@ class Visit:
 
     async def _until(self, condition: Callable[[], bool]) -> bool:
         """False if the deadline came first."""
-        while not (self.over or condition()):
+        while not (self.over or self._observer.write_error or condition()):
             if time.monotonic() >= self._deadline:
                 return False
             await asyncio.sleep(_POLL_SECONDS)
@@ -127,6 +153,8 @@ class Visit:
         failure = (await asyncio.gather(click, return_exceptions=True))[0]
         if failure is None:
             return True
+        if self._observer.write_error:
+            return False
         frozen = any(thread.blocked for thread in self._observer.threads.values())
         if self.over or frozen or self._has_seen(*FAULTS):  # That is the better story.
             self.notes += [f"--click {selector} did not complete."] * (not frozen)

@@ -56,7 +56,7 @@ class WllamaTarget(LlamaTarget):
             self.id = f"web:{variant}@{version}"
 
     def start_worker(self) -> Worker:
-        opener, server = browser_for(self.machine, self.shared, self), Server.of(self.shared)
+        opener, server = browser_for(self.machine, self.shared, self, lambda: self.timeout), Server.of(self.shared)
         folder = server.add_folder(self._folder / "esm")
         runtime = {"bundle": f"{folder}/{_BUNDLE}", "wasm": f"{folder}/{_WASM}"}
         return PageWorker(server, opener, self.id, "wllama.js", runtime, quiet=not self.machine.headed)

@@ -43,13 +43,16 @@ CAPTURED_RUNS = 32  # Of each session. A decoder runs once for every token.
 _TIMEOUT_SECONDS = 60.0
 
 
-def plan_for(clicks: Sequence[str], seconds: float | None, timeout: float | None, *, headed: bool) -> Plan:
+def plan_for(
+    clicks: Sequence[str], seconds: float | None, timeout: float | None, *, headed: bool, allow_no_sandbox: bool = False
+) -> Plan:
     """With a window, the user says when it is over."""
     if seconds is not None and not 0 <= seconds <= 1e6:
         raise UsageError(f"Bad value for wait, {seconds:g}: expected seconds, from 0 up to a million.")
+    plan = Plan(tuple(clicks), seconds, allow_no_sandbox=allow_no_sandbox)
     if headed and seconds is None:
-        return Plan(tuple(clicks), None, timeout or math.inf, quiet=math.inf)
-    return Plan(tuple(clicks), seconds, timeout or _TIMEOUT_SECONDS + (seconds or 0))
+        return replace(plan, timeout=timeout or math.inf, quiet=math.inf)
+    return replace(plan, timeout=timeout or _TIMEOUT_SECONDS + (seconds or 0))
 
 
 def watch(

@@ -26,6 +26,7 @@ def bisect(engine: Engine, path: str, inputs: Inputs | None, options: Options, e
         raise UsageError("bisect takes one web or native target with no version, such as -t web:jsep or -t native.")
     if len(cases := find_cases(path)) > 1:
         raise UsageError(f"bisect takes one model or case, and {path} holds {len(cases)}.")
+    engine.prepare(cases[0], options, inputs)  # Bad input is refused before any release is fetched.
     target = _target_to_follow(engine, options)
     candidates = _releases_between(spec.kind, *ends)
     tried: dict[str, Tried] = {}

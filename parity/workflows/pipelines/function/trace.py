@@ -25,6 +25,7 @@ from parity.workflows.pipelines.function.stages import Setting, Stage
 Function = Callable[..., Any]
 # Gives the outputs for a stage's feeds and the job's extras, or None to end the function there.
 Answer = Callable[[Stage, Tensors, Mapping[str, Any]], Run | None]
+_EXITS_ON_SIGNALS = [128 + number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP", "SIGBREAK")]
 _PACKAGE = str(PACKAGE_FOLDER)
 
 
@@ -104,7 +105,7 @@ def follow(function: Function, setting: Setting, answer: Answer, *, may_keep: bo
     except FileClashError:
         raise
     except (Exception, SystemExit) as error:
-        if isinstance(error, SystemExit) and error.code == 128 + signal.SIGTERM:
+        if isinstance(error, SystemExit) and error.code in _EXITS_ON_SIGNALS:
             raise
         trace.raised = Raised(run.position(), own_traceback(error), error)
         return trace
