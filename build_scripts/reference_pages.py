@@ -14,7 +14,7 @@ import typer.main
 from parity.cli import build_app
 from parity.cli.overview import EXAMPLES, JOBS
 from parity.diagnose.catalogue import CATALOGUE
-from parity.diagnose.signs import KnownFailure
+from parity.diagnose.known_failure import KnownFailure
 from parity.records import codes
 
 FOLDER = Path(__file__).resolve().parent.parent / "docs" / "reference"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from parity.diagnose.catalogue_of_start import SERVING, STARTING
-from parity.diagnose.signs import KnownFailure
+from parity.diagnose.known_failure import KnownFailure
 
 _LOADING = (
     KnownFailure(

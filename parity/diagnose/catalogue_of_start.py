@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from parity.diagnose.signs import KnownFailure
+from parity.diagnose.known_failure import KnownFailure
 
 _NEEDED = r"\S*\.(wasm|m?js|onnx|ort|onnx_data\w*|data|gguf)\b\S*"  # The URL of a file that inference needs.
 _TWO_RELEASES = r"^The JavaScript is of release \S+, and the wasm file of"

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from parity.diagnose.catalogue import CATALOGUE
-from parity.diagnose.signs import KnownFailure
+from parity.diagnose.known_failure import KnownFailure
 from parity.records.jobs import Event
 from parity.records.results import Adapter, Finding
 

@@ -51,7 +51,7 @@ def nodes_in_log(events: Iterable[Event]) -> tuple[PlacedNode, ...] | None:
     return None if nodes is None else tuple(nodes)
 
 
-def digested(loaded: Loaded) -> Loaded:
+def without_verbose_log(loaded: Loaded) -> Loaded:
     """With the placement taken from the verbose log, and without that log's thousands of lines."""
     nodes = nodes_in_log(loaded.events) if loaded.nodes is None else loaded.nodes
     events = tuple(

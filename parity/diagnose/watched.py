@@ -13,8 +13,8 @@ from parity.diagnose.catalogue import CATALOGUE
 from parity.diagnose.fallbacks import Terms, advice
 from parity.diagnose.findings import FAULTS, diagnose, explain
 from parity.diagnose.growth import memory_growth
+from parity.diagnose.page_log import GPU_PROVIDERS, PageLog, PageSession
 from parity.diagnose.placement import CPU, read_placement, summarise
-from parity.diagnose.story import GPU_PROVIDERS, Session, Story
 from parity.records.graph import NodeFacts
 from parity.records.jobs import Event, Loaded
 from parity.records.results import Adapter, Finding, Placement, Severity, worst_first
@@ -41,7 +41,7 @@ _NO_CONTEXT = re.compile(r"^\d+$|webgpu_context\.cc.*WebGpuContext::Initialize")
 _LOGGED_FAILURE = re.compile(r"\[[EF]:onnxruntime|^Aborted\(|^ggml_webgpu: Device (lost|error)! Reason: (?!2\b)")
 
 
-def judge_page(url: str, story: Story, read_graph: GraphReader) -> Watched:
+def judge_page(url: str, story: PageLog, read_graph: GraphReader) -> Watched:
     placed = [(session, *_placement(session, read_graph)) for session in story.sessions]
     sessions = tuple(
         WatchedSession(story.scope_name(each.scope), each.provider, placement, each.runs, each.dispatches)
@@ -80,7 +80,7 @@ def _in_transformers_terms(finding: Finding) -> Finding:
     return replace(finding, fix=CATALOGUE[finding.code].fix_in_transformers or finding.fix)
 
 
-def _after_release(story: Story, findings: list[Finding]) -> list[Finding]:
+def _after_release(story: PageLog, findings: list[Finding]) -> list[Finding]:
     """An adapter that served a session is not missing for the next, whatever the runtime says."""
     alive: Counter[str] = Counter()
     emptied: set[str] = set()  # The scopes that have released every session that they made.
@@ -98,7 +98,7 @@ def _after_release(story: Story, findings: list[Finding]) -> list[Finding]:
     return findings
 
 
-def _evidence(story: Story, worked: bool) -> Iterator[Event]:
+def _evidence(story: PageLog, worked: bool) -> Iterator[Event]:
     """A page that got its work done has survived its failed downloads, and the errors that it caught."""
     failed = bool(story.of(*FAULTS))
     for event in story.events:
@@ -112,7 +112,7 @@ def _evidence(story: Story, worked: bool) -> Iterator[Event]:
                 yield event
 
 
-def _mixed_releases(story: Story) -> Iterator[Event]:
+def _mixed_releases(story: PageLog) -> Iterator[Event]:
     releases = sorted({event.text for event in story.of("release")})
     for build in story.builds:  # A page may hold several runtimes, each with a wasm file of its own.
         mismatches = [release_mismatch(release, build.version) for release in releases]
@@ -120,14 +120,14 @@ def _mixed_releases(story: Story) -> Iterator[Event]:
             yield Event("note", mismatches[0].evidence[0])
 
 
-def _adapter(story: Story) -> Adapter | None:
+def _adapter(story: PageLog) -> Adapter | None:
     """The one that a device was made on, else one that the page was offered."""
     offered = [event.data["adapter"] for event in story.of("adapter-request") if event.data["adapter"]]
     told = [*offered, *(event.data for event in story.of("adapter"))]
     return from_plain(Adapter, told[-1]) if told else None
 
 
-def _placement(session: Session, read_graph: GraphReader) -> tuple[Placement | None, bool]:
+def _placement(session: PageSession, read_graph: GraphReader) -> tuple[Placement | None, bool]:
     """And whether the graph was at hand, without which the reasons are guesses."""
     graph = read_graph(session.model) if session.model and session.provider != CPU else {}
     placement = read_placement(
@@ -144,7 +144,7 @@ def _placement(session: Session, read_graph: GraphReader) -> tuple[Placement | N
     return replace(placement, cpu_nodes=nodes), bool(graph)
 
 
-def _ran_on_gpu(story: Story, sessions: Sequence[WatchedSession]) -> bool | None:
+def _ran_on_gpu(story: PageLog, sessions: Sequence[WatchedSession]) -> bool | None:
     ran = [each for each in sessions if each.runs]
     # A model that only reshapes dispatches nothing.
     placed = (each.provider in GPU_PROVIDERS and each.placement and each.placement.on_provider for each in ran)
@@ -162,7 +162,7 @@ def _ran_on_gpu(story: Story, sessions: Sequence[WatchedSession]) -> bool | None
 
 
 def _fallbacks(
-    placed: Sequence[tuple[Session, Placement | None, bool]], on_gpu: bool | None, terms: Terms
+    placed: Sequence[tuple[PageSession, Placement | None, bool]], on_gpu: bool | None, terms: Terms
 ) -> list[Finding]:
     known = CATALOGUE["cpu-fallback"]
     asked = [each for each in placed if each[0].provider in GPU_PROVIDERS]
@@ -186,7 +186,7 @@ def _fallbacks(
     return list(worst_first(findings))
 
 
-def _llama_drop(story: Story) -> list[Finding]:
+def _llama_drop(story: PageLog) -> list[Finding]:
     """wllama looks at the adapter, finds no float16, and runs on wasm without a word."""
     for build in (build for build in story.builds if build.llama and not story.of("adapter", scope=build.scope)):
         for request in story.of("adapter-request", scope=build.scope):
@@ -199,13 +199,13 @@ def _llama_drop(story: Story) -> list[Finding]:
     return []
 
 
-def _layers(story: Story) -> Iterator[str]:
+def _layers(story: PageLog) -> Iterator[str]:
     for event in story.of("console"):
         if match := re.search(r"offloaded \d+/\d+ layers to GPU", event.text):
             yield f"llama.cpp {match[0]}."
 
 
-def _missing_gpu(story: Story, found: Sequence[Finding]) -> list[Finding]:
+def _missing_gpu(story: PageLog, found: Sequence[Finding]) -> list[Finding]:
     """Told by no error. A page that went on to choose the CPU has coped, which makes it a warning."""
     if story.of("adapter") or any(finding.severity == "error" for finding in found):
         return []
@@ -222,7 +222,7 @@ def _missing_gpu(story: Story, found: Sequence[Finding]) -> list[Finding]:
     return []
 
 
-def _not_requested(story: Story) -> list[Finding]:
+def _not_requested(story: PageLog) -> list[Finding]:
     offering = [build for build in story.builds if build.offers_webgpu]
     if not offering:
         return []
@@ -234,7 +234,7 @@ def _not_requested(story: Story) -> list[Finding]:
     return [] if story.of("adapter") else [known.finding(f"{offering[0].name} was loaded, and made no GPU device.")]
 
 
-def _advice(story: Story) -> list[Finding]:
+def _advice(story: PageLog) -> list[Finding]:
     findings = memory_growth(story.of("run-end", "read-back", "usage"))
     if unseen := story.of("unseen"):
         findings.append(CATALOGUE["unseen-scope"].finding(*(event.text for event in unseen)))

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
-from parity.diagnose.placement import digested
+from parity.diagnose.placement import without_verbose_log
 from parity.records.errors import ParityError, UnavailableError
 from parity.records.jobs import Event, Job, Loaded, ModelFiles, PlacedNode, Run, SessionOptions, TensorSpec
 from parity.records.options import Machine
@@ -267,7 +267,7 @@ class Target(ABC):
             ms=reply.header.get("ms", 0.0),
             extra=reply.header.get("extra", {}),
         )
-        short = digested(loaded)
+        short = without_verbose_log(loaded)
         loaded = self.interpret(replace(short, events=loaded.events) if options.extra.get("log") else short, options)
         self.versions.update(loaded.extra.get("versions", {}))
         self.adapter = self.read_adapter(loaded) or self.adapter

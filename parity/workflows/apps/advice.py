@@ -9,7 +9,7 @@ from pathlib import Path
 
 from parity.checking.assemble import CAPTURED
 from parity.diagnose.fallbacks import Terms
-from parity.diagnose.story import CapturedRun
+from parity.diagnose.page_log import CapturedRun
 from parity.records.files import relative_text
 from parity.records.lists import first_few
 from parity.records.results import CaseResult, Culprit, Finding, TargetResult, WayOut

@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from parity.diagnose.story import CapturedRun, Session, Story
+from parity.diagnose.page_log import CapturedRun, PageLog, PageSession
 from parity.model import dtypes, session_file
 from parity.model.cases import write_data_set
 from parity.records.errors import UsageError
@@ -34,7 +34,7 @@ def require_writable(folder: Path) -> None:
 class RanModel:
     """One model under one build and one set of options, with the runs of all its sessions."""
 
-    session: Session  # The first.
+    session: PageSession  # The first.
     runtime: tuple[str, str] | None  # The variant and the release of onnxruntime-web.
     runs: list[CapturedRun] = field(default_factory=list)
     saved_at: Path | None = None
@@ -44,7 +44,7 @@ class RanModel:
         return self.runtime and "web:{}@{}".format(*self.runtime)
 
 
-def models_that_ran(story: Story) -> list[RanModel]:
+def models_that_ran(story: PageLog) -> list[RanModel]:
     found: dict[object, RanModel] = {}
     digest = cache(_digest)
     for session in story.sessions:

@@ -12,7 +12,7 @@ from urllib.parse import unquote
 from parity.checking.assemble import CAPTURED
 from parity.checking.engine import Engine
 from parity.diagnose.catalogue import CATALOGUE
-from parity.diagnose.story import CapturedRun, Story
+from parity.diagnose.page_log import CapturedRun, PageLog
 from parity.judge.status import hides_errors
 from parity.model.cases import one_case
 from parity.records.errors import UsageError
@@ -38,7 +38,7 @@ class _Sample:
 
 
 class ValueJudge:
-    def __init__(self, engine: Engine, story: Story, blobs: Path, site: Path | None) -> None:
+    def __init__(self, engine: Engine, story: PageLog, blobs: Path, site: Path | None) -> None:
         """`site` is the folder that was served, if any."""
         self._engine, self._story, self._blobs, self._site = engine, story, blobs, site
 

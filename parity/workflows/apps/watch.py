@@ -17,7 +17,7 @@ from google.protobuf.message import DecodeError
 
 from parity.checking.engine import Engine
 from parity.diagnose.catalogue import CATALOGUE
-from parity.diagnose.story import Story
+from parity.diagnose.page_log import PageLog
 from parity.diagnose.watched import RUNTIME_ERRORS, judge_page
 from parity.model.model import Model, name_nodes
 from parity.model.skeleton import OWN_FILE, read_skeleton
@@ -83,7 +83,7 @@ def watch(
         observer = Observer(blobs, settings)
         visit = Visit(observer, plan)
         origin = _visit(shared.get(Loop, Loop), visit, chromium, page, headed=machine.headed)
-        story = Story([_without(origin, event) for event in observer.events], blobs)
+        story = PageLog([_without(origin, event) for event in observer.events], blobs)
         watched = judge_page(where, story, _read_graph)
         watched = replace(
             watched,
@@ -167,7 +167,7 @@ def _read_graph(path: Path) -> Mapping[str, NodeFacts]:
         return {}
 
 
-def _with_cases(watched: Watched, story: Story, cases: Sequence[CapturedCase]) -> Watched:
+def _with_cases(watched: Watched, story: PageLog, cases: Sequence[CapturedCase]) -> Watched:
     why = "no run was seen" if story.of("runtime") or not story.builds else "only onnxruntime-web's runs can be read"
     notes = () if cases else (f"Nothing was captured: {why}.",)
     return replace(watched, captured=tuple(cases), notes=(*watched.notes, *notes))

@@ -55,7 +55,7 @@ class CapturedRun:
 
 
 @dataclass
-class Session:
+class PageSession:
     scope: str
     provider: str
     options: SessionOptions = field(default_factory=SessionOptions)
@@ -70,7 +70,7 @@ class Session:
     captured: list[CapturedRun] = field(default_factory=list)
 
 
-class Story:
+class PageLog:
     def __init__(self, events: Sequence[Event], blobs: Path) -> None:
         self.events, self._blobs = events, blobs
         self.scopes = {event.data["scope"]: event for event in self.of("scope")}
@@ -89,7 +89,7 @@ class Story:
         told = self.scopes[scope]
         return "page" if told.data["top"] else f"{'worker' if told.data['worker'] else 'frame'} {told.text}"
 
-    def runtime_of(self, session: Session) -> tuple[str, str] | None:
+    def runtime_of(self, session: PageSession) -> tuple[str, str] | None:
         """The variant of onnxruntime-web that made the session, as `-t web:VARIANT` names it, and its release."""
         cpp = "jspi" if self.of("jspi", scope=session.scope) else "webgpu"
         variant = {CPU: "wasm", GPU_PROVIDERS[0]: cpp, GPU_PROVIDERS[1]: "jsep"}.get(session.provider)
@@ -106,11 +106,11 @@ class Story:
             return build if build.providers or build.llama else None
         return None
 
-    def _sessions(self, scope: str, events: Sequence[Event]) -> list[Session]:
+    def _sessions(self, scope: str, events: Sequence[Event]) -> list[PageSession]:
         if not any(event.kind == "create" for event in events):
             return self._sessions_in_log(scope, events)
-        sessions: list[Session] = []
-        by_handle: dict[int, Session] = {}
+        sessions: list[PageSession] = []
+        by_handle: dict[int, PageSession] = {}
         runs: dict[int, CapturedRun] = defaultdict(CapturedRun)
         weights: dict[str, Path] = {}
         dtype = None
@@ -120,7 +120,7 @@ class Story:
                 (last.weights if last and not last.loaded else weights)[event.text] = self._blobs / data["blob"]
             elif event.kind == "create":
                 provider = _PROVIDERS.get(data["provider"], data["provider"])
-                sessions.append(Session(scope, provider, _options(data), weights=weights))
+                sessions.append(PageSession(scope, provider, _options(data), weights=weights))
                 weights = {}
             elif last and event.kind == "placement" and not last.loaded:
                 last.log.append(event)
@@ -143,14 +143,14 @@ class Story:
                 sessions[-1].model = self._blobs / data["model"]
         return sessions
 
-    def _sessions_in_log(self, scope: str, events: Sequence[Event]) -> list[Session]:
+    def _sessions_in_log(self, scope: str, events: Sequence[Event]) -> list[PageSession]:
         """A build of the user's own shows its sessions only if it logs verbosely."""
         provider = GPU_PROVIDERS[0] if self.of("adapter") else CPU
-        sessions: list[Session] = []
+        sessions: list[PageSession] = []
         for event in (event for event in events if event.kind == "placement"):
             so_far = "\n".join(line.text for line in sessions[-1].log) if sessions else ""
             if not sessions or "All nodes placed" in so_far or ("placed on" in so_far and "placements" in event.text):
-                sessions.append(Session(scope, provider, runs=None, loaded=True))
+                sessions.append(PageSession(scope, provider, runs=None, loaded=True))
             sessions[-1].log.append(event)
         return sessions
 
