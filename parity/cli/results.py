@@ -103,14 +103,16 @@ def deliver(
 
 def finish(result: Result, reports: Reports, *, stopped_with: int = 0) -> NoReturn:
     """Holds a result against the baseline, and delivers it. It claims only an update that was saved."""
-    result, baseline = with_command(result), reports.baseline
+    result = with_command(result)
+    baseline = reports.baseline
     if baseline:
         try:
             result = baseline.settle(result)
         except UsageError as error:
             print(f"parity: {error}", file=sys.stderr)
             result = replace(result, notes=(*result.notes, f"The baseline was not updated. {error}"))
-            result, stopped_with = replace(baseline, updating=False).settle(result), 2
+            result = replace(baseline, updating=False).settle(result)
+            stopped_with = 2
     deliver(result, reports, _lines(result), stopped_with or result.exit_code)
 
 

@@ -17,7 +17,9 @@ from parity.records.errors import UsageError
 from parity.records.jobs import Array
 from parity.records.limits import FULL_SIZE_PIXELS, MAX_PICTURE_PIXELS, MAX_SOUND_SECONDS
 
-_BITS_PER_SAMPLE, _PHOTOMETRIC, _DNG_VERSION = 258, 262, 50706  # TIFF's tags.
+_BITS_PER_SAMPLE = 258
+_PHOTOMETRIC = 262
+_DNG_VERSION = 50706
 _WHITE_IS_ZERO = 0
 _RAW = "a camera's raw file"
 # By how a file begins. It is only asked once the decoder has failed.

@@ -27,13 +27,17 @@ class Exploration:
     """Each target is searched until it fails, or the time is up."""
 
     def __init__(self, case: PreparedCase, pool: Pool, targets: Sequence[Target], own: Sequence[CaseResult]) -> None:
-        self._case, self._pool, self._targets, self._results = case, pool, list(targets), list(own)
+        self._case = case
+        self._pool = pool
+        self._targets = list(targets)
+        self._results = list(own)
         self._seconds = case.options.explore or 0.0
         self._points = Points(case)
 
     def results(self) -> list[CaseResult]:
-        """Those of the case's own data sets, the first with what was covered, and then those that were found."""
-        first, points = self._results[0], self._points
+        """Gives the case's own results, with the coverage noted in the first, and then the failures that were found."""
+        first = self._results[0]
+        points = self._points
         ran = zip(self._targets, first.targets, strict=False)
         self._search([*dict.fromkeys(target for target, own in ran if own.status != "untestable")])
         points.close()
@@ -41,8 +45,10 @@ class Exploration:
         return [replace(first, notes=(*first.notes, points.summary()), details=details), *self._results[1:]]
 
     def _search(self, searched: list[Target]) -> None:
-        points, deadline = self._points, time.monotonic() + self._seconds
-        previous, skipped = points.base, 0
+        points = self._points
+        deadline = time.monotonic() + self._seconds
+        previous = points.base
+        skipped = 0
         for point in plan(points.base, points.rounds, points.styles, self._case.options.seed):
             left = deadline - time.monotonic()
             if not searched or left <= 0 or skipped > _SKIPS_IN_A_ROW:
@@ -55,7 +61,8 @@ class Exploration:
                 accounts = self._accounts(target, point, previous) if answer is Answer.FAILS else ()
                 if target in points.unloaded or any(self._added(target, *each) for each in accounts):
                     searched.remove(target)
-            previous, skipped = point, 0
+            previous = point
+            skipped = 0
 
     def _accounts(self, target: Target, point: Point, previous: Point) -> Iterator[tuple[list[Point], str]]:
         """Runs that may show the failure in a fresh worker, the best first, each with where it lies."""
@@ -73,8 +80,9 @@ class Exploration:
         points.counts["unrepeated"] += 1
 
     def _added(self, target: Target, sequence: Sequence[Point], place: str) -> bool:
-        """Whether the check confirms it. The verdict is the check's, as on any data set."""
-        case, position = self._case, self._targets.index(target)
+        """Checks the points as further data sets. If the check confirms the failure, keeps them and gives True."""
+        case = self._case
+        position = self._targets.index(target)
         first = max(each.data_set for each in self._results) + 1
         data_sets = [replace(self._points.data_set(point), number=first + at) for at, point in enumerate(sequence)]
         further = PreparedCase(case.name, case.model, data_sets, case.options, self._pool, case.progress)
@@ -82,9 +90,12 @@ class Exploration:
             *before, last = begin(further, self._targets, lanes)()
         if last.targets[position].status not in ("error", "mismatch"):
             return False
-        spec, point = case.options.targets[position], sequence[-1]
+        spec = case.options.targets[position]
+        point = sequence[-1]
         found = {"target": spec, "sizes": self._points.labelled(point), "values": point.style, "where": place}
-        note = f"Found by exploring: {spec} fails {place}" + "." * (not place.endswith("."))
+        note = f"Found by exploring: {spec} fails {place}"
+        if not note.endswith("."):
+            note += "."
         self._results += [*before, replace(last, notes=(*last.notes, note), details={"found": found})]
         return True
 
@@ -93,23 +104,31 @@ class _Shrinker:
     """Moves a failing point along one dimension at a time. Past the deadline, nothing more is tried."""
 
     def __init__(self, points: Points, target: Target, deadline: float) -> None:
-        self._points, self._target, self._deadline = points, target, deadline
+        self._points = points
+        self._target = target
+        self._deadline = deadline
 
     def smallest(self, point: Point) -> Point:
-        point = ordinary if self._fails(ordinary := replace(point, style="ordinary")) else point
+        ordinary = replace(point, style="ordinary")
+        if self._fails(ordinary):
+            point = ordinary
         for dim in sorted(point.sizes, key=point.sizes.__getitem__):
             point = point.at(dim, self._least(point, dim))
         return point
 
     def place(self, point: Point) -> str:
         patterns = [self._pattern(point, dim) for dim in point.sizes]
-        sizes = " and ".join(filter(None, patterns)) or "at every size tried" * bool(patterns)
+        sizes = " and ".join(filter(None, patterns))
+        if patterns and not sizes:
+            sizes = "at every size tried"
         return ", ".join(filter(None, [sizes, _VALUES.get(point.style)])) or "on other values"
 
     def _pattern(self, point: Point, dim: str) -> str:
-        size, planned = point.sizes[dim], self._points.planned(dim)
+        size = point.sizes[dim]
+        planned = self._points.planned(dim)
         around = {*range(size - _NEIGHBOURS, size + _NEIGHBOURS), 2 * size, 2 * size + 1, 3 * size} - {size}
-        found: dict[Answer, list[int]] = {answer: [size] * (answer is Answer.FAILS) for answer in Answer}
+        found: dict[Answer, list[int]] = {answer: [] for answer in Answer}
+        found[Answer.FAILS].append(size)
         for other in sorted(around, key=lambda each: abs(each - size)):
             if planned[0] <= other <= planned[-1]:
                 found[self._answer(point.at(dim, other))].append(other)

@@ -51,9 +51,12 @@ class _Cost:
 
 class Points:
     def __init__(self, case: PreparedCase) -> None:
-        self._case, first = case, case.data_sets[0]
-        self._maker, self._given = InputMaker(case.model, case.options), _kept(case, first)
-        dims, ranges = self._maker.free_dims(self._given), case.options.dim_ranges
+        self._case = case
+        first = case.data_sets[0]
+        self._maker = InputMaker(case.model, case.options)
+        self._given = _kept(case, first)
+        dims = self._maker.free_dims(self._given)
+        ranges = case.options.dim_ranges
         strides = strides_of(case.model) if case.model.has_graph else []
         self.labels = {dim.key: dim.label for dim in dims}
         self.rounds = {dim.key: sizes_to_try(strides, ranges.get(dim.key)) for dim in dims}
@@ -79,21 +82,22 @@ class Points:
         return self._maker.completed(self._given, point.draw, self._maker.shapes(self._given, point.sizes), point.style)
 
     def affordable(self, point: Point, seconds: float) -> bool:
-        """Judged by the points that ran, so that a size is only tried once one near it has been."""
+        """Goes by the points that ran, so that a size is only tried once one near it has been."""
         if any(all(point.sizes[dim] >= size for dim, size in each.sizes.items()) for each in self._too_large):
             return False
         costs = self._costs or [_Cost(self.base, seconds / 16)]
         return self._growth.fits(point.sizes) and any(cost.allows(point, seconds) for cost in costs)
 
     def answer(self, point: Point, target: Target, seconds: float) -> Answer:
-        """One that is known, or can be had in this time."""
+        """Runs the point, unless its answer is known or it would not fit the time."""
         if (target, repr(point)) not in self._answers and seconds > 0 and self.affordable(point, seconds):
             self.answers(point, [target])
         return self._answers.get((target, repr(point)), Answer.CANNOT_TELL)
 
     def answers(self, point: Point, targets: Sequence[Target]) -> dict[Target, Answer]:
-        """In the session that each target has, so a failure may be due to the runs before it."""
-        start, data_set = time.monotonic(), self.data_set(point)
+        """Runs the point in each target's present session, so a failure may be due to the runs before it."""
+        start = time.monotonic()
+        data_set = self.data_set(point)
         answers = dict.fromkeys(targets, Answer.CANNOT_TELL)
         if self.counts.total() % _POINTS_A_REFERENCE == 0:
             self.close()
@@ -132,7 +136,8 @@ class Points:
         self._reference = Reference(old.model, old.cpu, old.memory, old.chosen, old.session)
 
     def _judged(self, target: Target, data_sets: Sequence[DataSet], expected: Expected, *, confirm: bool) -> Outcome:
-        case, feeds = self._case, [each.feeds for each in data_sets]
+        case = self._case
+        feeds = [each.feeds for each in data_sets]
         oracle = Oracle(self._reference, target, case.session, case.options)
         return oracle.judge(case.model, *feeds, session=case.session, expected=expected, confirm=confirm)
 
@@ -182,24 +187,38 @@ class Points:
         return {**counts, "sizes": sizes, "values": [*self._styles]}
 
     def summary(self) -> str:
-        spans = [f"{label} {_span(each)}" for label, each in self._covered.items()]
-        covered = f": {', '.join(spans) or 'no dimension is free'}; values {', '.join(self._styles)}"
         count = self.counts["judged"]
-        left_out = (f" {words}: {self.counts[kind]:,}." for kind, words in _LEFT_OUT.items() if self.counts[kind])
-        return f"Explored {count:,} set{'s' * (count != 1)} of inputs{covered * bool(count)}.{''.join(left_out)}"
+        explored = "Explored 1 set of inputs" if count == 1 else f"Explored {count:,} sets of inputs"
+        if count:
+            spans = [f"{label} {_span(each)}" for label, each in self._covered.items()]
+            explored += f": {', '.join(spans) or 'no dimension is free'}; values {', '.join(self._styles)}"
+        left_out = [f"{words}: {self.counts[kind]:,}." for kind, words in _LEFT_OUT.items() if self.counts[kind]]
+        return " ".join([f"{explored}.", *left_out])
 
 
 def _span(sizes: set[int]) -> str:
-    return f"{min(sizes):,}" + f" to {max(sizes):,} ({len(sizes)} sizes)" * (len(sizes) > 1)
+    if len(sizes) == 1:
+        return f"{min(sizes):,}"
+    return f"{min(sizes):,} to {max(sizes):,} ({len(sizes)} sizes)"
 
 
 def _kept(case: PreparedCase, data_set: DataSet) -> DataSet:
-    """The inputs that stay as given. Where all were given, those are the settings and whole numbers of fixed shape."""
+    """Gives the inputs that stay as the user gave them."""
     names = [name for name, source in data_set.sources.items() if source != "made-up"]
     if not data_set.made_up:
-        fixed = {spec.name for spec in case.model.inputs if not any(isinstance(dim, str) for dim in spec.shape or ())}
-        settings = (name for name, x in data_set.feeds.items() if x.size <= _SETTING_ELEMENTS or not is_float(x))
-        varied = {spec.name for spec in case.model.inputs} - fixed.intersection(settings)
-        rankless = {spec.name for spec in case.model.inputs if spec.shape is None}
-        names = [name for name in names if name in rankless or (varied and name not in varied)]
-    return DataSet(0, {name: data_set.feeds[name] for name in names}, {name: data_set.sources[name] for name in names})
+        varied = _varied_inputs(case, data_set)
+        names = [name for name in names if name not in varied]
+    feeds = {name: data_set.feeds[name] for name in names}
+    return DataSet(0, feeds, {name: data_set.sources[name] for name in names})
+
+
+def _varied_inputs(case: PreparedCase, data_set: DataSet) -> set[str]:
+    """Picks from a whole given data set. Settings and whole numbers of fixed shape stay, unless that leaves none."""
+    varied = set()
+    for spec in case.model.inputs:
+        values = data_set.feeds.get(spec.name)
+        has_free_size = any(isinstance(dim, str) for dim in spec.shape or ())
+        if has_free_size or values is None or (values.size > _SETTING_ELEMENTS and is_float(values)):
+            varied.add(spec.name)
+    rankless = {spec.name for spec in case.model.inputs if spec.shape is None}
+    return (varied or set(data_set.feeds)) - rankless

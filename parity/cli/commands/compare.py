@@ -1,11 +1,14 @@
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 import typer
 
 from parity.cli import options as flags
 from parity.cli.results import REPORTS, deliver, take_reports
+
+if TYPE_CHECKING:
+    from parity.model.exports import ExportFile
 
 
 @flags.with_options(
@@ -37,30 +40,39 @@ def command(
     from parity.model.exports import originals_for
     from parity.model.hub import outage_notes
     from parity.model.reading import list_model_files
-    from parity.records.limits import size_text
     from parity.report.comparison import as_html, as_markdown, lines
-    from parity.report.terminal import table
     from parity.workflows.shipping.compare import compare_exports, exports_named
     from parity.workflows.suites.settings import find_settings, read_layer
     from parity.workflows.suites.suite import Suite
 
     settings = find_settings()
-    reports, typed = take_reports(options), read_layer(options)
+    reports = take_reports(options)
+    typed = read_layer(options)
     exports = exports_named(paths, only or ())
     files = [*exports, *originals_for(exports, typed.get("original", settings.shared.get("original")))]
     for each in files:
         if isinstance(each.source, Path):
             list_model_files(each.source)
-    rows = {each.source: (each.name, size_text(each.size), "to download" * each.needs_download) for each in files}
     outages = [note for path in paths for note in outage_notes(path)]
-    if list_only or any(each.needs_download for each in files):
-        for row in table(("file", "size", ""), rows.values()):
-            print(row.plain.rstrip(), file=sys.stdout if list_only else sys.stderr)
     if list_only:
+        _print_files(files, sys.stdout)
         for note in outages:
             print(note, file=sys.stderr)
         raise typer.Exit
+    if any(each.needs_download for each in files):
+        _print_files(files, sys.stderr)
     with progress() as tell, Checker(progress=tell, **settings.shared) as checker:
         found = compare_exports(Suite(engine_of(checker), settings, typed), exports, inputs or None)
     found = replace(found, command=("parity", *sys.argv[1:]), notes=(*found.notes, *outages))
     deliver(found, reports, lines(found), found.exit_code, {"html": as_html, "markdown": as_markdown})
+
+
+def _print_files(files: list["ExportFile"], stream: TextIO) -> None:
+    from parity.records.limits import size_text
+    from parity.report.terminal import table
+
+    rows = {}
+    for file in files:
+        rows[file.source] = (file.name, size_text(file.size), "to download" if file.needs_download else "")
+    for row in table(("file", "size", ""), rows.values()):
+        print(row.plain.rstrip(), file=stream)

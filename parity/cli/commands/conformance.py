@@ -36,7 +36,8 @@ def command(
     from parity.workflows.suites.settings import find_settings
     from parity.workflows.suites.shards import Shard
 
-    reports, shard = take_reports(options), Shard.parse(options.pop("shard", None))
+    reports = take_reports(options)
+    shard = Shard.parse(options.pop("shard", None))
     shared = {name: value for name, value in find_settings().shared.items() if name in _FROM_SETTINGS}
     settings = {**DEFAULTS, **shared, **options}
     with finishing(reports) as finished, progress() as tell, Checker(progress=tell, **settings) as checker:

@@ -35,7 +35,8 @@ def command(
     from parity.workflows.suites.baseline_names import as_run_of
     from parity.workflows.suites.settings import with_settings
 
-    reports, is_gguf = take_reports(options), _is_gguf(Path(model))
+    reports = take_reports(options)
+    is_gguf = _is_gguf(Path(model))
     file_list.reads(llama_server, "llama.cpp's server")
     if llama_server and not is_gguf:
         raise UsageError(f"--llama-server is for .gguf files, and {model} is none.")

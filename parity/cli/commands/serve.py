@@ -35,7 +35,8 @@ def command(
     from parity.workflows.suites.settings import find_settings, read_layer
     from parity.workflows.suites.suite import Suite
 
-    settings, reports = find_settings(), take_reports(options)
+    settings = find_settings()
+    reports = take_reports(options)
 
     def tell(browser: str, result: Result) -> None:
         told = [*result.missing]
