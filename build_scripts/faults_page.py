@@ -53,7 +53,7 @@ def page(faults: Sequence[CaseResult], mended: Mapping[str, bool]) -> str:
 def main(given: Path | None, scratch: Path) -> None:
     """The page is written after each fix, so an interruption leaves a true one, and the same DIR goes on."""
     result = Result.load(given / "result.json") if given else fuzz(600, scratch, targets=["web", "web:jsep"])
-    faults, answers = [case for case in result.cases if "saved" in case.details], (given or scratch) / "mended.json"
+    faults, answers = [case for case in result.cases if case.details.saved], (given or scratch) / "mended.json"
     mended: dict[str, bool] = json.loads(answers.read_bytes()) if answers.exists() else {}
     left = [case for case in faults if case.name not in mended]
 

@@ -9,9 +9,13 @@ if TYPE_CHECKING:
     from parity.checker import Checker, assert_parity, check
     from parity.records.changes import Diff
     from parity.records.comparison import Comparison
+    from parity.records.details import Coverage, Details, FailingInputs, FaultKind
     from parity.records.errors import ParityError, UnavailableError, UsageError
+    from parity.records.fidelity import Fidelity, Likeness
     from parity.records.fixing import Fix
+    from parity.records.generation import Candidate, FirstDifference, GeneratedText, Generation
     from parity.records.keywords import CheckOptions
+    from parity.records.pipeline import Parting, Pipeline, StageSummary, Transfer
     from parity.records.results import (
         Adapter,
         CaseResult,
@@ -44,31 +48,45 @@ if TYPE_CHECKING:
 __version__ = VERSION
 __all__ = [
     "Adapter",
+    "Candidate",
     "CaseResult",
     "CheckOptions",
     "Checker",
     "Comparison",
+    "Coverage",
     "CpuNode",
     "Culprit",
+    "Details",
     "Diff",
     "DriftPoint",
     "Element",
+    "FailingInputs",
+    "FaultKind",
+    "Fidelity",
     "Finding",
+    "FirstDifference",
     "Fix",
+    "GeneratedText",
+    "Generation",
     "Heatmap",
     "Histogram",
     "InputInfo",
+    "Likeness",
     "OutputDiff",
     "Pair",
     "ParityAssertionError",
     "ParityError",
+    "Parting",
+    "Pipeline",
     "Placement",
     "Replay",
     "Result",
     "SkippedNode",
+    "StageSummary",
     "Status",
     "TargetResult",
     "TensorInfo",
+    "Transfer",
     "UnavailableError",
     "UsageError",
     "WayOut",
@@ -95,6 +113,20 @@ _HOMES = {
     "Comparison": "records.comparison",
     "Diff": "records.changes",
     "Fix": "records.fixing",
+    "Coverage": "records.details",
+    "Details": "records.details",
+    "FailingInputs": "records.details",
+    "FaultKind": "records.details",
+    "Fidelity": "records.fidelity",
+    "Likeness": "records.fidelity",
+    "Candidate": "records.generation",
+    "FirstDifference": "records.generation",
+    "GeneratedText": "records.generation",
+    "Generation": "records.generation",
+    "Parting": "records.pipeline",
+    "Pipeline": "records.pipeline",
+    "StageSummary": "records.pipeline",
+    "Transfer": "records.pipeline",
     "compare": "workflows.shipping.compare",
     "diff": "workflows.shipping.diff",
     "fix": "workflows.faults.fix",

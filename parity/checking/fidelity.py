@@ -23,7 +23,6 @@ from parity.records.jobs import Array, DataSet, Job, Loaded, Run, Tensors
 from parity.records.lists import first_few
 from parity.records.options import EVERY_OUTPUT, Options
 from parity.records.results import CaseResult, Finding, OutputDiff, TargetResult
-from parity.records.serial import to_plain
 from parity.records.status import Status
 
 _RESEMBLANCE: dict[Loss, limits.Resemblance] = {
@@ -63,7 +62,7 @@ def with_fidelity(
     pooled = _pooled_departures(measured, loss)
     judged = []
     for result, data_set, each in zip(results, case.data_sets, found, strict=True):
-        details = dict(result.details)
+        fidelity = None
         if isinstance(each, Finding):
             status: Status = "untestable"
             findings = [each]
@@ -71,10 +70,10 @@ def with_fidelity(
             whole = each if each.matches else replace(each, departures={**each.departures, **pooled})
             findings = _findings(whole, shares, case.options, made_up=data_set.made_up)
             status = _status_of(each, findings[0])
-            details["fidelity"] = to_plain(each.fidelity)
+            fidelity = each.fidelity
         runtime = f"the CPU, against {original.name}"
         row = TargetResult(EXPORT, EXPORT, status, findings=tuple(findings), runtime=runtime)
-        judged.append(replace(result, targets=(*result.targets, row), details=details))
+        judged.append(replace(result, targets=(*result.targets, row)).with_details(fidelity=fidelity))
     return judged
 
 

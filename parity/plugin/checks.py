@@ -133,5 +133,5 @@ class Checks:
         self._seen.update({case.name for case in result.cases})
         test = f"{self._project.relative(self._item.path)}::{self._item.nodeid.partition('::')[2]}"
         ids = {name: test + f"#{count}" * (count > 1) for name, count in self._seen.items()}
-        cases = (replace(case, details={**case.details, "test": ids[case.name]}) for case in result.cases)
+        cases = (case.with_details(test=ids[case.name]) for case in result.cases)
         return replace(result, cases=tuple(cases))

@@ -1,12 +1,9 @@
-"""How near an export is to its original. A case keeps this in `details["fidelity"]`."""
+"""How near an export is to its original. A case keeps this in `details.fidelity`."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
-
-from parity.records.results import CaseResult
-from parity.records.serial import from_plain
 
 EXPORT = "export"  # The spec of the row that answers for the export itself, beside the targets' rows.
 
@@ -35,10 +32,6 @@ class Fidelity:
     outputs: tuple[Likeness, ...]
     targets: dict[str, float] = field(default_factory=dict)  # The worst cosine of each target's own outputs, by spec.
     lossy: bool = True  # False where it has its original's precision, in weights and in arithmetic.
-
-
-def fidelity_of(case: CaseResult) -> Fidelity | None:
-    return from_plain(Fidelity, case.details["fidelity"]) if "fidelity" in case.details else None
 
 
 def cosine_text(cosine: float | None) -> str:

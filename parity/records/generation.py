@@ -1,11 +1,8 @@
-"""Generated texts, as the last case of `parity generate` holds them in `details["generation"]`."""
+"""Generated texts, as the last case of `parity generate` holds them in `details.generation`."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-
-from parity.records.results import Result
-from parity.records.serial import from_plain
 
 
 @dataclass(frozen=True)
@@ -40,8 +37,3 @@ class Generation:
     prompt_tokens: tuple[int, ...]
     texts: tuple[GeneratedText, ...]  # The reference's comes first. A target that could not run has none.
     scores: str = "logit"  # Or "log-probability".
-
-
-def generation_of(result: Result) -> Generation | None:
-    found = (case.details["generation"] for case in result.cases if "generation" in case.details)
-    return next((from_plain(Generation, each) for each in found), None)

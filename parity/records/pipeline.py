@@ -1,11 +1,8 @@
-"""A pipeline as a whole, as the last case of its result holds it in `details["pipeline"]`."""
+"""A pipeline as a whole, as the last case of its result holds it in `details.pipeline`."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-
-from parity.records.results import Result
-from parity.records.serial import from_plain
 
 FREE_RUN = "free run"
 FUNCTION = "function"  # In a transfer: the user's own code.
@@ -49,8 +46,3 @@ class Pipeline:
     transfers: tuple[Transfer, ...] = ()
     returned: dict[str, str] = field(default_factory=dict)  # In short, by spec.
     parted: dict[str, Parting] = field(default_factory=dict)
-
-
-def pipeline_of(result: Result) -> Pipeline | None:
-    found = (case.details["pipeline"] for case in result.cases if "pipeline" in case.details)
-    return next((from_plain(Pipeline, each) for each in found), None)

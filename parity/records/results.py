@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal
 
+from parity.records.details import Details
 from parity.records.errors import ParityError
+from parity.records.generation import Generation
+from parity.records.pipeline import Pipeline
 from parity.records.serial import NOT_STORED, Document
 from parity.records.status import EXIT_CODES, WORST_FIRST, Status, worst
 
@@ -221,13 +224,16 @@ class CaseResult:
     pairs: tuple[Pair, ...] = ()
     culprits: tuple[Culprit, ...] = ()
     notes: tuple[str, ...] = ()
-    details: dict[str, Any] = field(default_factory=dict)  # What a workflow adds, such as a pipeline's step.
+    details: Details = field(default_factory=Details)
     versions: dict[str, str] = field(default_factory=dict)  # Its own, where results of several runs were merged.
     operators: tuple[str, ...] = ()  # All that the model has.
 
     @property
     def verdict(self) -> Status:
         return worst(target.status for target in self.targets)
+
+    def with_details(self, **changes: Any) -> CaseResult:
+        return replace(self, details=replace(self.details, **changes))
 
 
 @dataclass(frozen=True, repr=False)
@@ -292,6 +298,14 @@ class Result(Document):
     @property
     def culprits(self) -> tuple[Culprit, ...]:
         return self.worst_case.culprits
+
+    @property
+    def pipeline(self) -> Pipeline | None:
+        return next((case.details.pipeline for case in self.cases if case.details.pipeline), None)
+
+    @property
+    def generation(self) -> Generation | None:
+        return next((case.details.generation for case in self.cases if case.details.generation), None)
 
     def __repr__(self) -> str:
         return f"<Result {self.verdict}, {len(self.cases)} case(s)>"

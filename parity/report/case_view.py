@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Generic, TypeVar
 
-from parity.records.fidelity import EXPORT, Fidelity, fidelity_of
+from parity.records.fidelity import EXPORT, Fidelity
 from parity.records.results import CaseResult, CpuNode, Culprit, Finding, OutputDiff, Pair, Replay, TargetResult
 from parity.records.status import WORST_FIRST, Status, passes, worst
 from parity.report import wording
@@ -46,7 +46,7 @@ def _target_badness(target: TargetResult) -> tuple[bool, int, float]:
 def case_views(cases: Iterable[CaseResult]) -> list[CaseView]:
     grouped: dict[tuple[str, str], list[CaseResult]] = {}
     for case in cases:
-        grouped.setdefault((str(case.details.get("test", "")), case.name), []).append(case)
+        grouped.setdefault((case.details.test or "", case.name), []).append(case)
     return [CaseView(f"{test}: {name}" if test else name, runs) for (test, name), runs in grouped.items()]
 
 
@@ -76,7 +76,7 @@ class CaseView:
     @property
     def keywords(self) -> str:
         """What a search finds it by, besides its name: operators, nodes and findings."""
-        words = [str(self.details.get("operator", ""))]
+        words = [self.runs[0].details.operator or ""]
         for run in self.runs:
             words += run.operators
             words += [word for each in run.culprits for word in (each.op, each.node, *each.within)]
@@ -134,7 +134,9 @@ class CaseView:
     @cached_property
     def fidelity(self) -> Fidelity | None:
         """On the data set where the export is furthest from its original."""
-        return min(filter(None, map(fidelity_of, self.runs)), key=lambda each: each.cosine, default=None)
+        return min(
+            filter(None, (run.details.fidelity for run in self.runs)), key=lambda each: each.cosine, default=None
+        )
 
     @cached_property
     def subgraphs(self) -> list[Seen[list[str]]]:

@@ -29,10 +29,13 @@ def duration_text(milliseconds: float | None) -> str:
     return f"{milliseconds:.3g} ms" if milliseconds < 999 else f"{milliseconds / 1000:,.1f} s"
 
 
-def element_texts(element: Element) -> tuple[str, str]:
-    """From its words where it has them, since JSON cannot tell NaN from infinity."""
-    told = re.fullmatch(r"got (\S+), expected (\S+)", element.text)
-    return (told[1], told[2]) if told else (f"{element.got:.8g}", f"{element.expected:.8g}")
+def element_texts(element: Element) -> tuple[str, str] | None:
+    """The value got and the value expected. None if one reads as NaN, as an infinity does once it was in JSON."""
+    values = (element.got, element.expected)
+    if any(isinstance(value, float) and math.isnan(value) for value in values):
+        return None
+    got, expected = (f"{value:.8g}" if isinstance(value, float) else str(value) for value in values)
+    return got, expected
 
 
 def split_at_difference(text: str, reference: str) -> tuple[str, str]:

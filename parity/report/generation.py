@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from rich.cells import cell_len, chop_cells
 from rich.text import Text
 
-from parity.records.generation import Candidate, GeneratedText, Generation, generation_of
+from parity.records.generation import Candidate, GeneratedText, Generation
 from parity.records.results import Result
 from parity.report.text import line, marked, table
 from parity.report.wording import plural, printable
@@ -18,7 +18,7 @@ _PAGE_WIDTH, _NARROWEST_COLUMN, _PROMPT_SHOWN = 108, 24, 200
 
 def lines(result: Result) -> list[Text]:
     """Nothing, for a result that holds no generated text."""
-    generation = generation_of(result)
+    generation = result.generation
     return list(_lines(generation)) if generation else []
 
 

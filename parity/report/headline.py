@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from parity.records.pipeline import pipeline_of
 from parity.records.results import Result, WayOut
 from parity.records.status import passes
 from parity.report import stages, wording
@@ -39,7 +38,7 @@ def headline(result: Result, cases: Sequence[CaseView]) -> Headline:
     own = dict.fromkeys(_steps(worst)) if worst and (len(cases) == 1 or not result.ok) else {}
     steps = [*list(own)[:_STEPS_SHOWN], *map(Step, wording.next_steps(result))]
     subject = cases[0].name if len(cases) == 1 else wording.plural(len(cases), "case")
-    if stages.is_pipeline(result) and (pipeline := pipeline_of(result)):
+    if stages.is_pipeline(result) and (pipeline := result.pipeline):
         subject = pipeline.name
     only_gaps = result.missing and all(passes(case.verdict) for case in result.cases)
     meaning = "cases are missing from this result" if only_gaps else wording.meaning(result.verdict, result.cases)

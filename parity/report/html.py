@@ -11,9 +11,7 @@ import jinja2
 from markupsafe import Markup
 
 from parity.records.files import data_folder
-from parity.records.generation import generation_of
 from parity.records.limits import size_text
-from parity.records.pipeline import pipeline_of
 from parity.records.results import Result
 from parity.records.status import WORST_FIRST, passes
 from parity.report import charts, stages, wording
@@ -59,9 +57,8 @@ def _values(result: Result) -> dict[str, Any]:
 def _loops(result: Result) -> Iterator[tuple[object, ...]]:
     """A test run can hold several pipelines, so each is shown with its test, its last case and its own steps."""
     for last in filter(stages.is_last_case, result.cases):
-        test, alone = last.details.get("test"), Result((last,))
-        steps = (case for case in result.cases if case.details.get("test") == test and "step" in case.details)
-        yield last, generation_of(alone), pipeline_of(alone), stages.by_stage(steps)
+        steps = (case for case in result.cases if case.details.test == last.details.test and case.details.step)
+        yield last, last.details.generation, last.details.pipeline, stages.by_stage(steps)
 
 
 def _packed_details(cases: list[CaseView]) -> Markup:

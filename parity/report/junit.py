@@ -54,8 +54,8 @@ def _suite(root: ElementTree.Element, target: TargetResult, versions: dict[str, 
 
 def _test(suite: ElementTree.Element, case: CaseResult, target: TargetResult) -> None:
     name = wording.case_title(case, numbered=case.data_set > 0)
-    if "test" in case.details:
-        name = f"{case.details['test']}: {name}"
+    if case.details.test:
+        name = f"{case.details.test}: {name}"
     test = _add(suite, "testcase", classname=target.spec, name=name, time=f"{(target.run_ms or 0) / 1000:.3f}")
     if passes(target.status):
         return

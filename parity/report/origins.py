@@ -6,12 +6,10 @@ from dataclasses import replace
 
 from parity.records.results import CaseResult, Result
 
-ORIGIN = "origin"  # In a case's details: the files that it was merged from.
-
 
 def versions_by_origin(result: Result) -> dict[str, dict[str, str]]:
     """The origin is "" where the result has but one."""
-    own = {str(case.details[ORIGIN]): case.versions for case in result.cases if ORIGIN in case.details}
+    own = {case.details.origin: case.versions for case in result.cases if case.details.origin}
     return own or {"": result.versions}
 
 
@@ -24,15 +22,15 @@ def versions_lines(result: Result) -> list[str]:
 
 def told_apart(result: Result) -> Result:
     """Each target is named with its origin, so that whatever groups by target keeps the machines apart."""
-    return replace(result, cases=tuple(_named(case) if ORIGIN in case.details else case for case in result.cases))
+    return replace(result, cases=tuple(_named(case) if case.details.origin else case for case in result.cases))
 
 
 def _named(case: CaseResult) -> CaseResult:
-    suffix = f" [{case.details[ORIGIN]}]"
+    suffix = f" [{case.details.origin}]"
     return replace(
         case,
         targets=tuple(replace(each, spec=each.spec + suffix, id=each.id + suffix) for each in case.targets),
         pairs=tuple(replace(each, a=each.a + suffix, b=each.b + suffix) for each in case.pairs),
         culprits=tuple(replace(each, target=each.target + suffix) for each in case.culprits),
-        details={name: value for name, value in case.details.items() if name != ORIGIN},
+        details=replace(case.details, origin=None),
     )

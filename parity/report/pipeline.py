@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from rich.text import Text
 
 from parity.records.limits import size_text
-from parity.records.pipeline import Pipeline, pipeline_of
+from parity.records.pipeline import Pipeline
 from parity.records.results import CaseResult, Finding, Result, TargetResult
 from parity.records.status import passes
 from parity.report import generation, stages, wording
@@ -18,7 +18,7 @@ from parity.report.text import Cell, finding_lines, line, marked, table
 
 
 def lines(result: Result) -> Iterator[Text]:
-    pipeline, free = pipeline_of(result), result.cases[-1]
+    pipeline, free = result.pipeline, result.cases[-1]
     yield heading(result.verdict, pipeline.name if pipeline else "generation", result.cases)
     if first := stages.first_wrong(result):
         yield line("  ", stages.first_wrong_text(first), " ", case_views([first])[0].cause)
@@ -42,7 +42,7 @@ def _stages(by_stage: dict[str, list[CaseResult]], pipeline: Pipeline | None, sp
     rows = (
         [
             name,
-            str(len(cases)) if "step" in cases[0].details else "",
+            str(len(cases)) if cases[0].details.step else "",
             *sizes.get(name, [""] * len(more)),
             *(_cell(cases, spec) for spec in specs),
         ]
@@ -60,10 +60,10 @@ def _cell(cases: Sequence[CaseResult], spec: str) -> Cell:
     if not (found := stages.at_worst(cases, spec)):
         return "-"
     case, target = found
-    if "step" not in case.details:
+    if case.details.step is None:
         return marked(target.status, wording.status_text(target))
     if not passes(target.status):
-        return marked(target.status, f"{wording.status_text(target)} at step {case.details['step']}")
+        return marked(target.status, f"{wording.status_text(target)} at step {case.details.step}")
     if target.placement is None:
         return marked(target.status)
     on_cpu = target.placement.provider == "CPUExecutionProvider"

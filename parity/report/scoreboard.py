@@ -43,7 +43,7 @@ class Table:
 
 
 def is_conformance(result: Result) -> bool:
-    return bool(result.cases) and all("operator" in case.details for case in result.cases)
+    return bool(result.cases) and all(case.details.operator for case in result.cases)
 
 
 def outcome(target: TargetResult) -> str:
@@ -105,7 +105,7 @@ def _why(case: CaseResult) -> str:
 def _operators(result: Result, specs: Sequence[str]) -> Table:
     by_operator: dict[str, list[CaseResult]] = {}
     for case in result.cases:
-        by_operator.setdefault(str(case.details["operator"]), []).append(case)
+        by_operator.setdefault(case.details.operator or "", []).append(case)
 
     def cell(targets: Sequence[TargetResult]) -> str:
         counts = Counter(map(outcome, targets))

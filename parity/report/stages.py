@@ -10,17 +10,17 @@ from parity.records.status import WORST_FIRST, passes
 
 def is_last_case(case: CaseResult) -> bool:
     """Whether it is the one that tells of a pipeline or generation as a whole."""
-    return bool(case.details.keys() & {"pipeline", "generation"})
+    return bool(case.details.pipeline or case.details.generation)
 
 
 def is_pipeline(result: Result) -> bool:
     """Whether the result is that of one pipeline or generation. A test run's can hold several, and other cases."""
     ends = list(filter(is_last_case, result.cases))
-    return len(ends) == 1 and ends[0] is result.cases[-1] and not any("test" in case.details for case in result.cases)
+    return len(ends) == 1 and ends[0] is result.cases[-1] and not any(case.details.test for case in result.cases)
 
 
 def stage_of(case: CaseResult) -> str:
-    return str(case.details.get("stage", case.name))
+    return case.details.stage or case.name
 
 
 def by_stage(cases: Iterable[CaseResult]) -> dict[str, list[CaseResult]]:
@@ -44,6 +44,6 @@ def first_wrong(result: Result) -> CaseResult | None:
 
 
 def first_wrong_text(case: CaseResult) -> str:
-    if "step" not in case.details:
+    if case.details.step is None:
         return f"No single step fails, but the {case.name} does."
-    return f"The first stage to fail is '{stage_of(case)}', at step {case.details['step']}."
+    return f"The first stage to fail is '{stage_of(case)}', at step {case.details.step}."

@@ -13,7 +13,6 @@ from support import SUPPORT, codes, gguf_models, printed_command, run_cli, valid
 import parity
 from parity.checker import engine_of
 from parity.records.errors import UsageError
-from parity.records.generation import generation_of
 from parity.workflows.pipelines.gguf import generate
 
 PROMPT = "once the 日本の首都は🗼</s>"
@@ -110,7 +109,7 @@ def test_a_matrix_damaged_on_one_side_is_a_mismatch(run, wrapped, tmp_path, weig
     result = run(healthy, ["web:wasm"], server=wrapped(model=damaged))
     assert (result.verdict, result.exit_code, result.cases[0].verdict) == ("mismatch", 1, "match")
     assert codes(result.targets[0])[0] == "unexplained"
-    reference, own = generation_of(result).texts
+    reference, own = result.generation.texts
     parted = own.first_difference.position
     assert own.tokens[:parted] == reference.tokens[:parted] and own.tokens[parted] != reference.tokens[parted]
     assert len(own.tokens) == 8
@@ -252,4 +251,4 @@ def test_smollm2_passes_for_32_tokens(run, tmp_path, weights):
         result = run(model, ["web:wasm"], prompt=prompt, tokens=32)
         assert result.ok and len(steps(result)) == 32
         if weights == "F16" and "France" in prompt:  # The conversion is right, too. At four bits it forgets this.
-            assert "Paris" in generation_of(result).texts[1].text
+            assert "Paris" in result.generation.texts[1].text

@@ -17,6 +17,7 @@ from support.browsing import HOSTILE, chromium, opened, verdict_of
 from support.planted import Kernel
 
 from parity.judge.compare import compare
+from parity.records.details import Details
 from parity.records.generation import Candidate, FirstDifference, GeneratedText, Generation
 from parity.records.pipeline import Parting, Pipeline, StageSummary, Transfer
 from parity.records.results import (
@@ -30,7 +31,6 @@ from parity.records.results import (
     Result,
     TargetResult,
 )
-from parity.records.serial import to_plain
 from parity.report import charts
 from parity.report.html import render
 
@@ -116,7 +116,7 @@ def test_drift_placement_findings_and_pipelines_are_shown_as_text(browser, misma
     texts = (GeneratedText("reference", "a b", (0, 1)), GeneratedText("web", f"a {HOSTILE}", (0, 2), 3.0, first))
     stages = (StageSummary("decoder", "m.onnx", "gpu", 2, 2048, 10, {"web": "WebGpuExecutionProvider"}),)
     pipeline = Pipeline(HOSTILE, stages, (Transfer("a", "b", 1),), parted={"web": Parting("decoder", 2, "y", 0.25)})
-    details = {"generation": to_plain(Generation(HOSTILE, (0,), texts)), "pipeline": to_plain(pipeline)}
+    details = Details(generation=Generation(HOSTILE, (0,), texts), pipeline=pipeline)
     (tmp_path / "r.json").write_text(Result((replace(own, targets=(target,), details=details),)).to_json())
     assert cli("report", tmp_path / "r.json", "--html", tmp_path / "r.html").returncode == 1
 

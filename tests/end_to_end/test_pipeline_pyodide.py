@@ -9,7 +9,6 @@ from support import ROOT, codes, pipeline_models, run_cli, valid_json
 
 import parity
 from parity.checker import engine_of
-from parity.records.pipeline import pipeline_of
 from parity.workflows.pipelines.function import run_pipeline
 from parity.workflows.pipelines.function.loading import load_function
 
@@ -60,7 +59,7 @@ def test_the_whisper_example_runs_on_tiny_models_in_both_pythons(check, tmp_path
     pipeline_models.tone(tmp_path / "speech.wav")
     result = check(EXAMPLES / "whisper.py:transcribe", ["web", "native"])
     assert result.verdict == "match"
-    assert pipeline_of(result).returned == dict.fromkeys(["reference", "web", "native", "web+pyodide"], "'a b'")
+    assert result.pipeline.returned == dict.fromkeys(["reference", "web", "native", "web+pyodide"], "'a b'")
 
 
 @pytest.mark.parametrize(

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
+from parity.records.details import Details
 from parity.records.pipeline import Pipeline, StageSummary
 from parity.records.results import CaseResult, CpuNode, Culprit, Finding, Placement, Result, TargetResult
-from parity.records.serial import to_plain
 
 
 def case(status="match", name="model", spec="web", *, culprits=(), on_cpu=(), cause=None, known=False, **details):
@@ -14,7 +14,7 @@ def case(status="match", name="model", spec="web", *, culprits=(), on_cpu=(), ca
     placement = Placement(1, len(on_cpu), tuple(CpuNode(node, "Hardmax", "no kernel") for node in on_cpu))
     target = TargetResult(spec, f"{spec}@1", status, known, placement=placement, findings=tuple(findings))
     blamed = tuple(Culprit(target.id, node, "Add") for node in culprits)
-    return CaseResult(name, 0, "cpu", (), (target,), culprits=blamed, details=details)
+    return CaseResult(name, 0, "cpu", (), (target,), culprits=blamed, details=Details(**details))
 
 
 def result(*cases):
@@ -40,5 +40,5 @@ def pipeline_result():
         step("encoder", 1, "match"),
         step("encoder", 2, "mismatch", culprits=["wrong"]),
         step("decoder", 1, "error", cause="bad-shape"),
-        case("error", "free run", cause="bad-shape", pipeline=to_plain(Pipeline("speak", stages))),
+        case("error", "free run", cause="bad-shape", pipeline=Pipeline("speak", stages)),
     )

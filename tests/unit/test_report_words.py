@@ -9,7 +9,6 @@ from support.made_results import case, on_targets, pipeline_result, result
 
 from parity.records.fidelity import Fidelity, Likeness
 from parity.records.results import Culprit, Finding, OutputDiff, Replay, WayOut
-from parity.records.serial import to_plain
 from parity.report import html, junit, markdown, terminal, wording
 
 
@@ -76,7 +75,7 @@ def test_no_target_is_blamed_for_the_models_own_fault():
     invalid = result(case("error", cause="invalid-model"))
     assert terminal.plain_text(invalid).startswith("ERROR  model: the model is not valid ONNX")
     fidelity = Fidelity("model.onnx", 0.5, (Likeness("logits", 0.5, 0.25, 8, True, 6.0),), {"web": 0.49})
-    export = result(on_targets(case(fidelity=to_plain(fidelity)), case("mismatch", spec="export", cause="unfaithful")))
+    export = result(on_targets(case(fidelity=fidelity), case("mismatch", spec="export", cause="unfaithful")))
     for text in (" ".join(terminal.plain_text(export).split()), read(html.render_body(export))):
         assert "export is not faithful to its original" in text
         assert re.search(r"logits ?0.5000 ?25.0% of 8 rows ?6.00.*0.4900 on web", text)

@@ -17,7 +17,6 @@ from parity.judge.likeness import likeness
 from parity.model import hub
 from parity.model.export_names import dtype_of, is_original, part_of
 from parity.records.comparison import Comparison
-from parity.records.fidelity import fidelity_of
 from parity.report import comparison as reports
 from parity.targets.base import Target
 from parity.workflows.shipping.compare import compare_exports, exports_named
@@ -66,7 +65,7 @@ def test_a_bad_export_fails_in_its_own_row_and_no_target_is_blamed(checker, tmp_
     result = checker.check(bad, {"x": X}, targets="native", reference=original, min_cosine=0.95)
     assert [(each.spec, each.status) for each in result.targets] == [("native", "match"), ("export", "mismatch")]
     assert (result.exit_code, codes(result.targets[1])[0], result.culprits) == (1, "unfaithful-export", ())
-    found = fidelity_of(result.cases[0])
+    found = result.cases[0].details.fidelity
     assert [found.cosine, found.targets["native"]] == pytest.approx([cosine(X @ noisy(1), X @ W)] * 2, abs=1e-5)
     valid_json(result.to_json())
 

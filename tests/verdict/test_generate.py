@@ -16,8 +16,6 @@ from support.planted import Kernel
 
 import parity
 from parity.checker import engine_of
-from parity.records.generation import generation_of
-from parity.records.pipeline import pipeline_of
 from parity.report.terminal import plain_text
 from parity.targets.base import Target
 from parity.workflows.pipelines.generate import generate
@@ -85,7 +83,7 @@ def test_a_cache_that_goes_wrong_only_on_the_device_is_no_rounding(native, tmp_p
 def test_a_wrong_kernel_shows_the_first_token_that_differs_with_both_logits(native, tmp_path, plant):
     plant(Kernel(factor=-4))
     result = generate(native, decoder(tmp_path, wrong_kernel=True), PROMPT, 6)
-    reference, ours = generation_of(result).texts
+    reference, ours = result.generation.texts
     first = ours.first_difference
     assert (result.verdict, [culprit.node for culprit in result.culprits]) == ("mismatch", ["bias"])
     assert (first.expected.token, first.got.token) == (reference.tokens[first.position], ours.tokens[first.position])
@@ -96,7 +94,7 @@ def test_a_wrong_kernel_shows_the_first_token_that_differs_with_both_logits(nati
 def test_a_near_tie_that_rounding_decides_is_amplified_with_its_margin(native, tmp_path):
     twins = normal(8, 1) * (1 + 1e-7 * normal(8, 20, seed=1))
     result = generate(native, decoder(tmp_path, config={"eos_token_id": None}, head=twins), PROMPT, 12)
-    first, parted = generation_of(result).texts[1].first_difference, pipeline_of(result).parted["native"]
+    first, parted = result.generation.texts[1].first_difference, result.pipeline.parted["native"]
     assert (result.verdict, codes(result.targets[0]), parted.step) == ("rounding", ["amplified"], first.position + 1)
     assert parted.margin == first.expected.reference - first.got.reference < 1e-5
 
@@ -104,16 +102,16 @@ def test_a_near_tie_that_rounding_decides_is_amplified_with_its_margin(native, t
 def test_the_chat_template_is_used_unless_refused(native, tmp_path):
     folder = decoder(tmp_path, tokenizer_config={"chat_template": TEMPLATE, "bos_token": {"content": "<s>"}})
     for chat, words in ((True, f"<s> <user> {PROMPT} <bot>"), (False, PROMPT)):
-        fed = generation_of(generate(native, folder / "onnx/model.onnx", PROMPT, 1, chat=chat)).prompt_tokens
+        fed = generate(native, folder / "onnx/model.onnx", PROMPT, 1, chat=chat).generation.prompt_tokens
         assert " ".join(WORDS[token] for token in fed) == words
 
 
 def test_it_stops_at_the_end_token_and_at_the_end_of_the_context(native, tmp_path):
     first = greedy_in_numpy(PROMPT, 1)
     ended = generate(native, decoder(tmp_path / "a", config={"eos_token_id": [1, *first]}), PROMPT, 9)
-    assert list(generation_of(ended).texts[1].tokens) == first
+    assert list(ended.generation.texts[1].tokens) == first
     full = generate(native, decoder(tmp_path / "b"), "cat " * (CONTEXT - 1), 9)
-    assert full.ok and len(generation_of(full).texts[1].tokens) == 2 and "room for 2 of the 9" in full.notes[0]
+    assert full.ok and len(full.generation.texts[1].tokens) == 2 and "room for 2 of the 9" in full.notes[0]
 
 
 def test_a_decoder_with_no_cache_is_fed_the_whole_text(native, tmp_path):
@@ -123,7 +121,7 @@ def test_a_decoder_with_no_cache_is_fed_the_whole_text(native, tmp_path):
         follows=np.roll(np.eye(20, dtype="f4"), 1, axis=1),
     )
     result = generate(native, tmp_path, "the", 3)
-    assert generation_of(result).texts[1].text == "a cat dog" and result.cases[2].inputs[0].shape == (1, 3)
+    assert result.generation.texts[1].text == "a cat dog" and result.cases[2].inputs[0].shape == (1, 3)
 
 
 def _two_precisions(folder):

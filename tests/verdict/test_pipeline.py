@@ -24,7 +24,7 @@ import parity
 from parity.checker import engine_of
 from parity.model.cases import read_data_sets
 from parity.model.reading import read_model
-from parity.records.pipeline import Transfer, pipeline_of
+from parity.records.pipeline import Transfer
 from parity.report.terminal import plain_text
 from parity.targets.base import Target
 from parity.workflows.pipelines.function import run_pipeline
@@ -76,7 +76,7 @@ def test_a_healthy_pipeline_has_a_case_a_call_and_loads_each_model_once(check, m
     names = ["hardmax.onnx step 1", *(f"calm.onnx step {step}" for step in (1, 2, 3)), "free run"]
     assert [(case.name, case.verdict) for case in result.cases] == [(name, "match") for name in names]
     assert list(loads.values()) == [1] * 6
-    summary = pipeline_of(result)
+    summary = result.pipeline
     assert [(stage.device, stage.calls, stage.bytes_in, stage.bytes_out) for stage in summary.stages] == [
         ("cpu", 1, 32, 32),
         ("gpu", 3, 768, 768),
@@ -118,7 +118,7 @@ def test_drift_that_changes_a_choice_is_rounding_and_says_where(check, models):
         return picks
 
     result = check(pipeline, targets="native")
-    (free,), parted = result.cases[-1].targets, pipeline_of(result).parted["native"]
+    (free,), parted = result.cases[-1].targets, result.pipeline.parted["native"]
     assert result.ok and (free.status, codes(free)) == ("rounding", ["amplified"])
     assert 1 < parted.step < 60 and parted.margin >= 0
     assert f"chaotic.onnx step {parted.step}" in free.findings[0].message and "margin" in plain_text(result)

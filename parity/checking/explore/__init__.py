@@ -12,6 +12,7 @@ from parity.checking.explore.points import Points
 from parity.checking.job import begin
 from parity.judge.facts import Answer
 from parity.model.size_plan import Point, plan, where
+from parity.records.details import FailingInputs
 from parity.records.results import CaseResult
 from parity.targets.base import Target
 from parity.targets.lanes import Lanes
@@ -41,8 +42,8 @@ class Exploration:
         ran = zip(self._targets, first.targets, strict=False)
         self._search([*dict.fromkeys(target for target, own in ran if own.status != "untestable")])
         points.close()
-        details = {**first.details, "explored": points.coverage()}
-        return [replace(first, notes=(*first.notes, points.summary()), details=details), *self._results[1:]]
+        first = first.with_details(explored=points.coverage())
+        return [replace(first, notes=(*first.notes, points.summary())), *self._results[1:]]
 
     def _search(self, searched: list[Target]) -> None:
         points = self._points
@@ -92,11 +93,11 @@ class Exploration:
             return False
         spec = case.options.targets[position]
         point = sequence[-1]
-        found = {"target": spec, "sizes": self._points.labelled(point), "values": point.style, "where": place}
+        found = FailingInputs(spec, self._points.labelled(point), point.style, place)
         note = f"Found by exploring: {spec} fails {place}"
         if not note.endswith("."):
             note += "."
-        self._results += [*before, replace(last, notes=(*last.notes, note), details={"found": found})]
+        self._results += [*before, replace(last, notes=(*last.notes, note)).with_details(found=found)]
         return True
 
 

@@ -7,7 +7,6 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -21,6 +20,7 @@ from parity.locate.reference import Reference
 from parity.locate.retry import NoAnswerError, attempt
 from parity.model.made_up import InputMaker, Style
 from parity.model.size_plan import Point, sizes_to_try, strides_of
+from parity.records.details import Coverage
 from parity.records.jobs import DataSet, Expected, Job
 from parity.targets.base import Target
 from parity.targets.lanes import side_by_side
@@ -181,10 +181,10 @@ class Points:
     def text(self, point: Point) -> str:
         return ", ".join(f"{label} {size:,}" for label, size in self.labelled(point).items()) or "the model's sizes"
 
-    def coverage(self) -> dict[str, Any]:
+    def coverage(self) -> Coverage:
         counts = {name: self.counts[name] for name in ("judged", *_LEFT_OUT)}
-        sizes = {label: sorted(each) for label, each in self._covered.items()}
-        return {**counts, "sizes": sizes, "values": [*self._styles]}
+        sizes = {label: tuple(sorted(each)) for label, each in self._covered.items()}
+        return Coverage(**counts, sizes=sizes, values=tuple(self._styles))
 
     def summary(self) -> str:
         count = self.counts["judged"]

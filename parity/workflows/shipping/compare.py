@@ -35,7 +35,6 @@ from parity.model.model import Model
 from parity.model.precision import loss_between
 from parity.records.comparison import Choice, ComparedExport, Comparison, ExportOnTarget, Part
 from parity.records.errors import UsageError
-from parity.records.fidelity import fidelity_of
 from parity.records.jobs import Case, DataSet, Run
 from parity.records.keywords import CheckOptions
 from parity.records.options import Options
@@ -242,7 +241,7 @@ def _checked(entrant: _Entrant, specs: Sequence[str], targets: Sequence[Target],
         for target in (*targets, case.reference.cpu):
             target.release(case.model.files)
     worst = min(results, key=_export_rank).targets[-1]
-    found = [fidelity for result in results if (fidelity := fidelity_of(result))]
+    found = [fidelity for result in results if (fidelity := result.details.fidelity)]
     shares = top1_shares(found)
     on_targets = (
         ExportOnTarget(
@@ -266,7 +265,7 @@ def _checked(entrant: _Entrant, specs: Sequence[str], targets: Sequence[Target],
 
 def _export_rank(result: CaseResult) -> tuple[int, float]:
     """The export's own row is the last. Where it could not be read, each row says so."""
-    return WORST_FIRST.index(result.targets[-1].status), found.cosine if (found := fidelity_of(result)) else 0
+    return WORST_FIRST.index(result.targets[-1].status), found.cosine if (found := result.details.fidelity) else 0
 
 
 def _as_checked(case: PreparedCase, target: Target, results: Sequence[CaseResult], index: int) -> Measured:

@@ -13,7 +13,7 @@ from pathlib import Path
 from parity.records.changes import DIRECTIONS, Change, Diff, Direction, Side
 from parity.records.comparison import Comparison
 from parity.records.errors import UsageError
-from parity.records.fidelity import EXPORT, fidelity_of
+from parity.records.fidelity import EXPORT
 from parity.records.limits import size_text
 from parity.records.lists import first_few
 from parity.records.results import InputInfo, Placement, Result, TargetResult
@@ -108,7 +108,7 @@ def _rows(document: Compared, old: Compared) -> Iterator[_Row]:
     else:
         names = _names_in(old)
         for case in document.cases:
-            (test, name), fidelity = names.of(case), fidelity_of(case)
+            (test, name), fidelity = names.of(case), case.details.fidelity
             for target in map(as_it_ran, case.targets):
                 culprits = tuple(culprit.node for culprit in culprits_of(case, target))
                 cosine = fidelity.cosine if fidelity and target.spec == EXPORT else None
@@ -117,9 +117,9 @@ def _rows(document: Compared, old: Compared) -> Iterator[_Row]:
 
 def _names_in(old: Compared) -> Names:
     """As a baseline would know its cases: by their paths, where another folder was typed."""
-    located = [case for case in old.cases if "path" in case.details] if isinstance(old, Result) else []
+    located = [case for case in old.cases if case.details.path] if isinstance(old, Result) else []
     entries = (
-        Entry(case.name, "", "match", test=str(case.details.get("test", "")), case_path=str(case.details["path"]))
+        Entry(case.name, "", "match", test=case.details.test or "", case_path=case.details.path or "")
         for case in located
     )
     return Names(entries, Path("old.json"), Path.cwd())

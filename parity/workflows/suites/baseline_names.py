@@ -25,9 +25,9 @@ class Names:
 
     def of(self, case: CaseResult) -> tuple[str, str]:
         """The test and the name that it is recorded under."""
-        test = str(case.details.get("test", ""))
+        test = case.details.test or ""
         if not test and ("", case.name) not in self._recorded:  # Release 0.1 recorded a pipeline by its steps alone.
-            test = str(case.details.get("run", ""))
+            test = case.details.run or ""
         path, namesake = self._path(case), self._paths.get((test, case.name))
         if path is None or path == namesake:
             return test, case.name
@@ -56,12 +56,12 @@ class Names:
         return relative_text(path, self._folder) if path and inside and path.exists() else ""
 
     def _path(self, case: CaseResult) -> Path | None:
-        return _plain(self._start / str(case.details["path"])) if "path" in case.details else None
+        return _plain(self._start / case.details.path) if case.details.path else None
 
 
 def as_run_of(result: Result, name: str) -> Result:
     """Tells a pipeline's cases from another's, as all have a `free run` and most a `model step 1`."""
-    return replace(result, cases=tuple(replace(each, details={**each.details, "run": name}) for each in result.cases))
+    return replace(result, cases=tuple(each.with_details(run=name) for each in result.cases))
 
 
 def _plain(path: Path) -> Path:

@@ -67,7 +67,7 @@ class Sweep:
 
     def _keep(self, case: Case, results: Sequence[CaseResult]) -> None:
         operator = self._tests[case.name].operator
-        cases = tuple(replace(each, details={**each.details, "operator": operator}) for each in results)
+        cases = tuple(each.with_details(operator=operator) for each in results)
         if not any(machine_failed(target) for each in cases for target in each.targets):
             write_atomically(self._file(case.name), self._engine.result(cases).to_json())
         self._done[case.name] = cases

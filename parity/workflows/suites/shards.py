@@ -10,7 +10,6 @@ from typing import TypeVar
 from parity.records.errors import UsageError
 from parity.records.lists import first_few
 from parity.records.results import INCOMPLETE, CaseResult, Result
-from parity.report.origins import ORIGIN
 from parity.report.wording import adapter_text
 
 T = TypeVar("T")
@@ -100,8 +99,7 @@ def _with_origins(results: Sequence[Result], names: Sequence[str]) -> Sequence[R
         versions = {name: version for position in positions for name, version in results[position].versions.items()}
         cases = (case for position in positions for case in results[position].cases)
         marked += [
-            case if case.versions else replace(case, versions=versions, details={**case.details, ORIGIN: origin})
-            for case in cases
+            case if case.versions else replace(case, versions=versions).with_details(origin=origin) for case in cases
         ]
     return [Result((case,)) for case in marked]
 
@@ -119,7 +117,7 @@ def _cases(results: Sequence[Result]) -> tuple[CaseResult, ...]:
         return results[0].cases
     groups: dict[tuple[str, tuple[str, ...], int], list[CaseResult]] = {}
     for case in (case for result in results for case in result.cases):
-        key = (str(case.details.get("test", "")), tuple(case.name.split("/")), case.data_set)
+        key = (case.details.test or "", tuple(case.name.split("/")), case.data_set)
         _join(groups.setdefault(key, []), case)
     return tuple(case for key in sorted(groups, key=_place) for case in groups[key])
 
@@ -137,7 +135,7 @@ def _join(group: list[CaseResult], case: CaseResult) -> None:
         if repr(other) == repr(case):  # NaN equals nothing, but reads alike.
             return
         same_question = (other.inputs, other.reference) == (case.inputs, case.reference)
-        same_machine = other.details.get(ORIGIN) == case.details.get(ORIGIN)
+        same_machine = other.details.origin == case.details.origin
         if same_question and same_machine and specs.isdisjoint(target.spec for target in other.targets):
             group[position] = replace(
                 other,

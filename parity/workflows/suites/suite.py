@@ -81,9 +81,9 @@ class Suite:
 def with_paths(result: Result, cases: Sequence[Case], start: Path) -> Result:
     """Says where each case lies, by which a baseline knows it under another name."""
     paths = {
-        case.name: {"path": relative_text(case.folder or case.model, start)}
+        case.name: relative_text(case.folder or case.model, start)
         for case in cases
         if isinstance(case.model, Path) and not case.name.startswith("hf:")
     }
-    located = (replace(each, details={**each.details, **paths.get(each.name, {})}) for each in result.cases)
+    located = (each.with_details(path=paths.get(each.name)) for each in result.cases)
     return replace(result, cases=tuple(located))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from parity.graph.generate.recipes import Sample
 from parity.locate.outcome import Outcome
+from parity.records.details import FaultKind
 
 # What comes before the runtime's own words or after their first line, and the names and numbers in them.
 _PARTICULARS = re.compile(
@@ -58,8 +59,8 @@ class Cause:
         alike = self.symptom == other.symptom and set(self.operators) <= set(other.operators)
         return alike and (self.conditions == other.conditions or not other.conditions)
 
-    def plain(self) -> dict[str, object]:
-        return {"operators": [*self.operators], "symptom": self.symptom, "conditions": sorted(self.conditions)}
+    def kind(self) -> FaultKind:
+        return FaultKind(self.operators, self.symptom, tuple(sorted(self.conditions)))
 
     def name(self, spec: str) -> str:
         parts = ("+".join(self.operators), self.symptom, "+".join(sorted(self.conditions)), spec[-40:])

@@ -25,7 +25,7 @@ def saved(fault: Checked, out: Path) -> tuple[CaseResult, ...]:
         finding = Finding("repro", "warning", f"Not saved: {error}")
     else:
         finding = Finding("repro", "info", f"Saved as {folder}, with the bug report in report.md.")
-        culprits, details = tuple(replace(each, repro=folder) for each in culprits), {**details, "saved": folder}
+        culprits, details = tuple(replace(each, repro=folder) for each in culprits), replace(details, saved=folder)
     targets = (replace(target, findings=(*target.findings, finding)),)
     return (*before, replace(last, targets=targets, culprits=culprits, details=details))
 

@@ -129,7 +129,7 @@ class TargetSearch:
         if confirmed and not self._known(_Failure(failure.sample, outcome)):
             self._causes.append(cause := Cause.of(failure.sample, outcome))
             *before, last = (replace(each, name=cause.name(self.spec)) for each in checked.results)
-            found(replace(checked, results=(*before, replace(last, details={"cause": cause.plain()}))))
+            found(replace(checked, results=(*before, last.with_details(cause=cause.kind()))))
         return confirmed
 
     def _known(self, failure: _Failure) -> bool:

@@ -13,6 +13,7 @@ from parity.checking.follow_up import FollowUp
 from parity.checking.session import Session, unfed_outcome
 from parity.locate.outcome import Outcome
 from parity.locate.rerun import FRESH_WORKER
+from parity.records.details import Details
 from parity.records.jobs import DataSet, Expected, Job, Run, Tensors
 from parity.records.results import CaseResult, Finding
 from parity.records.status import passes
@@ -155,7 +156,7 @@ class Steps:
     def case(self, place: int, entries: Sequence[Entry]) -> CaseResult:
         call = self.calls[place]
         prepared = self._cases[call.stage]
-        details = {"stage": call.stage.name, "step": call.step, "call": place + 1, "device": call.stage.device}
+        details = Details(stage=call.stage.name, step=call.step, call=place + 1, device=call.stage.device)
         return replace(assemble(prepared, prepared.data_sets[call.step - 1], entries, call.name), details=details)
 
     def close(self) -> None:

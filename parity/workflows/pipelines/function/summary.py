@@ -10,9 +10,9 @@ from pathlib import Path
 
 from parity.judge.facts import Facts
 from parity.judge.status import status_of
+from parity.records.details import Details
 from parity.records.pipeline import FREE_RUN, REFERENCE, Pipeline, StageSummary, Transfer
 from parity.records.results import CaseResult, Pair, Placement, TargetResult
-from parity.records.serial import to_plain
 from parity.records.status import Status, passes, worst
 from parity.targets.base import CPU_PROVIDER, Target
 from parity.workflows.pipelines.function.end_to_end import EndToEndRun
@@ -64,7 +64,7 @@ def end_to_end_case(
         targets=tuple(_target_result(row, firsts) for row in rows),
         pairs=tuple(filter(None, itertools.starmap(_pair, itertools.combinations(rows, 2)))),
         culprits=tuple(replace(culprit, target=row.id) for row in rows for culprit in row.end_to_end.culprits),
-        details={"pipeline": to_plain(pipeline)},
+        details=Details(pipeline=pipeline),
     )
 
 

@@ -10,7 +10,6 @@ from parity.records.generation import Candidate, FirstDifference, GeneratedText,
 from parity.records.jobs import Array
 from parity.records.pipeline import REFERENCE
 from parity.records.results import Result
-from parity.records.serial import to_plain
 from parity.workflows.pipelines.function.flat_values import ROOT
 from parity.workflows.pipelines.function.passes import Passes
 from parity.workflows.pipelines.function.trace import Trace
@@ -21,7 +20,7 @@ def with_texts(passes: Passes, tokenizer: Any, prompt: str, prompt_ids: Sequence
     traces = {REFERENCE: passes.recording, **passes.end_to_end}
     texts = tuple(_text(name, trace, passes.recording, tokenizer) for name, trace in traces.items() if trace.returned)
     *steps, last = passes.result.cases
-    last = replace(last, details={**last.details, "generation": to_plain(Generation(prompt, (*prompt_ids,), texts))})
+    last = last.with_details(generation=Generation(prompt, tuple(prompt_ids), texts))
     return replace(passes.result, cases=(*steps, last), notes=(*passes.result.notes, *notes))
 
 

@@ -15,9 +15,9 @@ from parity.judge import logprobs
 from parity.judge.compare import compare
 from parity.judge.facts import Facts, exceeds_allowance
 from parity.judge.status import status_of
+from parity.records.details import Details
 from parity.records.options import Options
 from parity.records.results import CaseResult, InputInfo, OutputDiff, Pair, Placement, TargetResult
-from parity.records.serial import to_plain
 from parity.records.status import passes, worst
 from parity.workflows.pipelines.gguf import findings, texts
 from parity.workflows.pipelines.gguf.reference import Reference
@@ -80,7 +80,7 @@ class Verdicts:
                 inputs=(InputInfo("tokens", "int32", fed.shape, "caller", hashlib.sha256(fed.data).hexdigest()),),
                 targets=results,
                 pairs=tuple(each[position] for each in pairs if position < len(each)),
-                details={"stage": STAGE, "step": position + 1},
+                details=Details(stage=STAGE, step=position + 1),
             )
 
     def _step_results(self, target_run: TargetRun) -> list[TargetResult]:
@@ -127,7 +127,7 @@ class Verdicts:
             inputs=(),
             targets=tuple(map(result, self._target_runs)),
             notes=tuple(self._notes()),
-            details={"generation": to_plain(texts.generation(self._reference, self._target_runs))},
+            details=Details(generation=texts.generation(self._reference, self._target_runs)),
         )
 
     def _notes(self) -> Iterator[str]:
