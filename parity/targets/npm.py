@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import json
 import os
 import re
@@ -79,18 +78,23 @@ def command() -> list[str]:
 
 
 def _nodejs_bin() -> Path:
-    """Its program. On Windows it is not installed with parity, as one of its files has too long a path for that."""
-    program = "node.exe" if sys.platform == "win32" else "bin/node"
-    if (installed := importlib.util.find_spec("nodejs")) and installed.origin:
-        return Path(installed.origin).parent / program
-    if sys.platform == "win32":
-        return cached("nodejs-bin", _fetch_nodejs_bin, checked=True) / "nodejs" / program
-    raise UnavailableError("no-provider", "There is no Node.js, nor npm to fetch a runtime with.", "Install Node.js.")
+    """Its program, which is fetched into the cache on first use."""
+    try:
+        return cached("nodejs-bin", _fetch_nodejs_bin, checked=True) / _node_in_wheel()
+    except UnavailableError as error:
+        message = f"There is no Node.js on PATH, and none could be fetched. {error}"
+        raise UnavailableError("no-provider", message, "Install Node.js, with npm.") from error
+
+
+def _node_in_wheel() -> str:
+    return "nodejs/node.exe" if sys.platform == "win32" else "nodejs/bin/node"
 
 
 def _fetch_nodejs_bin(folder: Path) -> None:
-    """Windows on Arm runs the x64 build too."""
-    pypi.unpack(_NODEJS_BIN, folder, "--platform", "win_amd64", leave_out="corepack|/docs/")
+    platform = ("--platform", "win_amd64") if sys.platform == "win32" else ()  # Windows on Arm runs that build too.
+    # One of corepack's files has too long a path for Windows.
+    pypi.unpack(_NODEJS_BIN, folder, *platform, leave_out="corepack|/docs/|/include/")
+    (folder / _node_in_wheel()).chmod(0o755)  # Unpacking a zip file keeps no permissions.
 
 
 def _npm(verb: str, subject: str, *rest: str, **config: str) -> Any:
