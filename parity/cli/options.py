@@ -10,7 +10,7 @@ import typer
 
 from parity.records import file_list
 from parity.records.errors import UsageError
-from parity.records.options import names_a_model
+from parity.records.options import OPTIONS, FlagGroup, names_a_model
 
 Group = dict[str, Any]
 
@@ -33,90 +33,37 @@ def _with_pipes_read(texts: list[str] | None) -> list[str] | None:
     return with_pipes_read(texts)
 
 
-TARGETS: Group = {
-    "targets": flag(
-        list[str],
-        "--target",
-        "-t",
-        metavar="SPEC",
-        help="Where to run, as KIND[:VARIANT][@SOURCE]: web, web:jsep@1.24.3, web:jspi, web:wasm, web@./dist, "
-        "native, native:openvino, cpu, or winml[:cpu|gpu|npu] (experimental). Repeatable. Default: web and native.",
-    ),
-}
-BROWSER: Group = {
-    "browser": flag(str, "--browser", metavar="NAME|PATH", help="chromium, chrome, edge, firefox, or an executable."),
-    "headed": flag(bool, "--headed", help="Show the browser."),
-    "adapter": flag(str, "--adapter", metavar="auto|hardware|software", help="The kind of adapter. Default: auto."),
-}
-NATIVE: Group = {
-    "ep": flag(str, "--ep", metavar="NAME[@SOURCE]", help="The native provider, such as webgpu, openvino or qnn."),
-    "device": flag(str, "--device", metavar="cpu|gpu|npu|auto", help="The native device. auto tries NPU, GPU, CPU."),
-    "device_luid": flag(str, "--device-luid", metavar="LUID", help="The native adapter, by its LUID."),
-    "policy": flag(str, "--policy", metavar="NAME", help="Let a policy, such as prefer_npu, pick the provider."),
-    "install_ep": flag(bool, "--install-ep", help="Let Windows ML download a provider, and accept its licence."),
-    "native_python": flag(str, "--native-python", metavar="FILE", help="The interpreter of the native worker."),
-}
-TIMEOUT: Group = {"timeout": flag(str, "--timeout", metavar="SECONDS", help="The limit of each job. Default: 300.")}
-SESSION: Group = {
-    "ep_options": flag(list[str], "--ep-options", metavar="KEY=VALUE", help="A provider option. Repeatable."),
-    "session_config": flag(list[str], "--session-config", metavar="KEY=VALUE", help="A session entry. Repeatable."),
-    "opt_level": flag(str, "--opt-level", metavar="disabled|basic|extended|all", help="Graph optimisation."),
-    "io": flag(str, "--io", metavar="cpu|gpu|preallocated", help="Where inputs and outputs live. Default: cpu."),
-}
-REAL_INPUTS: Group = {
-    "text": Annotated[
-        list[str] | None,
-        typer.Option(
-            "--text",
-            metavar="TEXT|FILE",
-            callback=_with_pipes_read,
-            help="Feed this through the model's tokenizer: a text, a file of texts, or - for standard input. "
-            "literal:TEXT is never taken for a file. Repeatable.",
-            show_default=False,
-        ),
-    ],
-    "image": flag(list[str], "--image", metavar="FILE", help="Feed a picture through its preprocessor. Repeatable."),
-    "audio": flag(list[str], "--audio", metavar="FILE", help="Feed a sound through its preprocessor. Repeatable."),
-    "processor": flag(
-        str, "--processor", metavar="DIR|hf:OWNER/REPO", help="Where those are. Default: beside the model, or above."
-    ),
-}
-INPUTS: Group = {
-    **REAL_INPUTS,
-    "shapes": flag(list[str], "--shape", metavar="NAME=1x128", help="The shape of a made-up input."),
-    "dims": flag(list[str], "--dim", metavar="NAME=SIZE", help="A free dimension's size, or LOW:HIGH for --explore."),
-    "ranges": flag(list[str], "--range", metavar="NAME=LOW:HIGH", help="The values of a made-up input."),
-    "seed": flag(str, "--seed", metavar="N", help="Seeds made-up inputs. Default: 0."),
-    "runs": flag(str, "--runs", metavar="N", help="How many sets of inputs to make up. Default: 3."),
-}
-VERDICT: Group = {
-    "allow_fallback": flag(
-        str,
-        "--allow-fallback",
-        metavar="none|shape|some|all",
-        help="How much may run on the CPU. Default: some.",
-    ),
-    "reference": flag(str, "--reference", metavar="SPEC", help="Compare against this target, not the CPU."),
-    "rtol": flag(list[str], "--rtol", metavar="[OUTPUT=]LIMIT", help="Your own relative limit, which then decides."),
-    "atol": flag(list[str], "--atol", metavar="[OUTPUT=]LIMIT", help="Your own absolute limit, which then decides."),
-    "replay": flag(str, "--replay", metavar="auto|always|never", help="When to judge each node. Default: auto."),
-    "replay_memory": flag(str, "--replay-memory", metavar="SIZE", help="Inner tensors held at once. Default: 1GB."),
-}
-EXPLORE: Group = {
-    "explore": flag(str, "--explore", metavar="SECONDS", help="Vary the free dimensions and the values for this long.")
-}
-FIDELITY: Group = {
-    "reference": flag(
-        str, "--reference", metavar="FILE|SPEC", help="The original of this export, or a target in the CPU's place."
-    ),
-    "min_cosine": flag(list[str], "--min-cosine", metavar="[OUTPUT=]X", help="The least cosine to the original."),
-    "min_top1": flag(
-        list[str], "--min-top1", metavar="[OUTPUT=]SHARE", help="The least share of rows with the original's top class."
-    ),
-}
-REPRO: Group = {"repro": flag(str, "--repro", metavar="DIR", help="Save each culprit as a case, with a bug report.")}
-FAULT: Group = {"fault": flag(str, "--fault", metavar="CODE", help="Provoke a real failure, such as device-lost.")}
-WORKERS: Group = {**BROWSER, **NATIVE, **TIMEOUT}
+_CALLBACKS = {"text": _with_pipes_read}
+
+
+def _group(wanted: FlagGroup) -> Group:
+    """The flags that records/options.py declares for a group."""
+    group = {}
+    for name, option in OPTIONS.items():
+        for declared in (each for each in option.flags if each.group == wanted):
+            words = declared.usage.split()
+            names = [word for word in words if word.startswith("-")]
+            metavar = " ".join(words[len(names) :]) or "|".join(option.kind.choices) or None
+            typed = typer.Option(
+                *names, metavar=metavar, help=declared.help, callback=_CALLBACKS.get(name), show_default=False
+            )
+            group[name] = Annotated[option.kind.flag_type | None, typed]
+    return group
+
+
+TARGETS = _group("targets")
+BROWSER = _group("browser")
+NATIVE = _group("native")
+TIMEOUT = _group("timeout")
+SESSION = _group("session")
+REAL_INPUTS = _group("real inputs")
+INPUTS = REAL_INPUTS | _group("made-up inputs")
+VERDICT = _group("verdict")
+EXPLORE = _group("explore")
+FIDELITY = _group("fidelity")
+REPRO = _group("repro")
+FAULT = _group("fault")
+WORKERS = BROWSER | NATIVE | TIMEOUT
 
 InputFiles = Annotated[
     list[str] | None,

@@ -11,6 +11,7 @@ import pytest
 from parity.checker import Checker, engine_of
 from parity.records.errors import UnavailableError
 from parity.records.results import ParityAssertionError
+from parity.records.status import EXIT_CODES
 from parity.records.watching import Watched
 from parity.report.watching import lines
 from parity.workflows.apps.watch import plan_for, watch
@@ -45,6 +46,8 @@ class Watcher:
             if self._item.config.option.parity_untestable == "skip":
                 pytest.skip(f"untestable: {error}")
             raise
+        if watched.exit_code == EXIT_CODES["untestable"] and self._item.config.option.parity_untestable == "skip":
+            pytest.skip(f"untestable: {watched.findings[0].message}")
         if not watched.ok or watched.ran_on_gpu is None:
             raise ParityAssertionError("\n".join(each.plain for each in lines(watched)))
         return watched

@@ -1,76 +1,245 @@
-"""Every option of a check, as the API, the command line and the settings file all name it."""
+"""Every option of a check, declared once: its field, how it is read, and its flag.
+
+The command line and the settings file take theirs from here. build_scripts/keywords.py writes the keyword arguments.
+"""
 
 from __future__ import annotations
 
+import copy
 import dataclasses
-import math
-import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
+from parity.records import option_kinds as kinds
 from parity.records.errors import UsageError, unknown_name
 
-EVERY_OUTPUT = "*"
-CHOICES: dict[str, tuple[str, ...]] = {
-    "allow_fallback": ("none", "shape", "some", "all"),
-    "replay": ("auto", "always", "never"),
-    "adapter": ("auto", "hardware", "software"),
-    "opt_level": ("disabled", "basic", "extended", "all"),
-    "io": ("cpu", "gpu", "preallocated"),
-    "device": ("cpu", "gpu", "npu", "auto"),
-}
+EVERY_OUTPUT = kinds.EVERY_OUTPUT
+# A command takes whole groups of flags. cli/options.py has a constant for each.
+FlagGroup = Literal[
+    "targets",
+    "browser",
+    "native",
+    "timeout",
+    "session",
+    "real inputs",
+    "made-up inputs",
+    "explore",
+    "verdict",
+    "fidelity",
+    "repro",
+    "fault",
+]
+
+
+@dataclass(frozen=True)
+class Flag:
+    group: FlagGroup
+    usage: str  # As in "--target -t SPEC". An option of a few choices needs no metavar.
+    help: str
+
+
+@dataclass(frozen=True)
+class Declaration:
+    kind: kinds.Kind
+    flags: tuple[Flag, ...]
+    per_model: bool  # It names or feeds parts of a model, which one among many may lack.
+    implied: bool  # It follows from another option or from a case, so editors do not offer it.
+
+
+def option(default: Any, kind: kinds.Kind, *flags: Flag, per_model: bool = False, implied: bool = False) -> Any:
+    """A field that users can set."""
+    declaration = Declaration(kind, flags, per_model, implied)
+    return field(default_factory=lambda: copy.copy(default), metadata={"option": declaration})
 
 
 @dataclass(frozen=True)
 class Machine:
     """The options that decide which worker is started. Checks that agree on them share workers."""
 
-    browser: str | None = None
-    headed: bool = False
-    adapter: str = "auto"
-    native_python: str | None = None
-    ep: str | None = None
-    device: str | None = None
-    device_luid: str | None = None
-    policy: str | None = None
-    install_ep: bool = False
-    fault: str | None = None
+    browser: str | None = option(
+        None, kinds.PATH, Flag("browser", "--browser NAME|PATH", "chromium, chrome, edge, firefox, or an executable.")
+    )
+    headed: bool = option(False, kinds.SWITCH, Flag("browser", "--headed", "Show the browser."))
+    adapter: str = option(
+        "auto",
+        kinds.one_of("auto", "hardware", "software"),
+        Flag("browser", "--adapter", "The kind of adapter. Default: auto."),
+    )
+    ep: str | None = option(
+        None, kinds.NAME, Flag("native", "--ep NAME[@SOURCE]", "The native provider, such as webgpu, openvino or qnn.")
+    )
+    device: str | None = option(
+        None,
+        kinds.one_of("cpu", "gpu", "npu", "auto"),
+        Flag("native", "--device", "The native device. auto tries NPU, GPU, CPU."),
+    )
+    device_luid: str | None = option(
+        None, kinds.NUMBER_OR_NAME, Flag("native", "--device-luid LUID", "The native adapter, by its LUID.")
+    )
+    policy: str | None = option(
+        None, kinds.NAME, Flag("native", "--policy NAME", "Let a policy, such as prefer_npu, pick the provider.")
+    )
+    install_ep: bool = option(
+        False,
+        kinds.SWITCH,
+        Flag("native", "--install-ep", "Let Windows ML download a provider, and accept its licence."),
+    )
+    native_python: str | None = option(
+        None, kinds.PATH, Flag("native", "--native-python FILE", "The interpreter of the native worker.")
+    )
+    fault: str | None = option(
+        None, kinds.NAME, Flag("fault", "--fault CODE", "Provoke a real failure, such as device-lost.")
+    )
 
 
 @dataclass(frozen=True)
 class Options(Machine):
-    targets: tuple[str, ...] = ("web", "native")
-    reference: str | None = None
-    timeout: float = 300.0
-    allow_fallback: str = "some"
-    shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
-    dims: Mapping[str, int] = field(default_factory=dict)
-    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
-    seed: int = 0
-    runs: int = 3
-    rtol: Mapping[str, float] = field(default_factory=dict)
-    atol: Mapping[str, float] = field(default_factory=dict)
-    replay: str = "auto"
-    replay_memory: int = 2**30
-    repro: str | None = None
-    ep_options: Mapping[str, str] = field(default_factory=dict)
-    session_config: Mapping[str, str] = field(default_factory=dict)
-    opt_level: str = "all"
-    io: str = "cpu"
-    keep_outputs: bool = False  # Each target's tensors stay in the result, in Python.
-    text: tuple[str, ...] = ()
-    image: tuple[str, ...] = ()
-    audio: tuple[str, ...] = ()
-    processor: str | None = None
-    original: str | None = None  # The model that this one was exported from. Given as `reference`, where it is a file.
-    min_cosine: Mapping[str, float] = field(default_factory=dict)
-    min_top1: Mapping[str, float] = field(default_factory=dict)
-    explore: float | None = None
-    dim_ranges: Mapping[str, tuple[int, int]] = field(default_factory=dict)  # Given among `dims`, as LOW:HIGH.
-    web_build: str | None = None  # The spec that a bare `web` stands for. A captured case gives its app's.
-    project_builds: Mapping[str, str] = field(default_factory=dict)  # Specs that a bare `web` was split into, and why.
+    targets: tuple[str, ...] = option(
+        ("web", "native"),
+        kinds.TARGETS,
+        Flag(
+            "targets",
+            "--target -t SPEC",
+            "Where to run, as KIND[:VARIANT][@SOURCE]: web, web:jsep@1.24.3, web:jspi, web:wasm, web@./dist, "
+            "native, native:openvino, cpu, or winml[:cpu|gpu|npu] (experimental). Repeatable. Default: web and native.",
+        ),
+    )
+    timeout: float = option(
+        300.0, kinds.SECONDS, Flag("timeout", "--timeout SECONDS", "The limit of each job. Default: 300.")
+    )
+
+    # Inputs
+    text: tuple[str, ...] = option(
+        (),
+        kinds.TEXTS,
+        Flag(
+            "real inputs",
+            "--text TEXT|FILE",
+            "Feed this through the model's tokenizer: a text, a file of texts, or - for standard input. "
+            "literal:TEXT is never taken for a file. Repeatable.",
+        ),
+        per_model=True,
+    )
+    image: tuple[str, ...] = option(
+        (),
+        kinds.PATHS,
+        Flag("real inputs", "--image FILE", "Feed a picture through its preprocessor. Repeatable."),
+        per_model=True,
+    )
+    audio: tuple[str, ...] = option(
+        (),
+        kinds.PATHS,
+        Flag("real inputs", "--audio FILE", "Feed a sound through its preprocessor. Repeatable."),
+        per_model=True,
+    )
+    processor: str | None = option(
+        None,
+        kinds.PATH,
+        Flag("real inputs", "--processor DIR|hf:OWNER/REPO", "Where those are. Default: beside the model, or above."),
+    )
+    shapes: Mapping[str, tuple[int, ...]] = option(
+        {}, kinds.SHAPES, Flag("made-up inputs", "--shape NAME=1x128", "The shape of a made-up input."), per_model=True
+    )
+    dims: Mapping[str, int] = option(
+        {},
+        kinds.SIZES,
+        Flag("made-up inputs", "--dim NAME=SIZE", "A free dimension's size, or LOW:HIGH for --explore."),
+        per_model=True,
+    )
+    ranges: Mapping[str, tuple[float, float]] = option(
+        {},
+        kinds.RANGES,
+        Flag("made-up inputs", "--range NAME=LOW:HIGH", "The values of a made-up input."),
+        per_model=True,
+    )
+    seed: int = option(0, kinds.whole_from(0), Flag("made-up inputs", "--seed N", "Seeds made-up inputs. Default: 0."))
+    runs: int = option(
+        3, kinds.whole_from(1), Flag("made-up inputs", "--runs N", "How many sets of inputs to make up. Default: 3.")
+    )
+    explore: float | None = option(
+        None,
+        kinds.SECONDS,
+        Flag("explore", "--explore SECONDS", "Vary the free dimensions and the values for this long."),
+    )
+
+    # The verdict
+    allow_fallback: str = option(
+        "some",
+        kinds.one_of("none", "shape", "some", "all"),
+        Flag("verdict", "--allow-fallback", "How much may run on the CPU. Default: some."),
+    )
+    reference: str | None = option(
+        None,
+        kinds.PATH,
+        Flag("verdict", "--reference SPEC", "Compare against this target, not the CPU."),
+        Flag("fidelity", "--reference FILE|SPEC", "The original of this export, or a target in the CPU's place."),
+    )
+    rtol: Mapping[str, float] = option(
+        {},
+        kinds.LIMITS,
+        Flag("verdict", "--rtol [OUTPUT=]LIMIT", "Your own relative limit, which then decides."),
+        per_model=True,
+    )
+    atol: Mapping[str, float] = option(
+        {},
+        kinds.LIMITS,
+        Flag("verdict", "--atol [OUTPUT=]LIMIT", "Your own absolute limit, which then decides."),
+        per_model=True,
+    )
+    replay: str = option(
+        "auto",
+        kinds.one_of("auto", "always", "never"),
+        Flag("verdict", "--replay", "When to judge each node. Default: auto."),
+    )
+    replay_memory: int = option(
+        2**30, kinds.BYTES, Flag("verdict", "--replay-memory SIZE", "Inner tensors held at once. Default: 1GB.")
+    )
+    min_cosine: Mapping[str, float] = option(
+        {},
+        kinds.SHARES,
+        Flag("fidelity", "--min-cosine [OUTPUT=]X", "The least cosine to the original."),
+        per_model=True,
+    )
+    min_top1: Mapping[str, float] = option(
+        {},
+        kinds.SHARES,
+        Flag("fidelity", "--min-top1 [OUTPUT=]SHARE", "The least share of rows with the original's top class."),
+        per_model=True,
+    )
+    repro: str | None = option(
+        None, kinds.PATH, Flag("repro", "--repro DIR", "Save each culprit as a case, with a bug report.")
+    )
+    # Each target's tensors stay in the result, in Python.
+    keep_outputs: bool = option(False, kinds.SWITCH)
+
+    # The session
+    ep_options: Mapping[str, str] = option(
+        {}, kinds.ENTRIES, Flag("session", "--ep-options KEY=VALUE", "A provider option. Repeatable.")
+    )
+    session_config: Mapping[str, str] = option(
+        {}, kinds.ENTRIES, Flag("session", "--session-config KEY=VALUE", "A session entry. Repeatable.")
+    )
+    opt_level: str = option(
+        "all",
+        kinds.one_of("disabled", "basic", "extended", "all"),
+        Flag("session", "--opt-level", "Graph optimisation."),
+    )
+    io: str = option(
+        "cpu",
+        kinds.one_of("cpu", "gpu", "preallocated"),
+        Flag("session", "--io", "Where inputs and outputs live. Default: cpu."),
+    )
+
+    # The model that this one was exported from. Given as `reference`, where it is a file.
+    original: str | None = option(None, kinds.PATH, implied=True)
+    # Given among `dims`, as LOW:HIGH.
+    dim_ranges: Mapping[str, tuple[int, int]] = option({}, kinds.SIZE_RANGES, per_model=True, implied=True)
+    # The spec that a bare `web` stands for. A captured case gives its app's.
+    web_build: str | None = option(None, kinds.NAME, implied=True)
+    # The specs that a bare `web` was split into, and why.
+    project_builds: Mapping[str, str] = field(default_factory=dict)
 
     def updated(self, **changes: Any) -> Options:
         """These options with others laid over them, each checked. None leaves an option as it is."""
@@ -86,7 +255,11 @@ class Options(Machine):
         return None if rtol is None and atol is None else (rtol or 0.0, atol or 0.0)
 
 
-OPTION_NAMES = tuple(item.name for item in dataclasses.fields(Options) if item.name != "project_builds")
+OPTIONS: dict[str, Declaration] = {
+    item.name: item.metadata["option"] for item in dataclasses.fields(Options) if item.metadata
+}
+OPTION_NAMES = tuple(OPTIONS)
+CHOICES = {name: each.kind.choices for name, each in OPTIONS.items() if each.kind.choices}
 
 
 def read_options(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -106,154 +279,13 @@ def names_a_model(reference: str) -> bool:
 
 def read_option(name: str, value: Any) -> Any:
     """An option's value from any form that users give: typed text, TOML or Python."""
-    if name not in OPTION_NAMES:
+    if name not in OPTIONS:
         raise unknown_name("option", name, OPTION_NAMES)
-    if name in CHOICES:
-        if str(value).lower() not in CHOICES[name]:
-            raise unknown_name(f"value of {name}", str(value), CHOICES[name])
-        return str(value).lower()
+    kind = OPTIONS[name].kind
     try:
-        return _READERS.get(name, os.fspath)(value)
+        read = kind.read(value)
     except (TypeError, ValueError, OverflowError) as error:
         raise UsageError(f"Bad value for {name.replace('_', '-')}, {value!r}: {error}.") from error
-
-
-def _whole(least: int) -> Callable[[Any], int]:
-    def read(value: Any) -> int:
-        if not re.fullmatch(r"\d+", str(value).strip()) or int(value) < least:
-            raise ValueError(f"expected a whole number from {least} up")
-        return int(value)
-
+    if kind.choices and read not in kind.choices:
+        raise unknown_name(f"value of {name}", str(value), kind.choices)
     return read
-
-
-def _limit(value: Any) -> float:
-    if not 0 <= float(value) < math.inf:
-        raise ValueError("expected a number from 0 up")
-    return float(value)
-
-
-def _share(value: Any) -> float:
-    if not 0 <= float(value) <= 1:
-        raise ValueError("expected a number from 0 to 1")
-    return float(value)
-
-
-def _seconds(value: Any) -> float:
-    if not 0 < float(value) <= 1e6:
-        raise ValueError("expected seconds, above 0 and up to a million")
-    return float(value)
-
-
-def _switch(value: Any) -> bool:
-    if not isinstance(value, bool):
-        raise TypeError("expected true or false")
-    return value
-
-
-def _shape(value: Any) -> tuple[int, ...]:
-    sizes = value
-    if isinstance(value, str):
-        inner = value.strip().strip("[]()").strip().rstrip(",")
-        sizes = re.split(r"\s*[,xX\u00d7]\s*", inner) if inner else []
-    try:
-        return tuple(map(_whole(0), sizes))
-    except (TypeError, ValueError):
-        raise ValueError("expected sizes such as 1x3x224x224") from None
-
-
-def _range(value: Any) -> tuple[float, float]:
-    ends = value.strip("[]() ").replace(",", ":").split(":") if isinstance(value, str) else value
-    if len(ends) != 2 or not -math.inf < float(ends[0]) <= float(ends[1]) < math.inf:
-        raise ValueError("expected LOW:HIGH, such as 0:1")
-    return float(ends[0]), float(ends[1])
-
-
-def _size_range(value: Any) -> tuple[int, int]:
-    sizes = [_whole(0)(end) for end in (value.split(":") if isinstance(value, str) else value)]
-    if len(sizes) != 2 or sizes[0] > sizes[1]:
-        raise ValueError("expected LOW:HIGH, such as 1:512")
-    return sizes[0], sizes[1]
-
-
-def _size_or_range(value: Any) -> int | tuple[int, int]:
-    return _size_range(value) if isinstance(value, list | tuple) or ":" in str(value) else _whole(0)(value)
-
-
-def _texts(value: Any) -> tuple[str, ...]:
-    """A Path is never the text itself, so it is written in a way that no sentence is."""
-    values = value if isinstance(value, list | tuple) else [value]
-    return _one_or_more([os.path.join(os.curdir, each) if isinstance(each, os.PathLike) else each for each in values])  # noqa: PTH118
-
-
-def _one_or_more(value: Any) -> tuple[str, ...]:
-    return tuple(map(os.fspath, value if isinstance(value, list | tuple) else [value]))
-
-
-def _bytes(value: Any) -> int:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*([kmg]?)(?:i?b)?", str(value).strip().lower())
-    if not match or float(match[1]) == 0:
-        raise ValueError("expected a size such as 512MB or 2GB")
-    return int(float(match[1]) * 1024 ** " kmg".index(match[2] or " "))
-
-
-def _setting(value: Any) -> str:
-    if isinstance(value, list | tuple):
-        return "\n".join(map(str, value))
-    return str(int(value) if isinstance(value, bool) else value)
-
-
-def _targets(value: Any) -> tuple[str, ...]:
-    specs = (value,) if isinstance(value, str) else tuple(value)
-    if not specs or not all(isinstance(spec, str) for spec in specs):
-        raise ValueError("expected one or more targets, such as web or native")
-    return tuple(dict.fromkeys(specs))
-
-
-def _named(
-    read: Callable[[Any], Any],
-    *,
-    bare: bool = False,
-    split: Callable[[str, str], Sequence[str]] = str.rpartition,
-) -> Callable[[Any], dict[str, Any]]:
-    """Reads a mapping, or NAME=VALUE texts. With `bare`, a value alone stands for every output."""
-
-    def read_all(value: Any) -> dict[str, Any]:
-        if isinstance(value, Mapping):
-            return {str(name): read(item) for name, item in value.items()}
-        named = {}
-        for text in value if isinstance(value, list | tuple) else [value]:
-            name, equals, item = split(str(text), "=")
-            if not (equals and name) and not bare:
-                raise ValueError("expected NAME=VALUE")
-            named[name or EVERY_OUTPUT] = read(item)
-        return named
-
-    return read_all
-
-
-_READERS: dict[str, Callable[[Any], Any]] = {
-    "targets": _targets,
-    "timeout": _seconds,
-    "headed": _switch,
-    "keep_outputs": _switch,
-    "install_ep": _switch,
-    "device_luid": str,
-    "shapes": _named(_shape),
-    "dims": _named(_size_or_range),
-    "dim_ranges": _named(_size_range),
-    "explore": _seconds,
-    "text": _texts,
-    "image": _one_or_more,
-    "audio": _one_or_more,
-    "min_cosine": _named(_share, bare=True),
-    "min_top1": _named(_share, bare=True),
-    "ranges": _named(_range),
-    "seed": _whole(0),
-    "runs": _whole(1),
-    "rtol": _named(_limit, bare=True),
-    "atol": _named(_limit, bare=True),
-    "replay_memory": _bytes,
-    "ep_options": _named(_setting, split=str.partition),
-    "session_config": _named(_setting, split=str.partition),
-}

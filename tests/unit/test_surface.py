@@ -3,6 +3,7 @@
 import json
 import typing
 
+import keywords
 import pytest
 from support import TESTS, run_cli, surface, valid_json
 
@@ -22,9 +23,10 @@ def test_every_export_loads_and_every_record_of_a_result_is_one():
 
 
 def test_the_typed_keywords_are_the_options():
-    keywords = typing.get_type_hints(parity.CheckOptions)
-    assert {*keywords} == {*OPTION_NAMES} - {"dim_ranges", "original", "web_build"}  # Those follow from others.
-    assert {name: typing.get_args(typing.get_args(keywords[name])[0]) for name in CHOICES} == CHOICES
+    assert keywords.PATH.read_text("utf-8") == keywords.build(), "Run build_scripts/keywords.py"
+    typed = typing.get_type_hints(parity.CheckOptions)
+    assert {*typed} == {*OPTION_NAMES} - {"dim_ranges", "original", "web_build"}  # Those follow from others.
+    assert {name: typing.get_args(typing.get_args(typed[name])[0]) for name in CHOICES} == CHOICES
 
 
 @pytest.mark.parametrize("function", [parity.check, parity.assert_parity, parity.check_pipeline, parity.Checker.check])

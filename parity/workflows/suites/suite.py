@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from parity.checking.engine import Engine
 from parity.records.files import relative_text
 from parity.records.jobs import Case
-from parity.records.options import Options
+from parity.records.options import OPTIONS, Options
 from parity.records.results import Interrupted, Result
 from parity.workflows.suites.settings import Layer, Settings, merge
 from parity.workflows.suites.shards import Shard
@@ -19,7 +19,7 @@ from parity.workflows.suites.shards import Shard
 if TYPE_CHECKING:
     from parity.model.cases import Inputs, ModelLike
 
-_NAMING = "shapes dims dim_ranges ranges rtol atol min_cosine min_top1 text image audio".split()
+_PER_MODEL = [name for name, option in OPTIONS.items() if option.per_model]
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Suite:
 
     def named(self, options: Options) -> Options:
         """A name that was typed must be the model's, while the settings speak of many models."""
-        return replace(options, **{name: self.typed.get(name, getattr(Options(), name)) for name in _NAMING})
+        return replace(options, **{name: self.typed.get(name, getattr(Options(), name)) for name in _PER_MODEL})
 
     def check(
         self,
