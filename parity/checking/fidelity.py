@@ -19,7 +19,7 @@ from parity.locate.stored import contradictions
 from parity.model.precision import Loss, loss_between
 from parity.records.errors import UsageError
 from parity.records.fidelity import EXPORT, Fidelity, Likeness, cosine_text
-from parity.records.jobs import Array, DataSet, Job, Loaded, Run, Tensors
+from parity.records.jobs import Array, DataSet, Job, Loaded, Run
 from parity.records.lists import first_few
 from parity.records.options import EVERY_OUTPUT, Options
 from parity.records.results import CaseResult, Finding, OutputDiff, TargetResult
@@ -91,21 +91,28 @@ def _measure(
     if isinstance(pairs, Finding):
         return pairs
     outputs = tuple(likeness(name, *pair) for name, pair in pairs.items())
-    on_targets = dict(_cosines_on_targets(runs, {name: theirs for name, (_, theirs) in pairs.items()}))
+    on_targets = dict(_cosines_on_targets(runs, pairs))
     fidelity = Fidelity(original.name, min(each.cosine for each in outputs), outputs, on_targets, loss != "none")
-    sound = {each.name: pairs[each.name] for each in outputs if not each.defect}
-    alike = {name: _in_one_type(*pair) for name, pair in sound.items()}
-    differing = {name: pair for name, pair in alike.items() if compare(name, *pair).status != "match"}
-    few = {name: pair for name, pair in alike.items() if pair[0].size < limits.FEWEST_FOR_A_PATTERN}
-    past_limit = dict(_past_tolerance(alike, case.options))
     try:
-        departed = {name: _departures(case, data_set, name, sound[name], loss) for name in differing if name not in few}
-        if loss == "none":
-            undecided = {name: pair for name, pair in differing.items() if not departed.get(name)}
-            past_limit |= _past_budget(case, data_set, undecided)
+        return _held_to_limits(case, data_set, loss, fidelity, pairs)
     except NoAnswerError as error:
         return incomplete("Measuring the export's own rounding", error)
-    return _Measured(fidelity, len(sound) == len(pairs) and not differing, past_limit, departed, few)
+
+
+def _held_to_limits(
+    case: PreparedCase, data_set: DataSet, loss: Loss, fidelity: Fidelity, pairs: Mapping[str, _Pair]
+) -> _Measured:
+    """An output with a defect, such as another shape, is not measured further."""
+    sound = {each.name: _in_one_type(*pairs[each.name]) for each in fidelity.outputs if not each.defect}
+    differing = {name: pair for name, pair in sound.items() if compare(name, *pair).status != "match"}
+    few = {name: pair for name, pair in sound.items() if pair[0].size < limits.FEWEST_FOR_A_PATTERN}
+    departed = {name: _departures(case, data_set, name, pairs[name], loss) for name in differing if name not in few}
+    past_limit = dict(_past_tolerance(sound, case.options))
+    if loss == "none":
+        undecided = {name: pair for name, pair in differing.items() if not departed.get(name)}
+        past_limit |= _past_budget(case, data_set, undecided)
+    matches = len(sound) == len(pairs) and not differing
+    return _Measured(fidelity, matches, past_limit, departed, few)
 
 
 def _outputs_of_both(case: PreparedCase, original: Original, data_set: DataSet) -> dict[str, _Pair] | Finding:
@@ -124,20 +131,23 @@ def _outputs_of_both(case: PreparedCase, original: Original, data_set: DataSet) 
         if name not in case.traits.random_outputs
     }
     if all(got.shape == array.shape and (array != array).all() for got, array in pairs.values()):
-        if case.traits.random_outputs:
-            message = "Every output is random or empty, so fidelity cannot be measured."
-            fix = "Compare a part of the model that has no random operator."
-            return Finding("random-operator", "error", message, fix)
-        message = f"{original.name} gives only empty or NaN outputs on these inputs, so fidelity cannot be measured."
-        return Finding("needs-inputs", "error", message, "Give inputs on which the original works.")
+        return _nothing_to_compare(case, original)
     return {name: pair for name, pair in pairs.items() if pair[0].size or pair[1].size}
 
 
-def _cosines_on_targets(runs: Mapping[str, Run], wanted: Tensors) -> Iterator[tuple[str, float]]:
+def _nothing_to_compare(case: PreparedCase, original: Original) -> Finding:
+    if case.traits.random_outputs:
+        message = "Every output is random or empty, so fidelity cannot be measured."
+        return Finding("random-operator", "error", message, "Compare a part of the model that has no random operator.")
+    message = f"{original.name} gives only empty or NaN outputs on these inputs, so fidelity cannot be measured."
+    return Finding("needs-inputs", "error", message, "Give inputs on which the original works.")
+
+
+def _cosines_on_targets(runs: Mapping[str, Run], pairs: Mapping[str, _Pair]) -> Iterator[tuple[str, float]]:
     for spec, run in runs.items():
         own = run.sound_outputs
-        if own and wanted.keys() <= own.keys():
-            yield spec, min(likeness(name, own[name], array).cosine for name, array in wanted.items())
+        if own and pairs.keys() <= own.keys():
+            yield spec, min(likeness(name, own[name], theirs).cosine for name, (_, theirs) in pairs.items())
 
 
 def _in_one_type(ours: Array, theirs: Array) -> _Pair:

@@ -10,7 +10,7 @@ from parity.checking.case import Original
 from parity.locate.reference import UNOPTIMISED
 from parity.locate.retry import run_twice_if_lost
 from parity.model import hub
-from parity.model.exports import find_original, original_beside
+from parity.model.exports import ExportFile, find_original, original_beside
 from parity.model.fitting import fit_inputs
 from parity.model.model import Model
 from parity.model.real_inputs import noted
@@ -30,16 +30,14 @@ def find_original_of(
     read: Callable[[Path | bytes, Options], Model],
     cpu: Target,
 ) -> tuple[Original | None, Sequence[DataSet]]:
-    """With the data sets to check. Stored outputs that stand for the original are no longer the targets' reference."""
+    """The original, if any, and the data sets to check. Stored outputs that stand for it are taken out of those."""
     if not (options.original or options.min_cosine or options.min_top1):
         return None, given
     if not options.original and given and all(each.expected for each in given):
         stored = {each.number: Run(Loaded(ok=True), each.expected) for each in given}
         original = Original("the expected outputs", lambda data_set: stored.get(data_set.number, Run(Loaded())))
         return original, [replace(each, expected=None) for each in given]
-    source = hub.parse(case.name) if case.name.startswith(hub.PREFIX) else case.model
-    beside = None if options.original or not isinstance(source, Path | hub.HubName) else original_beside(source)
-    file = find_original(options.original) if options.original else beside
+    file = find_original(options.original) if options.original else _named_after(case)
     if file is None:
         if named.min_cosine or named.min_top1:
             raise UsageError(f"A least cosine or top-1 share needs the original of {case.name}: --reference FILE.onnx")
@@ -52,6 +50,12 @@ def find_original_of(
         return run_twice_if_lost(cpu, Job(source_model.files, feeds, UNOPTIMISED))
 
     return Original(file.name, run, source_model), given
+
+
+def _named_after(case: Case) -> ExportFile | None:
+    """The float32 file beside the export, here or on the hub."""
+    source = hub.parse(case.name) if case.name.startswith(hub.PREFIX) else case.model
+    return original_beside(source) if isinstance(source, Path | hub.HubName) else None
 
 
 def require_same_signature(export: Model, original: Model, name: str) -> None:

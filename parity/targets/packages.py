@@ -15,10 +15,14 @@ from parity.records.errors import UsageError
 from parity.records.results import Finding
 from parity.targets import npm
 
-DEFAULT, FETCHED, OWN_BUILD = "parity's default", "npm", "own build"
+# Where a package came from, unless from a project's node_modules.
+DEFAULT = "parity's default"
+FETCHED = "npm"
+OWN_BUILD = "own build"
 _WRAPPERS = ("@huggingface/transformers", "@xenova/transformers")
 _NOT_PROJECTS = {"node_modules", "site-packages", "test", "tests", "fixtures"}
-_DEPTH, _MOST_FOLDERS = 4, 2000
+_DEPTH = 4
+_MOST_FOLDERS = 2000
 
 
 @dataclass(frozen=True)
@@ -95,7 +99,8 @@ class Runtime:
         """A warning, if packages in the working directory or below it use another version than the one taken."""
         others: dict[str, str] = {}
         for project in _projects_below(Path.cwd()):
-            declared, shown = self._declared(project), f"./{project.relative_to(Path.cwd()).as_posix()}".rstrip(".")
+            declared = self._declared(project)
+            shown = f"./{project.relative_to(Path.cwd()).as_posix()}".rstrip(".")
             found = self.installed_at(project) if declared or (project / "node_modules").is_dir() else None
             if found and found.version != taken.version:
                 others[shown] = f"has {found.version}"

@@ -111,7 +111,8 @@ class Pool:
 
     def abandon(self) -> None:
         """Ends every worker, and with it whatever still waits for one. Later checks start new ones."""
-        targets, self._targets = self._targets, {}
+        targets = self._targets
+        self._targets = {}
         for target in targets.values():
             target.close()
 

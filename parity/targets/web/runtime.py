@@ -51,7 +51,7 @@ class WebRuntime:
 def resolve(variant: str | None, source: str | None) -> WebRuntime:
     """With no variant, it is the first build that the project imports, or else `webgpu`."""
     package = RUNTIME.find(source)
-    folder, origin, bundles = package.folder, package.origin, _bundles(package.folder)
+    bundles = _bundles(package.folder)
     findings = [] if source else RUNTIME.passed_over(package, f"web:{variant}" if variant else "web")
     if variant is None and (imported := _imported(source, package, bundles)):
         variant = imported[0].variant
@@ -59,15 +59,26 @@ def resolve(variant: str | None, source: str | None) -> WebRuntime:
             findings.append(Finding("project-build", "info", f"{imported[0].reason}, so `web` is web:{variant} here."))
     variant = variant or "webgpu"
     if variant not in bundles:
-        what = f"{PACKAGE} {source or origin}" if origin != packages.OWN_BUILD else str(folder)
-        has = f"It has: {', '.join(f'web:{name}' for name in bundles)}." if bundles else "It has no ort*.mjs bundle."
-        early = " Its webgpu bundle is really JSEP." if variant == "webgpu" and "jsep" in bundles else ""
-        raise MissingVariantError(f"{what} has no variant '{variant}'.{early} {has}")
+        raise _missing_variant(variant, source, package, bundles)
     bundle, text = bundles[variant]
     version = re.search(r"ONNX Runtime Web v(\S+)", text[:500])
     wasm = bundle.with_name(f"ort-wasm-simd-threaded{VARIANTS[variant].build}.wasm")
     release = version[1] if version else "unknown"
-    return WebRuntime(bundle, wasm, release, origin, variant, package.through_transformers, tuple(findings))
+    return WebRuntime(bundle, wasm, release, package.origin, variant, package.through_transformers, tuple(findings))
+
+
+def _missing_variant(
+    variant: str, source: str | None, package: packages.Package, variants: Collection[str]
+) -> MissingVariantError:
+    what = str(package.folder) if package.origin == packages.OWN_BUILD else f"{PACKAGE} {source or package.origin}"
+    sentences = [f"{what} has no variant '{variant}'."]
+    if variant == "webgpu" and "jsep" in variants:
+        sentences.append("Its webgpu bundle is really JSEP.")
+    if variants:
+        sentences.append(f"It has: {', '.join(f'web:{name}' for name in variants)}.")
+    else:
+        sentences.append("It has no ort*.mjs bundle.")
+    return MissingVariantError(" ".join(sentences))
 
 
 def whole_build(variant: str, source: str | None) -> WebRuntime | None:
@@ -103,18 +114,22 @@ def _other_copy(build: ImportedBuild, package: packages.Package | None) -> str |
 
 def _imported(source: str | None, package: packages.Package | None, variants: Collection[str]) -> list[ImportedBuild]:
     """What the project's imports would give with this package, which has the `variants`."""
-    names_project = source and package and package.installed and Path(source).expanduser().is_dir()
-    start = Path(str(source)).expanduser().resolve() if names_project else Path.cwd()
-    project = packages.project_at(start)
-    installed = package if package and package.installed else None
-    if installed is None and (project / "package.json").is_file():
-        installed = RUNTIME.installed_at(start)
-    builds = imported_builds(project, installed)
+    builds = imported_builds(*_project_of(source, package))
     if source in (PACKAGE, TRANSFORMERS):
         builds = [each for each in builds if each.through_transformers == (source == TRANSFORMERS)] or builds
     if package and package.origin == packages.OWN_BUILD:  # It is made for one purpose, whatever the project imports.
         return [each for each in builds if each.variant in variants]
     return [_in_release(each, package, variants) for each in builds]
+
+
+def _project_of(source: str | None, package: packages.Package | None) -> tuple[Path, packages.Package | None]:
+    """The project that a source names, or else the working directory's, and the runtime that is installed in it."""
+    here = packages.project_at(Path.cwd())
+    if package is None or not package.installed:
+        return here, RUNTIME.installed_at(Path.cwd()) if (here / "package.json").is_file() else None
+    if source and (folder := Path(source).expanduser()).is_dir():
+        return packages.project_at(folder.resolve()), package
+    return here, package
 
 
 def _in_release(build: ImportedBuild, package: packages.Package | None, variants: Collection[str]) -> ImportedBuild:

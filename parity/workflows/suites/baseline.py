@@ -72,8 +72,7 @@ class Baseline:
         notes = []
         for known, now in observed:
             if gain := gains[now.key]:
-                where = f"{now.test}: " * bool(now.test) + now.name + f", data set {now.data_set}" * bool(now.data_set)
-                notes.append(f"Fixed: {where} on {now.spec} {gain}." + f" {known.link}" * bool(known.link))
+                notes.append(f"Fixed: {_title(now)} on {now.spec} {gain}. {known.link}".strip())
         if notes and not self.updating:
             notes.append(f"Update the baseline {self.path}, so that what was fixed cannot come back unnoticed.")
         return notes
@@ -94,13 +93,18 @@ class Baseline:
         counts = f"{len(after.keys() - before)} added, {changed} changed, {len(before.keys() - after)} removed"
         note = f"The baseline {self.path} now holds {plural(len(after), 'record')}: {counts}."
         unsure = sum(_unsure(target) for case in result.cases for target in case.targets)
-        return note + f" It takes nothing from {plural(unsure, 'run')} that could not be checked in full." * bool(
-            unsure
-        )
+        if unsure:
+            note += f" It takes nothing from {plural(unsure, 'run')} that could not be checked in full."
+        return note
 
     @cached_property
     def _names(self) -> Names:
         return Names(self.entries.values(), self.path, self.start)
+
+
+def _title(entry: Entry) -> str:
+    title = f"{entry.test}: {entry.name}" if entry.test else entry.name
+    return f"{title}, data set {entry.data_set}" if entry.data_set else title
 
 
 def _lock_of(path: Path) -> Path:
@@ -127,26 +131,35 @@ def _observed(result: Result, entries: dict[Key, Entry], names: Names) -> list[t
             continue
         now = changes.row_of(case, target, names)
         known = entries.get(now.key, now)
-        never_ran = now.status == "untestable" or now.cause == "unreadable-case"
-        if never_ran and now.cause != known.cause and known.status != "untestable":  # The recorded fault may be there.
+        if _hides_the_record(known, now):
             continue
         if changes.cut_short(target):
             unsure.add(now.key)
         if now.status == known.status and not (now.culprits or target.replay):  # No culprit was looked for.
             now = replace(now, culprits=known.culprits, throws=known.throws, culprit_kinds=known.culprit_kinds)
-        other = seen.get(now.key, now)
-        seen[now.key] = replace(
-            now if worst((now.status, other.status)) == now.status else other,
-            outputs=changes.in_order(now.outputs + other.outputs),
-            culprits=changes.in_order(now.culprits + other.culprits),
-            throws=changes.in_order(now.throws + other.throws),
-            cpu_nodes=changes.in_order(now.cpu_nodes + other.cpu_nodes),
-            culprit_kinds=other.culprit_kinds | now.culprit_kinds,
-            cpu_kinds=other.cpu_kinds | now.cpu_kinds,
-        )
+        seen[now.key] = _together(now, seen.get(now.key, now))
         culprits.setdefault(now.key, []).extend(changes.culprits_of(case, target))
     sure = (now for key, now in seen.items() if key not in unsure)
     return [(changes.restated(entries.get(now.key, now), now, culprits[now.key]), now) for now in sure]
+
+
+def _hides_the_record(known: Entry, now: Entry) -> bool:
+    """Whether the case did not run for a new reason, so that the recorded fault may still be there."""
+    never_ran = now.status == "untestable" or now.cause == "unreadable-case"
+    return never_ran and now.cause != known.cause and known.status != "untestable"
+
+
+def _together(one: Entry, other: Entry) -> Entry:
+    """One row for two runs of the same thing: the worse one, with all that either saw."""
+    return replace(
+        one if worst((one.status, other.status)) == one.status else other,
+        outputs=changes.in_order(one.outputs + other.outputs),
+        culprits=changes.in_order(one.culprits + other.culprits),
+        throws=changes.in_order(one.throws + other.throws),
+        cpu_nodes=changes.in_order(one.cpu_nodes + other.cpu_nodes),
+        culprit_kinds=other.culprit_kinds | one.culprit_kinds,
+        cpu_kinds=other.cpu_kinds | one.cpu_kinds,
+    )
 
 
 def _updated(entries: dict[Key, Entry], result: Result, names: Names) -> dict[Key, Entry]:

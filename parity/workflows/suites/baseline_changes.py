@@ -13,7 +13,8 @@ from parity.workflows.suites.baseline_file import Entry
 from parity.workflows.suites.baseline_names import Names
 from parity.workflows.suites.baseline_nodes import cpu_kinds, culprit_kinds, under_todays_names
 
-KNOWN, NEW = "known-failure", "not-in-baseline"
+KNOWN = "known-failure"
+NEW = "not-in-baseline"
 # Reasons for `untestable` that lie in the case. Any other, such as a lost browser, can never become known.
 _LASTING = {"shader-f16", "unsupported-type", "needs-inputs", "no-replay", "no-reference", "random-operator"}
 # A later parity may put a name to an `unknown` error. These it could always tell, so they are another failure.
@@ -85,21 +86,28 @@ def restated(known: Entry, now: Entry, culprits: Sequence[Culprit]) -> Entry:
 
 def news(known: Entry, now: Entry) -> list[str]:
     """What is amiss that the record does not have."""
-    found = []
-    only_placement_is_left = now.status == "fallback" and now.cpu_nodes and not passes(known.status)
-    only_named_now = known.cause == "unknown" and now.cause not in _NEVER_UNKNOWN
-    if not passes(now.status) and now.status != known.status and not only_placement_is_left:
-        found.append(f"{now.status}, where it {'passed' if passes(known.status) else f'had {known.status}'}")
-    elif now.cause != known.cause and now.cause and known.cause and not only_named_now:
-        found.append(f"the cause is {now.cause}, where it was {known.cause}")
+    change = _new_status_or_cause(known, now)
+    found = [change] if change else []
     for what, ours, theirs in (
         ("the culprit", now.culprits, known.culprits),
         ("the wrong output", () if found else now.outputs, known.outputs),
         ("on the CPU, the node", now.cpu_nodes, known.cpu_nodes),
     ):
         if added := [name for name in ours if name not in theirs]:
-            found.append(f"{what}{'s' * (len(added) > 1)} {_listed(added)}")
+            noun = what if len(added) == 1 else f"{what}s"
+            found.append(f"{noun} {_listed(added)}")
     return found
+
+
+def _new_status_or_cause(known: Entry, now: Entry) -> str | None:
+    only_placement_is_left = now.status == "fallback" and now.cpu_nodes and not passes(known.status)
+    if not passes(now.status) and now.status != known.status and not only_placement_is_left:
+        before = "passed" if passes(known.status) else f"had {known.status}"
+        return f"{now.status}, where it {before}"
+    only_named_now = known.cause == "unknown" and now.cause not in _NEVER_UNKNOWN
+    if now.cause != known.cause and now.cause and known.cause and not only_named_now:
+        return f"the cause is {now.cause}, where it was {known.cause}"
+    return None
 
 
 def gain(known: Entry, now: Entry) -> str:

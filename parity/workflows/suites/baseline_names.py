@@ -15,7 +15,8 @@ from parity.workflows.suites.baseline_file import Entry
 class Names:
     def __init__(self, entries: Iterable[Entry], baseline: Path, start: Path) -> None:
         """A record's path starts at the baseline's folder, and a result's at `start`."""
-        self._start, self._folder = start, _plain(start / baseline).parent
+        self._start = start
+        self._folder = _plain(start / baseline).parent
         entries = list(entries)
         self._recorded = {(each.test, each.name) for each in entries}
         # A line that someone copied and renamed still has the path of the case that it was copied from.
@@ -28,7 +29,8 @@ class Names:
         test = case.details.test or ""
         if not test and ("", case.name) not in self._recorded:  # Release 0.1 recorded a pipeline by its steps alone.
             test = case.details.run or ""
-        path, namesake = self._path(case), self._paths.get((test, case.name))
+        path = self._path(case)
+        namesake = self._paths.get((test, case.name))
         if path is None or path == namesake:
             return test, case.name
         if recorded := self._by_path.get((bool(test), path)):
@@ -39,7 +41,8 @@ class Names:
 
     def doubt(self, case: CaseResult) -> str:
         """A note where a case takes the records of one that is still there, which may be a copy or only a namesake."""
-        path, recorded = self._path(case), self._paths.get(self.of(case))
+        path = self._path(case)
+        recorded = self._paths.get(self.of(case))
         if not (path and recorded and path != recorded and path.exists() and recorded.exists()):
             return ""
         ours, theirs = (relative_text(each, self._start) for each in (path, recorded))
@@ -71,5 +74,6 @@ def _plain(path: Path) -> Path:
 def _in_one_tree(one: Path, other: Path, name: str) -> bool:
     """Whether one run was on a part of the other's folder. Otherwise these are two copies of one suite."""
     depth = len(PurePosixPath(name).parts)
-    ours, theirs = Path(*one.parts[:-depth]), Path(*other.parts[:-depth])
+    ours = Path(*one.parts[:-depth])
+    theirs = Path(*other.parts[:-depth])
     return ours.is_relative_to(theirs) or theirs.is_relative_to(ours)
