@@ -1,1 +1,1 @@
-"""From what a worker saw to findings and placement."""
+"""Turns the events that a worker or page reported into findings and node placement."""

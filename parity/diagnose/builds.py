@@ -27,12 +27,16 @@ def providers_of(module: Module) -> tuple[BuildProvider, ...]:
 
 
 def version_of(module: Module) -> str | None:
-    """The runtime's is a string of its own. An app's may be too; the runtime's minor number is likely the higher."""
+    """The release of ONNX Runtime in the module, found as a string such as "1.24.3" in its data.
+
+    An app may hold a version string of its own. The one with the highest minor number is taken to be the runtime's.
+    """
     found = [match.decode() for match in _VERSION.findall(module.data)] if providers_of(module) else []
     return max(found, key=lambda version: int(version.split(".")[1]), default=None)
 
 
 def release_mismatch(script: str, wasm: str | None) -> Finding | None:
+    """A warning if the JavaScript and the wasm file are of different minor releases."""
     if wasm is None or not script[:1].isdigit() or script.split(".")[:2] == wasm.split(".")[:2]:
         return None
     evidence = f"The JavaScript is of release {script}, and the wasm file of {wasm}."
@@ -51,7 +55,8 @@ def inspect_file(path: Path) -> Inspection:
     file_list.reads(path, "the wasm build")
     file_list.reads(glue, "the glue script of the wasm build")
     providers = providers_of(module)
-    jspi = not module.asyncify and (_suspends(script) if glue else _awaits_by_import(module))
+    shows_jspi = _script_uses_jspi(script) if glue else _has_async_imports(module)
+    jspi = shows_jspi and not module.asyncify
     findings = []
     if {"webgpu", "jsep"} & set(providers):
         if not (module.asyncify or jspi):
@@ -74,27 +79,28 @@ def inspect_file(path: Path) -> Inspection:
     )
 
 
-def _suspends(script: bytes) -> bool:
+def _script_uses_jspi(script: bytes) -> bool:
     return re.search(rb"WebAssembly\s*\.\s*(Suspending|promising)\b", script) is not None
 
 
-def _awaits_by_import(module: Module) -> bool:
-    """Emscripten links these only with one of the two, so without Asyncify they mean JSPI."""
+def _has_async_imports(module: Module) -> bool:
+    """True if it has imports that Emscripten links only with Asyncify or JSPI."""
     return any(name.startswith("__asyncjs__") or name == "_emval_await" for name in module.imports)
 
 
 def _glue_of(path: Path) -> tuple[Path | None, bytes]:
-    """The Emscripten script beside it that has its name, or else names it."""
+    """The path and text of the Emscripten script beside a wasm file: one of the same name, else one that names it."""
     same_name = [path.with_suffix(suffix) for suffix in (".mjs", ".js")]
     others = sorted(each for each in path.parent.glob("*.*js") if each.suffix in (".js", ".mjs", ".cjs"))
-    named = re.compile(rb"[\"'`/]%b[\"'`?]" % re.escape(path.name.encode(errors="replace")))
+    quoted_name = re.compile(rb"[\"'`/]%b[\"'`?]" % re.escape(path.name.encode(errors="replace")))
     for candidate in dict.fromkeys((*same_name, *others)):
-        if candidate.is_file() and candidate.stat().st_size <= _MAX_GLUE_BYTES:
-            script = candidate.read_bytes()
-            if (
-                b"WebAssembly" in script
-                if candidate in same_name
-                else b"instantiateWasm" in script and named.search(script)
-            ):
-                return candidate, script
+        if not candidate.is_file() or candidate.stat().st_size > _MAX_GLUE_BYTES:
+            continue
+        script = candidate.read_bytes()
+        if candidate in same_name:
+            is_glue = b"WebAssembly" in script
+        else:
+            is_glue = b"instantiateWasm" in script and quoted_name.search(script) is not None
+        if is_glue:
+            return candidate, script
     return None, b""

@@ -1,4 +1,4 @@
-"""Reading a placement for its cost: the crossings, where targets differ, and what would remove each fallback."""
+"""CPU fallbacks: the copies that they cause, what would remove each, and where targets differ in them."""
 
 from __future__ import annotations
 
@@ -24,15 +24,21 @@ _QUANTISED = re.compile(r"DynamicQuantize|QLinear|QuantizeLinear|QGemm|QAttentio
 
 
 def crossings_in_log(events: Iterable[Event]) -> tuple[Crossing, ...]:
-    found = (match for event in events if (match := _COPY.search(event.text)))
-    return tuple(Crossing(match[2], "cpu" if match[1].startswith("To") else "provider") for match in found)
+    """The copies between the CPU and the provider that the verbose log says were inserted."""
+    crossings = []
+    for event in events:
+        if match := _COPY.search(event.text):
+            direction, tensor = match.groups()
+            crossings.append(Crossing(tensor, "cpu" if direction.startswith("ToHost") else "provider"))
+    return tuple(crossings)
 
 
 def fallbacks(placement: Placement, terms: Terms = "parity") -> tuple[Fallback, ...]:
-    """Shape arithmetic comes last, since it costs least."""
+    """The CPU nodes, grouped by operator, reason and remedy. Large groups come first, and shape arithmetic last."""
     groups: dict[tuple[str, CpuReason, str], list[str]] = {}
     for node in placement.cpu_nodes:
-        groups.setdefault((node.op, node.reason, _remedy(node, placement.provider, terms)), []).append(node.node)
+        remedy = _remedy(node, placement.provider, terms)
+        groups.setdefault((node.op, node.reason, remedy), []).append(node.node)
     found = (Fallback(op, reason, tuple(nodes), fix) for (op, reason, fix), nodes in groups.items())
     return tuple(sorted(found, key=lambda each: (each.reason == "shape arithmetic", -len(each.nodes))))
 
@@ -41,7 +47,8 @@ def advice(placement: Placement, terms: Terms = "parity") -> str:
     """The remedies of the costliest fallbacks, for a finding."""
     groups = fallbacks(placement, terms)
     costly = [each for each in groups if each.reason not in ("shape arithmetic", "forced")]
-    return " ".join(list(dict.fromkeys(each.fix for each in costly or groups))[:3])
+    remedies = list(dict.fromkeys(each.fix for each in costly or groups))
+    return " ".join(remedies[:3])
 
 
 def _remedy(node: CpuNode, provider: str, terms: Terms) -> str:
@@ -57,23 +64,24 @@ def _remedy(node: CpuNode, provider: str, terms: Terms) -> str:
         return "Use the float32, float16 or 4-bit (MatMulNBits) export in place of the int8 one."
     if node.reason == "no kernel":
         return f"Rewrite {node.op} with operators that the provider has, or export with another opset."
-    odd = next((name for name in node.types if name not in ("float32", "float16")), "its present type")
-    if odd == "int64" and provider == "WebGpuExecutionProvider":
+    unsupported = next((name for name in node.types if name not in ("float32", "float16")), "its present type")
+    if unsupported == "int64" and provider == "WebGpuExecutionProvider":
         return f"Compute in int32, or try {_ENABLE_INT64[terms]} if the values fit 32 bits."
-    return f"Compute in {'float32' if 'float' in odd else 'int32 or float32'} in place of {odd}."
+    supported = "float32" if "float" in unsupported else "int32 or float32"
+    return f"Compute in {supported} in place of {unsupported}."
 
 
 def differences(placements: Mapping[str, Placement]) -> tuple[Difference, ...]:
-    """By CPU nodes alone: builds fuse the provider's nodes in their own ways, so their number is no difference."""
-    on_cpu = {target: {node.node for node in placement.cpu_nodes} for target, placement in placements.items()}
+    """The nodes that are on the CPU on some targets and not on others.
+
+    The provider's own nodes are not compared, since each build fuses them in its own way.
+    """
+    cpu_nodes = {target: {node.node for node in placement.cpu_nodes} for target, placement in placements.items()}
     ops = {node.node: node.op for placement in placements.values() for node in placement.cpu_nodes}
-    found = (
-        Difference(
-            name,
-            op,
-            tuple(target for target in on_cpu if name in on_cpu[target]),
-            tuple(target for target in on_cpu if name not in on_cpu[target]),
-        )
-        for name, op in ops.items()
-    )
-    return tuple(each for each in found if each.not_on_cpu)
+    found = []
+    for name, op in ops.items():
+        on_cpu = tuple(target for target in placements if name in cpu_nodes[target])
+        not_on_cpu = tuple(target for target in placements if name not in cpu_nodes[target])
+        if not_on_cpu:
+            found.append(Difference(name, op, on_cpu, not_on_cpu))
+    return tuple(found)

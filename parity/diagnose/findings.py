@@ -1,4 +1,4 @@
-"""From evidence to findings. It sees evidence alone."""
+"""Matches events against the catalogue, and reports each root cause once, with its follow-on errors as `echoes`."""
 
 from __future__ import annotations
 
@@ -13,30 +13,30 @@ from parity.records.results import Adapter, Finding
 
 FAULTS = ("thrown", "gpu-error", "device-lost", "uncaught", "timeout", "crash")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
-# The runtime's chatter quotes the user's node names, and must never be taken for an error.
-_CHATTER = re.compile(r"\[[VIW]:onnxruntime|^\[[VI],")
+# The runtime's verbose, info and warning log quotes the user's node names, and must never be taken for an error.
+_ROUTINE_LOG = re.compile(r"\[[VIW]:onnxruntime|^\[[VI],")
 _DEVICE_ERROR = "WebGPU device error("  # How the native provider logs an error that nothing caught.
 _DROPPED = CATALOGUE["provider-dropped"]
-_MAX_TEXT, _MAX_EVIDENCE, _MAX_ECHOES = 4000, 4, 20
+_MAX_TEXT = 4000
+_MAX_EVIDENCE = 4
+_MAX_ECHOES = 20
 
 
 @dataclass
 class _Cause:
     known: KnownFailure
-    seen: list[Event]
-    likely: bool = False
-    echoes: list[Event] = field(default_factory=list)
+    seen: list[Event]  # The events that matched its patterns.
+    likely: bool = False  # Suggested by a hint, and not proved by a sign.
+    echoes: list[Event] = field(default_factory=list)  # Errors that followed from it.
 
 
 def diagnose(events: Iterable[Event], adapter: Adapter | None, *, half_precision: bool = False) -> list[Finding]:
-    """The root cause first. Any finding of severity `error` means that the run does not count."""
+    """The findings of one run, the root cause first. Any of severity `error` means that the run does not count."""
     lacks_f16 = half_precision and adapter is not None and "shader-f16" not in adapter.features
     events = list(events)
-    if not any(event.kind in FAULTS or _DEVICE_ERROR in event.text for event in events):
-        # Libraries also print what they tried and got over, which must not fail a run that came back.
-        events = [
-            event for event in events if event.kind not in ("log", "caught") or _DROPPED.shows("sign", event.text)
-        ]
+    failed = any(event.kind in FAULTS or _DEVICE_ERROR in event.text for event in events)
+    if not failed:
+        events = [event for event in events if not _was_recovered_from(event)]
     findings = explain(events, lacks_f16=lacks_f16)
     if adapter and adapter.software:
         message = f"{adapter.description} is a software adapter: shaders ran on the CPU, and a GPU may differ."
@@ -44,98 +44,123 @@ def diagnose(events: Iterable[Event], adapter: Adapter | None, *, half_precision
     return findings
 
 
+def _was_recovered_from(event: Event) -> bool:
+    """True for what a library printed or caught during a run that succeeded, unless it dropped the provider."""
+    return event.kind in ("log", "caught") and not _DROPPED.shows("sign", event.text)
+
+
 def explain(events: Iterable[Event], *, lacks_f16: bool = False, idle: bool = False) -> list[Finding]:
-    """Errors, then warnings. `idle`: nothing ran, which wants a cause even where nothing was thrown."""
-    evidence = _readable(events)
+    """The errors and then the warnings that the events show.
+
+    `idle` says that nothing ran. A cause is then looked for even if nothing was thrown.
+    """
+    evidence = _distinct_evidence(events)
     for event in evidence:
         if event.kind == "unavailable":
             return [Finding(event.data["code"], "error", event.text, event.data["fix"])]
-    causes = _proved(evidence)
+
     faults = [event for event in evidence if event.kind in FAULTS]
-    aborts = [event for event in faults if "Aborted()" in event.text]
-    if lacks_f16 and aborts and not causes:  # Some releases lose the text.
-        causes = [_Cause(CATALOGUE["shader-f16"], aborts, likely=True)]
+    causes = _proved_causes(evidence)
+    if lacks_f16 and not causes:
+        causes = _f16_aborts(faults)
     if causes or faults or idle:
         causes = _with_hints(causes, evidence)
-    causes = sorted(_folded(causes), key=lambda cause: (cause.known.consequence, evidence.index(cause.seen[0])))
-    told = {id(event) for cause in causes for event in (*cause.seen, *cause.echoes)}
-    unexplained = _fold_later(causes, [event for event in faults if id(event) not in told], evidence)
+    causes = _root_causes(causes)
+    causes.sort(key=lambda cause: (cause.known.consequence, evidence.index(cause.seen[0])))
+    unexplained = _attach_later_faults(causes, faults, evidence)
+
     errors = [*map(_finding, causes), *_unrecognised(unexplained)]
-    covered = {code for cause in causes for code in (cause.known.code, *cause.known.explains)}
-    return errors + [each for each in _warnings(evidence) if each.code not in covered]
+    return errors + _warnings(evidence, causes)
 
 
-def _readable(events: Iterable[Event]) -> list[Event]:
-    """Each text once for each kind, without colour codes."""
+def _distinct_evidence(events: Iterable[Event]) -> list[Event]:
+    """The events that can be evidence, without repeats and without colour codes."""
     distinct: dict[tuple[str, str], Event] = {}
     for event in events:
-        if (event.text or event.kind in FAULTS) and (event.kind in FAULTS or not _CHATTER.search(event.text[:80])):
-            text = _COLOUR.sub("", event.text[:_MAX_TEXT]).strip()
-            distinct.setdefault((event.kind, text), replace(event, text=text))
+        is_routine = not event.text or _ROUTINE_LOG.search(event.text[:80])
+        if is_routine and event.kind not in FAULTS:
+            continue
+        text = _COLOUR.sub("", event.text[:_MAX_TEXT]).strip()
+        distinct.setdefault((event.kind, text), replace(event, text=text))
     return list(distinct.values())
 
 
-def _proved(evidence: Sequence[Event]) -> list[_Cause]:
-    """Each event speaks for the most specific entry that it matches, and for any consequence that it names."""
+def _proved_causes(evidence: Sequence[Event]) -> list[_Cause]:
+    """The entries whose signs match. An event counts for its most specific entry, and for every `consequence`."""
     seen: dict[str, list[Event]] = {code: [] for code in CATALOGUE}
     for event in evidence:
         matching = [known for known in CATALOGUE.values() if known.shows("sign", event.text)]
-        for known in {
-            *[each for each in matching if not each.consequence][:1],
-            *(k for k in matching if k.consequence),
-        }:
+        causes = [known for known in matching if not known.consequence]
+        consequences = [known for known in matching if known.consequence]
+        for known in causes[:1] + consequences:
             seen[known.code].append(event)
     return [_Cause(CATALOGUE[code], events) for code, events in seen.items() if events]
 
 
+def _f16_aborts(faults: Sequence[Event]) -> list[_Cause]:
+    """Blames a bare abort on the lack of shader-f16, since some releases lose the error's text."""
+    aborts = [event for event in faults if "Aborted()" in event.text]
+    return [_Cause(CATALOGUE["shader-f16"], aborts, likely=True)] if aborts else []
+
+
 def _with_hints(causes: list[_Cause], evidence: Sequence[Event]) -> list[_Cause]:
-    """A hint backs a proved cause. It stands alone only where there is none, or where it explains one."""
-    proved = {cause.known.code: cause for cause in causes}
+    """Adds hints to the causes that they support.
+
+    A hint becomes a likely cause of its own only if there is no other cause, or if it explains one.
+    """
+    by_code = {cause.known.code: cause for cause in causes}
     for known in CATALOGUE.values():
         hints = [event for event in evidence if known.shows("hint", event.text)]
-        if known.code in proved:
-            proved[known.code].seen += hints
-        elif hints and (not proved or proved.keys() & set(known.explains)):
-            proved[known.code] = _Cause(known, hints, likely=True)
-    return [proved[code] for code in CATALOGUE if code in proved]
+        if known.code in by_code:
+            by_code[known.code].seen += hints
+        elif hints and (not by_code or by_code.keys() & set(known.explains)):
+            by_code[known.code] = _Cause(known, hints, likely=True)
+    return [by_code[code] for code in CATALOGUE if code in by_code]
 
 
-def _folded(causes: list[_Cause]) -> list[_Cause]:
-    """`causes` is in the catalogue's order, so of two that explain each other the more specific stays."""
+def _root_causes(causes: list[_Cause]) -> list[_Cause]:
+    """Merges each cause that follows from another into that one's echoes.
+
+    `causes` is in the catalogue's order, so of two that explain each other the more specific stays.
+    """
     roots = list(causes)
     for cause in reversed(causes):
-        above = [each for each in roots[: roots.index(cause)] if not each.known.consequence]
         explaining = [each for each in roots if cause.known.code in each.known.explains]
-        if root := next(iter(explaining or (above if cause.known.vague else ())), None):
-            root.echoes += [*cause.seen, *cause.echoes]
+        if not explaining and cause.known.vague:
+            more_specific = roots[: roots.index(cause)]
+            explaining = [each for each in more_specific if not each.known.consequence]
+        if explaining:
+            explaining[0].echoes += [*cause.seen, *cause.echoes]
             roots.remove(cause)
     return roots
 
 
-def _fold_later(causes: Sequence[_Cause], faults: Sequence[Event], evidence: Sequence[Event]) -> list[Event]:
-    """What fails after a known cause is its echo. Returns the faults that came before any."""
+def _attach_later_faults(causes: Sequence[_Cause], faults: Sequence[Event], evidence: Sequence[Event]) -> list[Event]:
+    """Adds the unmatched faults that came after the first cause to its echoes, and returns those that came before."""
     if not causes:
         return list(faults)
+    matched = {id(event) for cause in causes for event in (*cause.seen, *cause.echoes)}
+    unmatched = [event for event in faults if id(event) not in matched]
     root = causes[0]
     start = 0 if root.likely else min(map(evidence.index, (*root.seen, *root.echoes)))
     earlier = {id(event) for event in evidence[:start]}
-    root.echoes += [event for event in faults if id(event) not in earlier]
-    return [event for event in faults if id(event) in earlier]
+    root.echoes += [event for event in unmatched if id(event) not in earlier]
+    return [event for event in unmatched if id(event) in earlier]
 
 
 def _finding(cause: _Cause) -> Finding:
-    """What the user was thrown comes first, since that is what they recognise, and then the URL at fault."""
+    # The exception comes first, since that is what the user recognises, and then the URL at fault.
     rank = {"thrown": 0, "uncaught": 0, "download": 1}
-    shown = _texts(sorted(cause.seen, key=lambda event: rank.get(event.kind, 2)))
+    shown = _distinct_texts(sorted(cause.seen, key=lambda event: rank.get(event.kind, 2)))
     if cause.likely:
-        shown += _texts(event for event in cause.echoes if event.kind in FAULTS)[:1]
+        shown += _distinct_texts(event for event in cause.echoes if event.kind in FAULTS)[:1]
     finding = cause.known.finding(*shown[:_MAX_EVIDENCE], severity="error", likely=cause.likely)
-    echoes = [text for text in _texts(cause.echoes) if not any(text in each for each in shown)]
+    echoes = [text for text in _distinct_texts(cause.echoes) if not any(text in each for each in shown)]
     return replace(finding, echoes=tuple(echoes[:_MAX_ECHOES]))
 
 
-def _texts(events: Iterable[Event]) -> list[str]:
-    """One error often arrives by several ways, each with a prefix of its own."""
+def _distinct_texts(events: Iterable[Event]) -> list[str]:
+    """The events' texts, of which none contains another: one error often arrives twice, with different prefixes."""
     texts: list[str] = []
     for event in events:
         if len(texts) < _MAX_ECHOES and not any(event.text in text or text in event.text for text in texts):
@@ -144,16 +169,31 @@ def _texts(events: Iterable[Event]) -> list[str]:
 
 
 def _unrecognised(faults: Sequence[Event]) -> list[Finding]:
-    ended = next((event for event in faults if event.kind in ("timeout", "crash")), None)
-    texts = _texts(event for event in faults if event is not ended)
-    if ended:
-        return [replace(CATALOGUE[ended.kind].finding(*texts[:_MAX_EVIDENCE]), message=ended.text)]
-    claiming = (known for text in texts for known in CATALOGUE.values() if known.shows("last resort", text))
-    return (
-        [replace(next(claiming, CATALOGUE["unknown"]).finding(*texts[:2]), echoes=tuple(texts[2:]))] if faults else []
-    )
+    """One finding for all the faults that no sign or hint explains."""
+    if not faults:
+        return []
+    fatal = next((event for event in faults if event.kind in ("timeout", "crash")), None)
+    texts = _distinct_texts(event for event in faults if event is not fatal)
+    if fatal:
+        return [replace(CATALOGUE[fatal.kind].finding(*texts[:_MAX_EVIDENCE]), message=fatal.text)]
+    finding = _last_resort(texts).finding(*texts[:2])
+    return [replace(finding, echoes=tuple(texts[2:]))]
 
 
-def _warnings(evidence: Sequence[Event]) -> list[Finding]:
-    seen = {known: _texts(e for e in evidence if known.shows("warning", e.text)) for known in CATALOGUE.values()}
-    return [known.finding(*texts[:2], severity="warning") for known, texts in seen.items() if texts]
+def _last_resort(texts: Iterable[str]) -> KnownFailure:
+    for text in texts:
+        for known in CATALOGUE.values():
+            if known.shows("last resort", text):
+                return known
+    return CATALOGUE["unknown"]
+
+
+def _warnings(evidence: Sequence[Event], causes: Sequence[_Cause]) -> list[Finding]:
+    """The warnings that none of the causes already covers."""
+    covered = {code for cause in causes for code in (cause.known.code, *cause.known.explains)}
+    warnings = []
+    for known in CATALOGUE.values():
+        texts = _distinct_texts(event for event in evidence if known.shows("warning", event.text))
+        if texts and known.code not in covered:
+            warnings.append(known.finding(*texts[:2], severity="warning"))
+    return warnings

@@ -1,4 +1,4 @@
-"""GPU memory that rises from run to run."""
+"""Finds GPU memory leaks: memory that rises from run to run."""
 
 from __future__ import annotations
 
@@ -17,30 +17,34 @@ _LEAST_RISES = {"bytes": 4, "kept": 3}  # Bytes also rise while the runtime's po
 
 
 def memory_growth(events: Iterable[Event]) -> list[Finding]:
-    """A run tells the `bytes` held after it, its `work`, which is equal for runs of equal size, and how many of its
-    session's GPU outputs the page `kept` from earlier runs. A `usage` event tells the `tensors` that are still held.
+    """A finding if GPU memory leaks in any scope, which is a page, frame or worker.
+
+    The event of a run has `bytes`, the GPU memory held after it; `work`, which is equal for runs of equal size; and
+    `kept`, how many of its session's earlier GPU outputs the page still holds. A `usage` event has `tensors`, the
+    number of GPU outputs that are held now.
     """
     by_scope: dict[str, list[Event]] = defaultdict(list)
     for event in events:
         by_scope[event.data["scope"]].append(event)
-    evidence = [text for own in by_scope.values() for text in _growth(own)]
+    evidence = [text for own in by_scope.values() for text in _evidence_of_leak(own)]
     return [CATALOGUE["memory-growth"].finding(*evidence)] if evidence else []
 
 
-def _growth(events: Sequence[Event]) -> Iterator[str]:
+def _evidence_of_leak(events: Sequence[Event]) -> Iterator[str]:
     runs = [event for event in events if event.kind != "usage"]
     held = events[-1].data.get("tensors", 0)  # A page may gather a batch of outputs, and then dispose of them all.
-    kept = any(most <= held for most in _leaked(runs, "kept"))
-    if kept:
+    outputs_leak = any(peak <= held for peak in _rising_peaks(runs, "kept"))
+    if outputs_leak:
         yield f"{held} outputs in GPU buffers were never disposed of."
-    if kept or _leaked(runs, "bytes"):
-        first, final = runs[0].data["bytes"], events[-1].data["bytes"]
+    if outputs_leak or _rising_peaks(runs, "bytes"):
+        first = runs[0].data["bytes"]
+        final = events[-1].data["bytes"]
         if final > first:
             yield f"From {size_text(first)} to {size_text(final)} over {len(runs)} runs."
 
 
-def _leaked(runs: Sequence[Event], measure: str) -> list[int]:
-    """The highest value of each session at whose runs the measure keeps reaching new heights.
+def _rising_peaks(runs: Sequence[Event], measure: str) -> list[int]:
+    """The peak of `measure` in each session in which it keeps rising.
 
     Bytes count only at a size that was run before, since a cache that grows with its input is no leak.
     """
@@ -48,10 +52,11 @@ def _leaked(runs: Sequence[Event], measure: str) -> list[int]:
     highest: dict[int | None, int] = defaultdict(int)
     rises: dict[int | None, list[bool]] = defaultdict(list)
     for run in runs:
-        session, value = run.data.get("session"), run.data.get(measure, 0)
+        session = run.data.get("session")
+        value = run.data.get(measure, 0)
         if measure == "kept":
             rises[session].append(value > highest[session])
-        elif run.data["work"] in sizes:  # They are the whole scope's.
+        elif run.data["work"] in sizes:  # Bytes are counted for the whole scope, so any session's peak is the bar.
             rises[session].append(value > max(highest.values()))
         sizes.add(run.data["work"])
         highest[session] = max(highest[session], value)
@@ -59,9 +64,11 @@ def _leaked(runs: Sequence[Event], measure: str) -> list[int]:
 
 
 def _keeps_rising(rises: Sequence[bool], least: int) -> bool:
-    """Up to the end, at its own pace: that may be every run, or once in a generation of many."""
-    places = [place for place, rose in enumerate(rises) if rose]
-    if len(rises) < _LEAST_RUNS or len(places) < least:
+    """True if new peaks go on to the last runs. They may come at every run, or once in many."""
+    peaks = [number for number, rose in enumerate(rises) if rose]
+    if len(rises) < _LEAST_RUNS or len(peaks) < least:
         return False
-    pace = median(later - earlier for earlier, later in pairwise(places))
-    return len(rises) - places[-1] <= 3 * pace and places[-2] >= len(rises) // 4
+    usual_gap = median(later - earlier for earlier, later in pairwise(peaks))
+    rose_lately = len(rises) - peaks[-1] <= 3 * usual_gap
+    rose_twice_after_warm_up = peaks[-2] >= len(rises) // 4
+    return rose_lately and rose_twice_after_warm_up

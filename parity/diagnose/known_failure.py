@@ -1,17 +1,24 @@
-"""The shape of the catalogue's entries."""
+"""`KnownFailure`, one entry of the catalogue."""
 
 from __future__ import annotations
 
 import re
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 from parity.records.results import Finding, Severity
+
+PatternKind = Literal["sign", "hint", "warning", "last resort"]
+_MATCHES_NOTHING = "(?!)"
 
 
 @dataclass(frozen=True)
 class KnownFailure:
-    """Each pattern is searched for in the text of one event. An entry with none is found from other facts."""
+    """A failure, its fix, and the regular expressions that recognise it in the text of one event.
+
+    An entry without patterns is reported by code that looks at other facts.
+    """
 
     code: str
     cause: str
@@ -20,9 +27,9 @@ class KnownFailure:
     hints: tuple[str, ...] = ()  # Each makes it the likely cause of a failure that nothing else explains.
     warnings: tuple[str, ...] = ()  # Each shows it in a form that the page survives.
     last_resort: tuple[str, ...] = ()  # Each claims an error that would otherwise be `unknown`.
-    explains: tuple[str, ...] = ()  # Codes that are its echoes when seen beside it.
-    vague: bool = False  # An echo of any entry above it.
-    consequence: bool = False  # Reported after whatever caused it, and never folded away.
+    explains: tuple[str, ...] = ()  # Codes of follow-on errors, which become its `echoes` when seen with it.
+    vague: bool = False  # It counts as a follow-on error of any entry that comes earlier in the catalogue.
+    consequence: bool = False  # It is always a finding of its own, listed after whatever caused it.
     severity: Severity = "error"
     fix_in_transformers: str = ""  # For an app on transformers.js, which has options of its own.
     seen_as: str = ""  # For the docs: what the user meets.
@@ -30,10 +37,11 @@ class KnownFailure:
     @cached_property
     def _patterns(self) -> dict[str, re.Pattern[str]]:
         groups = {"sign": self.signs, "hint": self.hints, "warning": self.warnings, "last resort": self.last_resort}
-        return {name: re.compile("|".join(patterns) or "(?!)") for name, patterns in groups.items()}
+        return {name: re.compile("|".join(patterns) or _MATCHES_NOTHING) for name, patterns in groups.items()}
 
-    def shows(self, weight: str, text: str) -> bool:
-        return self._patterns[weight].search(text) is not None
+    def shows(self, kind: PatternKind, text: str) -> bool:
+        """True if one of the entry's patterns of this kind matches the text."""
+        return self._patterns[kind].search(text) is not None
 
     def finding(
         self, *evidence: str, severity: Severity | None = None, likely: bool = False, detail: str = ""

@@ -17,10 +17,11 @@ _LOAD_ERROR = re.compile(r"error loading model: (.*)|gguf_init_from_\w+: (.*)")
 
 
 def layer_placement(events: Iterable[Event], layers: int, provider: str) -> Placement:
-    """Some builds say "offloaded" with no GPU at all, so that counts only beside weights in a GPU's buffer."""
+    """How many layers llama.cpp put on the GPU, and which it left on the CPU."""
     log = _text(events)
     counts = _OFFLOADED.findall(log)
     on_gpu, total = map(int, counts[-1]) if counts else (0, layers)
+    # Some builds say "offloaded" with no GPU at all, so it counts only if weights lie in a GPU's buffer.
     if all(_HOST_BUFFER.fullmatch(name) for name in _BUFFER.findall(log)):
         on_gpu = 0
     # llama.cpp fills the GPU from the last layer down.

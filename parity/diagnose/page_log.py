@@ -19,13 +19,15 @@ GPU_PROVIDERS = ("WebGpuExecutionProvider", "JsExecutionProvider")
 _PROVIDERS = {"": CPU, "WebGPU": GPU_PROVIDERS[0], "JS": GPU_PROVIDERS[1], "WEBNN": "WebNNExecutionProvider"}
 _LEVELS = {0: "disabled", 1: "basic", 2: "extended"}
 _PROVIDER_PREFIX = "ep.webgpuexecutionprovider."
-_OF_JSEP = ("preferredLayout", "enableGraphCapture")  # It takes its options as session entries.
+_JSEP_OPTIONS = ("preferredLayout", "enableGraphCapture")  # JSEP takes its provider options as session entries.
 # What onnxruntime-web sets by itself, and handles that mean nothing outside the page.
-_NOT_THE_APPS = ("session.use_ort_model_bytes_directly", "deviceId", "webgpuInstance", "webgpuDevice")
+_INTERNAL_OPTIONS = ("session.use_ort_model_bytes_directly", "deviceId", "webgpuInstance", "webgpuDevice")
 
 
 @dataclass(frozen=True)
 class Build:
+    """A wasm module that the page loaded, and that holds ONNX Runtime or llama.cpp."""
+
     scope: str
     providers: tuple[str, ...]  # Of ONNX Runtime.
     version: str | None
@@ -44,7 +46,7 @@ class Build:
 
 @dataclass
 class CapturedRun:
-    """Each tensor is {name, type, shape, blob}."""
+    """One run whose tensors the page sent out. Each tensor is {name, type, shape, blob}."""
 
     number: int = 0  # Among its session's runs, from 1.
     saved: bool = False  # One of those that --capture keeps.
@@ -56,6 +58,8 @@ class CapturedRun:
 
 @dataclass
 class PageSession:
+    """An inference session that the page created."""
+
     scope: str
     provider: str
     options: SessionOptions = field(default_factory=SessionOptions)
@@ -71,10 +75,13 @@ class PageSession:
 
 
 class PageLog:
+    """The events of one visit. A scope is the page, a frame or a worker. `blobs` holds the files that events name."""
+
     def __init__(self, events: Sequence[Event], blobs: Path) -> None:
-        self.events, self._blobs = events, blobs
+        self.events = events
+        self._blobs = blobs
         self.scopes = {event.data["scope"]: event for event in self.of("scope")}
-        self.builds = [build for event in self.of("build") if (build := self._build(event))]
+        self.builds = list(filter(None, map(self._build, self.of("build"))))
         self.library: Terms = "transformers.js" if self.of("transformers") else "onnxruntime-web"
         by_scope: dict[str, list[Event]] = defaultdict(list)
         for event in events:
@@ -83,11 +90,15 @@ class PageLog:
         self.dispatches = sum(max(e.data.get("dispatches", 0) for e in own) for own in by_scope.values())
 
     def of(self, *kinds: str, scope: str | None = None) -> list[Event]:
+        """The events of these kinds, in one scope or in all."""
         return [event for event in self.events if event.kind in kinds and scope in (None, event.data.get("scope"))]
 
     def scope_name(self, scope: str) -> str:
-        told = self.scopes[scope]
-        return "page" if told.data["top"] else f"{'worker' if told.data['worker'] else 'frame'} {told.text}"
+        event = self.scopes[scope]
+        if event.data["top"]:
+            return "page"
+        kind = "worker" if event.data["worker"] else "frame"
+        return f"{kind} {event.text}"
 
     def runtime_of(self, session: PageSession) -> tuple[str, str] | None:
         """The variant of onnxruntime-web that made the session, as `-t web:VARIANT` names it, and its release."""
@@ -109,61 +120,113 @@ class PageLog:
     def _sessions(self, scope: str, events: Sequence[Event]) -> list[PageSession]:
         if not any(event.kind == "create" for event in events):
             return self._sessions_in_log(scope, events)
-        sessions: list[PageSession] = []
-        by_handle: dict[int, PageSession] = {}
-        runs: dict[int, CapturedRun] = defaultdict(CapturedRun)
-        weights: dict[str, Path] = {}
-        dtype = None
+        reader = _SessionReader(scope, self._blobs)
         for event in events:
-            data, last = event.data, sessions[-1] if sessions else None
-            if event.kind == "weights":  # They are mounted just before the session is made, or read meanwhile.
-                (last.weights if last and not last.loaded else weights)[event.text] = self._blobs / data["blob"]
-            elif event.kind == "create":
-                provider = _PROVIDERS.get(data["provider"], data["provider"])
-                sessions.append(PageSession(scope, provider, _options(data), weights=weights))
-                weights = {}
-            elif last and event.kind == "placement" and not last.loaded:
-                last.log.append(event)
-            elif last and event.kind == "create-end":
-                last.loaded, by_handle[data["session"]] = True, last
-            elif event.kind == "run-end" and (session := by_handle.get(data["session"])):
-                session.runs = (session.runs or 0) + data["ok"]
-                session.dispatches += data["own"]
-                session.dtype, dtype = session.dtype or dtype, None
-            elif last and event.kind == "too-large":
-                last.too_large = True
-            elif event.kind == "transformers":  # Told as a session's first run begins.
-                dtype = data.get("dtype")
-            elif event.kind == "capturing" and (session := by_handle.get(data["session"])):
-                runs[data["run"]] = CapturedRun(data["number"], data["saved"], data["sampled"], data["preallocated"])
-                session.captured.append(runs[data["run"]])
-            elif event.kind in ("inputs", "outputs"):
-                setattr(runs[data["run"]], event.kind, data["tensors"])
-            if data.get("model"):
-                sessions[-1].model = self._blobs / data["model"]
-        return sessions
+            reader.read(event)
+        return reader.sessions
 
     def _sessions_in_log(self, scope: str, events: Sequence[Event]) -> list[PageSession]:
-        """A build of the user's own shows its sessions only if it logs verbosely."""
+        """The sessions of a build of the user's own, which show only in its verbose log."""
         provider = GPU_PROVIDERS[0] if self.of("adapter") else CPU
         sessions: list[PageSession] = []
-        for event in (event for event in events if event.kind == "placement"):
-            so_far = "\n".join(line.text for line in sessions[-1].log) if sessions else ""
-            if not sessions or "All nodes placed" in so_far or ("placed on" in so_far and "placements" in event.text):
+        for event in events:
+            if event.kind != "placement":
+                continue
+            if not sessions or _begins_next_placement(event, sessions[-1].log):
                 sessions.append(PageSession(scope, provider, runs=None, loaded=True))
             sessions[-1].log.append(event)
         return sessions
 
 
-def _options(told: Mapping[str, Any]) -> SessionOptions:
-    """As `check` takes them, whichever way the page or its build passed each."""
-    ep_options, config = dict(told["ep_options"]), {}
-    for key, value in told["session_config"].items():
+def _begins_next_placement(event: Event, log: Sequence[Event]) -> bool:
+    so_far = "\n".join(line.text for line in log)
+    return "All nodes placed" in so_far or ("placed on" in so_far and "placements" in event.text)
+
+
+class _SessionReader:
+    """Builds the sessions of one scope from the events of onnxruntime-web, taken in order."""
+
+    def __init__(self, scope: str, blobs: Path) -> None:
+        self.sessions: list[PageSession] = []
+        self._scope = scope
+        self._blobs = blobs
+        self._by_handle: dict[int, PageSession] = {}
+        self._runs: dict[int, CapturedRun] = defaultdict(CapturedRun)
+        self._next_weights: dict[str, Path] = {}  # Mounted for a session that is yet to be created.
+        self._next_dtype: str | None = None  # transformers.js reports it as a session's first run begins.
+
+    def read(self, event: Event) -> None:
+        data = event.data
+        match event.kind:
+            case "weights":
+                self._add_weights(event.text, self._blobs / data["blob"])
+            case "create":
+                self._create(data)
+            case "placement" | "create-end" | "too-large" if self.sessions:
+                self._update(self.sessions[-1], event)
+            case "transformers":
+                self._next_dtype = data.get("dtype")
+            case "capturing":
+                self._begin_capture(data)
+            case "inputs":
+                self._runs[data["run"]].inputs = data["tensors"]
+            case "outputs":
+                self._runs[data["run"]].outputs = data["tensors"]
+            case "run-end":
+                self._end_run(data)
+        if data.get("model"):
+            self.sessions[-1].model = self._blobs / data["model"]
+
+    def _add_weights(self, name: str, path: Path) -> None:
+        still_loading = self.sessions and not self.sessions[-1].loaded
+        if still_loading:
+            self.sessions[-1].weights[name] = path
+        else:
+            self._next_weights[name] = path
+
+    def _create(self, data: Mapping[str, Any]) -> None:
+        provider = _PROVIDERS.get(data["provider"], data["provider"])
+        self.sessions.append(PageSession(self._scope, provider, _options(data), weights=self._next_weights))
+        self._next_weights = {}
+
+    def _update(self, session: PageSession, event: Event) -> None:
+        if event.kind == "placement" and not session.loaded:
+            session.log.append(event)
+        elif event.kind == "create-end":
+            session.loaded = True
+            self._by_handle[event.data["session"]] = session
+        elif event.kind == "too-large":
+            session.too_large = True
+
+    def _begin_capture(self, data: Mapping[str, Any]) -> None:
+        session = self._by_handle.get(data["session"])
+        if session is None:
+            return
+        run = CapturedRun(data["number"], data["saved"], data["sampled"], data["preallocated"])
+        self._runs[data["run"]] = run
+        session.captured.append(run)
+
+    def _end_run(self, data: Mapping[str, Any]) -> None:
+        session = self._by_handle.get(data["session"])
+        if session is None:
+            return
+        if data["ok"]:
+            session.runs = (session.runs or 0) + 1
+        session.dispatches += data["own"]
+        session.dtype = session.dtype or self._next_dtype
+        self._next_dtype = None
+
+
+def _options(created: Mapping[str, Any]) -> SessionOptions:
+    """The options of a `create` event in the form that `check` takes, whichever way the page passed each."""
+    ep_options = dict(created["ep_options"])
+    config = {}
+    for key, value in created["session_config"].items():
         if key.lower().startswith(_PROVIDER_PREFIX):
             ep_options.setdefault(key[len(_PROVIDER_PREFIX) :], value)
-        elif key in _OF_JSEP and told["provider"] == "JS":
+        elif key in _JSEP_OPTIONS and created["provider"] == "JS":
             ep_options[key] = {"true": "1", "false": "0"}.get(value, value)
-        elif key not in (*_OF_JSEP, *_NOT_THE_APPS):
+        elif key not in (*_JSEP_OPTIONS, *_INTERNAL_OPTIONS):
             config[key] = value
-    ep_options = {key: value for key, value in ep_options.items() if key not in _NOT_THE_APPS}
-    return SessionOptions(_LEVELS.get(told["level"], "all"), ep_options, config)
+    ep_options = {key: value for key, value in ep_options.items() if key not in _INTERNAL_OPTIONS}
+    return SessionOptions(_LEVELS.get(created["level"], "all"), ep_options, config)

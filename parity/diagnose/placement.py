@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
-from collections.abc import Callable, Collection, Container, Iterable, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from parity.diagnose.fallbacks import advice
@@ -15,10 +14,13 @@ from parity.records.results import CpuNode, CpuReason, Finding, Placement, Sever
 CPU = "CPUExecutionProvider"
 _ALL_ON = re.compile(r"All nodes placed on \[(\w+)\]\. Number of nodes: (\d+)")
 _SOME_ON = re.compile(r"Node\(s\) placed on \[(\w+)\]")
-_LISTED = re.compile(r"VerifyEachNodeIsAssignedToAnEp\]   (\S+) \((.*)\)", re.DOTALL)
+_LISTED_NODE = re.compile(r"VerifyEachNodeIsAssignedToAnEp\]   (\S+) \((.*)\)", re.DOTALL)
 _NO_KERNEL = re.compile(r"kernel not found in registries for Op type: (\S+) node name: (.*)")
 _VERBOSE = re.compile(r"\[[VI]:onnxruntime")
-_INSERTED = ("Transpose", "Cast")
+_INSERTED_OPS = ("Transpose", "Cast")  # The optimiser adds nodes of these types.
+_ADDED_SUFFIX = re.compile(r"(_token_\d+|_nchwc|_nhwc|/\w+(Fusion|Transformer)/?|/duplicated)$")
+_GPU_FLOATS = ("float32", "float16")
+_MOST_KINDS_SHOWN = 6
 # The runtime logs the same line for a missing kernel and a missing type. These have a WebGPU kernel for floats.
 _HAS_KERNEL = set(
     """
@@ -31,42 +33,58 @@ _HAS_KERNEL = set(
 
 
 def nodes_in_log(events: Iterable[Event]) -> tuple[PlacedNode, ...] | None:
-    """From one session's verbose log. Where all are on one provider the log counts them, and names few or none."""
+    """The nodes and their providers in one session's verbose log, or None if it has no placement."""
     nodes: list[PlacedNode] | None = None
     provider = ""
-    refused: dict[str, str] = {}
+    without_kernel: dict[str, str] = {}  # The operator of each such node.
     for event in events:
         text = re.sub(r"\x1b\[[\d;]*m", "", event.text).rstrip()
         if match := _NO_KERNEL.search(text):
-            refused[match[2]] = match[1]
+            op, name = match.groups()
+            without_kernel[name] = op
         elif match := _ALL_ON.search(text):
-            named = [PlacedNode(name, op, CPU) for name, op in refused.items()] if match[1] == CPU else []
-            nodes = named[: int(match[2])] + [PlacedNode("", "", match[1])] * (int(match[2]) - len(named))
+            nodes = _all_nodes_on(match[1], int(match[2]), without_kernel)
         elif match := _SOME_ON.search(text):
-            provider, nodes = match[1], nodes or []
-        elif nodes is not None and (match := _LISTED.search(text)):
-            nodes.append(PlacedNode(match[2], match[1], provider))
+            provider = match[1]
+            nodes = nodes or []
+        elif nodes is not None and (match := _LISTED_NODE.search(text)):
+            op, name = match.groups()
+            nodes.append(PlacedNode(name, op, provider))
         elif "Node placements" in text:
             nodes = []
     return None if nodes is None else tuple(nodes)
 
 
+def _all_nodes_on(provider: str, count: int, without_kernel: Mapping[str, str]) -> list[PlacedNode]:
+    """The nodes of a log that only counts them. Those that it said to have no GPU kernel get their names."""
+    named = [PlacedNode(name, op, CPU) for name, op in without_kernel.items()] if provider == CPU else []
+    unnamed = [PlacedNode("", "", provider)] * (count - len(named))
+    return named[:count] + unnamed
+
+
+def _placed_nodes(loaded: Loaded) -> tuple[PlacedNode, ...] | None:
+    return nodes_in_log(loaded.events) if loaded.nodes is None else loaded.nodes
+
+
 def without_verbose_log(loaded: Loaded) -> Loaded:
-    """With the placement taken from the verbose log, and without that log's thousands of lines."""
-    nodes = nodes_in_log(loaded.events) if loaded.nodes is None else loaded.nodes
-    events = tuple(
-        event
-        for event in loaded.events
-        if event.kind not in ("log", "console") or not _VERBOSE.search(event.text, 0, 80)
-    )
-    return replace(loaded, nodes=nodes, events=events)
+    """Reads the placement from the verbose log, and drops that log's thousands of lines."""
+    events = tuple(event for event in loaded.events if not _is_verbose(event))
+    return replace(loaded, nodes=_placed_nodes(loaded), events=events)
+
+
+def _is_verbose(event: Event) -> bool:
+    return event.kind in ("log", "console") and _VERBOSE.search(event.text, 0, 80) is not None
 
 
 def read_placement(
     loaded: Loaded, provider: str, graph: Callable[[], Mapping[str, NodeFacts]], forced: Collection[str] = ()
 ) -> Placement | None:
-    """`graph` is called only where it is needed, as it takes shape inference."""
-    nodes = nodes_in_log(loaded.events) if loaded.nodes is None else loaded.nodes
+    """Where the user's nodes ran, or None if the session did not say.
+
+    `graph` gives the model's nodes by name. It takes shape inference, so it is called only where it is needed.
+    `forced` names the nodes that the user put on the CPU.
+    """
+    nodes = _placed_nodes(loaded)
     if nodes is None:
         return None
     nodes = tuple(node for node in nodes if not node.op.startswith("Memcpy"))
@@ -74,79 +92,137 @@ def read_placement(
     if provider == CPU or (all_on_provider and len(nodes) < 2):
         return Placement(len(nodes), 0, (), provider)
     facts = graph()
-    if loaded.extra.get("provider") == CPU:  # A policy chose it, so no node had the chance to run elsewhere.
-        named = [(node.name, node.op) for node in nodes if node.op] or [(n.name, n.op) for n in facts.values()]
-        return Placement(0, len(nodes), tuple(CpuNode(name, op, "forced") for name, op in named), CPU)
-    own = [(node, own_name(node.name, facts)) for node in nodes]
-    if facts:
-        own = [(node, name) for node, name in own if node.op not in _INSERTED or _is_users(node, name, facts)]
-    on_provider = [node for node, _ in own if node.provider != CPU]
-    if all_on_provider:  # The log then names no node, so those that the runtime inserted show only as a surplus.
-        return Placement(min(len(on_provider) or len(nodes), len(facts) or len(nodes)), 0, (), provider)
-    on_cpu = [(name, node.op) for node, name in own if node.provider == CPU and node.op]
-    if unlisted := len(own) - len(on_provider) - len(on_cpu):
-        listed = {name for name, _ in on_cpu}
-        rest = [(each.name, each.op) for each in facts.values() if each.name not in listed]
-        on_cpu += (rest or [("?", "?")] * unlisted)[:unlisted]
-    working = _HAS_KERNEL | {node.op for node in on_provider}
-    cpu_nodes = tuple(_explained(name, op, facts.get(name), working, forced) for name, op in on_cpu)
+    if loaded.extra.get("provider") == CPU:
+        return _cpu_by_policy(nodes, facts)
+    users_nodes = _users_nodes(nodes, facts)
+    if all_on_provider:
+        # The log then names no node, so those that the runtime inserted show only as a surplus over the model's.
+        count = min(len(users_nodes) or len(nodes), len(facts) or len(nodes))
+        return Placement(count, 0, (), provider)
+    return _mixed_placement(users_nodes, provider, facts, forced)
+
+
+def _cpu_by_policy(nodes: Sequence[PlacedNode], facts: Mapping[str, NodeFacts]) -> Placement:
+    """The placement where a device policy chose the CPU, so that no node had the chance to run elsewhere."""
+    cpu_nodes = [CpuNode(node.name, node.op, "forced") for node in nodes if node.op]
+    if not cpu_nodes:
+        cpu_nodes = [CpuNode(node.name, node.op, "forced") for node in facts.values()]
+    return Placement(0, len(nodes), tuple(cpu_nodes), CPU)
+
+
+def _users_nodes(nodes: Sequence[PlacedNode], facts: Mapping[str, NodeFacts]) -> list[PlacedNode]:
+    """The nodes under the names that the model gives them, without those that the optimiser inserted."""
+    kept = []
+    for node in nodes:
+        name = own_name(node.name, facts)
+        in_model = node.name in facts and facts[node.name].op == node.op
+        in_function = name.startswith("_inlfunc_")
+        inserted = bool(facts) and node.op in _INSERTED_OPS and not in_model and not in_function
+        if not inserted:
+            kept.append(PlacedNode(name, node.op, node.provider))
+    return kept
+
+
+def _mixed_placement(
+    nodes: Sequence[PlacedNode], provider: str, facts: Mapping[str, NodeFacts], forced: Collection[str]
+) -> Placement:
+    on_provider = [node for node in nodes if node.provider != CPU]
+    on_cpu = [(node.name, node.op) for node in nodes if node.provider == CPU and node.op]
+    unnamed = len(nodes) - len(on_provider) - len(on_cpu)
+    if unnamed:
+        on_cpu += _guess_unnamed(unnamed, {name for name, _ in on_cpu}, facts)
+    with_kernel = _HAS_KERNEL | {node.op for node in on_provider}
+    cpu_nodes = tuple(_with_reason(name, op, facts.get(name), with_kernel, forced) for name, op in on_cpu)
     return Placement(len(on_provider), len(cpu_nodes), cpu_nodes, provider)
 
 
-def _is_users(node: PlacedNode, name: str, facts: Mapping[str, NodeFacts]) -> bool:
-    return (name == node.name and name in facts and facts[name].op == node.op) or name.startswith("_inlfunc_")
+def _guess_unnamed(count: int, named: Container[str], facts: Mapping[str, NodeFacts]) -> list[tuple[str, str]]:
+    """Names and operators for CPU nodes that the log only counted: the model's first nodes that it did not name."""
+    others = [(node.name, node.op) for node in facts.values() if node.name not in named]
+    return others[:count] or [("?", "?")] * count
 
 
 def own_name(name: str, known: Container[str]) -> str:
-    """The optimiser names what it rewrites after the original."""
+    """The name in `known` from which the optimiser made this one by adding suffixes, else the name itself."""
     stem = name
     while stem not in known:
-        shorter = re.sub(r"(_token_\d+|_nchwc|_nhwc|/\w+(Fusion|Transformer)/?|/duplicated)$", "", stem)
+        shorter = _ADDED_SUFFIX.sub("", stem)
         if shorter == stem:
             return name
         stem = shorter
     return stem
 
 
-def _explained(name: str, op: str, facts: NodeFacts | None, working: set[str], forced: Collection[str]) -> CpuNode:
+def _with_reason(
+    name: str, op: str, facts: NodeFacts | None, with_kernel: Container[str], forced: Collection[str]
+) -> CpuNode:
     types = facts.types if facts else ()
+    is_shape_arithmetic = facts.shape_arithmetic if facts else op in ("Shape", "Size")
     reason: CpuReason = "no kernel"
     if name in forced:
         reason = "forced"
-    elif facts.shape_arithmetic if facts else op in ("Shape", "Size"):
+    elif is_shape_arithmetic:
         reason = "shape arithmetic"
-    elif op in working and (not types or set(types) - {"float32", "float16"}):
+    elif op in with_kernel and (not types or set(types).difference(_GPU_FLOATS)):
         reason = "unsupported type"
     return CpuNode(name, op, reason, types)
 
 
 def summarise(nodes: Iterable[CpuNode]) -> str:
-    """As "36 MatMulInteger (no kernel), Sub 'a' (unsupported type: int64)"."""
+    """One line for the nodes, such as "36 MatMulInteger (no kernel), Sub 'a' (unsupported type: int64)"."""
     groups: dict[tuple[str, str], list[str]] = {}
     for node in nodes:
-        odd = [name for name in node.types if name not in ("float32", "float16")][:1]
-        reason = ": ".join([node.reason, *odd]) if node.reason == "unsupported type" else node.reason
-        groups.setdefault((node.op, reason), []).append(node.node)
-    counts = Counter({key: len(names) for key, names in groups.items()})
-    parts = [
-        f"{count} {op} ({reason})" if count > 1 else f"{op} '{groups[op, reason][0]}' ({reason})"
-        for (op, reason), count in counts.most_common(6)
-    ]
-    return ", ".join(parts) + (f", and {len(counts) - 6} more kinds" if len(counts) > 6 else "")
+        groups.setdefault((node.op, _reason_text(node)), []).append(node.node)
+    largest_first = sorted(groups.items(), key=lambda group: -len(group[1]))
+    parts = []
+    for (op, reason), names in largest_first[:_MOST_KINDS_SHOWN]:
+        subject = f"{len(names)} {op}" if len(names) > 1 else f"{op} '{names[0]}'"
+        parts.append(f"{subject} ({reason})")
+    if len(groups) > _MOST_KINDS_SHOWN:
+        parts.append(f"and {len(groups) - _MOST_KINDS_SHOWN} more kinds")
+    return ", ".join(parts)
+
+
+def _reason_text(node: CpuNode) -> str:
+    unsupported = [name for name in node.types if name not in _GPU_FLOATS]
+    if node.reason == "unsupported type" and unsupported:
+        return f"{node.reason}: {unsupported[0]}"
+    return node.reason
+
+
+def ran_on_cpu_text(nodes: Sequence[CpuNode]) -> str:
+    count = "1 node" if len(nodes) == 1 else f"{len(nodes)} nodes"
+    return f"{count} ran on the CPU: {summarise(nodes)}."
 
 
 def fallback_finding(placement: Placement, exceeds: bool, allowed: str) -> Finding | None:
-    """An error where more ran on the CPU than allowed; else a warning for what is beyond shape arithmetic."""
-    shown = placement.cpu_nodes if exceeds and (allowed == "none" or placement.all_on_cpu) else placement.beyond_shapes
+    """An error if more ran on the CPU than --allow-fallback allows, else a warning for all but shape arithmetic."""
+    shows_shape_arithmetic = exceeds and (allowed == "none" or placement.all_on_cpu)
+    shown = placement.cpu_nodes if shows_shape_arithmetic else placement.beyond_shapes
     if not exceeds and not shown:
         return None
-    severity: Severity = "error" if exceeds else "info" if allowed == "all" else "warning"
+    severity = _fallback_severity(exceeds, allowed)
     if placement.provider == CPU:
         fix = "See what this machine has with `parity doctor`, and name a provider with --ep, or --policy prefer_cpu."
         return Finding("cpu-fallback", severity, "The policy found no such device, and ran every node on the CPU.", fix)
-    count = "Every node" if placement.all_on_cpu else f"{len(shown)} node{'s' * (len(shown) != 1)}"
-    message = f"{count} ran on the CPU: {summarise(shown)}." if shown else "The runtime needs the CPU for this model."
+    message = _fallback_message(placement, shown)
     if not exceeds and all(node.reason == "forced" for node in shown):
         return Finding("cpu-fallback", "info", message)
-    fix = advice(placement) + f" Or allow more than --allow-fallback {allowed}." * exceeds
+    fix = advice(placement)
+    if exceeds:
+        fix += f" Or allow more than --allow-fallback {allowed}."
     return Finding("cpu-fallback", severity, message, fix.strip())
+
+
+def _fallback_severity(exceeds: bool, allowed: str) -> Severity:
+    if exceeds:
+        return "error"
+    return "info" if allowed == "all" else "warning"
+
+
+def _fallback_message(placement: Placement, shown: Sequence[CpuNode]) -> str:
+    if not shown:
+        return "The runtime needs the CPU for this model."
+    if placement.all_on_cpu:
+        return f"Every node ran on the CPU: {summarise(shown)}."
+    return ran_on_cpu_text(shown)

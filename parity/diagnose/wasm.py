@@ -7,8 +7,34 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 MAGIC = b"\0asm"
-_CUSTOM, _IMPORT, _FUNCTION, _MEMORY, _EXPORT, _CODE, _DATA, _DATA_COUNT, _LAST_SECTION = 0, 2, 3, 5, 7, 10, 11, 12, 13
-_BR_TABLE, _TRY_TABLE, _SIMD = 0x0E, 0x1F, 0xFD
+
+# Section numbers.
+_CUSTOM = 0
+_IMPORT = 2
+_FUNCTION = 3
+_MEMORY = 5
+_EXPORT = 7
+_CODE = 10
+_DATA = 11
+_DATA_COUNT = 12
+_LAST_SECTION = 13
+
+# Kinds of import. A function is 0.
+_TABLE_IMPORT = 1
+_MEMORY_IMPORT = 2
+_GLOBAL_IMPORT = 3
+_TAG_IMPORT = 4
+
+# Flags of a table's or memory's limits.
+_HAS_MAXIMUM = 1
+_SHARED = 2
+_HAS_PAGE_SIZE = 8
+
+# Opcodes.
+_BR_TABLE = 0x0E
+_TRY_TABLE = 0x1F
+_SIMD = 0xFD
+
 _REFERENCE_PREFIXES = (0x63, 0x64)
 _NUMBER = rb"[\x80-\xff]{0,9}+[\x00-\x7f]"
 # Each of Asyncify's control functions sets a global, and then traps if data[0] > data[1]. That shape outlives minified
@@ -32,7 +58,7 @@ _INSTRUCTIONS = re.compile(
 
 
 class WasmError(ValueError):
-    """Says what is wrong, in words that follow the file's name."""
+    """A file is no valid wasm module. The message is worded to follow the file's name."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +73,8 @@ class Module:
 
 class _Reader:
     def __init__(self, data: memoryview) -> None:
-        self._data, self._position = data, 0
+        self._data = data
+        self._position = 0
 
     @property
     def left(self) -> int:
@@ -60,7 +87,7 @@ class _Reader:
         return self._data[self._position - count : self._position]
 
     def skip(self, pattern: re.Pattern[bytes]) -> bool:
-        """Whether anything is left after it."""
+        """Moves past what the pattern matches, and returns whether any bytes are left."""
         if match := pattern.match(self._data, self._position):
             self._position = match.end()
         return self.left > 0
@@ -69,6 +96,7 @@ class _Reader:
         return self.take(1)[0]
 
     def number(self) -> int:
+        """Reads an unsigned LEB128 number."""
         value = 0
         for shift in range(0, 70, 7):
             byte = self.byte()
@@ -78,13 +106,14 @@ class _Reader:
         raise WasmError("is damaged: a number in it never ends")
 
     def sized(self) -> memoryview:
+        """Reads a length, and then that many bytes."""
         return self.take(self.number())
 
     def name(self) -> str:
         return str(self.sized(), "utf-8", "replace")
 
     def items(self) -> range:
-        """Each item takes a byte at least, so a loop over a false count soon fails."""
+        """Reads the length of a vector. An item takes at least a byte, so a loop over a false one soon fails."""
         return range(self.number() if self.left else 0)
 
     def value_type(self) -> int:
@@ -94,15 +123,20 @@ class _Reader:
         return kind
 
     def limits_are_shared(self) -> bool:
+        """Reads the limits of a table or memory, and returns whether it is shared between threads."""
         flags = self.byte()
-        for _ in range(1 + (flags & 1) + (flags >> 3 & 1)):
+        self.number()  # The minimum.
+        if flags & _HAS_MAXIMUM:
             self.number()
-        return bool(flags & 2)
+        if flags & _HAS_PAGE_SIZE:
+            self.number()
+        return bool(flags & _SHARED)
 
 
 def read_module(data: bytes) -> Module:
     if not data.startswith(MAGIC):
-        raise WasmError("is not a wasm file" + ": it is an HTML or XML page" * data[:64].lstrip().startswith(b"<"))
+        is_markup = data[:64].lstrip().startswith(b"<")
+        raise WasmError("is not a wasm file: it is an HTML or XML page" if is_markup else "is not a wasm file")
     reader = _Reader(memoryview(data))
     if bytes(reader.take(8)[4:]) != b"\x01\0\0\0":
         raise WasmError("is not a wasm module of version 1")
@@ -111,12 +145,16 @@ def read_module(data: bytes) -> Module:
     def section(number: int) -> _Reader:
         return _Reader(sections.get(number, memoryview(b"")))
 
-    for promise, body in ((_FUNCTION, _CODE), (_DATA_COUNT, _DATA)):
-        if promise in sections and len(section(promise).items()[: 2**32]) != len(section(body).items()[: 2**32]):
+    def item_count(number: int) -> int:
+        return min(section(number).items().stop, 2**32)
+
+    for declaring, defining in ((_FUNCTION, _CODE), (_DATA_COUNT, _DATA)):
+        if declaring in sections and item_count(declaring) != item_count(defining):
             raise WasmError("is cut short or damaged: it announces code or data that is not there")
     imports = list(_imports(section(_IMPORT)))
     exports = tuple(_exports(section(_EXPORT)))
-    memories, code = section(_MEMORY), sections.get(_CODE, b"")
+    memories = section(_MEMORY)
+    code = sections.get(_CODE, b"")
     shared = [memories.limits_are_shared() for _ in memories.items()] + [is_shared for _, is_shared in imports]
     return Module(
         imports=tuple(name for name, _ in imports),
@@ -141,15 +179,17 @@ def _sections(reader: _Reader) -> Iterator[tuple[int, memoryview]]:
 
 
 def _imports(reader: _Reader) -> Iterator[tuple[str, bool]]:
-    """Each one's name, and whether it is a shared memory."""
+    """Each import's name, and whether it is a shared memory."""
     for _ in reader.items():
-        _module, name, kind = reader.name(), reader.name(), reader.byte()
-        if kind > 4:
+        reader.name()  # Of the module that it comes from.
+        name = reader.name()
+        kind = reader.byte()
+        if kind > _TAG_IMPORT:
             raise WasmError(f"is damaged: it has an import of the unknown kind {kind}")
-        if kind in (1, 3, 4):  # A table, a global or a tag.
+        if kind in (_TABLE_IMPORT, _GLOBAL_IMPORT, _TAG_IMPORT):
             reader.value_type()
-        if kind in (1, 2):
-            yield name, reader.limits_are_shared() and kind == 2
+        if kind in (_TABLE_IMPORT, _MEMORY_IMPORT):
+            yield name, reader.limits_are_shared() and kind == _MEMORY_IMPORT
         else:
             reader.number()
             yield name, False
@@ -168,7 +208,7 @@ def _uses_simd(code: _Reader) -> bool:
 
 
 def _reaches_simd(body: _Reader) -> bool:
-    """The prefix byte of SIMD also occurs inside numbers, so the instructions must be stepped through."""
+    """True if a function has a SIMD instruction. Its prefix also occurs in numbers, so each is decoded."""
     for _ in body.items():
         body.number()
         body.value_type()
@@ -180,8 +220,10 @@ def _reaches_simd(body: _Reader) -> bool:
         elif opcode == _TRY_TABLE:
             body.number()
             for _ in body.items():
-                for _ in range(2 if body.byte() < 2 else 1):
+                catches_a_tag = body.byte() < 2
+                if catches_a_tag:
                     body.number()
+                body.number()  # The label.
         else:
             return opcode == _SIMD
     return False

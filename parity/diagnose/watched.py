@@ -1,11 +1,11 @@
-"""From a watched page's story to the findings, and to whether it ran on the GPU."""
+"""The findings of a watched page, and whether it ran on the GPU."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from parity.diagnose.builds import release_mismatch
@@ -14,7 +14,7 @@ from parity.diagnose.fallbacks import Terms, advice
 from parity.diagnose.findings import FAULTS, diagnose, explain
 from parity.diagnose.growth import memory_growth
 from parity.diagnose.page_log import GPU_PROVIDERS, PageLog, PageSession
-from parity.diagnose.placement import CPU, read_placement, summarise
+from parity.diagnose.placement import CPU, ran_on_cpu_text, read_placement, summarise
 from parity.records.graph import NodeFacts
 from parity.records.jobs import Event, Loaded
 from parity.records.results import Adapter, Finding, Placement, Severity, worst_first
@@ -38,158 +38,220 @@ RUNTIME_ERRORS = (
     r"|unsupported (graph optimization level|execution mode)|Invalid GPU device set in|Can't set a (session|free))"
 )
 _NO_CONTEXT = re.compile(r"^\d+$|webgpu_context\.cc.*WebGpuContext::Initialize")
+_SCRIPT_ORIGIN = re.compile(r"^(?:GET|Content Security Policy).* (https?://[^/]+/)\S*\.m?js\b")
 _LOGGED_FAILURE = re.compile(r"\[[EF]:onnxruntime|^Aborted\(|^ggml_webgpu: Device (lost|error)! Reason: (?!2\b)")
 
 
-def judge_page(url: str, story: PageLog, read_graph: GraphReader) -> Watched:
-    placed = [(session, *_placement(session, read_graph)) for session in story.sessions]
-    sessions = tuple(
-        WatchedSession(story.scope_name(each.scope), each.provider, placement, each.runs, each.dispatches)
-        for each, placement, _ in placed
-        if placement or each.runs
-    )
-    on_gpu = _ran_on_gpu(story, sessions)
-    adapter = _adapter(story)
-    worked = bool(on_gpu or any(each.runs for each in sessions))
-    findings = explain([*_evidence(story, worked), *_mixed_releases(story)], idle=not worked and not sessions)
-    findings = _after_release(story, findings)
-    findings += _llama_drop(story)
-    findings += _fallbacks(placed, on_gpu, story.library)
-    findings += _missing_gpu(story, findings)
-    failed = any(finding.severity == "error" for finding in findings)
-    findings += [] if failed else _not_requested(story)
-    findings += _advice(story)
-    findings += diagnose((), adapter if story.of("adapter") else None)
+@dataclass(frozen=True)
+class _PlacedSession:
+    session: PageSession
+    placement: Placement | None
+    has_graph: bool  # Without the model's graph, the reasons for CPU nodes are guesses.
+
+
+def judge_page(url: str, page: PageLog, read_graph: GraphReader) -> Watched:
+    placed = [_place(session, read_graph) for session in page.sessions]
+    sessions = tuple(_record_of(page, each) for each in placed if each.placement or each.session.runs)
+    on_gpu = _ran_on_gpu(page, sessions)
+    adapter = _adapter(page)
+
+    findings = _errors(page, sessions, on_gpu)
+    findings += _llama_without_f16(page)
+    findings += _fallbacks(placed, on_gpu, page.library)
+    if not _has_error(findings):
+        findings += _missing_gpu(page)
+    failed = _has_error(findings)
+    if not failed:
+        findings += _not_requested(page)
+    findings += _advice(page)
+    if page.of("adapter"):
+        findings += diagnose((), adapter)  # Notes a software adapter.
     if on_gpu is None and not failed:
         findings.append(CATALOGUE["no-inference"].finding())
-    first_of_each = {finding.code: finding for finding in reversed(findings)}
-    ordered = worst_first(sorted(first_of_each.values(), key=findings.index))
+
+    skipped = [event.text for event in page.of("skipped")]
     return Watched(
         url=url,
-        findings=tuple(map(_in_transformers_terms, ordered)) if story.library == "transformers.js" else ordered,
+        findings=_for_report(findings, page.library),
         ran_on_gpu=on_gpu,
-        dispatches=story.dispatches,
+        dispatches=page.dispatches,
         adapter=adapter,
-        runtimes=tuple(dict.fromkeys(build.name for build in story.builds)),
+        runtimes=tuple(dict.fromkeys(build.name for build in page.builds)),
         sessions=sessions,
-        notes=tuple(dict.fromkeys([*_layers(story), *(event.text for event in story.of("skipped"))])),
+        notes=tuple(dict.fromkeys([*_layer_notes(page), *skipped])),
     )
+
+
+def _record_of(page: PageLog, placed: _PlacedSession) -> WatchedSession:
+    session = placed.session
+    scope = page.scope_name(session.scope)
+    return WatchedSession(scope, session.provider, placed.placement, session.runs, session.dispatches)
+
+
+def _has_error(findings: Sequence[Finding]) -> bool:
+    return any(finding.severity == "error" for finding in findings)
+
+
+def _errors(page: PageLog, sessions: Sequence[WatchedSession], on_gpu: bool | None) -> list[Finding]:
+    """What the catalogue makes of the page's errors and warnings."""
+    worked = bool(on_gpu or any(each.runs for each in sessions))
+    evidence = [*_evidence(page, worked), *_mixed_releases(page)]
+    findings = explain(evidence, idle=not worked and not sessions)
+    if findings and _failed_after_release(page, findings[0]):
+        released = CATALOGUE["device-released"].finding(*findings[0].evidence)
+        findings[0] = replace(released, echoes=findings[0].echoes)
+    return findings
+
+
+def _for_report(findings: Sequence[Finding], library: Terms) -> tuple[Finding, ...]:
+    """The first finding of each code, the worst first, with fixes in the terms of the page's library."""
+    by_code: dict[str, Finding] = {}
+    for finding in findings:
+        by_code.setdefault(finding.code, finding)
+    ordered = worst_first(list(by_code.values()))
+    if library == "transformers.js":
+        return tuple(map(_in_transformers_terms, ordered))
+    return ordered
 
 
 def _in_transformers_terms(finding: Finding) -> Finding:
     return replace(finding, fix=CATALOGUE[finding.code].fix_in_transformers or finding.fix)
 
 
-def _after_release(story: PageLog, findings: list[Finding]) -> list[Finding]:
-    """An adapter that served a session is not missing for the next, whatever the runtime says."""
+def _failed_after_release(page: PageLog, cause: Finding) -> bool:
+    """True if the first fault is a missing device, in a scope that had sessions and released them all.
+
+    The adapter served those sessions, so it is not missing, whatever the runtime says.
+    """
     alive: Counter[str] = Counter()
-    emptied: set[str] = set()  # The scopes that have released every session that they made.
-    for event in story.of("create-end", "released", *FAULTS):
+    for event in page.of("create-end", "released", *FAULTS):
         scope = event.data.get("scope", "")
         if event.kind in FAULTS:
-            cause = findings[0] if findings else None
-            if cause and scope in emptied and (cause.code == "no-adapter" or _NO_CONTEXT.search(event.text)):
-                found = CATALOGUE["device-released"].finding(*cause.evidence)
-                return [replace(found, echoes=cause.echoes), *findings[1:]]
-            break
-        elif event.data["session"]:
+            released_all = scope in alive and alive[scope] == 0
+            lacks_device = cause.code == "no-adapter" or _NO_CONTEXT.search(event.text) is not None
+            return released_all and lacks_device
+        if event.data["session"]:
             alive[scope] += 1 if event.kind == "create-end" else -1
-            emptied = emptied - {scope} if alive[scope] else emptied | {scope}
-    return findings
+    return False
 
 
-def _evidence(story: PageLog, worked: bool) -> Iterator[Event]:
-    """A page that got its work done has survived its failed downloads, and the errors that it caught."""
-    failed = bool(story.of(*FAULTS))
-    for event in story.events:
+def _evidence(page: PageLog, worked: bool) -> Iterator[Event]:
+    """The events that may explain a failure."""
+    failed = bool(page.of(*FAULTS))
+    kinds = [*FAULTS, "note"]
+    if not worked:  # A page that got its work done has survived its failed downloads, and the errors that it caught.
+        kinds += ["download", "caught"]
+    for event in page.events:
         if event.kind == "console":
-            counts = _LOGGED_FAILURE.search(event.text) or (event.data.get("error") and not worked)
-            yield replace(event, kind="thrown") if counts and not failed else event
-        elif event.kind in (*FAULTS, "note") or (event.kind in ("download", "caught") and not worked):
-            # Without a failure, another site's script that did not load is more likely analytics than a cause.
-            script = re.search(r"^(?:GET|Content Security Policy).* (https?://[^/]+/)\S*\.m?js\b", event.text)
-            if failed or not script or any(each.text.startswith(script[1]) for each in story.scopes.values()):
-                yield event
+            is_failure = _LOGGED_FAILURE.search(event.text) or (event.data.get("error") and not worked)
+            yield replace(event, kind="thrown") if is_failure and not failed else event
+        # Without a failure, another site's script that did not load is more likely analytics than a cause.
+        elif event.kind in kinds and (failed or not _names_foreign_script(page, event)):
+            yield event
 
 
-def _mixed_releases(story: PageLog) -> Iterator[Event]:
-    releases = sorted({event.text for event in story.of("release")})
-    for build in story.builds:  # A page may hold several runtimes, each with a wasm file of its own.
+def _names_foreign_script(page: PageLog, event: Event) -> bool:
+    origin = _SCRIPT_ORIGIN.search(event.text)
+    return origin is not None and not any(scope.text.startswith(origin[1]) for scope in page.scopes.values())
+
+
+def _mixed_releases(page: PageLog) -> Iterator[Event]:
+    """A note for each wasm file that fits none of the page's scripts. A page may hold several runtimes."""
+    releases = sorted({event.text for event in page.of("release")})
+    for build in page.builds:
         mismatches = [release_mismatch(release, build.version) for release in releases]
         if mismatches and mismatches[0] and all(mismatches):
             yield Event("note", mismatches[0].evidence[0])
 
 
-def _adapter(story: PageLog) -> Adapter | None:
-    """The one that a device was made on, else one that the page was offered."""
-    offered = [event.data["adapter"] for event in story.of("adapter-request") if event.data["adapter"]]
-    told = [*offered, *(event.data for event in story.of("adapter"))]
-    return from_plain(Adapter, told[-1]) if told else None
+def _adapter(page: PageLog) -> Adapter | None:
+    """The adapter that a device was last made on, else the last that the page was offered."""
+    used = [event.data for event in page.of("adapter")]
+    offered = [event.data["adapter"] for event in page.of("adapter-request") if event.data["adapter"]]
+    adapters = used or offered
+    return from_plain(Adapter, adapters[-1]) if adapters else None
 
 
-def _placement(session: PageSession, read_graph: GraphReader) -> tuple[Placement | None, bool]:
-    """And whether the graph was at hand, without which the reasons are guesses."""
+def _place(session: PageSession, read_graph: GraphReader) -> _PlacedSession:
     graph = read_graph(session.model) if session.model and session.provider != CPU else {}
-    placement = read_placement(
-        Loaded(tuple(session.log), ok=True), session.provider, lambda: graph, session.options.forced_to_cpu
-    )
+    loaded = Loaded(tuple(session.log), ok=True)
+    placement = read_placement(loaded, session.provider, lambda: graph, session.options.forced_to_cpu)
     if placement is None:
-        return None, False
+        return _PlacedSession(session, None, has_graph=False)
     # The runtime logs no name for a node that has none, so such a node is given the benefit of the doubt.
     shape_ops = {facts.op for facts in graph.values() if facts.shape_arithmetic}
     nodes = tuple(
         replace(node, reason="shape arithmetic") if not node.node and node.op in shape_ops else node
         for node in placement.cpu_nodes
     )
-    return replace(placement, cpu_nodes=nodes), bool(graph)
+    return _PlacedSession(session, replace(placement, cpu_nodes=nodes), has_graph=bool(graph))
 
 
-def _ran_on_gpu(story: PageLog, sessions: Sequence[WatchedSession]) -> bool | None:
+def _ran_on_gpu(page: PageLog, sessions: Sequence[WatchedSession]) -> bool | None:
+    """Whether inference ran on the GPU, or None if none was seen."""
     ran = [each for each in sessions if each.runs]
-    # A model that only reshapes dispatches nothing.
-    placed = (each.provider in GPU_PROVIDERS and each.placement and each.placement.on_provider for each in ran)
-    if any(each.dispatches for each in ran) or any(placed):
+    if any(map(_used_gpu, ran)) or _other_runtime_used_gpu(page):
         return True
-    # Beside a runtime whose runs are seen, other GPU work counts only if it may be another runtime's.
-    seen = {event.data["scope"] for event in story.of("runtime")}
-    computing = {event.data["scope"] for event in story.of("usage")} - seen
-    if computing & {build.scope for build in story.builds} if seen else computing:
-        return True
-    if seen:
+    if page.of("runtime"):
         return False if ran else None
-    all_on_cpu = sessions and all(each.placement and each.placement.all_on_cpu for each in sessions)
-    return False if all_on_cpu or (story.builds and not story.of("adapter", *FAULTS)) else None
+    if sessions and all(each.placement and each.placement.all_on_cpu for each in sessions):
+        return False
+    loaded_without_device = page.builds and not page.of("adapter", *FAULTS)
+    return False if loaded_without_device else None
 
 
-def _fallbacks(
-    placed: Sequence[tuple[PageSession, Placement | None, bool]], on_gpu: bool | None, terms: Terms
-) -> list[Finding]:
+def _used_gpu(session: WatchedSession) -> bool:
+    if session.dispatches:
+        return True
+    # A model that only reshapes dispatches nothing.
+    return bool(session.provider in GPU_PROVIDERS and session.placement and session.placement.on_provider)
+
+
+def _other_runtime_used_gpu(page: PageLog) -> bool:
+    """True if a scope without onnxruntime-web, whose runs are seen, did GPU work that may be inference."""
+    with_runtime = {event.data["scope"] for event in page.of("runtime")}
+    computing = {event.data["scope"] for event in page.of("usage")} - with_runtime
+    if with_runtime:  # Other GPU work then counts only in a scope that loaded a runtime's wasm file.
+        computing &= {build.scope for build in page.builds}
+    return bool(computing)
+
+
+def _fallbacks(placed: Sequence[_PlacedSession], on_gpu: bool | None, terms: Terms) -> list[Finding]:
+    asked_for_gpu = [each for each in placed if each.session.provider in GPU_PROVIDERS]
+    gpu_was_used = on_gpu or any(each.placement and each.placement.on_provider for each in asked_for_gpu)
+    if_all_on_cpu: Severity = "warning" if gpu_was_used else "error"
+    findings = (_fallback(each, if_all_on_cpu, terms) for each in asked_for_gpu)
+    return list(worst_first(list(filter(None, findings))))
+
+
+def _fallback(placed: _PlacedSession, if_all_on_cpu: Severity, terms: Terms) -> Finding | None:
     known = CATALOGUE["cpu-fallback"]
-    asked = [each for each in placed if each[0].provider in GPU_PROVIDERS]
-    elsewhere = on_gpu or any(placement and placement.on_provider for _, placement, _ in asked)
-    findings = []
-    for session, placement, explained in asked:
-        if placement is None and session.runs and not session.dispatches:
-            message = "WebGPU was asked for, but no shader was dispatched, so it is likely that all ran on the CPU."
-            findings.append(Finding(known.code, "warning" if elsewhere else "error", message, known.fix))
-        elif placement and (nodes := placement.beyond_shapes) and all(node.reason == "forced" for node in nodes):
-            message = f"As the page asked, these ran on the CPU: {summarise(nodes)}."
-            findings.append(Finding(known.code, "info", message))
-        elif placement and placement.all_on_cpu:
-            message = f"WebGPU was asked for, but every node ran on the CPU: {summarise(placement.cpu_nodes)}."
-            findings.append(Finding(known.code, "warning" if elsewhere else "error", message, advice(placement, terms)))
-        elif placement and (nodes := placement.beyond_shapes):
-            message = f"{len(nodes)} node{'s' * (len(nodes) != 1)} ran on the CPU: {summarise(nodes)}."
-            unsure = " They may be only shape arithmetic, which does no harm." * (not explained)
-            severity: Severity = "warning" if explained else "info"
-            findings.append(Finding(known.code, severity, message + unsure, advice(placement, terms)))
-    return list(worst_first(findings))
+    placement = placed.placement
+    if placement is None:
+        if not placed.session.runs or placed.session.dispatches:
+            return None
+        message = "WebGPU was asked for, but no shader was dispatched, so it is likely that all ran on the CPU."
+        return Finding(known.code, if_all_on_cpu, message, known.fix)
+    nodes = placement.beyond_shapes
+    if nodes and all(node.reason == "forced" for node in nodes):
+        return Finding(known.code, "info", f"As the page asked, these ran on the CPU: {summarise(nodes)}.")
+    if placement.all_on_cpu:
+        message = f"WebGPU was asked for, but every node ran on the CPU: {summarise(placement.cpu_nodes)}."
+        return Finding(known.code, if_all_on_cpu, message, advice(placement, terms))
+    if not nodes:
+        return None
+    if placed.has_graph:
+        return Finding(known.code, "warning", ran_on_cpu_text(nodes), advice(placement, terms))
+    message = f"{ran_on_cpu_text(nodes)} They may be only shape arithmetic, which does no harm."
+    return Finding(known.code, "info", message, advice(placement, terms))
 
 
-def _llama_drop(story: PageLog) -> list[Finding]:
-    """wllama looks at the adapter, finds no float16, and runs on wasm without a word."""
-    for build in (build for build in story.builds if build.llama and not story.of("adapter", scope=build.scope)):
-        for request in story.of("adapter-request", scope=build.scope):
+def _llama_without_f16(page: PageLog) -> list[Finding]:
+    """An error if wllama looked at the adapter, found no float16, and silently ran on wasm."""
+    for build in page.builds:
+        if not build.llama or page.of("adapter", scope=build.scope):
+            continue
+        for request in page.of("adapter-request", scope=build.scope):
             adapter = request.data["adapter"]
             if adapter and "shader-f16" not in adapter["features"]:
                 message = "wllama needs the feature shader-f16, which the adapter lacks, so it ran on wasm silently."
@@ -199,43 +261,44 @@ def _llama_drop(story: PageLog) -> list[Finding]:
     return []
 
 
-def _layers(story: PageLog) -> Iterator[str]:
-    for event in story.of("console"):
+def _layer_notes(page: PageLog) -> Iterator[str]:
+    for event in page.of("console"):
         if match := re.search(r"offloaded \d+/\d+ layers to GPU", event.text):
             yield f"llama.cpp {match[0]}."
 
 
-def _missing_gpu(story: PageLog, found: Sequence[Finding]) -> list[Finding]:
-    """Told by no error. A page that went on to choose the CPU has coped, which makes it a warning."""
-    if story.of("adapter") or any(finding.severity == "error" for finding in found):
+def _missing_gpu(page: PageLog) -> list[Finding]:
+    """A finding if the browser offered no adapter or no WebGPU, though nothing threw."""
+    if page.of("adapter"):
         return []
-    coped = bool(story.of("run-end"))
-    requests = story.of("adapter-request")
+    severity: Severity = "warning" if page.of("run-end") else "error"  # A page that went on to use the CPU has coped.
+    requests = page.of("adapter-request")
     if requests and not any(event.data["adapter"] for event in requests):
-        return [
-            CATALOGUE["no-adapter"].finding("requestAdapter() gave null.", severity="warning" if coped else "error")
-        ]
-    page = [event for event in story.scopes.values() if event.data["top"]][-1:]
-    if page and not page[0].data["gpu"] and page[0].text != "about:blank":
-        why = "navigator.gpu is undefined" + ", as this is not a secure context" * (not page[0].data["secure"])
-        return [CATALOGUE["no-webgpu"].finding(f"{why}.", severity="warning" if coped else "error")]
-    return []
+        return [CATALOGUE["no-adapter"].finding("requestAdapter() gave null.", severity=severity)]
+    pages = [event for event in page.scopes.values() if event.data["top"]]
+    if not pages or pages[-1].data["gpu"] or pages[-1].text == "about:blank":
+        return []
+    evidence = "navigator.gpu is undefined"
+    if not pages[-1].data["secure"]:
+        evidence += ", as this is not a secure context"
+    return [CATALOGUE["no-webgpu"].finding(f"{evidence}.", severity=severity)]
 
 
-def _not_requested(story: PageLog) -> list[Finding]:
-    offering = [build for build in story.builds if build.offers_webgpu]
+def _not_requested(page: PageLog) -> list[Finding]:
+    """A warning if the page loaded a build with WebGPU, and never asked for it."""
+    offering = [build for build in page.builds if build.offers_webgpu]
     if not offering:
         return []
     known = CATALOGUE["provider-not-requested"]
-    if story.of("runtime"):
-        if not story.sessions or story.of("provider"):
+    if page.of("runtime"):
+        if not page.sessions or page.of("provider"):
             return []
         return [known.finding(f"{offering[0].name} was loaded, and no session named a provider but the CPU.")]
-    return [] if story.of("adapter") else [known.finding(f"{offering[0].name} was loaded, and made no GPU device.")]
+    return [] if page.of("adapter") else [known.finding(f"{offering[0].name} was loaded, and made no GPU device.")]
 
 
-def _advice(story: PageLog) -> list[Finding]:
-    findings = memory_growth(story.of("run-end", "read-back", "usage"))
-    if unseen := story.of("unseen"):
+def _advice(page: PageLog) -> list[Finding]:
+    findings = memory_growth(page.of("run-end", "read-back", "usage"))
+    if unseen := page.of("unseen"):
         findings.append(CATALOGUE["unseen-scope"].finding(*(event.text for event in unseen)))
     return findings
