@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -10,18 +9,16 @@ from functools import cached_property
 
 import numpy as np
 
-from parity.judge.blocks import is_float
-from parity.judge.compare import compare_all, distance_of
-from parity.judge.limits import wide_budget
-from parity.locate.outcome import incomplete
-from parity.locate.reference import UNOPTIMISED, Reference, run_twice_if_lost
+from parity.checking.expected import expected_from
+from parity.locate.reference import UNOPTIMISED, Reference
+from parity.locate.retry import run_twice_if_lost
 from parity.model.made_up import InputMaker
 from parity.model.model import Model
 from parity.model.sizes import LARGE, SMALL, Sizes
 from parity.model.spool import Spool
 from parity.model.traits import traits_of
 from parity.model.validity import why_invalid
-from parity.records.jobs import Array, DataSet, Expected, Job, Run, SessionOptions, Tensors
+from parity.records.jobs import DataSet, Expected, Job, Run, SessionOptions
 from parity.records.options import Options
 from parity.records.results import Finding
 from parity.targets.base import Target
@@ -30,7 +27,6 @@ from parity.targets.pool import Pool
 
 _HELD_IN_MEMORY = 3  # So many data sets are never worth spooling.
 _CAPTURED_RUNS = 3
-_REAL_INPUTS = "Give real inputs with -i, or sizes and values with --shape, --dim and --range."
 
 
 @dataclass(frozen=True)
@@ -92,7 +88,7 @@ class PreparedCase:
         with self._referring:
             if data_set.number not in self._expected:
                 run = self._runs.pop(data_set.number, None) or self._run(data_set)
-                self._expected[data_set.number] = self._expected_from(data_set, run)
+                self._expected[data_set.number] = expected_from(self.reference, data_set, run)
             return self._expected[data_set.number]
 
     def all_expected(self) -> list[Expected]:
@@ -181,69 +177,6 @@ class PreparedCase:
                 for shift in range(1, _CAPTURED_RUNS - len(data_sets) + 1)
             ),
         ]
-
-    def _expected_from(self, data_set: DataSet, run: Run) -> Expected:
-        computed, chosen, stored = run.sound_outputs, self.reference.chosen, data_set.expected
-        name, lost = chosen.id if chosen else "cpu", incomplete("The reference", run.failure)
-        if stored and chosen is None:
-            if run.lost and any(spec.name not in stored for spec in self.model.outputs):
-                return Expected("stored", stored, "lost", (lost,))
-            if run.lost:
-                return Expected("stored", stored, findings=(replace(lost, severity="warning"),), contradicted=None)
-            # An output with no stored value is still judged, against the CPU.
-            return self._contradicted(Expected("stored", {**(computed or {}), **stored}), computed)
-        if run.lost:
-            return Expected("none", None, "lost", (lost,))
-        if computed is None and data_set.made_up and run.refused_inputs:
-            message = "The reference rejected every made-up input."
-            return Expected(
-                "none",
-                None,
-                "useless inputs",
-                (Finding("needs-inputs", "error", message, _REAL_INPUTS, (run.failure,)),),
-            )
-        if computed is None:
-            message = f"The reference ({name}) cannot run this, so a pass takes two different targets that agree."
-            fix = "Store the expected outputs in a case folder, or pick another --reference."
-            return Expected(
-                "none", None, "refused", (Finding("no-reference", "warning", message, fix, (run.failure,)),)
-            )
-        if data_set.made_up and all(_says_nothing(computed[name]) for name in computed):
-            message = "Made-up inputs give only empty or NaN outputs, which test nothing."
-            return Expected(
-                name, computed, "useless inputs", (Finding("needs-inputs", "error", message, _REAL_INPUTS),)
-            )
-        if data_set.observed and _only_nan(data_set.observed) and _only_nan(computed):
-            message = "The app got only NaN, as the reference does on the same inputs, which tests nothing."
-            fix = "Look for NaN in the inputs that the app feeds, and in the model's weights."
-            return Expected(name, computed, "useless inputs", (Finding("needs-inputs", "error", message, fix),))
-        return Expected(name, computed)
-
-    def _contradicted(self, stored: Expected, computed: Tensors | None) -> Expected:
-        diffs = compare_all(computed, stored.outputs or {}) if computed else ()
-        far = {
-            each.name: math.inf if each.relative_l2 is None else each.relative_l2
-            for each in diffs
-            if distance_of(each) > wide_budget(self.traits, each.name).error
-            and each.name not in self.traits.random_outputs
-        }
-        if not far:
-            return stored
-        names = ", ".join(f"'{name}' (relative L2 error {error:.2g})" for name, error in far.items())
-        message = f"The CPU provider contradicts the stored {names}: that much is the model's doing, and no target's."
-        fix = "Check that the stored outputs are this model's, and how it was converted."
-        return replace(stored, findings=(Finding("reference-differs", "warning", message, fix),), contradicted=far)
-
-
-def _says_nothing(array: Array) -> bool:
-    """Whether it is empty or all NaN, so that any result would pass."""
-    return array.size == 0 or bool(array.flat[0] != array.flat[0] and (array != array).all())
-
-
-def _only_nan(outputs: Tensors) -> bool:
-    """Whether there are floats, and all are NaN. Empty outputs can be an app's right answer."""
-    floats = [array for array in outputs.values() if array.size and is_float(array)]
-    return bool(floats) and all(map(_says_nothing, floats))
 
 
 def _shapes_text(data_set: DataSet) -> str:

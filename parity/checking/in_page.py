@@ -6,7 +6,7 @@ import itertools
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -78,7 +78,8 @@ def _result(
     """The recorded runs are compared with, but the verdict is this device's alone."""
     tolerance, nodes = Options(rtol=case.rtol, atol=case.atol).tolerance, {node.name: node for node in case.nodes}
     outputs = files[data_set.expected] if data_set.expected else None
-    expected = Expected(data_set.reference, outputs, "known" if outputs else "refused", data_set.findings)
+    state: Literal["known", "refused"] = "known" if outputs else "refused"
+    expected = Expected(data_set.reference, outputs, state, data_set.findings, data_set.contradicted)
 
     def facts_for(target: SiteTarget, run: Run) -> Facts:
         facts = facts_of(run, expected, case.traits, tolerance)

@@ -61,7 +61,7 @@ class OrderCheck:
             return False
         self._new_sessions_left -= 1
         run = answered(oracle.target, oracle.setup.rerun(case.model, [outcome.feeds], NEW_SESSION))
-        again = oracle.examiner.first_look(outcome.feeds, outcome.expected, run)
+        again = oracle.examiner.compare(outcome.feeds, outcome.expected, run)
         return any(distance_of(output) < excess[output.name] for output in again.facts.outputs if output.name in excess)
 
     def _finding(self) -> Finding:

@@ -53,7 +53,7 @@ class Session:
     def first_look(self, data_set: DataSet, run: Run) -> Outcome:
         """All that can be said without running the target again."""
         case, expected = self.case, self.case.expected(data_set)
-        outcome = self.oracle.examiner.first_look(data_set.feeds, expected, run)
+        outcome = self.oracle.examiner.compare(data_set.feeds, expected, run)
         if outcome.facts.failure == "error" and not run.loaded.ok and not run.lost and (invalid := case.invalid):
             return outcome.with_facts(findings=(replace(invalid, evidence=(run.failure,)),))
         provider, allowed = CPU_PROVIDER if self.options.on_cpu else self.target.provider, case.options.allow_fallback

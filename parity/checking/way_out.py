@@ -51,10 +51,8 @@ def _tried(session: Session, outcome: Outcome, sequence: Sequence[Tensors], way:
         target=other_build,
     )
     answer = session.oracle.rerun(outcome, condition, after=sequence[:-1]).answer
-    if other_build and answer is Answer.FAILS:
-        on_other_build = session.oracle.setup.under(Condition(target=other_build))
-        if not on_other_build.runs_something_else(session.case.model):
-            return Answer.CANNOT_TELL
+    if other_build and answer is Answer.FAILS and not session.oracle.works(Condition(target=other_build)):
+        return Answer.CANNOT_TELL
     return answer
 
 

@@ -129,10 +129,11 @@ def feed_in(model: Model, feeds: Tensors, values: Tensors) -> Part:
     return cut_out(model, walk.upstream(nodes, outputs), {**feeds, **values}, outputs, embed=False)
 
 
-def trivial_like(model: Model) -> Part:
-    """A model of the same versions that any working runtime runs."""
-    node, feeds = helper.make_node("Neg", ["x"], ["y"], "neg"), {"x": np.ones(4, np.float32)}
-    return Part(_with_onnx_domain(_assemble(model, [node], [_declare("x", "float32", [4])], _untyped("y"))), feeds)
+def trivial_like(model: Model, op: str) -> Part:
+    """A model of the same versions that any working runtime runs. With Neg or Abs, its output `y` is all ones."""
+    node = helper.make_node(op, ["x"], ["y"], "control")
+    trivial = _assemble(model, [node], [_declare("x", "float32", [4])], _untyped("y"))
+    return Part(_with_onnx_domain(trivial), {"x": np.full(4, -1, np.float32)})
 
 
 def _with_onnx_domain(model: Model) -> Model:

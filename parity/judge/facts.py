@@ -10,6 +10,7 @@ from typing import Final, Literal
 from parity.diagnose.findings import diagnose
 from parity.diagnose.placement import CPU, fallback_finding, read_placement
 from parity.judge.compare import Tolerance, compare_all
+from parity.judge.effect import Effect
 from parity.records.graph import NodeFacts, Noise, Traits
 from parity.records.jobs import Expected, Run
 from parity.records.results import Finding, OutputDiff, Placement
@@ -41,24 +42,36 @@ class NodeRef:
 
 
 @dataclass(frozen=True)
-class Suspect:
-    """A node that was past its limit in replay, or at which a run threw."""
+class Faults:
+    """Nodes that were past their limit in replay, or at which a run threw, and what they do together."""
 
-    node: NodeRef
-    reaches: frozenset[str]  # The outputs that its fault gets to.
-    alone: Answer = CANNOT_TELL  # As a model of its own, in a fresh worker.
-    harmless: bool = False  # In half precision, and the outputs came no nearer with the reference's value in its place.
+    nodes: tuple[NodeRef, ...] = ()
+    effects: Mapping[str, Effect] = field(default_factory=dict)  # For each output downstream of them.
+    in_half_precision: bool = False  # All are, so with no effect they are only imprecise. Never under --replay always.
+
+
+@dataclass(frozen=True)
+class Exposed:
+    """How far one output is off when inner tensors are exposed. Replay makes one such run for each slice."""
+
+    least_error: float
+    worst_relative_l2: float
 
 
 @dataclass(frozen=True)
 class ReplayFacts:
-    suspects: tuple[Suspect, ...] = ()
-    exposed_l2: Mapping[str, float] = field(default_factory=dict)  # Of each output, in the run with exposed tensors.
-    unexposed: Answer = Answer.PASSES  # FAILS where exposing the tensors makes a fault go away.
-    faint: bool = False  # The nodes that fail alone do too little to be why the outputs are past their envelope.
-    cancelling: frozenset[str] = frozenset()  # Outputs whose drift begins at a right node with a result near zero.
+    # The suspects, by what each did as a model of its own.
+    confirmed: Faults = Faults()  # It failed.
+    unconfirmed: Faults = Faults()  # It passed.
+    untried: Faults = Faults()  # It could not be run.
+    # By output.
+    exposed: Mapping[str, Exposed] = field(default_factory=dict)
+    steadily_cured: frozenset[str] = frozenset()  # Its error is inside the budget, yet goes with tensors exposed.
+    skipped: Mapping[str, NodeRef] = field(default_factory=dict)  # A node before it that replay did not judge.
+    cancelling: frozenset[str] = frozenset()  # Its drift begins at a right node with a result near zero.
+    nan_sources: Mapping[str, str] = field(default_factory=dict)  # The weight, input or node where its NaN begins.
+    # For all outputs that differ.
     overflow: NodeRef | None = None  # The first node that made an infinity of finite inputs.
-    unjudged: NodeRef | None = None  # A node that replay had to skip, and at which the drift leaps.
     step: NodeRef | None = None  # Where the drift begins, if that is a step operator other than a quantiser.
 
 
@@ -70,11 +83,12 @@ class Facts:
     findings: tuple[Finding, ...] = ()
     placement: Placement | None = None
     placed: Status = "match"
+    # "refused": it cannot run the model. "lost": it hung or died. "useless inputs": made-up ones test nothing.
     reference: Literal["known", "refused", "lost", "useless inputs"] = "known"
+    # The stored outputs that the CPU contradicts, each with the CPU's relative L2 error.
     contradicted: Mapping[str, float] | Unknown = field(default_factory=dict)
     agreement: Status | None = None  # With the other targets. It counts where there is no reference.
     replay: ReplayFacts | Unknown | None = None  # None where none was wanted or possible.
-    every_node_counts: bool = False  # As under `--replay always`.
     noise: Mapping[str, Noise] | Unknown = field(default_factory=dict)  # For the outputs that proved sensitive.
     order_dependent: bool = False  # Right as a fresh worker's first run, and wrong where it stands.
 

@@ -84,6 +84,11 @@ NEARER = 2  # Two runs that differ only in rounding are about as far from the re
 FAR_NEARER = 10  # An order of magnitude, which chance does not give.
 CLOSER_WHEN_EXPOSED = 100  # Inside the budget it takes more, as a fusion may rightly round ten times worse.
 
+# When a half-precision node that is past its limit has an effect on an output
+
+NOISE_PEAKS = 6  # Times the RMS of the other nodes' rounding. Among millions of elements, that has no higher peak.
+FAINT_EFFECT = HALF_WIDE_BUDGET.error / FAR_NEARER  # Of `e`. Less cannot be why an output is past the wide budget.
+
 # When a node is right
 
 

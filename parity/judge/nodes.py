@@ -63,7 +63,7 @@ def _integers_off(got: Array, expected: Array, allowance: Allowance) -> tuple[in
 
 
 def _floats_off(got: Array, expected: Array, allowance: Allowance) -> tuple[int, int]:
-    typical = _median(expected) if allowance.relative else 0.0
+    typical = median_size(expected) if allowance.relative else 0.0
     extras = np.broadcast_to(allowance.extra, got.shape).reshape(-1)
     count, worst, place = 0, 0.0, 0
     for start, (ours, theirs) in blocks(got, expected):
@@ -82,8 +82,8 @@ def _floats_off(got: Array, expected: Array, allowance: Allowance) -> tuple[int,
     return count, place
 
 
-def _median(expected: Array) -> float:
-    """Of the sizes of ordinary elements. The RMS would let one outlier hide the rest."""
+def median_size(expected: Array) -> float:
+    """The median size of the ordinary elements. The RMS would let one outlier hide the rest."""
     flat = expected.reshape(-1)
     sample = flat[:: (flat.size // 16381) | 1].astype("f8")
     ordinary = np.abs(sample[(sample > MASK_BELOW) & (sample < np.inf) & (sample != 0)])

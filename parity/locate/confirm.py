@@ -21,6 +21,16 @@ from parity.records.jobs import Run
 from parity.records.results import Culprit, Finding
 
 _LONGEST_GIST = 240
+_NOTHING_RUNS = Finding(
+    "nothing-runs",
+    "error",
+    "A trivial model fails on this target too, under the same options, so no node is named.",
+    "Check the provider's options and the adapter: run it again without --ep-options, or run `parity doctor`.",
+)
+
+
+class NothingRunsError(Exception):
+    """The control failed too."""
 
 
 class Confirmer:
@@ -31,6 +41,7 @@ class Confirmer:
         self._progress = progress
         self._fresh_worker = fresh_worker
         self._culprits: dict[NodeRef, Culprit] = {}  # A culprit stays one for later data sets.
+        self._something_runs = False
 
     def with_proofs(self, outcome: Outcome, found: Replayed) -> Outcome:
         """A suspect that could not be tried gets no proof."""
@@ -45,6 +56,8 @@ class Confirmer:
                     outcome = outcome.with_notes(_bad_inputs(node))
                 else:
                     proofs[node] = self._proof(outcome, found, suspect)
+            except NothingRunsError:
+                return outcome.with_notes(_NOTHING_RUNS)
             except NoAnswerError as error:  # The others would meet the same worker, and each wait as long.
                 if error.lost or suspect.fault:
                     outcome = outcome.with_notes(incomplete("Confirming a suspect node", error))
@@ -65,10 +78,19 @@ class Confirmer:
         culprit = known or self._alone(outcome, found, suspect)
         if culprit is None:
             return Proof(Answer.PASSES, suspect)
+        if not known:
+            self._require_that_something_runs(found)
         if suspect.fault and not culprit.throws:  # The user is shown what it did in their model.
             culprit = suspect.fault
         self._culprits[node] = replace(culprit, within=found.flat.within.get(suspect.node.name, ()))
         return Proof(Answer.FAILS, suspect, self._culprits[node])
+
+    def _require_that_something_runs(self, found: Replayed) -> None:
+        """An option or a device that breaks every model would get the first node accused."""
+        if not self._something_runs:
+            self._something_runs = self._setup.runs_something_else(found.model)
+        if not self._something_runs:
+            raise NothingRunsError
 
     def _alone(self, outcome: Outcome, found: Replayed, suspect: SuspectNode) -> Culprit | None:
         """What is wrong with the node as a model of its own, on the inputs that it was given."""
@@ -99,9 +121,7 @@ def _fault_in(alone: Setup, part: derive.Part, run: Run) -> Culprit | None:
         judge_nodes(alone.reference, [node], {**part.feeds, **run.sound_outputs}, found, target.id)
         return found.suspects[0].fault if found.suspects else None
     facts = facts_of(run, NOTHING_EXPECTED, traits_of(part.model), alone.options.tolerance)
-    codes = {finding.code for finding in facts.findings}
-    kernels_own = "kernel-error" in codes or run.lost  # A crash has had its control.
-    if facts.failure != "error" or codes & NO_NODE or not (kernels_own or alone.runs_something_else(part.model)):
+    if facts.failure != "error" or any(finding.code in NO_NODE for finding in facts.findings):
         raise NoAnswerError(f"{target.id}: {run.failure}", lost=False)
     if _cannot_be_fed(alone, part) and not named_in(run, [node]):
         return None

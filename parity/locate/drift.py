@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import onnx
@@ -32,6 +33,7 @@ class Drift:
     errors: dict[str, float] = field(default_factory=dict)
     overflows: set[str] = field(default_factory=set)
     steps: set[str] = field(default_factory=set)  # Nodes at which a small change of a float can make a jump.
+    nan_sources: dict[str, str] = field(default_factory=dict)  # For nodes that NaN spoils: where it begins.
 
     def follow(self, nodes: Sequence[onnx.NodeProto], on_target: Tensors, on_reference: Tensors) -> None:
         for node in nodes:
@@ -45,6 +47,9 @@ class Drift:
             at_its_pole = node.op_type == "Log" and error == math.inf
             if at_its_pole or _is_step(node, on_target, on_target[names[0]]):
                 self.steps.add(node.name)
+            elif error == math.inf and not self._follows_a_defect(node):
+                self.note_nan(node, on_target)
+                self.note_nan(node, on_reference)
 
     def note_overflow(self, node: onnx.NodeProto, tensors: Tensors) -> None:
         """Notes a node that makes an infinity of finite inputs in float16. A mask that becomes -inf is meant so."""
@@ -61,8 +66,39 @@ class Drift:
         if not fed_a_mask or any(np.isposinf(array).any() for array in made):
             self.overflows.add(node.name)
 
+    def note_nan(self, node: onnx.NodeProto, tensors: Tensors) -> None:
+        """Follows a NaN around this node upstream, to the weight, input or node in which it begins."""
+        model = self.flat.model
+
+        def has_nan(name: str) -> bool:
+            if name not in tensors and name not in model.constants:
+                return False
+            array = tensors[name] if name in tensors else model.value(name)
+            return is_float(array) and bool(np.isnan(array).any())
+
+        if not any(map(has_nan, [*walk.reads(node), *walk.writes(node)])):
+            return
+        source = node
+        while spoilt := next(filter(has_nan, walk.reads(source)), None):
+            if spoilt not in self._writers:
+                kind = "weight" if spoilt in model.constants else "input"
+                self.nan_sources[node.name] = f"the {kind} '{own_name(spoilt)}'"
+                return
+            source = self._writers[spoilt]
+        if source.name not in self.steps:  # Log near zero is a step, which says more.
+            self.nan_sources[node.name] = str(ref_of(source))
+
+    def nan_source(self, output: str, among: Collection[str] | None = None) -> str | None:
+        """Where the NaN begins that spoils the first node before this output, of all nodes or of those `among`."""
+        names = [node.name for node in self._upstream([output]) if among is None or node.name in among]
+        return next((self.nan_sources[name] for name in names if name in self.nan_sources), None)
+
+    def first_of(self, outputs: Collection[str], among: Collection[str]) -> NodeRef | None:
+        """The first of these nodes that the outputs depend on."""
+        return _first_among(self._upstream(outputs), among)
+
     def first_overflow(self, outputs: Collection[str]) -> NodeRef | None:
-        return _first_among(self._upstream(outputs), self.overflows)
+        return self.first_of(outputs, among=self.overflows)
 
     def step_at_onset(self, outputs: Collection[str]) -> NodeRef | None:
         """The node at which the drift of these outputs begins, if it is a step."""
@@ -104,6 +140,14 @@ class Drift:
         stretches = [points[start : start + stride] for start in range(0, len(points), stride)]
         peaks = {max(stretch, key=lambda point: point.error).position for stretch in stretches}
         return tuple(point for point in points if point.position in peaks or point.node in wanted)
+
+    @cached_property
+    def _writers(self) -> dict[str, onnx.NodeProto]:
+        return {name: node for node in self.flat.model.nodes for name in walk.writes(node)}
+
+    def _follows_a_defect(self, node: onnx.NodeProto) -> bool:
+        feeding = [self._writers[name] for name in walk.reads(node) if name in self._writers]
+        return any(self.errors.get(each.name) == math.inf for each in feeding)
 
     def _upstream(self, outputs: Collection[str]) -> list[onnx.NodeProto]:
         return walk.upstream(self.flat.flow, outputs)

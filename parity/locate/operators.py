@@ -27,6 +27,11 @@ SUMS = {
     *"AveragePool Conv ConvTranspose CumSum Einsum FusedMatMul Gemm GlobalAveragePool MatMul".split(),
     *"ReduceL1 ReduceL2 ReduceMean ReduceSum ReduceSumSquare".split(),
 }
+# They put tensors into a sequence or an optional, or take them out. Replay cannot read those, and no GPU kernel runs.
+CONTAINER_MOVES = {
+    *"ConcatFromSequence Optional OptionalGetElement OptionalHasElement SequenceAt SequenceConstruct".split(),
+    *"SequenceEmpty SequenceErase SequenceInsert SequenceLength SplitToSequence".split(),
+}
 INTERPOLATIONS = {"Resize", "Upsample"}
 # Wrong on SwiftShader and lavapipe, and right on a GPU.
 SOFTWARE_ADAPTER_FAULTS = {"MultiHeadAttention": "from sequence length 32"}

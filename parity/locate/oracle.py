@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from parity.judge.facts import Answer, Facts, ReplayFacts
-from parity.locate.confirm import Confirmer
+from parity.judge.facts import Answer, Facts
 from parity.locate.examine import Examiner
 from parity.locate.outcome import NOTHING_EXPECTED, Outcome, incomplete
 from parity.locate.reference import Reference
-from parity.locate.rerun import FRESH_WORKER, Condition, Setup
+from parity.locate.rerun import FRESH_WORKER, UNCHANGED, Condition, Setup
 from parity.locate.retry import NoAnswerError
 from parity.locate.thrower import named_in
 from parity.model.model import Model
@@ -35,8 +34,7 @@ class Oracle:
         self.session = session
         self.options = options
         self.setup = Setup(reference, target, session, options)
-        self.examiner = Examiner(reference, target, session, options)
-        self._confirmer = Confirmer(self.setup, progress)
+        self.examiner = Examiner(self.setup, progress)
         self._progress = progress
 
     def ask(
@@ -82,38 +80,38 @@ class Oracle:
     def is_the_models_fault(self, failure: Outcome) -> bool:
         """Whether a run that failed does so again, on a runtime that runs other models."""
         again = self.judge(self.reference.model, failure.feeds, expected=failure.expected)
-        return again.values == "error" and self.setup.runs_something_else(self.reference.model)
+        return again.values == "error" and self.works()
+
+    def works(self, condition: Condition = UNCHANGED) -> bool:
+        """Whether the target is shown to run other models."""
+        try:
+            return self.setup.under(condition).runs_something_else(self.reference.model)
+        except NoAnswerError:
+            return False
 
     def _judged(self, setup: Setup, sequence: Sequence[Tensors], expected: Expected, *, confirm: bool) -> Outcome:
         first_run = len(sequence) == 1 and not setup.target.runs
         run = setup.rerun(setup.reference.model, sequence)
-        examiner = Examiner(setup.reference, setup.target, setup.session, setup.options)
-        outcome = replace(examiner.first_look(sequence[-1], expected, run), first_run=first_run)
+        examiner = Examiner(setup, fresh_proofs=confirm)
+        outcome = replace(examiner.compare(sequence[-1], expected, run), first_run=first_run)
         if expected.outputs is None:  # Then a failure may be the model's own, and outputs prove nothing.
             return outcome.with_facts(failure="untestable")
-        if outcome.facts.failure or not examiner.wants_replay(outcome):
-            return examiner.with_noise(outcome)
-        outcome = examiner.replayed(outcome)
-        if outcome.replayed and outcome.replayed.suspects:
-            alone = examiner.with_noise(outcome.with_facts(replay=ReplayFacts()))
-            if alone.wrong:  # Whichever of the suspects it is.
-                return alone
-            outcome = Confirmer(setup, self._progress, fresh_worker=confirm).with_proofs(outcome, outcome.replayed)
-        return examiner.weighed(outcome)
+        return examiner.examine(outcome, name_nodes=False)
 
     def examine(self, outcomes: Sequence[Outcome]) -> list[Outcome]:
-        """Finishes first looks at runs of the reference's own model, and names every node that fails alone."""
-        replayed, searched = [], set[str]()  # The nodes that threw, or "" where a message names none.
-        for outcome in outcomes:  # All before any proof, which replaces the worker and so its compiled shaders.
-            named = [named_in(outcome.run, self.reference.model.nodes)] if outcome.facts.failure else []
-            thrown_at = {node.name if node else "" for node in named}
-            if self.examiner.wants_replay(outcome) and not thrown_at & searched:
-                searched |= thrown_at
-                self._progress(f"replaying nodes on {self.target.id}")
-                outcome = self.examiner.replayed(outcome)
-            replayed.append(outcome)
-        proven = (self._confirmer.with_proofs(each, each.replayed) if each.replayed else each for each in replayed)
-        return list(map(self.examiner.weighed, proven))
+        """Finishes compared runs of the reference's own model, and names every node that fails alone."""
+        examined = []
+        searched: set[str] = set()  # The nodes that threw, or "" where a message names none.
+        for outcome in outcomes:
+            if outcome.facts.failure and self.examiner.wants_replay(outcome):
+                thrower = named_in(outcome.run, self.reference.model.nodes)
+                name = thrower.name if thrower else ""
+                if name in searched:  # The same search would find the same.
+                    examined.append(outcome)
+                    continue
+                searched.add(name)
+            examined.append(self.examiner.examine(outcome))
+        return examined
 
 
 def _computed(reference: Reference, feeds: Tensors) -> Expected:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -19,7 +19,6 @@ from parity.graph.inline import Inlined, inline, own_name
 from parity.judge import limits
 from parity.judge.compare import distance, spread
 from parity.locate.retry import NoAnswerError, answered, attempt, retry_if_lost
-from parity.locate.retry import run_twice_if_lost as run_twice_if_lost
 from parity.model import dtypes, walk
 from parity.model.model import Model
 from parity.model.traits import traits_of
@@ -256,19 +255,36 @@ class Reference:
 
         return self.once_for("noise", feeds, measure)
 
+    def nudge_exposed(self, feeds: Tensors, inner: Collection[str]) -> None:
+        """From now on, noise on these inputs is measured with these tensors exposed. The plain graph runs wrongly."""
+        with self._lock:
+            self._known["exposed for nudging", id(feeds)] = inner
+            for what in ("movement", "noise"):
+                self._known.pop((what, id(feeds)), None)
+
     def _nudged(self, feeds: Tensors, by: float) -> tuple[Tensors, list[Tensors]]:
         """The plain run, which is empty where the model cannot be run at all, and the nudged ones that ran."""
-        plain = (self.run(self.model, feeds) if self.model.has_graph else None) or {}
-        runs = [self.run_nudged(feeds, seed, by) for seed in range(limits.MODEL_NUDGES if plain else 0)]
-        if plain and not any(runs):
+        plain = self._run_variant(self.model, feeds, like=feeds) if self.model.has_graph else None
+        if not plain:
+            return {}, []
+        runs = [run for seed in range(limits.MODEL_NUDGES) if (run := self.run_nudged(feeds, seed, by))]
+        if not runs:
             raise NoAnswerError("The reference refused every nudged input.")
-        return plain, [run for run in runs if run]
+        return plain, runs
 
     def run_nudged(self, feeds: Tensors, seed: int, by: float = 0.0) -> Tensors | None:
         model, nudged = nudging.nudged_model(self.model, feeds, seed, by)
-        outputs = self.run(model, nudged)
+        return self._run_variant(model, nudged, like=feeds)
+
+    def _run_variant(self, model: Model, feeds: Tensors, like: Tensors) -> Tensors | None:
+        """The outputs of this model or of a nudged copy, run as it must be for the inputs `like`."""
+        if inner := self._known.get(("exposed for nudging", id(like))):
+            model = derive.expose(model, inner)
+        outputs = self.run(model, feeds)
         if model is not self.model:  # Each holds all the weights.
             self.runtime.release(model.files)
+        if outputs and inner:
+            return {spec.name: outputs[spec.name].copy() for spec in self.model.outputs}
         return outputs
 
 

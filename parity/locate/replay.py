@@ -50,6 +50,21 @@ class Replayed:
     def drift(self) -> Drift:
         return Drift(self.flat)
 
+    def skipped_before(self, outputs: Iterable[str]) -> dict[str, NodeRef]:
+        """For each of the outputs, the first node before it that was skipped and could hide a fault.
+
+        A random node cannot be judged at all. One that only moves tensors counts where the drift leaps at it.
+        """
+        skipped = [each for each in self.skipped if each.reason != RANDOM]
+        moving = {each.node for each in skipped if each.op in operators.CONTAINER_MOVES}
+        computing = {each.node for each in skipped} - moving
+        first = {}
+        for output in outputs if skipped else ():
+            node = self.drift.first_of([output], among=computing) or self.drift.first_leap([output], among=moving)
+            if node:
+                first[output] = node
+        return first
+
     def record(self, subgraph: Collection[str]) -> Replay:
         suspects = [own_name(each.node.name) for each in self.suspects]
         skipped = dict.fromkeys(replace(each, node=own_name(each.node)) for each in self.skipped)
@@ -71,7 +86,7 @@ def replay(
         tensors = {**feeds, **outputs}
         judge_nodes(reference, nodes, tensors, found, target.id)
         references_own = reference.exposed(reference.around(nodes, reference.runtime))
-        found.drift.follow(nodes, tensors, reference.run(references_own, feeds) or {})
+        found.drift.follow(nodes, tensors, {**feeds, **(reference.run(references_own, feeds) or {})})
         if len(slices) > 1:
             target.release(exposed.files)
             reference.runtime.release(references_own.files)
@@ -144,6 +159,7 @@ def _judge_node(
         return None, ""
     inputs = _those_of(walk.reads(run.node), run.tensors)
     if undefined := unspecified.why_undefined(inputs, after_overflow=bool(found.drift.overflows)):
+        found.drift.note_nan(run.node, run.tensors)
         return None, undefined
     return wrong, ""
 

@@ -8,7 +8,7 @@ from itertools import count
 
 from parity.graph import derive
 from parity.locate.reference import Reference, lenient
-from parity.locate.retry import NoAnswerError, retry_if_lost
+from parity.locate.retry import NoAnswerError, attempt, retry_if_lost
 from parity.model.model import Model
 from parity.records.jobs import Job, Run, SessionOptions, Tensors
 from parity.records.options import Options
@@ -81,8 +81,12 @@ class Setup:
     def runs_something_else(self, model: Model) -> bool:
         """The control: whether a trivial model of this one's versions comes out right, under the same options.
 
-        A runtime or an option that breaks every model says nothing of this one.
+        A runtime or an option that breaks every model says nothing of this one. Raises NoAnswerError.
         """
-        control = derive.trivial_like(model)
-        run = self.target.run_once(Job(control.model.files, control.feeds, lenient(self.session)))
-        return not run.failure
+        for op in ("Neg", "Abs"):  # Two, as the kernel of one may be the very fault.
+            control = derive.trivial_like(model, op)
+            outputs = attempt(self.target, Job(control.model.files, control.feeds, lenient(self.session))).sound_outputs
+            self.target.release(control.model.files)
+            if outputs and (outputs["y"] == 1).all():
+                return True
+        return False

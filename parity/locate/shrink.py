@@ -41,7 +41,7 @@ def shrink(oracle: Oracle, whole: Outcome) -> Part:
     """The smallest part found in two minutes that fails in a fresh worker. `whole` is the model's own failure."""
     reference, deadline = oracle.reference, time.monotonic() + _SECONDS
     # A fault that only replay shows makes each try slow, so one that the outputs show is followed by them.
-    in_outputs = oracle.examiner.with_noise(whole.with_facts(replay=None)).wrong
+    in_outputs = oracle.examiner.outputs_show_a_fault(whole)
     bar = min(_size(whole), 1.0) / limits.FAR_NEARER
     best = Part(reference.model, whole.feeds)
 

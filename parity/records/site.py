@@ -56,6 +56,7 @@ class SiteDataSet:
     noise: dict[str, Noise] | None  # Of the sensitive outputs. None where it could not be measured.
     recorded: tuple[RecordedRun, ...]
     findings: tuple[Finding, ...]
+    contradicted: dict[str, float] | None  # As in `Expected`.
     notes: tuple[str, ...]
 
 

@@ -191,6 +191,8 @@ def meaning(verdict: Status, cases: Sequence[CaseResult]) -> str:
             return "the export is not faithful to its original"
         if target.spec == EXPORT and verdict == "rounding":
             return "the export differs from its original, within the limits"
+        if verdict == "rounding" and any(finding.code == "random-operator" for finding in target.findings):
+            return "outputs are random, and every node is right"
         cause = cause_of(target)
         return _NO_TARGETS_FAULT.get(cause.code if cause else "", MEANINGS[verdict])
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from parity.checking.assemble import CAPTURED
+from parity.checking.captured import CAPTURED
 from parity.diagnose.fallbacks import Terms
 from parity.diagnose.page_log import CapturedRun
 from parity.records.files import relative_text

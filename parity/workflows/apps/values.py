@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import unquote
 
-from parity.checking.assemble import CAPTURED
+from parity.checking.captured import CAPTURED
 from parity.checking.engine import Engine
 from parity.diagnose.catalogue import CATALOGUE
 from parity.diagnose.page_log import CapturedRun, PageLog
-from parity.judge.status import hides_errors
+from parity.judge.output import hides_errors
 from parity.model.cases import one_case
 from parity.records.errors import UsageError
 from parity.records.jobs import Case

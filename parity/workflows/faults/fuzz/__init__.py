@@ -106,7 +106,11 @@ class Fuzzing:
                 code = stop.code if isinstance(stop, SystemExit) and isinstance(stop.code, int) else 130
                 raise Interrupted(self._result([], [left]), code) from stop
         gaps = [f"{each.spec} judged no graph." for each in self._searches if not each.operators]
-        gaps += [f"{each.spec} stopped answering." for each in self._searches if each.operators and each.gave_up]
+        for search in self._searches:
+            if search.operators and search.gave_up:
+                gaps.append(f"{search.spec} or its reference stopped answering.")
+            if search.unconfirmed:
+                gaps.append(f"{plural(search.unconfirmed, 'failure')} on {search.spec} could not be checked again.")
         return self._result([case for each in witnesses if each for case in each.results], gaps)
 
     def _search(self, search: TargetSearch, graphs: float) -> Checked | None:

@@ -20,6 +20,7 @@ from parity.judge.compare import distance_of
 from parity.judge.facts import Answer
 from parity.locate.oracle import Oracle
 from parity.locate.outcome import Outcome
+from parity.locate.rerun import Setup
 from parity.locate.retry import NoAnswerError
 from parity.locate.shrink import fewest
 from parity.model.reading import read_model
@@ -31,11 +32,11 @@ from parity.targets.pool import Pool
 from parity.workflows.faults.fuzz.causes import Cause, symptom_of
 
 # What a build does not offer, and what the graph itself does with rounding, is no fault of a kernel.
-_NO_FAULT = ("model-version", "unsupported-type", "amplified", "overflow")
+_NO_FAULT = ("model-version", "unsupported-type", "amplified", "overflow", "nan")
 # Counted, not timed, so that a seed repeats a run. A try that costs the worker its life takes seconds.
 _TRIES, _LOST_WORKERS = 60, 3
 _GRAPHS_OF_A_WORKER = 200  # Without renewal, a browser can grow by 600 MB in ten minutes.
-_UNJUDGED_IN_A_ROW = 8  # Then it is the target that is gone.
+_UNJUDGED_IN_A_ROW = 8  # Then it is the target or the reference that is gone.
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ class TargetSearch:
         self.counts: Counter[str] = Counter()
         self.operators: set[str] = set()
         self.gave_up = False
+        self.unconfirmed = 0  # Failures whose check could not run. They may be faults, so the search is no pass.
         self._causes: list[Cause] = []
         self._last: Sample | None = None
         self._workers_left = 0
@@ -93,7 +95,11 @@ class TargetSearch:
         return self._checked(self._last, f"generated graphs on {self.spec}")[0] if self._last else None
 
     def _try(self, sample: Sample, found: Callable[[Checked], None]) -> str:
-        outcome = self._judged(sample)
+        """What came of the graph, as the summary counts it."""
+        try:
+            outcome = self._judged(sample)
+        except NoAnswerError:
+            return "unjudged"
         if outcome is None:
             return "invalid"
         if outcome.run.loaded.ok:
@@ -115,22 +121,31 @@ class TargetSearch:
         few = self._descended(failure, recipes.with_fewer_nodes)
         smallest = self._simplest(few)
         # What the used worker kept from other graphs can mislead the shrinking.
-        for each in [smallest, *[few] * (few is not smallest)]:
-            if self._known(each) or self._confirmed(each, found):
+        candidates = [smallest] if few is smallest else [smallest, few]
+        answers = []
+        for each in candidates:
+            answers.append(Answer.FAILS if self._known(each) else self._confirmed(each, found))
+            if answers[-1] is Answer.FAILS:
                 self.guide.found(each.sample)
                 return "failed"
-        return "unrepeated"
+        if Answer.CANNOT_TELL not in answers:
+            return "unrepeated"
+        self.unconfirmed += 1
+        return "unjudged"
 
-    def _confirmed(self, failure: _Failure, found: Callable[[Checked], None]) -> bool:
+    def _confirmed(self, failure: _Failure, found: Callable[[Checked], None]) -> Answer:
         """The check has the last word, on the cause too."""
         self.target.refresh()
         checked, outcome = self._checked(failure.sample, "")
-        confirmed = outcome.wrong and not outcome.has(*_NO_FAULT)
-        if confirmed and not self._known(_Failure(failure.sample, outcome)):
+        if outcome.has("incomplete") and not outcome.wrong:
+            return Answer.CANNOT_TELL
+        if not outcome.wrong or outcome.has(*_NO_FAULT):
+            return Answer.PASSES
+        if not self._known(_Failure(failure.sample, outcome)):
             self._causes.append(cause := Cause.of(failure.sample, outcome))
             *before, last = (replace(each, name=cause.name(self.spec)) for each in checked.results)
             found(replace(checked, results=(*before, last.with_details(cause=cause.kind()))))
-        return confirmed
+        return Answer.FAILS
 
     def _known(self, failure: _Failure) -> bool:
         cause = Cause.of(failure.sample, failure.outcome)
@@ -163,7 +178,10 @@ class TargetSearch:
         # However many workers it costs, a fault is not put down to nodes that have no part in it.
         if self._workers_left <= 0 and len(recipe.steps) == len(failure.sample.recipe.steps):
             return None
-        outcome = self._judged(sample)
+        try:
+            outcome = self._judged(sample)
+        except NoAnswerError:
+            return None
         self._workers_left -= not self.target.runs
         if not outcome or not outcome.wrong or outcome.has(*_NO_FAULT):
             return None
@@ -176,12 +194,18 @@ class TargetSearch:
         return PreparedCase(name, read_model(sample.model.SerializeToString()), sets, self._options, self._pool)
 
     def _judged(self, sample: Sample) -> Outcome | None:
-        """In the used worker. None unless the CPU runs it, to finite results of the shapes that ONNX defines."""
+        """The outcome in the used worker. None unless the CPU gives finite results of the shapes that ONNX defines.
+
+        Raises NoAnswerError if the reference is dead.
+        """
         case = self._prepared(sample)
         try:
             runs = [case.reference.run(case.model, feeds) for feeds in sample.runs]
         except NoAnswerError:
-            return None
+            on_the_reference = Setup(case.reference, case.reference.runtime, case.reference.session, case.options)
+            if on_the_reference.runs_something_else(case.model):
+                return None  # It is this graph that kills the CPU.
+            raise
         finite = all(each and all(np.isfinite(x).all() for x in each.values()) for each in runs)
         if not finite or not (outputs := runs[-1]):
             return None

@@ -12,13 +12,15 @@ from parity.checking.assemble import describe_inputs
 from parity.checking.case import PreparedCase
 from parity.checking.engine import NOTHING_NAMED, Engine
 from parity.checking.job import check_target
+from parity.locate.outcome import incomplete
 from parity.locate.retry import NoAnswerError
+from parity.locate.unstable import with_stable_reference
 from parity.model.cases import Inputs, find_cases, left_out
 from parity.model.traits import node_facts
 from parity.records.errors import UnavailableError, UsageError
 from parity.records.files import data_folder
 from parity.records.graph import Noise
-from parity.records.jobs import DataSet
+from parity.records.jobs import DataSet, Expected
 from parity.records.options import Options
 from parity.records.serial import to_plain
 from parity.records.site import Export, Plan, RecordedRun, SiteCase, SiteDataSet, SiteTarget
@@ -67,6 +69,15 @@ def _copy_scripts(site: SiteFolder) -> None:
     for script in web.rglob("*.js"):
         if "templates" not in script.relative_to(web).parts:
             shutil.copyfile(script, site.place(f"scripts/{script.relative_to(web).as_posix()}"))
+
+
+def _expected(prepared: PreparedCase, data_set: DataSet) -> Expected:
+    """The page cannot hold the reference against its own exposed run, so that is done here."""
+    try:
+        return with_stable_reference(prepared.reference, data_set.feeds, prepared.expected(data_set))
+    except NoAnswerError as error:
+        lost = incomplete("The reference", error)
+        raise UnavailableError(lost.code, f"{prepared.name}: {lost.message}", lost.fix) from error
 
 
 def _noise(prepared: PreparedCase, data_set: DataSet) -> dict[str, Noise] | None:
@@ -165,7 +176,7 @@ class _Builder:
     def _data_set(
         self, prepared: PreparedCase, data_set: DataSet, recorded: Sequence[RecordedRun | None]
     ) -> SiteDataSet:
-        reference = prepared.expected(data_set)
+        reference = _expected(prepared, data_set)
         return SiteDataSet(
             number=data_set.number,
             inputs=describe_inputs(data_set),
@@ -175,6 +186,7 @@ class _Builder:
             noise=_noise(prepared, data_set),
             recorded=tuple(filter(None, recorded)),
             findings=reference.findings,
+            contradicted=None if reference.contradicted is None else dict(reference.contradicted),
             notes=data_set.notes,
         )
 

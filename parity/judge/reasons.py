@@ -1,0 +1,120 @@
+"""The findings that put a ruling into words. Nothing here decides anything."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from parity.judge import limits
+from parity.judge.facts import NodeRef
+from parity.judge.output import OutputFacts
+from parity.judge.rules import Reason
+from parity.records.lists import first_few
+from parity.records.results import Finding
+
+_TURN_REPLAY_ON = "Run `parity check` on the .onnx file, with replay on, to name the node; or set --rtol and --atol."
+ONLY_WHEN_EXPOSED = Finding(
+    "exposed-run",
+    "warning",
+    "With its inner tensors exposed the model went wrong, though each node is right alone. "
+    "That does not show in the outputs of the graph that you run.",
+    "Check again whenever the model's graph or weights change.",
+)
+
+
+def imprecise(nodes: Sequence[NodeRef]) -> Finding:
+    listed = first_few([str(node) for node in nodes], 3)
+    message = f"Half precision loses more than usual in {listed}, but that changes nothing in the outputs."
+    return Finding("imprecise", "warning", message, "Nothing needs doing. `--replay always` makes it a failure.")
+
+
+def _needs_context(output: OutputFacts) -> Finding:
+    """It names no node: a fault in a copy or a reused buffer shows at whichever sound node reads it."""
+    seen_in_replay = output.replay.unconfirmed.nodes
+    where = "shows only among other nodes" if seen_in_replay else "goes when inner tensors are exposed"
+    message = f"Each node is right alone, and the fault {where}: fusion, a copy or buffer reuse is at fault."
+    return Finding("needs-context", "error", message, "Report it, with the subgraph that --repro DIR saves.")
+
+
+def _overflow(output: OutputFacts) -> Finding:
+    node = output.replay.overflow
+    message = f"Every node is right, but {node} overflows to infinity. The CPU hides that by computing wider."
+    return Finding("overflow", "error", message, "Keep that node and those after it in float32, or scale its input.")
+
+
+def _nan(output: OutputFacts) -> Finding:
+    source = output.replay.nan_sources[output.name]
+    message = f"NaN begins in {source}. What a GPU makes of NaN is unspecified, so the outputs differ."
+    return Finding("nan", "error", message, "Remove the NaN at its source. No kernel is to blame.")
+
+
+def _step(output: OutputFacts) -> Finding:
+    message = f"Every node is right, but {output.replay.step} turns a rounding difference into a jump."
+    return Finding("amplified", "error", message, "Move its input off the edge, or compute that part in integers.")
+
+
+def _unexplained(output: OutputFacts) -> Finding:
+    every_node_was_tried = output.replayed and not output.replay.untried.nodes
+    if output.noise and not output.random:
+        error = f"The relative L2 error of '{output.name}' is {output.relative_l2:.2g}"
+        message = f"{error}, past what rounding does to this model."
+    elif every_node_was_tried:
+        message = "No node is wrong on its own inputs, yet outputs differ by more than rounding explains."
+    else:
+        message = "Outputs differ by more than rounding explains."
+    if every_node_was_tried:
+        return Finding("unexplained", "error", message, "Check the reference, and the nodes that replay skipped.")
+    return Finding("unexplained", "error", message, _TURN_REPLAY_ON if output.facts.replay is None else "")
+
+
+def _stored_output_unchecked(output: OutputFacts) -> Finding:
+    message = (
+        f"'{output.name}' differs from the stored one by {output.error:.1e}. "
+        "The CPU gave no result, so it is unknown whether rounding moves this model that far."
+    )
+    return Finding("no-reference", "error", message, "Set --rtol and --atol.")
+
+
+def _no_replay(output: OutputFacts) -> Finding:
+    who = "this model" if output.sensitive else "half precision"
+    message = f"Outputs differ by {output.error:.1e}. Rounding can move {who} that far, so only replay can tell."
+    return Finding("no-replay", "error", message, _TURN_REPLAY_ON)
+
+
+def _node_skipped(output: OutputFacts) -> Finding:
+    node = output.replay.skipped[output.name]
+    message = f"Outputs differ by {output.error:.1e}, which passes only if every node is right. Replay skipped {node}."
+    return Finding("no-replay", "error", message, "Set --rtol and --atol.")
+
+
+def _random(output: OutputFacts) -> Finding:
+    depends = f"Outputs depend on random or unordered nodes ({', '.join(output.traits.random_nodes[:4])})"
+    if output.replayed:
+        return Finding("random-operator", "info", f"{depends}, so replay alone decided.")
+    return Finding("random-operator", "error", f"{depends}.", "Turn replay on.")
+
+
+def _amplified(output: OutputFacts) -> Finding:
+    message = f"No node is at fault, but this model amplifies rounding: its outputs drift by {output.error:.1e}."
+    if output.noise and limits.measured_envelope(output.noise) is None:
+        message += " It drifts too far by itself to have an envelope, so replay and the outputs' magnitude decided."
+    return Finding("amplified", "warning", message, "Judge it by its task's own metric, or set --rtol and --atol.")
+
+
+# The other reasons need no sentence here. A culprit, a stored output and a step that did not run bring their own.
+_FINDINGS: dict[Reason, Callable[[OutputFacts], Finding]] = {
+    Reason.WRONG_AMONG_OTHER_NODES: _needs_context,
+    Reason.RIGHT_WHEN_EXPOSED: _needs_context,
+    Reason.OVERFLOW: _overflow,
+    Reason.NAN: _nan,
+    Reason.STEP: _step,
+    Reason.UNEXPLAINED: _unexplained,
+    Reason.STORED_OUTPUT_UNCHECKED: _stored_output_unchecked,
+    Reason.NO_REPLAY: _no_replay,
+    Reason.NODE_SKIPPED: _node_skipped,
+    Reason.RANDOM: _random,
+    Reason.AMPLIFIED: _amplified,
+}
+
+
+def finding_for(reason: Reason, output: OutputFacts) -> Finding | None:
+    return _FINDINGS[reason](output) if reason in _FINDINGS else None

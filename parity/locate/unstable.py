@@ -1,0 +1,123 @@
+"""The reference is a witness, and can be wrong: its graph has copies and reused buffers too."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import onnx
+
+from parity.graph import derive
+from parity.graph.inline import Inlined
+from parity.judge import limits
+from parity.judge.blocks import identical
+from parity.judge.compare import compare_all, spread
+from parity.locate.reference import Reference
+from parity.locate.replay import Replayed, replay
+from parity.locate.retry import attempt
+from parity.model import walk
+from parity.model.model import Model
+from parity.model.traits import traits_of
+from parity.records.jobs import Array, Expected, Job, SessionOptions, Tensors
+from parity.records.lists import first_few
+from parity.records.results import Finding
+
+_HALF = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
+_WIDE = "::wide"
+_FOLDING_CASTS = SessionOptions(opt_level="basic", placement=False)  # MatMulNBits needs its scales to be constants.
+
+
+def with_stable_reference(reference: Reference, feeds: Tensors, expected: Expected) -> Expected:
+    """`expected`, with each output that the reference computed wrongly replaced by that of its exposed run.
+
+    Raises NoAnswerError.
+    """
+    wrong, right = reference.once_for("unstable", feeds, lambda: _wrong_and_right(reference, feeds))
+    outputs = expected.outputs or {}
+    replaced = {name: right[name] for name in right if name in outputs and identical(outputs[name], wrong[name])}
+    if not replaced:
+        return expected
+    names = first_few([f"'{name}'" for name in replaced], 3)
+    message = (
+        f"The reference ({reference.runtime.id}) gives another {names} with its inner tensors exposed. "
+        "That run agrees with its nodes taken singly, so it counts."
+    )
+    finding = Finding("reference-unstable", "warning", message, "Report it. No target is to blame.")
+    return replace(expected, outputs={**outputs, **replaced}, findings=(*expected.findings, finding))
+
+
+def _wrong_and_right(reference: Reference, feeds: Tensors) -> tuple[Tensors, Tensors]:
+    """The plain run's outputs, and the exposed run's where those are shown to be the right ones."""
+    model = reference.model
+    plain = reference.run(model, feeds) if len(model.nodes) > 1 else None
+    if not plain:
+        return {}, {}
+    inner, exposed = _parting_run(reference, feeds, plain)
+    if not exposed or not _agrees_with_single_nodes(reference, feeds):
+        return {}, {}
+    # The CPU computes half precision wider until tensors are exposed, so its exposed run may be the one that lost
+    # something. That loss is a GPU's too, and must stay a mismatch. Float32 tells which run it is.
+    in_half = exposed.keys() & traits_of(model).half_outputs
+    wide = _in_float32(reference, feeds) if in_half else {}
+    for name in in_half:
+        if name not in wide or not _is_nearer(exposed[name], plain[name], wide[name]):
+            del exposed[name]
+    if exposed:
+        reference.nudge_exposed(feeds, inner)
+    return plain, exposed
+
+
+def _is_nearer(one: Array, other: Array, right: Array) -> bool:
+    return spread(one, right)[0] * limits.NEARER < spread(other, right)[0]
+
+
+def _parting_run(reference: Reference, feeds: Tensors, plain: Tensors) -> tuple[set[str], dict[str, Array]]:
+    """Of the first exposed run that parts from the plain one: its exposed tensors, and the outputs that part."""
+    traits = traits_of(reference.model)
+    slices = reference.slices(feeds)
+    for nodes in slices:
+        inner = reference.around(nodes, reference.runtime)
+        model = reference.exposed(inner)
+        outputs = reference.run(model, feeds) or plain
+        if len(slices) > 1:
+            reference.runtime.release(model.files)
+        diffs = [diff for diff in compare_all(outputs, plain) if diff.name not in traits.random_outputs]
+        if parting := [diff.name for diff in diffs if not limits.narrow_budget(traits, diff.name).holds(diff)]:
+            return inner, {name: outputs[name].copy() for name in parting}
+    return set(), {}
+
+
+def _agrees_with_single_nodes(reference: Reference, feeds: Tensors) -> bool:
+    found = Replayed(Inlined(reference.model, feeds))
+    thrown = replay(reference, reference.runtime, feeds, reference.session, found)
+    return thrown is None and found.judged > 0 and not found.suspects
+
+
+def _in_float32(reference: Reference, feeds: Tensors) -> Tensors:
+    """The outputs with no tensor in half precision. Empty where the model cannot be run so."""
+    _, flat = reference.inlined(feeds)
+    part = _widened(flat.model, flat.feeds)
+    try:
+        return attempt(reference.cpu, Job(part.model.files, part.feeds, _FOLDING_CASTS)).sound_outputs or {}
+    finally:
+        reference.cpu.release(part.model.files)
+
+
+def _widened(model: Model, feeds: Tensors) -> derive.Part:
+    half = {name for name, tensor in model.constants.items() if tensor.data_type in _HALF}
+    half |= {name for name, array in feeds.items() if array.dtype.name in ("float16", "bfloat16")}
+    half &= {name for node in model.nodes for name in walk.reads(node)}
+    nodes = [
+        onnx.helper.make_node("Cast", [name], [name + _WIDE], name + _WIDE, to=onnx.TensorProto.FLOAT)
+        for name in sorted(half)
+    ]
+    for original in model.nodes:
+        node = onnx.NodeProto()
+        node.CopyFrom(original)
+        node.input[:] = [name + _WIDE if name in half else name for name in node.input]
+        for attribute in node.attribute:
+            if attribute.name in ("to", "dtype", "output_dtype") and attribute.i in _HALF:
+                attribute.i = onnx.TensorProto.FLOAT
+            if attribute.t.data_type in _HALF:
+                attribute.t.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(attribute.t).astype("f4")))
+        nodes.append(node)
+    return derive.cut_out(model, nodes, feeds, [spec.name for spec in model.outputs], embed=False)

@@ -1,0 +1,150 @@
+"""The verdict in float16, where rounding is large enough to hide a wrong kernel."""
+
+import numpy as np
+import onnxruntime
+import pytest
+from support import TESTS, build, codes, normal
+from support.planted import Kernel
+
+import parity
+
+pytestmark = pytest.mark.linux
+X, Z = np.full(256, 2, "f2"), normal(256).astype("f2")
+INPUTS = {"x": X, "z": Z}
+SIGNATURE = "g (float16[256] x, float16[256] z) => (float16[256] y)"
+ROUNDING = "t = Tanh(z) e = Exp(t) m = Mul(e, z)"
+BESIDE_ROUNDING = f"{SIGNATURE} {{ [atan] a = Atan(x) {ROUNDING} y = Add(a, m) }}"
+FOUR_ELEMENTS = Kernel("Atan", 1.4, (0, 4), dtype="float16")
+
+
+@pytest.fixture(scope="module")
+def half():
+    import tools
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("VK_DRIVER_FILES", str(tools.lavapipe_driver()))
+        with parity.Checker("native", allow_fallback="all") as own:
+            yield own
+
+
+def named(result):
+    return [each.node for each in result.culprits]
+
+
+def said(result, code):
+    return next(each for each in result.targets[0].findings if each.code == code)
+
+
+def test_four_wrong_elements_are_a_culprit_though_the_rounding_of_the_rest_is_larger_as_a_whole(half, plant):
+    text = "g (float16[65536] x, float16[65536] z) => (float16[65536] y) { [atan] a = Atan(x) %s y = Add(a, m) }"
+    model = build(text % "b = Add(z, big) c = Sub(b, big) m = Tanh(c)", big=np.float16(32))
+    inputs = {"x": np.full(65536, 2, "f2"), "z": normal(65536).astype("f2")}
+    sound = half.check(model, inputs)
+    plant(FOUR_ELEMENTS)
+    result = half.check(model, inputs)
+    assert result.targets[0].outputs[0].relative_l2 < 2 * sound.targets[0].outputs[0].relative_l2
+    assert (sound.verdict, result.verdict, named(result)) == ("rounding", "mismatch", ["atan"])
+
+
+def test_a_wrong_node_is_not_hidden_by_an_imprecise_one_after_it(half, plant):
+    plant(FOUR_ELEMENTS, Kernel("Relu", 1.03, (9, 10), dtype="float16"))
+    text = f"{SIGNATURE} {{ [atan] a = Atan(x) [relu] r = Relu(a) {ROUNDING} y = Add(r, m) }}"
+    assert named(half.check(build(text), INPUTS)) == ["atan", "relu"]
+
+
+def test_a_wrong_node_that_no_output_feels_is_imprecise(half, plant):
+    plant(FOUR_ELEMENTS)
+    text = f"{SIGNATURE} {{ [atan] a = Atan(x) s = Mul(a, share) {ROUNDING} y = Add(s, m) }}"
+    result = half.check(build(text, share=np.float16(1e-3)), INPUTS)
+    assert (result.verdict, named(result), "imprecise" in codes(result.targets[0])) == ("rounding", [], True)
+
+
+def test_a_wrong_node_behind_a_random_output_is_a_culprit(half, plant):
+    plant(FOUR_ELEMENTS)
+    text = f"{SIGNATURE} {{ [atan] a = Atan(x) n = RandomNormalLike(z) y = Add(a, n) }}"
+    assert named(half.check(build(text), INPUTS)) == ["atan"]
+
+
+def test_a_wrong_node_that_replay_skips_does_not_pass(half, plant):
+    text = f"{SIGNATURE} {{ n = Concat<axis = 0>(x, nan) [atan] l = Atan(n) a = Slice(l, first, last) y = Add(a, z) }}"
+    model = build(text, nan=np.float16([np.nan]), first=[0], last=[256])
+    assert half.check(model, INPUTS).ok
+    plant(FOUR_ELEMENTS)
+    result = half.check(model, INPUTS)
+    assert (result.verdict, named(result)) == ("untestable", [])
+    assert "Replay skipped Atan 'atan'" in said(result, "no-replay").message
+
+
+def test_with_no_replay_only_the_narrow_budget_passes(half, plant):
+    assert half.check(build(BESIDE_ROUNDING), INPUTS, replay="never").verdict == "rounding"
+    plant(FOUR_ELEMENTS)
+    result = half.check(build(BESIDE_ROUNDING), INPUTS, replay="never")
+    assert 0.1 < result.targets[0].worst_error < 0.25
+    assert (result.verdict, said(result, "no-replay").severity) == ("untestable", "error")
+
+
+@pytest.mark.parametrize("replay", ["auto", "never"])
+@pytest.mark.parametrize(
+    ("factor", "status"), [(1, "rounding"), (0.8, "mismatch"), (1.05, "mismatch"), (1.6, "mismatch")]
+)
+def test_stored_outputs_are_held_against_the_cpu(half, factor, status, replay):
+    model = build("g (float16[256] z) => (float16[256] y) { t = Tanh(z) y = Neg(t) }")
+    result = half.check(model, {"z": Z}, expected={"y": -np.tanh(Z.astype("f4")) * factor}, replay=replay)
+    errors = [each.code for each in result.targets[0].findings if each.severity == "error"]
+    assert (result.verdict, errors) == (status, [] if result.ok else ["reference-differs"])
+
+
+def test_stored_float32_outputs_may_be_as_far_as_the_models_own_noise(half):
+    model = build("g (float16[256] z) => (float16[256] y) { m = Mul(z, gain) y = Sin(m) }", gain=np.float16(8))
+    z = normal(256) * 2
+    nudged = (z * (1 + 3e-3 * np.sign(normal(256, seed=1)))).astype("f2")
+    result = half.check(model, {"z": nudged}, expected={"y": np.sin(8 * z)})
+    assert result.targets[0].outputs[0].relative_l2 > 0.02
+    assert result.verdict == "rounding"
+
+
+def test_a_sound_model_past_the_narrow_budget_passes_behind_a_whole_replay(half):
+    """The CPU computes the sum and the difference wider, and the GPU rounds in between."""
+    model = build("g (float16[256] z) => (float16[256] y) { b = Add(z, big) y = Sub(b, big) }", big=np.float16(200))
+    assert half.check(model, {"z": Z}).verdict == "rounding"
+    assert half.check(model, {"z": Z}, replay="never").verdict == "untestable"
+
+
+def test_an_ort_file_is_held_to_the_narrow_budget(half, tmp_path):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.optimized_model_filepath = str(tmp_path / "m.ort")
+    model = build("g (float16[256] z) => (float16[256] y) { y = Neg(z) }")
+    onnxruntime.InferenceSession(model.SerializeToString(), options)
+    assert half.check(tmp_path / "m.ort", {"z": Z}, expected={"y": -Z * 1.005}).verdict == "rounding"
+    assert half.check(tmp_path / "m.ort", {"z": Z}, expected={"y": -Z * 1.2}).verdict == "mismatch"
+
+
+def replayed(result):
+    return [case.targets[0].replay is not None for case in result.cases]
+
+
+def test_a_clean_replay_covers_later_runs_of_the_same_kernels(half):
+    model = build(f"g (float16[n] z) => (float16[n] y) {{ {ROUNDING} y = Neg(m) }}")
+    inputs = [{"z": normal(size, seed=at).astype("f2")} for at, size in enumerate((256, 256, 260, 257, 64))]
+    result = half.check(model, inputs)
+    assert (result.verdict, replayed(result)) == ("rounding", [True, False, False, True, True])
+    assert all(replayed(half.check(model, inputs, replay="always")))
+
+
+def test_a_later_run_with_a_larger_error_is_replayed(half, plant):
+    plant(FOUR_ELEMENTS)
+    result = half.check(build(BESIDE_ROUNDING), [{"x": X * 0, "z": Z}, INPUTS])
+    assert ([case.verdict for case in result.cases], named(result)) == (["rounding", "mismatch"], ["atan"])
+
+
+def test_a_reference_that_is_wrong_until_exposed_blames_no_target(half, plant):
+    plant(Kernel("Atan", 3, dtype="float16", only_unexposed=True, on=("cpu",)))
+    result = half.check(build(BESIDE_ROUNDING), INPUTS)
+    assert (result.ok, said(result, "reference-unstable").severity) == (True, "warning")
+
+
+def test_what_half_precision_loses_is_not_laid_on_the_reference(half):
+    """The CPU's exposed run overflows as the GPU does, and agrees with its nodes. Its plain run is the right one."""
+    result = half.check(TESTS / "cases/fp16_variance_overflow")
+    assert (result.verdict, "reference-unstable" in codes(result.targets[0])) == ("mismatch", False)
