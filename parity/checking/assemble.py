@@ -73,36 +73,44 @@ def not_run(
 
 def _pairs(case: PreparedCase, entries: Sequence[Entry], *, judged: bool) -> Iterator[Pair]:
     for a, b in itertools.combinations(entries, 2):
-        ours, theirs = a.outcome.compared, b.outcome.compared
+        ours = a.outcome.compared
+        theirs = b.outcome.compared
         if ours is not None and theirs is not None:
             statuses = (a.outcome.values, b.outcome.values) if judged else ()
             yield pair_of((a.id, b.id), (ours, theirs), statuses, case.traits, case.options.tolerance)
 
 
 def _target_result(case: PreparedCase, entry: Entry) -> TargetResult:
-    outcome, session = entry.outcome, case.session
-    replay = outcome.replayed.record(outcome.subgraph) if outcome.replayed else Replay(0)
-    return TargetResult(
+    outcome = entry.outcome
+    result = TargetResult(
         spec=entry.spec,
         id=entry.id,
         status=outcome.decision.status,
         adapter=outcome.run.loaded.adapter,
         placement=outcome.facts.placement,
         outputs=outcome.decision.outputs,
-        replay=replace(replay, subgraph=outcome.subgraph)
-        if replay != Replay(0) or outcome.proofs or outcome.subgraph
-        else None,
-        findings=worst_first((*outcome.findings, *(entry.target.advice(session) if entry.target else ()))),
-        runtime=entry.target.runtime if entry.target else "what the app got",
-        options={
-            "opt_level": session.opt_level,
-            "io": session.io,
-            "ep_options": dict(session.ep_options),
-            "session_config": dict(session.session_config),
-        }
-        if entry.target
-        else {},
+        replay=_replay_record(outcome),
+        findings=worst_first(outcome.findings),
+        runtime="what the app got",
         run_ms=outcome.run.ms,
         way_out=outcome.way_out,
         tensors=outcome.run.outputs if case.options.keep_outputs else None,
     )
+    if entry.target is None:
+        return result
+    session = case.session
+    options = {
+        "opt_level": session.opt_level,
+        "io": session.io,
+        "ep_options": dict(session.ep_options),
+        "session_config": dict(session.session_config),
+    }
+    findings = worst_first((*outcome.findings, *entry.target.advice(session)))
+    return replace(result, runtime=entry.target.runtime, options=options, findings=findings)
+
+
+def _replay_record(outcome: Outcome) -> Replay | None:
+    replay = outcome.replayed.record(outcome.subgraph) if outcome.replayed else Replay(0)
+    if replay == Replay(0) and not outcome.proofs and not outcome.subgraph:
+        return None
+    return replace(replay, subgraph=outcome.subgraph)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+import onnx
+
 from parity.checking.case import PreparedCase
 from parity.graph.inline import Inlined
 from parity.judge.compare import compare_all
@@ -37,17 +39,21 @@ def captured_outcome(case: PreparedCase, data_set: DataSet, of_targets: Sequence
     can_name_the_node = len(simple) == len(case.model.nodes) == 1
     if twin and not (twin.wrong and can_name_the_node):
         return _judged_like(outcome, twin)
+    return examiner.measure(_replayed(case, outcome, simple))
 
-    # Only the nodes whose tensors are all at hand can be judged.
-    found = Replayed(Inlined(case.model, data_set.feeds), exposed_outputs=[observed])
+
+def _replayed(case: PreparedCase, captured: Outcome, nodes: Sequence[onnx.NodeProto]) -> Outcome:
+    """Judges those of the nodes whose tensors are all at hand."""
+    observed = captured.run.outputs or {}
+    found = Replayed(Inlined(case.model, captured.feeds), exposed_outputs=[observed])
     try:
-        judge_nodes(case.reference, simple, {**data_set.feeds, **observed}, found, CAPTURED)
+        judge_nodes(case.reference, nodes, {**captured.feeds, **observed}, found, CAPTURED)
     except NoAnswerError as error:
-        return examiner.measure(outcome.with_facts(replay=CANNOT_TELL).with_notes(incomplete("Replay", error)))
+        return captured.with_facts(replay=CANNOT_TELL).with_notes(incomplete("Replay", error))
     if not found.suspects and found.judged < len(case.model.nodes):
-        return examiner.measure(outcome)
+        return captured
     proofs = {ref_of(each.node): Proof(Answer.FAILS, each, each.fault) for each in found.suspects}
-    return examiner.measure(replace(outcome, replayed=found, proofs=proofs))
+    return replace(captured, replayed=found, proofs=proofs)
 
 
 def _has_the_same_values(captured: Outcome, other: Outcome) -> bool:

@@ -56,19 +56,24 @@ class PreparedCase:
         progress: Callable[[str], None] = lambda text: None,
         original: Original | None = None,
     ) -> None:
-        self.name, self.model, self.options, self.progress = name, model, options, progress
+        self.name = name
+        self.model = model
+        self.options = options
+        self.progress = progress
         self.original = original  # Where the model is also to be judged as an export.
         self.traits = traits_of(model)
         self.session = session_options(options)
         chosen = pool.reference(options.reference, options) if options.reference else None
         self.reference = Reference(model, pool.cpu_reference(options), options.replay_memory, chosen, self.session)
-        self._given, self._pool = given, pool
+        self._given = given
+        self._pool = pool
         self._spool = Spool() if max(len(given), options.runs) > _HELD_IN_MEMORY else None
         self._data_sets: Sequence[DataSet] | None = None
         self._runs: dict[int, Run] = {}
         self._hung: Run | None = None
         self._expected: dict[int, Expected] = {}
-        self._making, self._referring = threading.Lock(), threading.Lock()
+        self._making = threading.Lock()
+        self._referring = threading.Lock()
 
     def spare(self, spec: str, beside: Target) -> Target:
         """A worker that only one target's follow-ups use."""
@@ -96,18 +101,17 @@ class PreparedCase:
 
     @cached_property
     def invalid(self) -> Finding | None:
-        """For a model that the CPU does not load, and that breaks the rules of ONNX or of an operator."""
+        """The finding for a model that the CPU does not load, and that breaks the rules of ONNX or of an operator."""
         cpu = Run(self.reference.cpu.load(self.model.files, UNOPTIMISED))
         error = why_invalid(self.model, cpu.failure) if cpu.saw("thrown") else None
+        if not error:
+            return None
         fix = "Export or convert it again. `parity fix MODEL --out FILE` mends the type errors of float16 converters."
-        return (
-            Finding("invalid-model", "error", f"The model is invalid, and no target is to blame: {error}", fix)
-            if error
-            else None
-        )
+        return Finding("invalid-model", "error", f"The model is invalid, and no target is to blame: {error}", fix)
 
     def _run(self, data_set: DataSet) -> Run:
-        target, session = self.reference.runtime, self.reference.session
+        target = self.reference.runtime
+        session = self.reference.session
         if self.unfed_by(target):
             return Run(target.load(self.model.files, session))
         run = self._hung or run_twice_if_lost(target, Job(self.model.files, data_set.feeds, session))
@@ -137,7 +141,8 @@ class PreparedCase:
         first, sizes = self._made(maker, blank[0], 0, SMALL)
         if self._runs[0].refused_inputs:
             return [first]
-        made, grown = [first], sizes if captures_graph(self.options.ep_options) else LARGE
+        made = [first]
+        grown = sizes if captures_graph(self.options.ep_options) else LARGE
         for number in range(1, self.options.runs):
             data_set, _ = self._made(maker, blank[0], number, grown if number % 3 == 2 else sizes)
             if self._runs[number].refused_inputs:
@@ -148,7 +153,7 @@ class PreparedCase:
         return made
 
     def _made(self, maker: InputMaker, given: DataSet, number: int, wanted: Sizes) -> tuple[DataSet, Sizes]:
-        """In the first sizes that the reference takes; if it takes none, in the first that were tried."""
+        """A data set in the first sizes that the reference takes, or if it takes none, in the first tried."""
         tried: list[tuple[DataSet, Sizes, Run]] = []
         for sizes, data_set in maker.attempts(given, number, wanted):
             tried.append((data_set, sizes, run := self._run(data_set)))

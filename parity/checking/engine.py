@@ -6,7 +6,7 @@ import atexit
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -38,7 +38,8 @@ class Engine:
     """What reads models is imported late, so that workers start meanwhile."""
 
     def __init__(self, options: Options, progress: Callable[[str], None] | None = None) -> None:
-        self.options, self.progress = options, progress or (lambda text: None)
+        self.options = options
+        self.progress = progress or (lambda text: None)
         self.pool = Pool()
         self.versions = {"parity": VERSION}
         self._models: dict[Path, tuple[list[str], Model]] = {}
@@ -94,14 +95,12 @@ class Engine:
         if save is not None:
             require_empty(Path(save))
         found = find_all_cases(models)
-        only_for_one = {"Inputs": inputs, "Expected outputs": expected, "--save": save}
-        given = [what for what, value in only_for_one.items() if value is not None]
-        if given and len(found) > 1:
-            raise UsageError(f"{given[0]} can be given for one model only, and this is a folder of cases.")
-        cases, options_for = choose(found), options_for or (lambda case: options)
+        for_one_model = {"Inputs": inputs, "Expected outputs": expected, "--save": save}
+        is_suite = _is_suite(models, found, options, for_one_model)
+        cases = choose(found)
+        options_for = options_for or (lambda case: options)
         notes = [note for each in models for note in left_out(each)]
-        fed = given or options.text or options.image or options.audio
-        if not (cases and len(found) == 1 and (fed or found[0].folder in (None, Path(str(models[0]))))):
+        if is_suite or not cases:
             return self.result(self.check_suite(cases, options_for), notes)
         case = cases[0]
         checking = partial(self.check_case, case, options_for(case), inputs, must_fit=options, expected=expected)
@@ -219,20 +218,20 @@ class Engine:
         from parity.model.real_inputs import with_real_inputs
 
         model = self.read(case.model, options)
-        require_fit(model, options, must_fit or options)
+        must_fit = must_fit or options
+        require_fit(model, options, must_fit)
         if inputs is None and expected is not None and has_inputs_too(expected):
-            typed = must_fit or options
-            inputs = None if typed.text or typed.image or typed.audio else expected
+            inputs = None if _has_real_inputs(must_fit) else expected
         given = given_data_sets(inputs, model) if inputs is not None else case.data_sets
         if inputs is None and case.folder:
             given = read_data_sets(case.folder, model)
-        given = with_real_inputs(given, case, model, options, must_fit or options)
+        given = with_real_inputs(given, case, model, options, must_fit)
         if expected is not None:
             if options.reference:
                 raise UsageError(f"--expected contradicts --reference {options.reference}: each says what is right.")
             given = with_expected(given, expected, model)
         cpu = self.pool.cpu_reference(options)
-        original, given = find_original_of(case, model, given, options, must_fit or options, self.read, cpu)
+        original, given = find_original_of(case, model, given, options, must_fit, self.read, cpu)
         name = label or case.name
         return PreparedCase(
             case.name, model, given, options, self.pool, lambda text: self.progress(f"{name}: {text}"), original
@@ -252,7 +251,8 @@ class Engine:
             loaded = self.pool.cpu_reference(options).load(model.files, UNOPTIMISED)
             if not loaded.ok:
                 raise UsageError(f"{source} is no .ort model that this runtime reads: {Run(loaded).failure}")
-            model.inputs, model.outputs = loaded.inputs, loaded.outputs
+            model.inputs = loaded.inputs
+            model.outputs = loaded.outputs
         self._models = dict([*self._models.items(), (source.absolute(), (stamps(source, model), model))][-8:])
         return model
 
@@ -262,6 +262,23 @@ class Engine:
     def close(self) -> None:
         atexit.unregister(self.close)
         self.pool.close()
+
+
+def _has_real_inputs(options: Options) -> bool:
+    return bool(options.text or options.image or options.audio)
+
+
+def _is_suite(
+    models: Sequence[ModelLike], found: Sequence[Case], options: Options, for_one_model: Mapping[str, object]
+) -> bool:
+    """Whether the cases were found by searching a folder. Then one that cannot be read does not end the run."""
+    given = [what for what, value in for_one_model.items() if value is not None]
+    if given and len(found) > 1:
+        raise UsageError(f"{given[0]} can be given for one model only, and this is a folder of cases.")
+    if len(found) != 1:
+        return True
+    named_itself = found[0].folder in (None, Path(str(models[0])))
+    return not (named_itself or given or _has_real_inputs(options))
 
 
 def _drawn_ahead(items: Iterator[T], count: int) -> Iterator[T]:

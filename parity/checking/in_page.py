@@ -28,7 +28,8 @@ class PageCheck:
     """Takes the data sets one by one, so that only one's tensors are held."""
 
     def __init__(self, plan: str, browser: str) -> None:
-        self._plan, self._browser = from_plain(Plan, json.loads(plan)), browser
+        self._plan = from_plain(Plan, json.loads(plan))
+        self._browser = browser
         self._results: list[CaseResult] = []
 
     def add(self, case: int, position: int, answers: Sequence[Mapping[str, Any]], files: Mapping[str, Blobs]) -> None:
@@ -41,7 +42,7 @@ class PageCheck:
 
     def result(self) -> Result:
         differs = any(map(_differs, (target for case in self._results for target in case.targets)))
-        notes = (*[_NO_REPLAY] * differs, *self._plan.notes)
+        notes = (_NO_REPLAY, *self._plan.notes) if differs else self._plan.notes
         return Result(tuple(self._results), {**self._plan.versions, "browser": self._browser}, notes=notes)
 
 
@@ -54,7 +55,8 @@ def _tensors(blobs: Blobs) -> Tensors:
 
 
 def _run(answer: Mapping[str, Any]) -> Run:
-    load, run = json.loads(answer["load"]), json.loads(answer["run"])
+    load = json.loads(answer["load"])
+    run = json.loads(answer["run"])
     load_events, run_events = (tuple(Event(**event) for event in each["events"]) for each in (load, run))
     adapters = [from_plain(Adapter, event.data) for event in load_events if event.kind == "adapter"]
     loaded = Loaded(load_events, load["ok"], adapter=adapters[-1] if adapters else None)
@@ -76,7 +78,8 @@ def _result(
     files: Mapping[str, Tensors],
 ) -> CaseResult:
     """The recorded runs are compared with, but the verdict is this device's alone."""
-    tolerance, nodes = Options(rtol=case.rtol, atol=case.atol).tolerance, {node.name: node for node in case.nodes}
+    tolerance = Options(rtol=case.rtol, atol=case.atol).tolerance
+    nodes = {node.name: node for node in case.nodes}
     outputs = files[data_set.expected] if data_set.expected else None
     state: Literal["known", "refused"] = "known" if outputs else "refused"
     expected = Expected(data_set.reference, outputs, state, data_set.findings, data_set.contradicted)
@@ -107,7 +110,8 @@ def _result(
 
 
 def _target_result(case: SiteCase, target: SiteTarget, run: Run, facts: Facts) -> TargetResult:
-    decision, options = status_of(facts), case.load["options"]
+    decision = status_of(facts)
+    options = case.load["options"]
     # The usual advice, to turn replay on, is of no use to a visitor.
     reasons = [each for each in decision.findings if each not in facts.findings]
     reasons = [replace(each, fix=_FOR_THE_CULPRIT) if each.severity == "error" else each for each in reasons]

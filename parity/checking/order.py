@@ -51,7 +51,8 @@ class OrderCheck:
 
     def _nearer_in_a_new_session(self, outcome: Outcome) -> bool:
         """A sensitive model may drift far, but rounding does not depend on what a session ran before."""
-        case, oracle = self._session.case, self._session.oracle
+        case = self._session.case
+        oracle = self._session.oracle
         excess = {}
         for output in outcome.facts.outputs:
             past_budget = distance_of(output) - wide_budget(case.traits, output.name).error

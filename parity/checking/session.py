@@ -7,9 +7,9 @@ from dataclasses import replace
 from parity.checking.case import PreparedCase
 from parity.judge.facts import Facts, with_placement
 from parity.locate.oracle import Oracle
-from parity.locate.outcome import Outcome
+from parity.locate.outcome import NOTHING_EXPECTED, Outcome
 from parity.model.traits import node_facts
-from parity.records.jobs import DataSet, Expected, Job, Loaded, Run, SessionOptions
+from parity.records.jobs import DataSet, Job, Loaded, Run, SessionOptions
 from parity.records.results import Finding
 from parity.targets.base import CPU_PROVIDER, Target
 
@@ -20,13 +20,17 @@ _REFUSAL = "fallback to CPU EP has been explicitly disabled"
 class Session:
     def __init__(self, case: PreparedCase, target: Target, options: SessionOptions, *, refused: bool = False) -> None:
         """`refused`: the runtime would not load the model with CPU fallback switched off."""
-        self.case, self.target, self.options, self.refused = case, target, options, refused
+        self.case = case
+        self.target = target
+        self.options = options
+        self.refused = refused
         self.oracle = Oracle(case.reference, target, options, case.options, case.progress)
         self.first_load: Loaded | None = None
 
     @classmethod
     def as_asked(cls, case: PreparedCase, target: Target) -> Session:
-        options, files = case.session, case.model.files
+        options = case.session
+        files = case.model.files
         strict = case.options.allow_fallback == "none" and target.provider != CPU_PROVIDER and not options.on_cpu
         lenient = replace(options, session_config={k: v for k, v in options.session_config.items() if k != _STRICT})
         if strict or options != lenient:
@@ -40,7 +44,9 @@ class Session:
 
     def run_all(self) -> list[Outcome]:
         """A first look at each data set."""
-        case, target, runs = self.case, self.target, []
+        case = self.case
+        target = self.target
+        runs = []
         stopped = Run(self.first_load) if self.first_load and not self.first_load.ok else None
         fresh = not target.runs
         for data_set in case.data_sets:
@@ -52,18 +58,19 @@ class Session:
 
     def first_look(self, data_set: DataSet, run: Run) -> Outcome:
         """All that can be said without running the target again."""
-        case, expected = self.case, self.case.expected(data_set)
+        case = self.case
+        expected = case.expected(data_set)
         outcome = self.oracle.examiner.compare(data_set.feeds, expected, run)
         if outcome.facts.failure == "error" and not run.loaded.ok and not run.lost and (invalid := case.invalid):
             return outcome.with_facts(findings=(replace(invalid, evidence=(run.failure,)),))
-        provider, allowed = CPU_PROVIDER if self.options.on_cpu else self.target.provider, case.options.allow_fallback
+        provider = CPU_PROVIDER if self.options.on_cpu else self.target.provider
         facts = with_placement(
             outcome.facts,
             run,
             provider,
             lambda: node_facts(case.model),
             self.options.forced_to_cpu,
-            allowed,
+            case.options.allow_fallback,
             refused=self.refused,
         )
         return replace(outcome, facts=facts)
@@ -74,4 +81,4 @@ def unfed_outcome(case: PreparedCase, target: Target) -> Outcome | None:
         return None
     message = f"{unfed}, which this target cannot be fed or give back."
     finding = Finding("unsupported-type", "error", message, "Cast it to another type inside the model.")
-    return Outcome({}, Expected("none", None), Run(Loaded()), Facts(None, failure="untestable", findings=(finding,)))
+    return Outcome({}, NOTHING_EXPECTED, Run(Loaded()), Facts(None, failure="untestable", findings=(finding,)))

@@ -22,7 +22,8 @@ from parity.targets import snippets
 
 def with_way_out(session: Session, outcome: Outcome, sequence: Sequence[Tensors]) -> Outcome:
     """Each try runs the data sets up to this one again, and counts only if this one then passes."""
-    case, target = session.case, session.target
+    case = session.case
+    target = session.target
     tried: list[str] = []
     for way in _ways(session, outcome):
         case.progress(f"{target.id}: trying a way out")

@@ -14,7 +14,7 @@ BLOCK = 2**16
 
 
 def is_float(array: Array) -> bool:
-    """By name, so that the types which ml_dtypes adds count too."""
+    """Goes by name, so that the types which ml_dtypes adds count too."""
     return array.dtype.kind == "f" or "float" in array.dtype.name
 
 
@@ -43,7 +43,8 @@ def square_sum(values: Array) -> float:
 
 def scale_of(reference: Array) -> float:
     """The RMS of the finite elements above the mask values, or 1 where that is zero."""
-    total, count = 0.0, 0
+    total = 0.0
+    count = 0
     for _, (block,) in blocks(reference):
         if not (block.min() > MASK_BELOW and block.max() < math.inf):
             block = block[(block > MASK_BELOW) & (block < math.inf)]
@@ -54,7 +55,7 @@ def scale_of(reference: Array) -> float:
 
 
 def identical(a: Array, b: Array) -> bool:
-    """Bit for bit. Stops at the first block that differs."""
+    """Whether they are equal bit for bit. Stops at the first block that differs."""
     if a.shape != b.shape or a.dtype != b.dtype:
         return False
     raw = [np.ascontiguousarray(each).reshape(-1).view(np.uint8) for each in (a, b)]
@@ -63,14 +64,15 @@ def identical(a: Array, b: Array) -> bool:
 
 
 def errors_of(got: Array, reference: Array, scale: float) -> tuple[Array, Array]:
-    """Of a block: the absolute and the relative errors. Both are infinite where a NaN or infinity is misplaced."""
+    """A block's absolute and relative errors. Both are infinite where a NaN or infinity is misplaced."""
     distance = np.abs(got - reference)
     errors = np.abs(reference)
     errors += scale
     np.divide(distance, errors, out=errors)
     if errors.max() < math.inf and 1e-30 < scale < 1e30:
         return distance, errors
-    got, reference = got.astype("f8"), reference.astype("f8")
+    got = got.astype("f8")
+    reference = reference.astype("f8")
     alike = (got == reference) | (np.isnan(got) & np.isnan(reference))
     finite = np.isfinite(got) & np.isfinite(reference)
     distance = np.where(alike, 0.0, np.where(finite, np.abs(got - reference), math.inf))

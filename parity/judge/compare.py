@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,6 +15,11 @@ from parity.records.jobs import Array, Tensors
 from parity.records.results import Defect, OutputDiff
 
 Tolerance = tuple[float, float]  # The user's rtol and atol.
+_NOTES = {
+    "nan": "has NaN in other places",
+    "infinity": "has infinities in other places",
+    "integers": "differs, and must be exact",
+}
 
 
 def compare_all(
@@ -68,9 +73,11 @@ def spread(got: Array, reference: Array) -> tuple[float, float]:
         for _, (ours, theirs) in blocks(got, reference):
             if not (theirs.min() > MASK_BELOW and theirs.max() < math.inf):
                 ordinary = (theirs > MASK_BELOW) & (theirs < math.inf)
-                ours, theirs = ours[ordinary], theirs[ordinary]
+                ours = ours[ordinary]
+                theirs = theirs[ordinary]
             apart += square_sum(ours - theirs)
-            ours_square, theirs_square = ours_square + square_sum(ours), theirs_square + square_sum(theirs)
+            ours_square += square_sum(ours)
+            theirs_square += square_sum(theirs)
     if not apart:
         return 0.0, 1.0
     if not (math.isfinite(apart) and theirs_square):
@@ -82,49 +89,75 @@ def distance_of(diff: OutputDiff) -> float:
     return math.inf if diff.defect or diff.error is None else diff.error
 
 
-def _measure(diff: OutputDiff, got: Array, reference: Array) -> OutputDiff:
-    scale, pictures = scale_of(reference), Pictures(got.shape)
-    error = max_abs = product = got_square = reference_square = 0.0
+@dataclass
+class _Totals:
+    """What the blocks of two tensors add up to. NaN and infinity count only as a defect."""
+
+    error: float = 0.0
+    max_abs: float = 0.0
+    inexact: int = 0
+    product: float = 0.0
+    got_square: float = 0.0
+    reference_square: float = 0.0
     defect: Defect | None = None
-    inexact = 0
+
+    def add(self, got: Array, reference: Array, distances: Array, errors: Array) -> None:
+        if errors.dtype == "f8":  # `errors_of` took its careful path, so there may be NaN or infinity.
+            finite = np.isfinite(got) & np.isfinite(reference)
+            if (np.isnan(got) != np.isnan(reference)).any():
+                self.defect = "nan"
+            elif errors[~finite].any():
+                self.defect = self.defect or "infinity"
+            got, reference, distances, errors = (x[finite].astype("f8") for x in (got, reference, distances, errors))
+        self.error = max(self.error, float(errors.max(initial=0)))
+        self.max_abs = max(self.max_abs, float(distances.max(initial=0)))
+        self.inexact += int(np.count_nonzero(distances > OWN_SIZE * np.abs(reference) + FLOAT32.floor))
+        self.product += float(np.dot(got, reference))
+        self.got_square += square_sum(got)
+        self.reference_square += square_sum(reference)
+
+    @property
+    def cosine(self) -> float | None:
+        norms = math.sqrt(self.got_square) * math.sqrt(self.reference_square)
+        if not (0 < norms < math.inf and math.isfinite(self.product)):
+            return None
+        return max(-1.0, min(1.0, self.product / norms))
+
+
+def _measure(diff: OutputDiff, got: Array, reference: Array) -> OutputDiff:
+    scale = scale_of(reference)
+    pictures = Pictures(got.shape)
+    totals = _Totals()
     for start, (ours, theirs) in blocks(got, reference, size=pictures.block_size):
         distances, errors = errors_of(ours, theirs, scale)
-        largest = float(errors.max())
-        pictures.add(start, errors, largest)
-        if errors.dtype == "f8":  # The careful path: there may be NaN or infinity.
-            finite = np.isfinite(ours) & np.isfinite(theirs)
-            if (np.isnan(ours) != np.isnan(theirs)).any():
-                defect = "nan"
-            elif errors[~finite].any():
-                defect = defect or "infinity"
-            ours, theirs, distances = (
-                ours[finite].astype("f8"),
-                theirs[finite].astype("f8"),
-                distances[finite],
-            )
-            largest = float(errors[finite].max(initial=0))
-        error, max_abs = max(error, largest), max(max_abs, float(distances.max(initial=0)))
-        inexact += int(np.count_nonzero(distances > OWN_SIZE * np.abs(theirs) + FLOAT32.floor))
-        product += float(np.dot(ours, theirs))
-        got_square += square_sum(ours)
-        reference_square += square_sum(theirs)
-    worst, off = pictures.worst(got, reference), pictures.count_above(MATCH)
+        pictures.add(start, errors, float(errors.max()))
+        totals.add(ours, theirs, distances, errors)
+    worst = pictures.worst(got, reference)
+    off = pictures.count_above(MATCH)
     if not is_float(got):  # Counted apart, as float64 cannot tell large integers from their neighbours.
         unequal = got != reference
-        defect, off = "integers", int(np.count_nonzero(unequal))
-        worst, max_abs = worst or (element_at(got, reference, int(np.argmax(unequal))),), max(max_abs, 1.0)
-    norms = math.sqrt(got_square) * math.sqrt(reference_square)
-    cosine = max(-1.0, min(1.0, product / norms)) if 0 < norms < math.inf and math.isfinite(product) else None
-    diff = replace(diff, error=error, max_abs=max_abs, cosine=cosine, worst_index=worst[0].index if worst else None)
-    relative_l2, magnitude = spread(got, reference) if defect or error > MATCH or inexact else (None, None)
-    diff = replace(diff, share_inexact=inexact / got.size, relative_l2=relative_l2, magnitude=magnitude)
-    if defect is None and error <= MATCH:
+        off = int(np.count_nonzero(unequal))
+        worst = worst or (element_at(got, reference, int(np.argmax(unequal))),)
+        totals.defect = "integers"
+        totals.max_abs = max(totals.max_abs, 1.0)
+    diff = replace(
+        diff,
+        error=totals.error,
+        max_abs=totals.max_abs,
+        cosine=totals.cosine,
+        worst_index=worst[0].index if worst else None,
+        share_inexact=totals.inexact / got.size,
+    )
+    matches = totals.defect is None and totals.error <= MATCH
+    if not matches or totals.inexact:
+        relative_l2, magnitude = spread(got, reference)
+        diff = replace(diff, relative_l2=relative_l2, magnitude=magnitude)
+    if matches:
         return replace(diff, status="match")
-    notes = {"nan": "has NaN in other places", "infinity": "has infinities in other places"}
     return replace(
         diff,
-        defect=defect,
-        note={**notes, "integers": "differs, and must be exact"}.get(defect or "", ""),
+        defect=totals.defect,
+        note=_NOTES[totals.defect] if totals.defect else "",
         share_off=off / got.size,
         worst=worst,
         histogram=pictures.histogram(),
@@ -142,7 +175,7 @@ def _within(got: Array, reference: Array, tolerance: Tolerance) -> bool:
 
 
 def _top_class_agrees(name: str, got: Array, reference: Array) -> bool | None:
-    """For what is named like logits, or shaped like a batch of class scores."""
+    """Asked only of what is named like logits, or shaped like a batch of class scores."""
     if not is_float(got) or got.ndim == 0 or got.size == 0 or got.shape[-1] < 2:
         return None
     named = any(word in name.lower() for word in ("logit", "prob", "score", "class", "softmax"))

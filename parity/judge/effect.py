@@ -50,7 +50,8 @@ def _predicted(expected: Array, with_fault: Array, without_fault: Array) -> Arra
     right, faulty, sound = (array.astype("f8") for array in (expected, with_fault, without_fault))
     unchanged = movement_between(faulty, sound) == 0
     finite = np.isfinite(faulty) & np.isfinite(sound)
-    return np.select([unchanged, finite], [right, right + (faulty - sound)], default=faulty)
+    shifted = np.where(finite, right + (faulty - sound), faulty)
+    return np.where(unchanged, right, shifted)
 
 
 def _half_rounding(expected: Array, size: Array, left_without_fault: Array | float) -> Array:

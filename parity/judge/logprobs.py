@@ -78,7 +78,7 @@ def limits_for(weight_types: Sequence[str], reference: Sequence[Scores], *, on_g
 def judge_steps(
     got: Sequence[Scores], reference: Sequence[Scores], limits: Limits, tolerance: Tolerance | None = None
 ) -> list[OutputDiff]:
-    """For as many steps as both have. The user's tolerance, where there is one, decides."""
+    """One diff for each of as many steps as both have. The user's tolerance, where there is one, decides."""
     diffs = [compare(OUTPUT, *_side_by_side(*step), tolerance) for step in zip(got, reference, strict=False)]
     if tolerance:
         return diffs
@@ -88,9 +88,10 @@ def judge_steps(
 
 
 def _side_by_side(got: Scores, reference: Scores) -> tuple[Array, Array]:
-    """Of the tokens that are likeliest on either side, so that neither can hide one."""
+    """Both sides' scores of the tokens that are likeliest on either side, so that neither can hide one."""
     tokens = np.union1d(got.ids[:JUDGED], reference.ids[:JUDGED])
-    ours, theirs = got.at_most(tokens), reference.at_most(tokens)
+    ours = got.at_most(tokens)
+    theirs = reference.at_most(tokens)
     order = np.argsort(-np.fmax(ours, theirs), kind="stable")[:JUDGED]
     return ours[order], theirs[order]
 

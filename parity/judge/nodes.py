@@ -65,7 +65,9 @@ def _integers_off(got: Array, expected: Array, allowance: Allowance) -> tuple[in
 def _floats_off(got: Array, expected: Array, allowance: Allowance) -> tuple[int, int]:
     typical = median_size(expected) if allowance.relative else 0.0
     extras = np.broadcast_to(allowance.extra, got.shape).reshape(-1)
-    count, worst, place = 0, 0.0, 0
+    count = 0
+    worst = 0.0
+    place = 0
     for start, (ours, theirs) in blocks(got, expected):
         room = allowance.floor + (extras[start : start + BLOCK] if np.ndim(allowance.extra) else allowance.extra)
         near = np.abs(ours - theirs) <= allowance.relative * (np.abs(theirs) + typical) + room
@@ -78,7 +80,8 @@ def _floats_off(got: Array, expected: Array, allowance: Allowance) -> tuple[int,
         excess = np.where(distance > limit + extras[start + doubtful], distance, 0.0)
         count += int(np.count_nonzero(excess))
         if excess.max() > worst:
-            worst, place = float(excess.max()), start + int(doubtful[excess.argmax()])
+            worst = float(excess.max())
+            place = start + int(doubtful[excess.argmax()])
     return count, place
 
 
@@ -90,11 +93,12 @@ def median_size(expected: Array) -> float:
     return float(np.median(ordinary)) if ordinary.size else 0.0
 
 
-def movement_between(nudged: Array, expected: Array) -> Array | float:
-    """Element by element. Infinite where a nudge made or unmade a NaN, or changed the shape."""
-    if nudged.shape != expected.shape:
+def movement_between(got: Array, expected: Array) -> Array | float:
+    """How far each element is from the expected one. Infinite where only one is NaN, or the shapes differ."""
+    if got.shape != expected.shape:
         return np.inf
     with np.errstate(all="ignore"):
-        ours, theirs = nudged.astype("f8"), expected.astype("f8")
+        ours = got.astype("f8")
+        theirs = expected.astype("f8")
         alike = (ours == theirs) | (np.isnan(ours) & np.isnan(theirs))
         return np.where(alike, 0.0, np.nan_to_num(np.abs(ours - theirs), nan=np.inf, posinf=np.inf))

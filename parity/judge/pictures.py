@@ -11,7 +11,9 @@ from parity.records.jobs import Array
 from parity.records.results import Element, Heatmap, Histogram
 
 _EDGES = (0.0, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0)
-_ROWS, _COLUMNS, _WORST = 24, 48, 5
+_ROWS = 24
+_COLUMNS = 48
+_WORST = 5
 
 
 def element_at(got: Array, expected: Array, flat_index: int) -> Element:
@@ -52,7 +54,8 @@ class Pictures:
             self._worst = sorted(self._worst + found, key=lambda each: -each[0])[:_WORST]
 
     def _add_to_bands(self, first_line: int, lines: Array) -> None:
-        first, last = first_line // self._band_lines, (first_line + len(lines) - 1) // self._band_lines
+        first = first_line // self._band_lines
+        last = (first_line + len(lines) - 1) // self._band_lines
         starts = np.maximum(np.arange(first, last + 1) * self._band_lines - first_line, 0)
         if self._wrapped:
             maxima = np.maximum.reduceat(lines[:, 0], starts)[:, None]

@@ -40,41 +40,48 @@ class Drift:
             names = [name for name in walk.writes(node) if name in on_target and name in on_reference]
             if not names:
                 continue
-            error = max(distance(on_target[name], on_reference[name]) for name in names)
-            self.errors[node.name] = error
-            if error == math.inf and any(_infinities(on_target[n]) > _infinities(on_reference[n]) for n in names):
-                self.overflows.add(node.name)
-            at_its_pole = node.op_type == "Log" and error == math.inf
-            if at_its_pole or _is_step(node, on_target, on_target[names[0]]):
+            self.errors[node.name] = max(distance(on_target[name], on_reference[name]) for name in names)
+            if _is_step(node, on_target, on_target[names[0]]):
                 self.steps.add(node.name)
-            elif error == math.inf and not self._follows_a_defect(node):
-                self.note_nan(node, on_target)
-                self.note_nan(node, on_reference)
+            if self.errors[node.name] == math.inf:
+                self._note_defect(node, names, on_target, on_reference)
+
+    def _note_defect(
+        self, node: onnx.NodeProto, names: Sequence[str], on_target: Tensors, on_reference: Tensors
+    ) -> None:
+        if any(_infinities(on_target[name]) > _infinities(on_reference[name]) for name in names):
+            self.overflows.add(node.name)
+        if node.op_type == "Log":  # At its pole.
+            self.steps.add(node.name)
+        if node.name not in self.steps and not self._follows_a_defect(node):
+            self.note_nan(node, on_target)
+            self.note_nan(node, on_reference)
 
     def note_overflow(self, node: onnx.NodeProto, tensors: Tensors) -> None:
         """Notes a node that makes an infinity of finite inputs in float16. A mask that becomes -inf is meant so."""
-        made = [tensors[name] for name in walk.writes(node) if name in tensors and tensors[name].dtype == np.float16]
+        made = [array for array in self._floats(walk.writes(node), tensors) if array.dtype == np.float16]
         if not any(map(_infinities, made)):
             return
-        model = self.flat.model
-        given = [name for name in walk.reads(node) if name in tensors or name in model.constants]
-        values = [tensors[name] if name in tensors else model.value(name) for name in given]
-        floats = [array for array in values if is_float(array)]
-        if not floats or not all(np.isfinite(array).all() for array in floats):
+        given = self._floats(walk.reads(node), tensors)
+        if not given or not all(np.isfinite(array).all() for array in given):
             return
-        fed_a_mask = any((array < limits.MASK_BELOW).any() for array in floats)
+        fed_a_mask = any((array < limits.MASK_BELOW).any() for array in given)
         if not fed_a_mask or any(np.isposinf(array).any() for array in made):
             self.overflows.add(node.name)
+
+    def _floats(self, names: Sequence[str], tensors: Tensors) -> list[Array]:
+        """The values of those of these tensors and weights that are at hand, and are floats."""
+        model = self.flat.model
+        at_hand = [name for name in names if name in tensors or name in model.constants]
+        values = [tensors[name] if name in tensors else model.value(name) for name in at_hand]
+        return [array for array in values if is_float(array)]
 
     def note_nan(self, node: onnx.NodeProto, tensors: Tensors) -> None:
         """Follows a NaN around this node upstream, to the weight, input or node in which it begins."""
         model = self.flat.model
 
         def has_nan(name: str) -> bool:
-            if name not in tensors and name not in model.constants:
-                return False
-            array = tensors[name] if name in tensors else model.value(name)
-            return is_float(array) and bool(np.isnan(array).any())
+            return any(np.isnan(array).any() for array in self._floats([name], tensors))
 
         if not any(map(has_nan, [*walk.reads(node), *walk.writes(node)])):
             return

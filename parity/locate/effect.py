@@ -31,7 +31,8 @@ def changed_elements(reference: Reference, feeds: Tensors, one: Tensors, other: 
     second = reference.fed(other, feeds)
     changed = {}
     for spec in reference.model.outputs:
-        a, b = first.get(spec.name), second.get(spec.name)
+        a = first.get(spec.name)
+        b = second.get(spec.name)
         if a is None or b is None or a.shape != b.shape:
             changed[spec.name] = np.array(True)
         else:
@@ -64,7 +65,9 @@ def _runs_with_and_without(
     An error is added to what the node computes, so that a later suspect passes on the error of an earlier one.
     What has no difference, such as NaN or a boolean, is fed in the place of the node's result.
     """
-    errors, no_errors, wrong, right = {}, {}, {}, {}
+    errors = {}
+    wrong = {}
+    right = {}
     for suspect in suspects:
         for name, got in suspect.got.items():
             expected = suspect.expected.get(name)
@@ -72,10 +75,10 @@ def _runs_with_and_without(
                 return {}, {}
             if (error := _difference(got, expected)) is not None:
                 errors[name + _ERROR] = error
-                no_errors[name + _ERROR] = np.zeros_like(error)
             else:
                 wrong[name] = got
                 right[name] = expected
+    no_errors = {name: np.zeros_like(error) for name, error in errors.items()}
     with reference.of(_with_error_inputs(reference.model, feeds, errors)) as changed:
         return changed.fed(wrong, {**feeds, **errors}), changed.fed(right, {**feeds, **no_errors})
 

@@ -153,9 +153,10 @@ class Examiner:
 
     def _replayed(self, outcome: Outcome) -> tuple[Replayed, Run | None]:
         """What replay found, and the run that threw if the target cannot run with its tensors exposed."""
-        target, session = self._setup.target, self._setup.session
+        target = self._setup.target
+        session = self._setup.session
         reference, flat = self._reference.inlined(outcome.feeds)
-        found = Replayed(flat)
+        found = Replayed(flat, always_follows_drift=not self._is_routine(outcome))
         if outcome.facts.failure:
             replay_around_throwers(reference, target, outcome.run, session, found)
             return found, None
@@ -164,6 +165,12 @@ class Examiner:
             found = Replayed(Inlined(self._reference.model, outcome.feeds))
             thrown = replay(self._reference, target, outcome.feeds, session, found)
         return found, thrown
+
+    def _is_routine(self, outcome: Outcome) -> bool:
+        """Half precision seldom matches. Inside the narrow budget its drift has nothing to explain."""
+        differing = [output for output in outputs_of(outcome.facts) if not output.matches]
+        usual = all(output.half and not output.needs_replay_to_pass for output in differing)
+        return bool(differing) and usual and self._setup.options.replay == "auto"
 
     # 4. Measure
 

@@ -51,7 +51,8 @@ def _is_above_rounding(setup: Setup, feeds: Tensors, output: OutputFacts) -> boo
 
 def _cured_on_nudged_inputs(setup: Setup, feeds: Tensors, outputs: Collection[str]) -> bool:
     """A sensitive model jumps by chance, but not on each of several nudged inputs."""
-    reference, target = setup.reference, setup.target
+    reference = setup.reference
+    target = setup.target
     all_exposed = Condition(exposed=reference.around(reference.model.nodes, target))
     for seed in range(limits.MODEL_NUDGES):
         model, nudged = nudged_model(reference.model, feeds, seed)

@@ -57,7 +57,10 @@ class Reference:
         chosen: Target | None = None,
         session: SessionOptions = UNOPTIMISED,
     ) -> None:
-        self.model, self.cpu, self.memory, self.chosen = model, cpu, memory, chosen
+        self.model = model
+        self.cpu = cpu
+        self.memory = memory  # In bytes, for the tensors of one exposed run.
+        self.chosen = chosen
         self.runtime = chosen or cpu
         self.session = UNOPTIMISED if self.runtime.id == "cpu" else lenient(session)
         self._known: dict[Any, Any] = {}
@@ -78,7 +81,7 @@ class Reference:
             other.close()
 
     def run(self, model: Model, feeds: Tensors, on: Target | None = None) -> Tensors | None:
-        """None where the runtime refuses."""
+        """The model's outputs, or None where the runtime refuses."""
         target = on or self.runtime
         session = self.session if target is self.runtime else UNOPTIMISED
         return attempt(target, Job(self.hold(target, model), feeds, session)).sound_outputs
@@ -125,7 +128,7 @@ class Reference:
         return self.once_for("inlined", feeds, make)
 
     def types(self) -> dict[str, str]:
-        """Of every inner value that is a tensor."""
+        """The type of every inner value that is a tensor."""
         return self._once("types", lambda: {name: dtype for name, dtype in self._kinds().items() if dtype})
 
     def out_of_reach(self, target: Target) -> set[str]:
@@ -133,7 +136,7 @@ class Reference:
         return {name for name, dtype in self._kinds().items() if not dtype or dtype.startswith(target.unfed_types)}
 
     def _kinds(self) -> dict[str, str | None]:
-        """None for a sequence, map or optional. The runtime knows contrib operators, which onnx does not."""
+        """Each inner value's type, or None if it is no tensor. The runtime is asked, as it knows contrib operators."""
 
         def learn() -> dict[str, str | None]:
             names = [name for node in self.model.nodes for name in walk.writes(node)]
@@ -169,7 +172,8 @@ class Reference:
             own = {*walk.reads(node), *walk.writes(node)}
             if slices[-1] and used + sum(sizes.get(name, 0) for name in own - held) > self.memory:
                 slices.append([])
-                held, used = set(), 0
+                held = set()
+                used = 0
             used += sum(sizes.get(name, 0) for name in own - held)
             held |= own
             slices[-1].append(node)
@@ -177,7 +181,8 @@ class Reference:
 
     def around(self, nodes: Iterable[onnx.NodeProto], target: Target) -> set[str]:
         """The inner tensors that the nodes read and write, as far as the target can give them back."""
-        names, types = {name for node in nodes for name in (*walk.reads(node), *walk.writes(node))}, self.types()
+        types = self.types()
+        names = {name for node in nodes for name in (*walk.reads(node), *walk.writes(node))}
         names &= self.model.live & types.keys()
         return {name for name in names if not types[name].startswith(target.unfed_types)}
 

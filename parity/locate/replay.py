@@ -36,6 +36,7 @@ class Replayed:
     """What replay has found so far, in the model as it ran."""
 
     flat: Inlined
+    always_follows_drift: bool = True  # Else only once there is a suspect. It costs a third of the time.
     judged: int = 0
     skipped: list[SkippedNode] = field(default_factory=list)
     suspects: list[SuspectNode] = field(default_factory=list)
@@ -86,7 +87,8 @@ def replay(
         tensors = {**feeds, **outputs}
         judge_nodes(reference, nodes, tensors, found, target.id)
         references_own = reference.exposed(reference.around(nodes, reference.runtime))
-        found.drift.follow(nodes, tensors, {**feeds, **(reference.run(references_own, feeds) or {})})
+        if found.always_follows_drift or found.suspects:
+            found.drift.follow(nodes, tensors, {**feeds, **(reference.run(references_own, feeds) or {})})
         if len(slices) > 1:
             target.release(exposed.files)
             reference.runtime.release(references_own.files)

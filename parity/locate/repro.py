@@ -45,12 +45,7 @@ def save(oracle: Oracle, into: Path, model: Model, sequence: Sequence[Tensors], 
     ]
     with oracle.reference.of(model) as reference:
         runs = [{"input": feeds, "output": reference.run(model, feeds) or {}} for feeds in sequence]
-    # Named by content, so that no earlier reproduction is ever written over by another.
-    digest = hashlib.sha256(data + culprit.target.encode())
-    for array in (array for feeds in sequence for array in feeds.values()):
-        digest.update(dtypes.to_raw(array))
-    label = re.sub(r"[^A-Za-z0-9.]+", "_", f"{culprit.node[-48:]} {culprit.target[:24]}").strip("_.")
-    folder = into / f"{label}_{digest.hexdigest()[:6]}"
+    folder = into / _folder_name(data, sequence, culprit)
     write_atomically(folder / "model.onnx", data)
     for number, run in enumerate(runs):
         write_data_set(folder, number, **run)
@@ -67,8 +62,18 @@ def save(oracle: Oracle, into: Path, model: Model, sequence: Sequence[Tensors], 
     return folder
 
 
+def _folder_name(model: bytes, sequence: Sequence[Tensors], culprit: Culprit) -> str:
+    """A name that goes by content, so that no earlier reproduction is ever written over by another."""
+    digest = hashlib.sha256(model + culprit.target.encode())
+    for feeds in sequence:
+        for array in feeds.values():
+            digest.update(dtypes.to_raw(array))
+    label = re.sub(r"[^A-Za-z0-9.]+", "_", f"{culprit.node[-48:]} {culprit.target[:24]}").strip("_.")
+    return f"{label}_{digest.hexdigest()[:6]}"
+
+
 def _listed(number: int, kind: str, tensors: Tensors) -> list[dict[str, object]]:
-    """For the page, which finds the raw data at each file's end."""
+    """The tensors' files, for the page. It finds the raw data at each file's end."""
     return [
         {
             "name": name,

@@ -22,9 +22,11 @@ _SECONDS = 120
 
 def fewest(items: Sequence[T], fails: Callable[[list[T]], Answer], tries: float = math.inf) -> list[T]:
     """Drops ever smaller runs of the items while the rest still FAILS. The whole is taken to fail."""
-    kept, chunk = list(items), len(items) // 2
+    kept = list(items)
+    chunk = len(items) // 2
     while chunk:
-        start, before = 0, len(kept)
+        start = 0
+        before = len(kept)
         while start < len(kept) and tries > 0:
             rest = kept[:start] + kept[start + chunk :]
             tries -= 1
@@ -32,14 +34,17 @@ def fewest(items: Sequence[T], fails: Callable[[list[T]], Answer], tries: float 
                 kept = rest
             else:
                 start += chunk
-        # What is dropped may free another that was needed only with it.
-        chunk = min(chunk // 2, len(kept) // 2) or int(len(kept) > 1 and (chunk > 1 or len(kept) < before))
+        # What is dropped may free another that was needed only with it, so single items are tried until none goes.
+        if len(kept) <= 1 or (chunk == 1 and len(kept) == before):
+            break
+        chunk = max(1, min(chunk, len(kept)) // 2)
     return kept
 
 
 def shrink(oracle: Oracle, whole: Outcome) -> Part:
     """The smallest part found in two minutes that fails in a fresh worker. `whole` is the model's own failure."""
-    reference, deadline = oracle.reference, time.monotonic() + _SECONDS
+    reference = oracle.reference
+    deadline = time.monotonic() + _SECONDS
     # A fault that only replay shows makes each try slow, so one that the outputs show is followed by them.
     in_outputs = oracle.examiner.outputs_show_a_fault(whole)
     bar = min(_size(whole), 1.0) / limits.FAR_NEARER

@@ -18,7 +18,7 @@ from parity.locate.retry import NoAnswerError
 from parity.locate.suspect import SuspectNode
 from parity.model import walk
 from parity.model.model import attributes
-from parity.records.jobs import Job, Run, SessionOptions
+from parity.records.jobs import Job, Run, SessionOptions, Tensors
 from parity.targets.base import Target
 
 _NAMED = (
@@ -37,37 +37,61 @@ def replay_around_throwers(
 
     So a wrong node is found before or after one that throws, and a wrong shape though a later node throws on it.
     """
-    feeds, nodes = found.flat.feeds, reference.model.nodes
-    part, failure, hidden = derive.Part(reference.model, feeds), failed, reference.out_of_reach(target)
+    feeds = found.flat.feeds
+    hidden = reference.out_of_reach(target)
+    nodes = reference.model.nodes
+    part = derive.Part(reference.model, feeds)
+    failure = failed
     for _ in range(_ROUNDS):
-        first = nodes[0] if len(nodes) == 1 else named_in(failure, nodes)
-        alone = first and len(nodes) > 1 and reference.cut([first], feeds, target)
-        if first is None or (alone and not _throws(alone, target, options, failure)):
-            first = _first_to_throw(part, hidden, target, options, failure)
+        first = _named_and_throwing(reference, nodes, feeds, target, options, failure)
+        first = first or _first_to_throw(part, hidden, target, options, failure)
         if first is None:
             if failure is failed:  # What threw may be gone with inlining: an If holds its results to their shapes.
                 replay(reference, target, feeds, options, found)
             return
         # Its twins are likely to throw as well, and finding them one by one would take a round each.
         twins = [node for node in nodes if node.op_type == first.op_type and attributes(node) == attributes(first)]
-        tensors = reference.inner((name for node in twins for name in walk.reads(node)), feeds)
-        for node in (node for node in twins if node.name not in found.flat.glue):
-            if all(name in tensors or name in reference.model.constants for name in walk.reads(node)):
-                found.suspects.append(
-                    SuspectNode(node, {name: tensors[name] for name in walk.reads(node) if name in tensors})
-                )
+        found.suspects += _with_inputs(reference, [node for node in twins if node.name not in found.flat.glue], feeds)
         nodes = list(_without(nodes, {node.name for node in twins}, hidden))
-        if (rest := reference.cut(nodes, feeds, target)) is None:
+        rest = reference.cut(nodes, feeds, target)
+        if rest is None:
             return
         with reference.of(rest.model) as own:
             thrown = replay(own, target, rest.feeds, options, found)
         if thrown is None:
             return
-        part, failure = rest, thrown
+        part = rest
+        failure = thrown
+
+
+def _named_and_throwing(
+    reference: Reference,
+    nodes: Sequence[onnx.NodeProto],
+    feeds: Tensors,
+    target: Target,
+    options: SessionOptions,
+    failure: Run,
+) -> onnx.NodeProto | None:
+    """The only node, or the one that the message names, unless that is seen to run alone."""
+    if len(nodes) == 1:
+        return nodes[0]
+    named = named_in(failure, nodes)
+    alone = reference.cut([named], feeds, target) if named else None
+    if alone and not _throws(alone, target, options, failure):
+        return None
+    return named
+
+
+def _with_inputs(reference: Reference, nodes: Sequence[onnx.NodeProto], feeds: Tensors) -> Iterator[SuspectNode]:
+    """Those of the nodes whose inputs the reference can compute, as suspects."""
+    tensors = reference.inner((name for node in nodes for name in walk.reads(node)), feeds)
+    for node in nodes:
+        if all(name in tensors or name in reference.model.constants for name in walk.reads(node)):
+            yield SuspectNode(node, {name: tensors[name] for name in walk.reads(node) if name in tensors})
 
 
 def _without(nodes: Sequence[onnx.NodeProto], names: set[str], hidden: set[str]) -> Iterator[onnx.NodeProto]:
-    """Also without the nodes that would then need a hidden value fed."""
+    """The nodes but for those named, and for those that would then need a hidden value fed."""
     lacking: set[str] = set()
     for node in nodes:
         if node.name in names or lacking.intersection(walk.reads(node)):
@@ -91,7 +115,7 @@ def named_in(run: Run, nodes: Sequence[onnx.NodeProto]) -> onnx.NodeProto | None
 
 
 def _throws(part: derive.Part, target: Target, options: SessionOptions, like: Run) -> bool:
-    """A cut that does not load, where the whole did, says nothing of a failed run."""
+    """Whether the part fails. One that does not load, where the whole did, says nothing of a failed run."""
     run = target.run_once(Job(part.model.files, part.feeds, lenient(options, part.model)))
     if run.saw("timeout"):
         raise NoAnswerError(f"{target.id}: {run.failure}")
@@ -106,7 +130,8 @@ def _first_to_throw(
 
     def throws(last: int) -> bool:
         # All that the rest reads is kept: the optimiser drops a node of whose result only the shape is taken.
-        start, wanted = nodes[: last + 1], {spec.name for spec in part.model.outputs}
+        start = nodes[: last + 1]
+        wanted = {spec.name for spec in part.model.outputs}
         readers = [*nodes[last + 1 :], *(node for node in start if hidden.intersection(node.output))]
         wanted = wanted.union(*map(walk.reads, readers)) - hidden
         outputs = [name for node in start for name in walk.writes(node) if name in wanted]

@@ -124,7 +124,8 @@ def _with_numbers_for_nan(run: NodeRun) -> NodeRun | None:
     """The target's numbers in place of the reference's NaN, if the model's outputs are the same with either."""
     with_numbers = {}
     for name in run.outputs:
-        got, right = run.tensors[name], run.expected[name]
+        got = run.tensors[name]
+        right = run.expected[name]
         if not is_float(right) or got.shape != right.shape:
             continue
         nan = np.isnan(right)
@@ -205,6 +206,16 @@ def open_elements(reference: Reference, feeds: Tensors) -> dict[str, Array]:
     return reference.once_for("open elements", feeds, lambda: _find_open_elements(reference, feeds))
 
 
+def _with_other_padding(run: NodeRun) -> dict[str, Array]:
+    """Those of the node's outputs that have padding, with other values in it."""
+    changed = {}
+    for name in run.outputs:
+        padding = _padding_rows(run, name)
+        if padding is not None and padding.any():
+            changed[name] = np.where(padding, run.tensors[name] + 1, run.tensors[name])
+    return changed
+
+
 def _find_open_elements(whole: Reference, feeds: Tensors) -> dict[str, Array]:
     model = whole.model
     if not any(has_padding(inner.op_type) for node in model.nodes for inner in model.inside(node)):
@@ -212,13 +223,9 @@ def _find_open_elements(whole: Reference, feeds: Tensors) -> dict[str, Array]:
     reference, flat = whole.inlined(feeds)
     nodes = [node for node in flat.model.nodes if has_padding(node.op_type)]
     tensors = reference.inner(reference.around(nodes, reference.runtime), flat.feeds)
-    other_padding = {}
+    other_padding: dict[str, Array] = {}
     for node in nodes:
-        run = NodeRun(reference, node, tensors, tensors)
-        for name in run.outputs:
-            padding = _padding_rows(run, name)
-            if padding is not None and padding.any():
-                other_padding[name] = np.where(padding, tensors[name] + 1, tensors[name])
+        other_padding |= _with_other_padding(NodeRun(reference, node, tensors, tensors))
     if not other_padding:
         return {}
     own_padding = {name: tensors[name] for name in other_padding}

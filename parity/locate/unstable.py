@@ -110,14 +110,18 @@ def _widened(model: Model, feeds: Tensors) -> derive.Part:
         onnx.helper.make_node("Cast", [name], [name + _WIDE], name + _WIDE, to=onnx.TensorProto.FLOAT)
         for name in sorted(half)
     ]
-    for original in model.nodes:
-        node = onnx.NodeProto()
-        node.CopyFrom(original)
-        node.input[:] = [name + _WIDE if name in half else name for name in node.input]
-        for attribute in node.attribute:
-            if attribute.name in ("to", "dtype", "output_dtype") and attribute.i in _HALF:
-                attribute.i = onnx.TensorProto.FLOAT
-            if attribute.t.data_type in _HALF:
-                attribute.t.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(attribute.t).astype("f4")))
-        nodes.append(node)
+    nodes += [_widened_node(node, half) for node in model.nodes]
     return derive.cut_out(model, nodes, feeds, [spec.name for spec in model.outputs], embed=False)
+
+
+def _widened_node(original: onnx.NodeProto, half: set[str]) -> onnx.NodeProto:
+    """A copy that reads the casts of the `half` tensors, and makes float32 where the node made half precision."""
+    node = onnx.NodeProto()
+    node.CopyFrom(original)
+    node.input[:] = [name + _WIDE if name in half else name for name in node.input]
+    for attribute in node.attribute:
+        if attribute.name in ("to", "dtype", "output_dtype") and attribute.i in _HALF:
+            attribute.i = onnx.TensorProto.FLOAT
+        if attribute.t.data_type in _HALF:
+            attribute.t.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(attribute.t).astype("f4")))
+    return node

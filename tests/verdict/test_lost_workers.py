@@ -16,6 +16,7 @@ from support.processes import children, having
 
 from parity.checker import engine_of
 from parity.targets.base import Target
+from parity.workflows.faults.fuzz import fuzz
 
 X = {"x": normal(8)}
 # Its error is inside the envelope, so it fails only if replay and the proof both run.
@@ -151,9 +152,24 @@ def test_the_fresh_worker_of_a_confirmation_is_replaced_too(checker, plant):
         with sabotaged(victim, *fault) as jobs:
             result = checker.check(WRONG, X, targets=["native"])
         assert (result.verdict, "order-dependent" in codes(result.targets[0])) == ("match", True)
-        return jobs
+        return jobs, result
 
-    check(max(at for at, job in enumerate(check()) if job == "load"), 1)
+    confirming_load = max(at for at, job in enumerate(check()[0]) if job == "load")
+    _, result = check(confirming_load, 1)
+    assert "flaky" in codes(result.targets[0])
+
+
+@pytest.mark.parametrize("jobs_until_it_dies", [0, 2])
+def test_fuzz_does_not_pass_or_blame_a_graph_when_the_reference_is_dead(
+    checker, warm_workers, wrong_kernel, jobs_until_it_dies
+):
+    """After two jobs, the first graph has failed, and the reference is lost for its confirmation."""
+    engine = engine_of(checker)
+    with sabotaged(engine.pool.cpu_reference(engine.options), jobs_until_it_dies, FOR_GOOD):
+        result = fuzz(ops="LeakyRelu", graphs=1, targets="native")
+    notes = " ".join(result.notes)
+    assert (result.exit_code, "1 that could not be judged" in notes) == (3, True), notes
+    assert "used worker" not in notes and "CPU refuses" not in notes
 
 
 def test_targets_that_agree_do_not_pass_while_the_reference_hangs(checker):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from random import Random
@@ -66,6 +66,16 @@ def _read(name: str, value: float | str, like: str) -> float:
         raise UsageError(f"Bad value for {name}, {value!r}: {error.__cause__}.") from error
 
 
+def _gaps(search: TargetSearch) -> Iterator[str]:
+    """Why a search that found no fault is still no pass."""
+    if not search.operators:
+        yield f"{search.spec} judged no graph."
+    elif search.gave_up:
+        yield f"{search.spec} or its reference stopped answering."
+    if search.unconfirmed:
+        yield f"{plural(search.unconfirmed, 'failure')} on {search.spec} could not be checked again."
+
+
 class Fuzzing:
     """Each target has a lane and graphs of its own, since what is known of one says nothing of another."""
 
@@ -78,7 +88,9 @@ class Fuzzing:
         baseline: Baseline | None,
         shard: Shard,
     ) -> None:
-        self._engine, self._baseline, self._shard = engine, baseline, shard
+        self._engine = engine
+        self._baseline = baseline
+        self._shard = shard
         self._out = None if out is None else Path(out)
         if self._out:
             require_writable(self._out, folder=True)
@@ -92,7 +104,9 @@ class Fuzzing:
         self._faults: dict[str, list[tuple[CaseResult, ...]]] = {spec: [] for spec in self._options.targets}
 
     def run(self, seconds: float | str, graphs: int | str | None) -> Result:
-        engine, options, length = self._engine, self._options, _read("seconds", seconds, like="timeout")
+        engine = self._engine
+        options = self._options
+        length = _read("seconds", seconds, like="timeout")
         most = math.inf if graphs is None else _read("graphs", graphs, like="runs")
         firsts = self._shard.of(self._scope.operators) or self._scope.operators
         with engine.working(options) as targets:
@@ -105,13 +119,8 @@ class Fuzzing:
                 left = f"the search was interrupted, with {self._seconds_left():.0f} s of it left."
                 code = stop.code if isinstance(stop, SystemExit) and isinstance(stop.code, int) else 130
                 raise Interrupted(self._result([], [left]), code) from stop
-        gaps = [f"{each.spec} judged no graph." for each in self._searches if not each.operators]
-        for search in self._searches:
-            if search.operators and search.gave_up:
-                gaps.append(f"{search.spec} or its reference stopped answering.")
-            if search.unconfirmed:
-                gaps.append(f"{plural(search.unconfirmed, 'failure')} on {search.spec} could not be checked again.")
-        return self._result([case for each in witnesses if each for case in each.results], gaps)
+        cases = [case for each in witnesses if each for case in each.results]
+        return self._result(cases, [gap for search in self._searches for gap in _gaps(search)])
 
     def _search(self, search: TargetSearch, graphs: float) -> Checked | None:
         search.run(graphs, lambda checked: self._keep(search.spec, checked), self._tell)
@@ -135,17 +144,23 @@ class Fuzzing:
     def _result(self, witnesses: Sequence[CaseResult], gaps: Sequence[str]) -> Result:
         faults = sorted((each for found in self._faults.values() for each in found), key=lambda each: each[0].name)
         most = max(each.counts.total() for each in self._searches)
-        again = f"--seed {self._engine.options.seed} --graphs {most} repeats this, given the time."
-        notes = [*map(self._coverage, self._searches), *[again] * bool(most)]
+        notes = list(map(self._coverage, self._searches))
+        if most:
+            notes.append(f"--seed {self._options.seed} --graphs {most} repeats this, given the time.")
         result = self._engine.result([*(case for each in faults for case in each), *witnesses], notes)
         versions = {name: each for search in self._searches for name, each in search.target.versions.items()}
         return self._shard.noted_in(incomplete(replace(result, versions=result.versions | versions), gaps))
 
     def _coverage(self, search: TargetSearch) -> str:
-        counts, faults = search.counts, plural(len(self._faults[search.spec]), "distinct fault")
+        counts = search.counts
+        faults = plural(len(self._faults[search.spec]), "distinct fault")
         judged = (
             f"{plural(counts['passed'] + counts['failed'], 'graph')} of {plural(len(search.operators), 'operator')}"
         )
         others = "; ".join(f"{counts[kind]:,} {words}" for kind, words in _LEFT_OUT.items() if counts[kind])
-        besides = f" Besides: {others}." * bool(others) + " It has no float16." * (not search.guide.half_precision)
-        return f"{search.spec} ran {judged}: {counts['failed']:,} failed, with {faults}.{besides}"
+        sentences = [f"{search.spec} ran {judged}: {counts['failed']:,} failed, with {faults}."]
+        if others:
+            sentences.append(f"Besides: {others}.")
+        if not search.guide.half_precision:
+            sentences.append("It has no float16.")
+        return " ".join(sentences)

@@ -33,7 +33,8 @@ class Cause:
 
     @classmethod
     def of(cls, smallest: Sample, outcome: Outcome) -> Cause:
-        symptom, nodes = symptom_of(outcome), smallest.graph.nodes
+        symptom = symptom_of(outcome)
+        nodes = smallest.graph.nodes
         if len(nodes) > 1:
             return cls._of_several(tuple(node.op_type for node in nodes), symptom, outcome)
         conditions = {

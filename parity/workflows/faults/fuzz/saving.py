@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shutil
 from dataclasses import replace
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 
 from parity.locate import repro
@@ -18,27 +18,32 @@ from parity.workflows.faults.fuzz.search import Checked
 def saved(fault: Checked, out: Path) -> tuple[CaseResult, ...]:
     """Its results, which say where it lies. One that cannot be saved is still reported."""
     *before, last = fault.results
-    (target,), culprits, details = last.targets, last.culprits, last.details
+    (target,) = last.targets
+    culprits = last.culprits
+    details = last.details
     try:
         folder = str(_write(fault, out))
     except (UsageError, NoAnswerError, OSError) as error:
         finding = Finding("repro", "warning", f"Not saved: {error}")
     else:
         finding = Finding("repro", "info", f"Saved as {folder}, with the bug report in report.md.")
-        culprits, details = tuple(replace(each, repro=folder) for each in culprits), replace(details, saved=folder)
+        culprits = tuple(replace(each, repro=folder) for each in culprits)
+        details = replace(details, saved=folder)
     targets = (replace(target, findings=(*target.findings, finding)),)
     return (*before, replace(last, targets=targets, culprits=culprits, details=details))
 
 
 def _write(fault: Checked, out: Path) -> Path:
     """What an earlier run saved under this name stays, so another case of it gets a number."""
-    case, operators = fault.case, "+".join(dict.fromkeys(node.op_type for node in fault.case.model.nodes))
+    case = fault.case
+    operators = "+".join(dict.fromkeys(node.op_type for node in fault.case.model.nodes))
     culprit = next(
         iter(fault.results[-1].culprits), Culprit(fault.target.id, "subgraph", operators, "fails as a whole")
     )
     oracle = Oracle(case.reference, fault.target, case.session, case.options)
     written = repro.save(oracle, out, case.model, [each.feeds for each in case.data_sets], culprit)
-    folders = (out / (fault.results[-1].name + f"_{number}" * (number > 1)) for number in count(1))
+    name = fault.results[-1].name
+    folders = chain([out / name], (out / f"{name}_{number}" for number in count(2)))
     folder = next(each for each in folders if not each.exists() or _tensors(each) == _tensors(written))
     if folder.exists():
         shutil.rmtree(written)

@@ -34,7 +34,8 @@ from parity.workflows.faults.fuzz.causes import Cause, symptom_of
 # What a build does not offer, and what the graph itself does with rounding, is no fault of a kernel.
 _NO_FAULT = ("model-version", "unsupported-type", "amplified", "overflow", "nan")
 # Counted, not timed, so that a seed repeats a run. A try that costs the worker its life takes seconds.
-_TRIES, _LOST_WORKERS = 60, 3
+_TRIES = 60
+_LOST_WORKERS = 3
 _GRAPHS_OF_A_WORKER = 200  # Without renewal, a browser can grow by 600 MB in ten minutes.
 _UNJUDGED_IN_A_ROW = 8  # Then it is the target or the reference that is gone.
 
@@ -60,8 +61,13 @@ class _Failure:
 
 class TargetSearch:
     def __init__(self, spec: str, target: Target, guide: Guide, pool: Pool, options: Options, seconds: float) -> None:
-        self.spec, self.target, self.guide = spec, target, guide
-        self._pool, self._options, self._seconds, self._start = pool, options, seconds, 0.0
+        self.spec = spec
+        self.target = target
+        self.guide = guide
+        self._pool = pool
+        self._options = options
+        self._seconds = seconds
+        self._start = 0.0
         self.counts: Counter[str] = Counter()
         self.operators: set[str] = set()
         self.gave_up = False
@@ -152,8 +158,9 @@ class TargetSearch:
         return any(known.covers(cause) for known in self._causes)
 
     def _simplest(self, whole: _Failure) -> _Failure:
-        """With the simplest choices, and then the smallest sizes."""
-        failure, choices = whole, recipes.simplifications(whole.sample)
+        """The same failure with the simplest choices, and then the smallest sizes."""
+        failure = whole
+        choices = recipes.simplifications(whole.sample)
 
         def fails(kept: list[recipes.Place]) -> Answer:
             nonlocal failure
