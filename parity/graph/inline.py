@@ -17,14 +17,17 @@ from parity.model.model import Model, attributes
 from parity.records.jobs import Array, Tensors
 
 _MARK = "::inlined"
-_ITERATIONS, _UNROLLED_NODES = 32, 2000
-_DEPTH = 16
+_MOST_ITERATIONS = 32
+_MOST_UNROLLED_NODES = 2000
+_MOST_LEVELS = 16
 _SEQUENCES_FROM_OPSET = 11
 Evaluate = Callable[[Model, Tensors], Tensors | None]
 
 
 @dataclass(frozen=True)
 class Inlined:
+    """A model whose branches, loops and function calls are replaced by the nodes that they ran."""
+
     model: Model
     feeds: Tensors
     within: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # By node: the user's nodes around it.
@@ -33,32 +36,38 @@ class Inlined:
 
     @cached_property
     def flow(self) -> list[onnx.NodeProto]:
-        """The nodes, for following causes: the results of a branch or loop also read its conditions."""
-        nodes = [
-            helper.make_node("Identity", [*node.input, *self.controls[node.output[0]]], node.output, node.name)
-            if node.name in self.glue and node.output[0] in self.controls
-            else node
-            for node in self.model.nodes
-        ]
-        return walk.in_order(nodes) if self.controls else nodes
+        """The nodes, for tracing a difference back: the results of a branch or loop also read its conditions."""
+        if not self.controls:
+            return list(self.model.nodes)
+        return walk.in_order([self._reading_controls(node) for node in self.model.nodes])
+
+    def _reading_controls(self, node: onnx.NodeProto) -> onnx.NodeProto:
+        if node.name not in self.glue or node.output[0] not in self.controls:
+            return node
+        return helper.make_node("Identity", [*node.input, *self.controls[node.output[0]]], node.output, node.name)
 
 
 def own_name(name: str) -> str:
-    """Of a node or tensor, as the user's model has it."""
+    """The name that an inlined node or tensor has in the user's model."""
     return name.partition(_MARK)[0]
 
 
 def inline(model: Model, feeds: Tensors, evaluate: Evaluate) -> Inlined:
-    """`evaluate` runs a model, to tell conditions and trip counts. What it cannot tell stays one node."""
-    inlined, numbers = Inlined(model, feeds), itertools.count()
-    kept: set[str] = set()
-    for _ in range(_DEPTH):
+    """Inlines the model's control flow and functions, one level of nesting at a time.
+
+    `evaluate` runs a model, to get conditions and trip counts. A node for which it gives none stays as it is.
+    """
+    inlined = Inlined(model, feeds)
+    numbers = itertools.count()
+    tried: set[str] = set()
+    for _ in range(_MOST_LEVELS):
         model = inlined.model
-        opened = [node for node in model.nodes if node.name not in kept and _has_body(model, node)]
-        if not opened:
+        nodes = [node for node in model.nodes if node.name not in tried and _has_body(model, node)]
+        if not nodes:
             break
-        kept.update(node.name for node in opened)
-        inlined = _Level(inlined, numbers).open(opened, _control_values(model, opened, inlined.feeds, evaluate))
+        tried.update(node.name for node in nodes)
+        control_values = _control_values(model, nodes, inlined.feeds, evaluate)
+        inlined = _LevelInliner(inlined, numbers).inline(nodes, control_values)
     return inlined
 
 
@@ -68,144 +77,164 @@ def _has_body(model: Model, node: onnx.NodeProto) -> bool:
 
 
 def _control_values(model: Model, nodes: Sequence[onnx.NodeProto], feeds: Tensors, evaluate: Evaluate) -> Tensors:
-    """By node: an If's condition, a Loop's iteration numbers, or the first input that a Scan goes through."""
-    probe, told = derive.expose(model, ()), {}
+    """The value that steers each node: an If's condition, a Loop's iteration numbers, or a Scan's first scan input."""
+    probe = derive.expose(model, ())  # A copy, which is changed below.
     by_name = {node.name: node for node in probe.proto.graph.node}
-    for node in (by_name[each.name] for each in nodes if not model.function_of(each)):
-        if node.op_type == "Loop":
-            body, told[node.name] = next(walk.subgraphs(node)), node.name + _MARK
-            body.node.append(helper.make_node("Identity", [body.input[0].name], [told[node.name] + "number"]))
-            body.output.append(onnx.ValueInfoProto(name=told[node.name] + "number", type=body.input[0].type))
-            node.output.append(told[node.name])
-        else:
-            told[node.name] = node.input[-attributes(node).get("num_scan_inputs", 1)]
-    known = {name: model.value(name) for name in told.values() if name in model.constants} | dict(feeds)
-    if wanted := [name for name in told.values() if name not in known]:
-        known |= evaluate(derive.expose(Model(probe.proto, probe.weight_files), wanted), feeds) or {}
-    return {node: known[name] for node, name in told.items() if name in known}
+    tensor_of = {node.name: _control_tensor(by_name[node.name]) for node in nodes if not model.function_of(node)}
+    known = {name: model.value(name) for name in tensor_of.values() if name in model.constants}
+    known.update(feeds)
+    unknown = [name for name in tensor_of.values() if name not in known]
+    if unknown:
+        exposed = derive.expose(Model(probe.proto, probe.weight_files), unknown)
+        known |= evaluate(exposed, feeds) or {}
+    return {node: known[name] for node, name in tensor_of.items() if name in known}
 
 
-class _Level:
-    """Opens the outermost of what has a body."""
+def _control_tensor(node: onnx.NodeProto) -> str:
+    """The name of the tensor that steers the node. A Loop is given an output that lists its iteration numbers."""
+    if node.op_type != "Loop":
+        name: str = node.input[-attributes(node).get("num_scan_inputs", 1)]
+        return name
+    body = next(walk.subgraphs(node))
+    all_numbers = f"{node.name}{_MARK}"
+    number = f"{all_numbers}number"
+    body.node.append(helper.make_node("Identity", [body.input[0].name], [number]))
+    body.output.append(onnx.ValueInfoProto(name=number, type=body.input[0].type))
+    node.output.append(all_numbers)
+    return all_numbers
+
+
+class _LevelInliner:
+    """Inlines the outermost level of If, Loop, Scan and function calls, in a copy of the model."""
 
     def __init__(self, outer: Inlined, numbers: itertools.count[int]) -> None:
-        self._model, self._numbers = outer.model, numbers
+        self._model = outer.model
+        self._numbers = numbers
         self._proto = derive.expose(outer.model, ()).proto
-        self._feeds, self._within, self._glue = dict(outer.feeds), dict(outer.within), set(outer.glue)
+        self._feeds = dict(outer.feeds)
+        self._within = dict(outer.within)
+        self._glue = set(outer.glue)
         self._controls = dict(outer.controls)
-        self._around: tuple[str, ...] = ()
-        self._ends: list[str] = []  # Tensors that nothing reads any more, and whose nodes are still to be judged.
+        self._around: tuple[str, ...] = ()  # The user's nodes around the body that is being inlined.
+        self._exposed: list[str] = []  # Tensors that nothing reads any more, and whose nodes are still to be judged.
 
-    def open(self, nodes: Sequence[onnx.NodeProto], values: Tensors) -> Inlined:
+    def inline(self, nodes: Sequence[onnx.NodeProto], control_values: Tensors) -> Inlined:
         replaced = set()
         for node in nodes:
-            self._around = (*self._within.get(node.name, ()), own_name(node.name))
-            ended = len(self._ends)
-            if function := self._model.function_of(node):
-                results: Sequence[str] | None = self._call(node, function)
-            elif node.name not in values:
-                continue
-            else:
-                results = {"If": self._branch, "Loop": self._loop, "Scan": self._scan}[node.op_type](
-                    node, values[node.name]
-                )
-            if results is not None:
+            if self._replace(node, control_values):
                 replaced.add(node.name)
-                for result, name in zip(results, node.output, strict=False):
-                    if name:
-                        self._add("Identity", [result], name)
-                        self._controls[name] = tuple(filter(None, self._ends[ended:]))
         graph = self._proto.graph
-        for position in reversed([at for at, node in enumerate(graph.node) if node.name in replaced]):
-            del graph.node[position]
+        for position in reversed(range(len(graph.node))):
+            if graph.node[position].name in replaced:
+                del graph.node[position]
         computed = {name for node in graph.node if node.op_type != "Constant" for name in walk.writes(node)}
-        model = derive.expose(Model(self._proto, self._model.weight_files), filter(computed.__contains__, self._ends))
+        exposed = [name for name in self._exposed if name in computed]
+        model = derive.expose(Model(self._proto, self._model.weight_files), exposed)
         return Inlined(model, self._feeds, self._within, frozenset(self._glue), self._controls)
 
+    def _replace(self, node: onnx.NodeProto, control_values: Tensors) -> bool:
+        """Adds the nodes that the node's body ran, and returns whether they take its place."""
+        self._around = (*self._within.get(node.name, ()), own_name(node.name))
+        first_condition = len(self._exposed)
+        results: Sequence[str] | None = None
+        if function := self._model.function_of(node):
+            results = self._call(node, function)
+        elif node.name in control_values:
+            inline_body = {"If": self._branch, "Loop": self._loop, "Scan": self._scan}[node.op_type]
+            results = inline_body(node, control_values[node.name])
+        if results is None:
+            return False
+        conditions = tuple(filter(None, self._exposed[first_condition:]))
+        for result, name in zip(results, node.output, strict=False):
+            if name:
+                self._add("Identity", [result], name)
+                self._controls[name] = conditions
+        return True
+
     def _branch(self, node: onnx.NodeProto, condition: Array) -> list[str]:
-        self._ends.append(node.input[0])
-        taken = next(
-            each.g for each in node.attribute if each.name == ("then_branch" if condition.any() else "else_branch")
-        )
-        return self._paste(taken, [], self._hoisted(taken))
+        self._exposed.append(node.input[0])
+        side = "then_branch" if condition.any() else "else_branch"
+        taken = next(each.g for each in node.attribute if each.name == side)
+        return self._paste(taken, [], self._hoist_weights(taken))
 
     def _loop(self, node: onnx.NodeProto, numbers: Array) -> list[str] | None:
-        body, (limit, going, *carried) = next(walk.subgraphs(node)), node.input
-        weights, rounds = self._hoisted(body), []
-        number_shape, going_shape = ([1] * len(each.type.tensor_type.shape.dim) for each in body.input[:2])
-        self._ends += [limit, going]
-        going = going or self._fed(np.full(going_shape, True))
-        for number in range(_unrolled(len(numbers), body)):
-            # Fed, since the runtime would fold what depends on a constant.
-            going, *results = self._paste(
-                body, [self._fed(np.full(number_shape, number, np.int64)), going, *carried], weights
-            )
-            self._ends.append(going)
-            carried, made = results[: len(carried)], results[len(carried) :]
-            rounds.append(made)
-        return self._results(carried, rounds, len(numbers), {})
+        body = next(walk.subgraphs(node))
+        limit, keep_going, *carried = node.input
+        weights = self._hoist_weights(body)
+        number_shape, condition_shape = ([1] * len(each.type.tensor_type.shape.dim) for each in body.input[:2])
+        self._exposed += [limit, keep_going]
+        keep_going = keep_going or self._add_input(np.full(condition_shape, True))
+        scan_outputs = []
+        for number in range(_iterations_to_unroll(len(numbers), body)):
+            # An input, since the runtime would fold what depends on a constant.
+            iteration = self._add_input(np.full(number_shape, number, np.int64))
+            keep_going, *results = self._paste(body, [iteration, keep_going, *carried], weights)
+            self._exposed.append(keep_going)
+            scan_outputs.append(results[len(carried) :])
+            carried = results[: len(carried)]
+        return self._results(carried, scan_outputs, len(numbers), {})
 
     def _scan(self, node: onnx.NodeProto, first: Array) -> list[str] | None:
-        body, given = next(walk.subgraphs(node)), attributes(node)
+        body = next(walk.subgraphs(node))
+        given = attributes(node)
         count = given["num_scan_inputs"]
-        carried, scanned = node.input[:-count], node.input[-count:]
-        axes, backwards = (given.get(name, [0] * count) for name in ("scan_input_axes", "scan_input_directions"))
-        weights, rounds, length = self._hoisted(body), [], first.shape[axes[0]]
-        for number in range(_unrolled(length, body)):
-            slices = [
-                self._add(
-                    "Gather", [name, self._fed(np.array(length - 1 - number if back else number, np.int64))], axis=axis
-                )
-                for name, axis, back in zip(scanned, axes, backwards, strict=True)
-            ]
+        carried = node.input[:-count]
+        scanned = node.input[-count:]
+        axes = given.get("scan_input_axes", [0] * len(scanned))
+        directions = given.get("scan_input_directions", [0] * len(scanned))
+        weights = self._hoist_weights(body)
+        length = first.shape[axes[0]]
+        scan_outputs = []
+        for number in range(_iterations_to_unroll(length, body)):
+            slices = []
+            for name, axis, backwards in zip(scanned, axes, directions, strict=True):
+                index = self._add_input(np.array(length - 1 - number if backwards else number, np.int64))
+                slices.append(self._add("Gather", [name, index], axis=axis))
             results = self._paste(body, [*carried, *slices], weights)
-            carried, made = results[: len(carried)], results[len(carried) :]
-            rounds.append(made)
-        return self._results(carried, rounds, length, given)
+            scan_outputs.append(results[len(carried) :])
+            carried = results[: len(carried)]
+        return self._results(carried, scan_outputs, length, given)
 
     def _results(
-        self, carried: Sequence[str], rounds: Sequence[Sequence[str]], length: int, given: Mapping[str, Sequence[int]]
+        self,
+        carried: Sequence[str],
+        scan_outputs: Sequence[Sequence[str]],
+        length: int,
+        given: Mapping[str, Sequence[int]],
     ) -> list[str] | None:
-        """None for a loop too long to unroll whole. It stays, beside its first iterations."""
-        if not 0 < length == len(rounds):
-            self._ends += [*carried, *itertools.chain(*rounds)]
+        """The outputs of an unrolled loop: the carried values, then each scan output, stacked over the iterations.
+
+        None for a loop that is empty, or too long to unroll whole. Its node stays, beside its first iterations.
+        """
+        if length == 0 or len(scan_outputs) != length:
+            self._exposed += [*carried, *itertools.chain(*scan_outputs)]
             return None
-        count = len(rounds[0])
-        axes, backwards = (given.get(name, [0] * count) for name in ("scan_output_axes", "scan_output_directions"))
-        stacked = [
+        by_output = list(zip(*scan_outputs, strict=True))
+        axes = given.get("scan_output_axes", [0] * len(by_output))
+        directions = given.get("scan_output_directions", [0] * len(by_output))
+        stacked = []
+        for tensors, axis, backwards in zip(by_output, axes, directions, strict=True):
             # Sequences stay on the CPU, where no limit on a kernel's inputs applies.
-            self._add(
-                "ConcatFromSequence",
-                [self._add("SequenceConstruct", each[:: -1 if back else 1])],
-                axis=axis,
-                new_axis=1,
-            )
-            for each, axis, back in zip(zip(*rounds, strict=True), axes, backwards, strict=True)
-        ]
+            sequence = self._add("SequenceConstruct", reversed(tensors) if backwards else tensors)
+            stacked.append(self._add("ConcatFromSequence", [sequence], axis=axis, new_axis=1))
         return [*carried, *stacked]
 
     def _call(self, node: onnx.NodeProto, function: onnx.FunctionProto) -> list[str]:
-        inputs, outputs = (
-            [onnx.ValueInfoProto(name=name) for name in names] for names in (function.input, function.output)
-        )
+        inputs = [onnx.ValueInfoProto(name=name) for name in function.input]
+        outputs = [onnx.ValueInfoProto(name=name) for name in function.output]
         body = helper.make_graph(function.node, function.name, inputs, outputs)
-        given = {each.name: each for each in (*function.attribute_proto, *node.attribute)}
+        arguments = {each.name: each for each in (*function.attribute_proto, *node.attribute)}
         for position, inner in enumerate(walk.nested(body.node)):
             inner.name = inner.name or f"{function.name}/{inner.op_type}#{position}"
-            for attribute in [each for each in inner.attribute if each.ref_attr_name]:
-                name, value = attribute.name, given.get(attribute.ref_attr_name)
-                if value is None:
-                    inner.attribute.remove(attribute)
-                else:
-                    attribute.CopyFrom(value)
-                    attribute.name = name
+            _bind_attributes(inner, arguments)
         imported = {opset.domain for opset in self._proto.opset_import}
         self._proto.opset_import.extend(opset for opset in function.opset_import if opset.domain not in imported)
-        return self._paste(body, [*node.input, *[""] * len(inputs)], {})
+        omitted_inputs = [""] * len(inputs)
+        return self._paste(body, [*node.input, *omitted_inputs], {})
 
-    def _hoisted(self, body: onnx.GraphProto) -> dict[str, str]:
+    def _hoist_weights(self, body: onnx.GraphProto) -> dict[str, str]:
         """Moves a body's weights to the top, once for all its iterations."""
-        names = {tensor.name: self._fresh(tensor.name) for tensor in body.initializer}
+        names = {tensor.name: self._unique_name(tensor.name) for tensor in body.initializer}
         for tensor in body.initializer:
             self._proto.graph.initializer.append(tensor)
             self._proto.graph.initializer[-1].name = names[tensor.name]
@@ -213,7 +242,7 @@ class _Level:
 
     def _paste(self, body: onnx.GraphProto, inputs: Sequence[str], weights: Mapping[str, str]) -> list[str]:
         """Adds a copy of the body's nodes, and gives the names of its outputs."""
-        names = {name: self._fresh(name) for node in body.node for name in walk.writes(node)}
+        names = {name: self._unique_name(name) for node in body.node for name in walk.writes(node)}
         names |= {**weights, **dict(zip((item.name for item in body.input), inputs, strict=False))}
         start = len(self._proto.graph.node)
         self._proto.graph.node.extend(body.node)
@@ -223,34 +252,32 @@ class _Level:
         return [names.get(item.name, item.name) for item in body.output]
 
     def _rename(self, node: onnx.NodeProto, names: Mapping[str, str]) -> None:
-        node.name = self._fresh(node.name)
+        node.name = self._unique_name(node.name)
         node.input[:] = [names.get(name, name) for name in node.input]
         node.output[:] = [names.get(name, name) for name in node.output]
         for graph in walk.subgraphs(node):
             items: list[onnx.ValueInfoProto | onnx.TensorProto] = [*graph.input, *graph.initializer]
-            own = [
-                *(item.name for item in items),
-                *(n for each in graph.node for n in walk.writes(each)),
-            ]
-            inner = {**names, **{name: self._fresh(name) for name in own}}
+            own = [item.name for item in items]
+            own += [name for each in graph.node for name in walk.writes(each)]
+            inner = {**names, **{name: self._unique_name(name) for name in own}}
             for item in (*items, *graph.output, *graph.value_info):
                 item.name = inner.get(item.name, item.name)
             for each in graph.node:
                 self._rename(each, inner)
 
-    def _fresh(self, name: str) -> str:
+    def _unique_name(self, name: str) -> str:
         return f"{own_name(name)}{_MARK}{next(self._numbers)}"
 
     def _add(self, op: str, inputs: Iterable[str], output: str = "", **given: int) -> str:
-        name = self._fresh(op)
+        name = self._unique_name(op)
         self._proto.graph.node.append(
             helper.make_node(op, list(inputs), [output or name], name, None, None, None, **given)
         )
         self._glue.add(name)
         return output or name
 
-    def _fed(self, value: Array) -> str:
-        name = self._fresh("fed")
+    def _add_input(self, value: Array) -> str:
+        name = self._unique_name("fed")
         self._proto.graph.input.append(
             helper.make_tensor_value_info(name, dtypes.onnx_type_of(value.dtype.name), value.shape)
         )
@@ -258,5 +285,18 @@ class _Level:
         return name
 
 
-def _unrolled(length: int, body: onnx.GraphProto) -> int:
-    return min(length, _ITERATIONS, max(2, _UNROLLED_NODES // max(len(body.node), 1)))
+def _bind_attributes(node: onnx.NodeProto, arguments: Mapping[str, onnx.AttributeProto]) -> None:
+    """Puts the caller's values in place of attributes that refer to the function's. One without a value is removed."""
+    for attribute in [each for each in node.attribute if each.ref_attr_name]:
+        value = arguments.get(attribute.ref_attr_name)
+        if value is None:
+            node.attribute.remove(attribute)
+            continue
+        name = attribute.name
+        attribute.CopyFrom(value)
+        attribute.name = name
+
+
+def _iterations_to_unroll(length: int, body: onnx.GraphProto) -> int:
+    affordable = _MOST_UNROLLED_NODES // max(len(body.node), 1)
+    return min(length, _MOST_ITERATIONS, max(2, affordable))

@@ -1,4 +1,4 @@
-"""Moving float values by a few ulps, which is what rounding does to them."""
+"""Moves float values by a few ulps, as rounding does, to measure how much a result depends on rounding."""
 
 from __future__ import annotations
 
@@ -28,7 +28,10 @@ def can_nudge(array: Array) -> bool:
 
 
 def nudge(array: Array, random: np.random.Generator, direction: int | None = None, by: float = 0.0) -> Array:
-    """Each element by up to 4 ulps or the share `by`; or all by the full amount in one `direction`. Zero stays zero."""
+    """Moves each element by up to 4 ulps, or by up to the fraction `by` if that is more. Zero stays zero.
+
+    With a `direction` of 1 or -1, every element moves by the full amount, away from zero or towards it.
+    """
     # Float64 is nudged as float32 is, since the limits are the same for both.
     share = max(0.75 * ULPS * max(float(ml_dtypes.finfo(array.dtype).eps), 2.0**-23), by)
     steps = direction or random.uniform(-1, 1, array.shape)
@@ -39,6 +42,7 @@ def nudge(array: Array, random: np.random.Generator, direction: int | None = Non
 
 
 def settings_of(nodes: Iterable[onnx.NodeProto]) -> set[str]:
+    """The names of the nodes' inputs that decide a shape or a branch, and so must not be nudged."""
     return {node.input[slot] for node in nodes for slot in _SETTINGS.get(node.op_type, ()) if slot < len(node.input)}
 
 
@@ -48,11 +52,12 @@ def is_whole(array: Array) -> bool:
 
 
 def nudged_model(model: Model, feeds: Tensors, seed: int, by: float = 0.0) -> tuple[Model, Tensors]:
-    """With its float inputs nudged, or its small weights where it takes only integers.
+    """The model and its inputs, with the float inputs nudged, or the small weights if there are none.
 
-    Every other hard nudge moves both, since a float input such as a cache may reach few of the quantisers.
+    A nudge with `by` and an odd seed moves both, since a float input such as a cache may reach few of the quantisers.
     """
-    random, fixed = np.random.default_rng(seed), settings_of(walk.nested(model.nodes))
+    random = np.random.default_rng(seed)
+    fixed = settings_of(walk.nested(model.nodes))
 
     def nudged(tensors: Iterable[tuple[str, Array]]) -> dict[str, Array]:
         # Whole numbers are counts or indices in disguise.
@@ -63,8 +68,11 @@ def nudged_model(model: Model, feeds: Tensors, seed: int, by: float = 0.0) -> tu
         }
 
     moved = nudged(feeds.items())
-    if moved and not (by and seed % 2):
+    moves_both = by and seed % 2 == 1
+    if moved and not moves_both:
         return model, {**feeds, **moved}
     small = (name for name, tensor in model.weights.items() if math.prod(tensor.dims) <= _SMALL_WEIGHT)
     weights = nudged((name, model.value(name)) for name in small)
-    return (derive.with_weights(model, weights) if weights else model), {**feeds, **moved}
+    if weights:
+        model = derive.with_weights(model, weights)
+    return model, {**feeds, **moved}

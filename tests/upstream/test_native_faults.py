@@ -25,7 +25,7 @@ import parity
 from parity.checker import engine_of
 from parity.graph.generate import Scope, recipes
 from parity.graph.generate.guide import Guide
-from parity.graph.generate.recipes import Recipe, Step
+from parity.graph.generate.recipes import Recipe, RecipeStep
 from parity.locate.thrower import named_in
 from parity.records.jobs import Event, Loaded, Run
 from parity.targets import npm
@@ -182,7 +182,7 @@ def test_exploring_varies_the_values_unless_their_range_is_given(checker):
 
 def test_a_fault_of_the_optimiser_is_named_after_all_its_nodes():
     """The CPU provider's fusion of Relu and Clip refuses integers, in onnxruntime 1.32.0."""
-    steps = (Step("Relu", {"type": "int32"}), Step("Clip", {"min": 1.0}))
+    steps = (RecipeStep("Relu", {"type": "int32"}), RecipeStep("Clip", {"min": 1.0}))
     sample, found = recipes.build(Recipe(steps, 21, 0)), []
     guide = Guide(Scope(), ["Relu"], Random(0))
     guide.next = lambda: sample

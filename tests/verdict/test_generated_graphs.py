@@ -10,7 +10,7 @@ from support import build as model_from
 from parity import UsageError
 from parity.graph.generate import CPU_ONLY, GPU_OPERATORS, Scope, random_graph
 from parity.graph.generate.guide import Guide
-from parity.graph.generate.recipes import Recipe, Step, build
+from parity.graph.generate.recipes import Recipe, RecipeStep, build
 from parity.model import walk
 from parity.model.model import attributes
 from parity.model.reading import read_model
@@ -76,7 +76,7 @@ def test_the_guide_stops_spending_graphs_on_a_known_fault():
     def share_reversed(fails):
         guide, reversed_ = Guide(Scope().only(["CumSum"]), ["CumSum"], Random(0)), []
         if fails:
-            guide.found(build(Recipe((Step("CumSum", {"reverse": 1}),), 21, 0)))
+            guide.found(build(Recipe((RecipeStep("CumSum", {"reverse": 1}),), 21, 0)))
         for sample in filter(None, (guide.next() for _ in range(40))):
             reversed_.append(any("reverse" in attributes(node) for node in sample.graph.nodes))
             guide.tried(sample, in_vain=fails and reversed_[-1])

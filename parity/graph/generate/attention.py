@@ -4,36 +4,37 @@ from __future__ import annotations
 
 import numpy as np
 
-from parity.graph.generate.builder import FLOATS, SOME_AXES, Builder, Named, Value, rule
+from parity.graph.generate.builder import FLOATS, SOME_AXES, Named, NodeBuilder, Value, rule
 
 
-def _sizes(b: Builder) -> tuple[int, int, int, int]:
+def _sizes(b: NodeBuilder) -> tuple[int, int, int, int]:
     """Batch, length, heads and the size of a head."""
     return b.size("batch", 3), b.size("length", 65), b.size("num_heads", 4), b.pick("head", 8, 16, 4, 2, 6, 32, 64)
 
 
-def _score_bias(b: Builder, batch: int, heads: int, length: int, total: int) -> Value | None:
+def _score_bias(b: NodeBuilder, batch: int, heads: int, length: int, total: int) -> Value | None:
     if not b.chance("with score bias", 0.3):
         return None
     return b.tensor("score_bias", (b.pick("bias batch", batch, 1), b.pick("bias heads", heads, 1), length, total))
 
 
-def _padding_mask(b: Builder, batch: int, total: int) -> Value | None:
+def _padding_mask(b: NodeBuilder, batch: int, total: int) -> Value | None:
     if not b.chance("with mask", 0.15):
         return None
-    lengths = b.numbers("mask").integers(1, total, (batch, 1), endpoint=True)
-    return b.hold("mask", (np.arange(total) < lengths).astype("int32"), fed=True)
+    lengths = b.rng("mask").integers(1, total, (batch, 1), endpoint=True)
+    return b.add_input("mask", (np.arange(total) < lengths).astype("int32"), fed=True)
 
 
-def _angles(b: Builder, *shape: int) -> tuple[Value, Value]:
+def _angles(b: NodeBuilder, *shape: int) -> tuple[Value, Value]:
     angles = b.array("angles", shape, b.dtype, "small")
-    return b.hold("cos", np.cos(angles)), b.hold("sin", np.sin(angles))
+    return b.add_input("cos", np.cos(angles)), b.add_input("sin", np.sin(angles))
 
 
 @rule(contrib="Attention")
-def attention(b: Builder) -> None:
+def attention(b: NodeBuilder) -> None:
     batch, length, heads, head = _sizes(b)
-    x, value_head = b.shaped([batch, length, b.size("width", 17)], values="unit"), b.pick("value head", head, head, 4)
+    x = b.shaped([batch, length, b.size("width", 17)], values="unit")
+    value_head = b.pick("value head", head, head, 4)
     widths = [heads * head, heads * head, heads * value_head]
     weights = b.tensor("w", (x.shape[2], sum(widths)), "unit"), b.tensor("bias", [sum(widths)], "unit")
     b.add(
@@ -51,53 +52,61 @@ def attention(b: Builder) -> None:
 
 
 @rule(contrib="MultiHeadAttention")
-def multi_head_attention(b: Builder) -> None:
+def multi_head_attention(b: NodeBuilder) -> None:
     batch, length, heads, head = _sizes(b)
-    query, causal = b.shaped([batch, length, heads * head]), b.pick("unidirectional", None, None, 1)
+    query = b.shaped([batch, length, heads * head])
+    causal = b.pick("unidirectional", None, None, 1)
     keys = b.size("keys", 65) if not causal and b.chance("cross", 0.4) else length
     past = b.size("past", 33) if b.chance("with past", 0.3) else 0
     by_head = not past and b.chance("keys by head", 0.15)
     shape = (batch, heads, keys, head) if by_head else (batch, keys, heads * head)
-    cache, present = (batch, heads, past, head), (batch, heads, past + keys, head)
-    b.add(
+    inputs = [
         query,
         b.tensor("key", shape),
         b.tensor("value", shape),
         None if by_head else b.optional("bias", [3 * heads * head], share=0.3),
         _padding_mask(b, batch, past + keys),
         _score_bias(b, batch, heads, length, past + keys),
-        *([b.tensor("past_key", cache), b.tensor("past_value", cache)] if past else []),
-        shapes=[query.shape, *[present] * 2 * bool(past)],
-        num_heads=heads,
-        unidirectional=causal,
-        scale=b.pick("scale", None, 0.3),
-    )
+    ]
+    shapes = [query.shape]
+    if past:
+        cache = (batch, heads, past, head)
+        present = (batch, heads, past + keys, head)
+        inputs += [b.tensor("past_key", cache), b.tensor("past_value", cache)]
+        shapes += [present, present]
+    b.add(*inputs, shapes=shapes, num_heads=heads, unidirectional=causal, scale=b.pick("scale", None, 0.3))
 
 
 @rule(contrib="GroupQueryAttention")
-def group_query_attention(b: Builder) -> None:
-    """Every row has the same length, since the slots past a shorter row's end are left open."""
-    shared, head, length = b.size("kv_num_heads", 3), b.pick("head", 16, 8, 32, 64), b.size("length", 65)
-    heads = b.pick("num_heads", shared, 2 * shared, 3 * shared)
+def group_query_attention(b: NodeBuilder) -> None:
+    kv_heads = b.size("kv_num_heads", 3)
+    head = b.pick("head", 16, 8, 32, 64)
+    length = b.size("length", 65)
+    heads = b.pick("num_heads", kv_heads, 2 * kv_heads, 3 * kv_heads)
     past = b.size("past", 33) if b.chance("with past") else 0
-    batch, total, packed = 1 if past and length > 1 else b.size("batch", 3), past + length, b.chance("packed", 0.3)
-    query = b.shaped([batch, length, (heads + 2 * shared * packed) * head])
+    batch = 1 if past and length > 1 else b.size("batch", 3)
+    total = past + length
+    packed = b.chance("packed", 0.3)
+    heads_in_query = heads + 2 * kv_heads if packed else heads
+    query = b.shaped([batch, length, heads_in_query * head])
     rotary = b.pick("do_rotary", None, None, 1)
+    present = (batch, kv_heads, total, head)
     b.add(
         query,
-        *(None if packed else b.tensor(name, (batch, length, shared * head)) for name in ("key", "value")),
-        *(b.tensor(name, (batch, shared, past, head)) if past else None for name in ("past_key", "past_value")),
-        b.hold("lengths", np.full(batch, total - 1, "int32"), fed=True),
-        b.hold("total", np.asarray(total, "int32"), fed=True),
+        *(None if packed else b.tensor(name, (batch, length, kv_heads * head)) for name in ("key", "value")),
+        *(b.tensor(name, (batch, kv_heads, past, head)) if past else None for name in ("past_key", "past_value")),
+        # Every row has the same length, since the cache past a shorter row's end is unspecified.
+        b.add_input("lengths", np.full(batch, total - 1, "int32"), fed=True),
+        b.add_input("total", np.asarray(total, "int32"), fed=True),
         *(_angles(b, total, head // 2) if rotary else (None, None)),
         None,
         _score_bias(b, batch, heads, length, total),
         b.optional("sink", [heads], share=0.1),
-        shapes=[(batch, length, heads * head), *[(batch, shared, total, head)] * 2],
+        shapes=[(batch, length, heads * head), present, present],
         num_heads=heads,
-        kv_num_heads=shared,
+        kv_num_heads=kv_heads,
         do_rotary=rotary,
-        rotary_interleaved=rotary and b.pick("rotary_interleaved", None, 1),
+        rotary_interleaved=b.pick("rotary_interleaved", None, 1) if rotary else None,
         scale=b.pick("scale", None, 0.3),
         softcap=b.pick("softcap", None, None, None, 2.0),
         local_window_size=b.pick("local_window_size", None, None, None, 3),
@@ -105,46 +114,51 @@ def group_query_attention(b: Builder) -> None:
 
 
 @rule("RotaryEmbedding", contrib="RotaryEmbedding MRotaryEmbedding")
-def rotary_embedding(b: Builder) -> None:
+def rotary_embedding(b: NodeBuilder) -> None:
     batch, length, heads, head = _sizes(b)
     x = b.shaped([batch, heads, length, head] if b.chance("by head") else [batch, length, heads * head])
-    turned = b.pick("rotary_embedding_dim", None, None, 2)
-    half, streams = (turned or head) // 2, [3] * (b.op == "MRotaryEmbedding")
-    places = b.numbers("positions").integers(0, length + 4, (*streams, batch, length))
-    named: Named = {"interleaved": b.pick("interleaved", None, 1), "num_heads": heads, "rotary_embedding_dim": turned}
-    if streams:
+    rotated = b.pick("rotary_embedding_dim", None, None, 2)
+    half = (rotated or head) // 2
+    multimodal = b.op == "MRotaryEmbedding"
+    ids = b.rng("positions").integers(0, length + 4, (3, batch, length) if multimodal else (batch, length))
+    named: Named = {"interleaved": b.pick("interleaved", None, 1), "num_heads": heads, "rotary_embedding_dim": rotated}
+    if multimodal:
         sections = [half - 2 * (half // 3), half // 3, half // 3]
         named |= {"mrope_section": sections, "mrope_layout": b.pick("mrope_layout", None, 1)}
     elif b.chance("no positions", 0.3):
         if not b.domain:
             b.add(x, *_angles(b, batch, length, half), **named)
             return
-        places = np.array([2])  # Where the first token stands.
-    positions, angles = b.hold("positions", places, fed=True), _angles(b, length + 4, half)
-    b.add(x, *((positions, *angles) if b.domain else (*angles, positions)), **named)
+        ids = np.array([2])  # The position of the first token.
+    positions = b.add_input("positions", ids, fed=True)
+    cos, sin = _angles(b, length + 4, half)
+    if b.domain:
+        b.add(x, positions, cos, sin, **named)
+    else:
+        b.add(x, cos, sin, positions, **named)
 
 
 @rule(contrib="LinearAttention")
-def linear_attention(b: Builder) -> None:
-    batch, length, heads, head = (
-        b.size("batch", 3),
-        b.size("length", 17),
-        b.size("kv_num_heads", 3),
-        b.pick("head", 4, 8, 16),
-    )
-    queries, value_head = b.pick("q_num_heads", heads, 2 * heads), b.pick("value head", head, 4, 6)
+def linear_attention(b: NodeBuilder) -> None:
+    batch = b.size("batch", 3)
+    length = b.size("length", 17)
+    heads = b.size("kv_num_heads", 3)
+    head = b.pick("head", 4, 8, 16)
+    queries = b.pick("q_num_heads", heads, 2 * heads)
+    value_head = b.pick("value head", head, 4, 6)
     update = b.pick("update_rule", "linear", "gated", "delta", "gated_delta")
-    query, state = b.shaped([batch, length, queries * head]), (batch, heads, head, value_head)
+    query = b.shaped([batch, length, queries * head])
+    state = (batch, heads, head, value_head)
     key = b.array("key", (batch, length, heads * head), b.dtype, "unit") / head**0.5
     decay = -b.array("decay", (batch, length, heads * b.pick("decays", 1, head)), b.dtype, "positive")
     rate = b.array("rate", (batch, length, b.pick("rates", heads, 1)), b.dtype, "positive") / 3
     b.add(
         query,
-        b.hold("key", key, fed=True),
+        b.add_input("key", key, fed=True),
         b.tensor("value", (batch, length, heads * value_head)),
         b.optional("state", state),
-        b.hold("decay", decay, fed=True) if "gated" in update else None,
-        b.hold("rate", rate, fed=True) if "delta" in update else None,
+        b.add_input("decay", decay, fed=True) if "gated" in update else None,
+        b.add_input("rate", rate, fed=True) if "delta" in update else None,
         shapes=[(batch, length, queries * value_head), state],
         q_num_heads=queries,
         kv_num_heads=heads,
@@ -153,7 +167,7 @@ def linear_attention(b: Builder) -> None:
 
 
 @rule(contrib="LinearAttentionGate")
-def linear_attention_gate(b: Builder) -> None:
+def linear_attention_gate(b: NodeBuilder) -> None:
     x = b.operand((3,), FLOATS, empty=False)
     per_head = [b.tensor(name, x.shape[2:], dtype="float32") for name in ("bias", "scale")]
     rate = b.optional("rate", x.shape)
@@ -161,20 +175,20 @@ def linear_attention_gate(b: Builder) -> None:
 
 
 @rule(contrib="GatedAdd")
-def gated_add(b: Builder) -> None:
+def gated_add(b: NodeBuilder) -> None:
     x = b.operand(SOME_AXES, FLOATS, empty=False)
     b.add(x, b.tensor("b", x.shape), b.tensor("gate", (*x.shape[:-1], 1)))
 
 
 @rule(contrib="GatedRMSNorm")
-def gated_norm(b: Builder) -> None:
+def gated_norm(b: NodeBuilder) -> None:
     x = b.operand(SOME_AXES, FLOATS, empty=False)
     width = b.pick("width", x.shape[-1], *(size for size in (2, 3, 4, 8) if x.shape[-1] % size == 0))
     b.add(x, b.tensor("scale", [width]), b.tensor("gate", x.shape), activation=b.pick("activation", None, "sigmoid"))
 
 
 @rule(contrib="EngramGate")
-def engram_gate(b: Builder) -> None:
+def engram_gate(b: NodeBuilder) -> None:
     key = b.operand((4,), FLOATS, empty=False)
     value = b.tensor("value", (*key.shape[:2], key.shape[3]))
     scales = [b.tensor(name, key.shape[2:]) for name in ("key_scale", "query_scale")]
@@ -183,10 +197,12 @@ def engram_gate(b: Builder) -> None:
 
 
 @rule(contrib="NGramHashMapping")
-def ngram_hashes(b: Builder) -> None:
+def ngram_hashes(b: NodeBuilder) -> None:
     ids = b.shaped([b.size("batch", 3), b.size("length", 65)], ["int32"], "positive")
-    longest, heads = b.whole("max_ngram_size", 2, 4), b.size("n_head_per_ngram", 3)
-    count, kept = (longest - 1) * heads, (ids.shape[0], longest - 1)
+    longest = b.integer("max_ngram_size", 2, 4)
+    heads = b.size("n_head_per_ngram", 3)
+    count = (longest - 1) * heads
+    kept = (ids.shape[0], longest - 1)
     tables = b.tensor("multipliers", [longest], "positive"), b.setting("sizes", 5 + 2 * np.arange(count), "int32")
     named: Named = {"max_ngram_size": longest, "n_head_per_ngram": heads, "pad_id": b.pick("pad_id", 0, 2)}
     b.add(ids, *tables, b.optional("past", kept, "positive"), shapes=[(*ids.shape, count), kept], **named)

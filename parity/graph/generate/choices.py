@@ -25,52 +25,67 @@ class UnfitError(Exception):
 
 
 @dataclass(frozen=True)
-class Choice:
+class MadeChoice:
+    """The value that a named choice was given, and the simplest that it could have had."""
+
     value: Any
     simplest: Any
     kind: Kind = "option"
 
 
 class Choices:
-    """What was `given` is kept where it still fits. The rest is drawn, or with no `random` is the simplest."""
+    """Makes named choices, and records each in `made`.
+
+    An `imposed` value is always used. One that is `given` is used if it is still among the options. Any other is drawn
+    from `random`, or without that is the simplest.
+    """
 
     def __init__(self, given: Mapping[str, Any], random: Random | None, imposed: Mapping[str, Any]) -> None:
-        self._given, self._random, self._imposed = given, random, imposed
-        self.made: dict[str, Choice] = {}
+        self._given = given
+        self._random = random
+        self._imposed = imposed
+        self.made: dict[str, MadeChoice] = {}
 
     def pick(self, name: str, *options: T) -> T:
-        """The first option is the simplest, and one that is repeated is likelier."""
+        """Chooses one of the options. The first is the simplest, and one that is repeated is likelier."""
         return self._choose(name, options, self._random.choice(options) if self._random else options[0])
 
     def chance(self, name: str, share: float = 0.5) -> bool:
         return self._choose(name, (False, True), bool(self._random and self._random.random() < share))
 
-    def whole(self, name: str, least: int, most: int) -> int:
+    def integer(self, name: str, least: int, most: int) -> int:
         if most < least:
             raise UnfitError
         drawn = self._random.randint(least, most) if self._random else least
         return self._choose(name, range(least, most + 1), drawn, "number")
 
     def size(self, name: str, most: int = 2**17) -> int:
+        """Chooses the length of an axis: mostly a small one, and now and then one at the edge of a kernel's tile."""
         drawn = 1
         if self._random:
-            drawn = self._random.choice(self._random.choices(_SIZES, _SIZE_WEIGHTS)[0][1])
-        return self._choose(name, range(1, most + 1), drawn if drawn <= most else 1 + drawn % most, "size")
+            _, sizes = self._random.choices(_SIZES, _SIZE_WEIGHTS)[0]
+            drawn = self._random.choice(sizes)
+        if drawn > most:
+            drawn = 1 + drawn % most
+        return self._choose(name, range(1, most + 1), drawn, "size")
 
     def axis(self, rank: int, name: str = "axis", least: int = 0) -> int:
-        """Counted from either end."""
+        """Chooses an axis, counted from either end."""
         if name in self._imposed:
-            return self.whole(name, -rank, rank - 1)
-        axis = self.whole(name, least, rank - 1)
+            return self.integer(name, -rank, rank - 1)
+        axis = self.integer(name, least, rank - 1)
         return axis - rank if self.chance(f"negative {name}", 0.3) else axis
 
     def axes(self, rank: int) -> list[int]:
-        """Some axes, in any order."""
-        axes = [axis for axis in range(rank) if self.chance(f"on axis.{axis}", 0.4)] or [
-            self.whole("axis", 0, rank - 1)
-        ]
-        axes = [axis - rank for axis in axes] if self.chance("negative axes", 0.3) else axes
-        return axes[::-1] if len(axes) > 1 and self.chance("unsorted axes", 0.3) else axes
+        """Chooses one axis or more, in ascending or descending order."""
+        axes = [axis for axis in range(rank) if self.chance(f"on axis.{axis}", 0.4)]
+        if not axes:
+            axes = [self.integer("axis", 0, rank - 1)]
+        if self.chance("negative axes", 0.3):
+            axes = [axis - rank for axis in axes]
+        if len(axes) > 1 and self.chance("unsorted axes", 0.3):
+            axes.reverse()
+        return axes
 
     def _choose(self, name: str, options: Sequence[T], drawn: T, kind: Kind = "option") -> T:
         if name in self._imposed:
@@ -80,5 +95,5 @@ class Choices:
             return imposed
         value = self.made[name].value if name in self.made else self._given.get(name, drawn)
         value = value if value in options else drawn
-        self.made[name] = Choice(value, options[0], kind)
+        self.made[name] = MadeChoice(value, options[0], kind)
         return value

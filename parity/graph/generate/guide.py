@@ -1,4 +1,4 @@
-"""Which graph to try next on one target: what is new to it, and is unlikely to end as others have."""
+"""Chooses the next graph to fuzz a target with: one with new features, and unlike those that already failed."""
 
 from __future__ import annotations
 
@@ -11,87 +11,106 @@ from random import Random
 from parity.graph.generate import Scope
 from parity.graph.generate.recipes import MOST_NODES, Feature, Sample
 
-Pattern = frozenset[Feature]
+Pattern = frozenset[Feature]  # A graph matches it if it has all of these features.
 _CANDIDATES = 4
-_FUSED_SHARE, _LONGER_SHARE = 0.1, 0.2
-_PROOF = 8  # A fault that was shrunk says as much against its pattern as so many failures.
+_FUSED_SHARE = 0.1
+_LONGER_SHARE = 0.2
+_FAULT_WEIGHT = 8  # A fault that was shrunk counts against its pattern as much as this many failed graphs.
 _MOST_ON_SOFTWARE = 2**13  # Elements. With a workgroup for each row, many more take it minutes.
 _SLOW_TO_COMPILE = ("Attention", "MatMulNBits", "QMoE")  # On a software adapter, their shaders take seconds.
 _SEEN_BITS = 2**24  # Pairs of features are remembered by a hash, so that memory stays flat.
 
 
 class Guide:
-    """The same `random` and the same outcomes give the same graphs. Each begins with one of `firsts`."""
+    """Draws graphs that each begin with one of the operators `firsts`, and learns from how they end.
+
+    The same `random` and the same outcomes give the same graphs.
+    """
 
     def __init__(self, scope: Scope, firsts: Sequence[str], random: Random) -> None:
         self.half_precision = True  # Until the target turns out to lack it.
-        self.software = True  # Until its adapter turns out to be none.
-        self._scope, self._random = scope, random
+        self.software = True  # Until its adapter turns out to be a real GPU.
+        self._scope = scope
+        self._random = random
         self._untried = random.sample(firsts, len(firsts))
-        self._novelty = dict.fromkeys(firsts, 1.0)  # How much that was new the latest graphs of each brought.
+        self._novelty = dict.fromkeys(firsts, 1.0)  # By operator: how many new features its recent graphs had.
         self._faults: Counter[str] = Counter()
         self._numbers: dict[Feature, int] = {}
         self._seen = bytearray(_SEEN_BITS // 8)
         self._patterns: dict[str, list[Pattern]] = defaultdict(list)
         self._tries: Counter[Pattern] = Counter()
-        self._in_vain: Counter[Pattern] = Counter()
+        self._wasted: Counter[Pattern] = Counter()
 
     def next(self) -> Sample | None:
-        """None where this round of candidates held nothing worth running."""
-        random, form = self._random, 1.0 if self._untried else self._random.random()
-        first = self._untried.pop() if self._untried else self._operator()
-        nodes = random.randint(2, MOST_NODES) if form < _FUSED_SHARE + _LONGER_SHARE else 1
-        drawn = (
-            (self._scope.fused(random) if form < _FUSED_SHARE else None) or self._scope.graph(random, first, nodes)
-            for _ in range(_CANDIDATES if nodes == 1 else 2)
-        )
-        possible = (each for each in drawn if each and self.suits(each))
-        daring = random.random()
-        worth = [each for each in possible if self._risk(each) <= daring]
-        best = max(worth, key=self._share_new, default=None)
+        """The best of a few random candidates, or None if none of them is worth running."""
+        if self._untried:  # Every operator is first tried in a graph of one node.
+            form = 1.0
+            first = self._untried.pop()
+        else:
+            form = self._random.random()
+            first = self._operator()
+        fused = form < _FUSED_SHARE
+        longer = form < _FUSED_SHARE + _LONGER_SHARE
+        nodes = self._random.randint(2, MOST_NODES) if longer else 1
+        accepted_risk = self._random.random()
+        candidates = [each for each in self._candidates(first, nodes, fused) if self._risk(each) <= accepted_risk]
+        best = max(candidates, key=self._share_new, default=None)
         if nodes == 1:
-            new = sum(not self._was_seen(pair) for pair in self._pairs(best)) if best else 0
-            self._novelty[first] = (self._novelty[first] + math.sqrt(new)) / 2
+            self._update_novelty(first, best)
         return best if best and best.valid else None
+
+    def _candidates(self, first: str, nodes: int, fused: bool) -> Iterator[Sample]:
+        for _ in range(_CANDIDATES if nodes == 1 else 2):
+            sample = self._scope.fused(self._random) if fused else None
+            sample = sample or self._scope.graph(self._random, first, nodes)
+            if sample and self.suits(sample):
+                yield sample
+
+    def _update_novelty(self, operator: str, sample: Sample | None) -> None:
+        new_pairs = sum(not self._was_seen(pair) for pair in self._pairs(sample)) if sample else 0
+        self._novelty[operator] = (self._novelty[operator] + math.sqrt(new_pairs)) / 2
 
     def suits(self, sample: Sample) -> bool:
         too_slow = self.software and sample.elements > _MOST_ON_SOFTWARE
         return not too_slow and (self.half_precision or not sample.has_half_precision)
 
     def tried(self, sample: Sample, *, in_vain: bool) -> None:
-        """A graph ran `in_vain` if it was refused, or failed: the like of it would tell nothing new."""
+        """Records a graph that was run. `in_vain` says that it was refused or failed, so its like is avoided."""
         for pair in self._pairs(sample):
             self._seen[pair // 8] |= 1 << pair % 8
         # Among several nodes, a failure says little of any one's features.
         vague = in_vain and len(sample.features) > 1
-        matched = [each for each in self._matched(sample) if len(each) > 1 or not vague]
+        matched = [each for each in self._patterns_in(sample) if len(each) > 1 or not vague]
         self._tries.update(matched)
-        self._in_vain.update(matched if in_vain else ())
+        if in_vain:
+            self._wasted.update(matched)
 
     def found(self, smallest: Sample) -> None:
-        """Steers away from graphs that have all that this failing one has."""
-        pattern, first = smallest.peculiarities, smallest.operators[0]
+        """Records a shrunk failing graph, so that graphs with all of its peculiarities are avoided."""
+        pattern = smallest.peculiarities
+        first = smallest.operators[0]
         if pattern not in self._patterns[first]:
             self._patterns[first].append(pattern)
-            self._faults[first] += len(smallest.operators) == 1
-        self._tries[pattern] += _PROOF
-        self._in_vain[pattern] += _PROOF
+            if len(smallest.operators) == 1:
+                self._faults[first] += 1
+        self._tries[pattern] += _FAULT_WEIGHT
+        self._wasted[pattern] += _FAULT_WEIGHT
 
     def _operator(self) -> str:
-        return self._random.choices(list(self._novelty), list(map(self._promise, self._novelty)))[0]
+        return self._random.choices(list(self._novelty), list(map(self._weight_of, self._novelty)))[0]
 
-    def _promise(self, operator: str) -> float:
+    def _weight_of(self, operator: str) -> float:
         slow = self.software and operator.endswith(_SLOW_TO_COMPILE)
         return (1 + self._novelty[operator]) / (1 + self._faults[operator]) ** 2 / (8 if slow else 1)
 
-    def _matched(self, sample: Sample) -> Iterator[Pattern]:
+    def _patterns_in(self, sample: Sample) -> Iterator[Pattern]:
         features = frozenset(chain(*sample.features))
         yield from (frozenset([feature]) for feature in features)
         yield from (each for name in set(sample.operators) for each in self._patterns[name] if each <= features)
 
     def _risk(self, sample: Sample) -> float:
-        """Never 1, so that a pattern which was drawn too wide is found out."""
-        return max(self._in_vain[each] / (self._tries[each] + 1) for each in self._matched(sample))
+        """The chance that the graph runs in vain. It is never 1, so a pattern that is too broad gets retried."""
+        return max(self._wasted[each] / (self._tries[each] + 1) for each in self._patterns_in(sample))
 
     def _share_new(self, sample: Sample) -> float:
         pairs = list(self._pairs(sample))
@@ -101,7 +120,7 @@ class Guide:
         return bool(self._seen[pair // 8] >> pair % 8 & 1)
 
     def _pairs(self, sample: Sample) -> Iterator[int]:
-        """Any two features of one node, and each operator with the next."""
+        """The hashes of every two features of one node, and of each operator with the next."""
         numbered = [
             [self._numbers.setdefault(each, len(self._numbers)) for each in sorted(features, key=repr)]
             for features in sample.features

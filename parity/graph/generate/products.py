@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from parity.graph.generate.builder import FLOATS, SOME_AXES, Builder, Named, Value, rule
+from parity.graph.generate.builder import FLOATS, SOME_AXES, Named, NodeBuilder, Value, rule
 from parity.graph.generate.elementwise import broadcastable
 from parity.graph.generate.movement import indices_of
 
@@ -16,7 +16,7 @@ _EQUATIONS = (
 
 
 @rule("MatMul")
-def matmul(b: Builder) -> None:
+def matmul(b: NodeBuilder) -> None:
     x = b.operand(SOME_AXES, (*FLOATS, *FLOATS, "int32"))
     shape = [x.shape[-1]]
     if not b.chance("by a vector", 0.15):
@@ -26,10 +26,12 @@ def matmul(b: Builder) -> None:
 
 
 @rule("Gemm")
-def gemm(b: Builder) -> None:
+def gemm(b: NodeBuilder) -> None:
     x = b.operand((2,), FLOATS)
-    trans_a, trans_b = b.pick("transA", None, 1), b.pick("transB", None, 1)
-    (rows, inner), columns = x.shape[:: -1 if trans_a else 1], b.size("columns", 129)
+    trans_a = b.pick("transA", None, 1)
+    trans_b = b.pick("transB", None, 1)
+    rows, inner = reversed(x.shape) if trans_a else x.shape
+    columns = b.size("columns", 129)
     weight = b.tensor("w", (columns, inner) if trans_b else (inner, columns))
     bias = b.tensor("c", broadcastable(b, "c", (rows, columns))) if b.opset < 11 or b.chance("with c", 0.7) else None
     factors: Named = {"alpha": b.pick("alpha", None, None, 0.5, 0.0), "beta": b.pick("beta", None, None, 2.0, 0.0)}
@@ -37,9 +39,10 @@ def gemm(b: Builder) -> None:
 
 
 @rule("Einsum")
-def einsum(b: Builder) -> None:
+def einsum(b: NodeBuilder) -> None:
     equation = b.pick("equation", *_EQUATIONS)
-    left, arrow, right = equation.replace(" ", "").replace("...", "YZ"[: b.whole("ellipsis", 1, 2)]).partition("->")
+    ellipsis_letters = "YZ"[: b.integer("ellipsis", 1, 2)]
+    left, arrow, right = equation.replace(" ", "").replace("...", ellipsis_letters).partition("->")
     sizes = {letter: b.size(f"size.{letter}", 17) for letter in sorted(set(left) - {","})}
     first, *others = ([sizes[letter] for letter in term] for term in left.split(","))
     inputs = [b.shaped(first), *(b.tensor(f"b{number}", shape) for number, shape in enumerate(others))]
@@ -48,22 +51,24 @@ def einsum(b: Builder) -> None:
 
 
 @rule("GRU LSTM")
-def recurrent(b: Builder) -> None:
+def recurrent(b: NodeBuilder) -> None:
     x = b.shaped([b.size("steps", 9), b.size("batch", 5), b.size("width", 17)])
-    lstm, hidden = b.op == "LSTM", b.size("hidden_size", 17)
+    lstm = b.op == "LSTM"
+    hidden = b.size("hidden_size", 17)
     direction = b.pick("direction", None, "reverse", "bidirectional")
-    ways, gates = 1 + (direction == "bidirectional"), (3 + lstm) * hidden
-    weights = b.tensor("w", (ways, gates, x.shape[2]), "unit"), b.tensor("r", (ways, gates, hidden), "unit")
-    lengths = b.numbers("lengths").integers(1, x.shape[0], x.shape[1], endpoint=True)
-    state = (ways, x.shape[1], hidden)
+    directions = 2 if direction == "bidirectional" else 1
+    gates = 4 * hidden if lstm else 3 * hidden
+    weights = b.tensor("w", (directions, gates, x.shape[2]), "unit"), b.tensor("r", (directions, gates, hidden), "unit")
+    lengths = b.rng("lengths").integers(1, x.shape[0], x.shape[1], endpoint=True)
+    state = (directions, x.shape[1], hidden)
     b.add(
         x,
         *weights,
-        b.optional("bias", (ways, 2 * gates)),
+        b.optional("bias", (directions, 2 * gates)),
         b.setting("lengths", lengths, "int32") if b.chance("with lengths", 0.3) else None,
         b.optional("h", state),
-        *([b.optional("c", state), b.optional("peepholes", (ways, 3 * hidden), share=0.2)] if lstm else []),
-        outputs=b.whole("outputs", 1, 2 + lstm),
+        *([b.optional("c", state), b.optional("peepholes", (directions, 3 * hidden), share=0.2)] if lstm else []),
+        outputs=b.integer("outputs", 1, 3 if lstm else 2),
         hidden_size=hidden,
         direction=direction,
         clip=b.pick("clip", None, None, 0.5),
@@ -72,42 +77,57 @@ def recurrent(b: Builder) -> None:
     )
 
 
-def quantised(b: Builder, name: str, shape: Sequence[int], dtype: str = "uint8") -> Value:
-    return b.hold(name, b.array(name, shape, dtype, "every"))
+def quantised(b: NodeBuilder, name: str, shape: Sequence[int], dtype: str = "uint8") -> Value:
+    return b.add_input(name, b.array(name, shape, dtype, "every"))
 
 
 @rule("DequantizeLinear")
-def dequantize(b: Builder) -> None:
-    kind = b.pick("type", "int8", "uint8", "int32", *["int4", "uint4"] * (b.opset >= 21))
+def dequantize(b: NodeBuilder) -> None:
+    types = ["int8", "uint8", "int32"]
+    if b.opset >= 21:
+        types += ["int4", "uint4"]
+    dtype = b.pick("type", *types)
     shape = [b.size(f"size.{axis}") for axis in range(b.pick("rank", *SOME_AXES))]
-    x = b.hold("x", b.array("x", shape, kind, "every"), fed=not b.chance("constant x", 0.2))
-    form = b.pick("scales", "one", *["per axis"] * (b.opset >= 13), *["blocked"] * (b.opset >= 21))
-    axis, block, scales = None, None, []
-    if form != "one":
-        axis = b.axis(x.rank)
-        scales = [shape[axis]]
-    if axis is not None and form == "blocked":
-        block, scales = b.pick("block_size", 2, 3, 4, 16), list(shape)
-        scales[axis] = math.ceil(shape[axis] / max(block, 1))
-    scale = b.array("scale", scales, b.pick("scale type", *FLOATS) if b.opset >= 19 else "float32", "positive")
-    zero = b.tensor("zero", scales, "every", kind) if kind != "int32" and b.chance("with zero", 0.6) else None
-    b.add(
-        x,
-        b.hold("scale", scale, fed=not b.graph.feeds or b.chance("fed scale", 0.2)),
-        zero,
-        axis=axis,
-        block_size=block,
-    )
+    x = b.add_input("x", b.array("x", shape, dtype, "every"), fed=not b.chance("constant x", 0.2))
+    scale_shape, layout = _scale_layout(b, shape)
+    scale_type = b.pick("scale type", *FLOATS) if b.opset >= 19 else "float32"
+    scales = b.array("scale", scale_shape, scale_type, "positive")
+    zero = b.tensor("zero", scale_shape, "every", dtype) if dtype != "int32" and b.chance("with zero", 0.6) else None
+    scale = b.add_input("scale", scales, fed=not b.graph.feeds or b.chance("fed scale", 0.2))
+    b.add(x, scale, zero, **layout)
+
+
+def _scale_layout(b: NodeBuilder, shape: Sequence[int]) -> tuple[list[int], Named]:
+    """The shape of the scales, per tensor, axis or block, and the attributes that say which."""
+    forms = ["one"]
+    if b.opset >= 13:
+        forms.append("per axis")
+    if b.opset >= 21:
+        forms.append("blocked")
+    form = b.pick("scales", *forms)
+    if form == "one":
+        return [], {}
+    axis = b.axis(len(shape))
+    if form == "per axis":
+        return [shape[axis]], {"axis": axis}
+    block = b.pick("block_size", 2, 3, 4, 16)
+    scale_shape = list(shape)
+    scale_shape[axis] = math.ceil(shape[axis] / max(block, 1))
+    return scale_shape, {"axis": axis, "block_size": block}
 
 
 @rule(contrib="MatMulNBits")
-def matmul_in_bits(b: Builder) -> None:
-    bits, block, columns = b.pick("bits", 4, 4, 8, 2), b.pick("block_size", 16, 32, 32, 64, 128), b.size("N", 129)
+def matmul_in_bits(b: NodeBuilder) -> None:
+    bits = b.pick("bits", 4, 4, 8, 2)
+    block = b.pick("block_size", 16, 32, 32, 64, 128)
+    columns = b.size("N", 129)
     inner = b.pick("K", block, 2 * block, 4 * block, 128, block + 8, 3 * block - 1, 5)
-    x = b.shaped([*[b.size("batch", 3)] * b.chance("batched"), b.size("rows", 65), inner])
+    batch = b.size("batch", 3)
+    outer = [batch] if b.chance("batched") else []
+    x = b.shaped([*outer, b.size("rows", 65), inner])
     blocks = math.ceil(inner / block)
     weight = quantised(b, "w", (columns, blocks, block * bits // 8))
-    scales = b.hold("scales", b.array("scales", (columns, blocks), x.dtype, "positive") / 2**bits)
+    scales = b.add_input("scales", b.array("scales", (columns, blocks), x.dtype, "positive") / 2**bits)
     zero = quantised(b, "zero", (columns, math.ceil(blocks * bits / 8))) if b.chance("with zero") else None
     sizes: Named = {"K": inner, "N": columns, "bits": bits, "block_size": block}
     b.add(
@@ -123,50 +143,54 @@ def matmul_in_bits(b: Builder) -> None:
 
 
 @rule(contrib="MatMulBnb4")
-def matmul_bnb4(b: Builder) -> None:
-    block, columns, inner = b.pick("block_size", 16, 32, 64), b.size("N", 65), b.pick("K", 16, 64, 24, 7, 128)
+def matmul_bnb4(b: NodeBuilder) -> None:
+    block = b.pick("block_size", 16, 32, 64)
+    columns = b.size("N", 65)
+    inner = b.pick("K", 16, 64, 24, 7, 128)
     x = b.shaped([b.size("rows", 33), inner])
     weight = quantised(b, "w", [(columns * inner + 1) // 2])
-    largest = b.hold("absmax", b.array("absmax", [math.ceil(columns * inner / block)], x.dtype, "positive"))
+    largest = b.add_input("absmax", b.array("absmax", [math.ceil(columns * inner / block)], x.dtype, "positive"))
     sizes: Named = {"K": inner, "N": columns, "block_size": block, "quant_type": b.pick("quant_type", 0, 1)}
     b.add(x, weight, largest, shapes=[(x.shape[0], columns)], **sizes)
 
 
 @rule(contrib="GatherBlockQuantized")
-def gather_quantised(b: Builder) -> None:
-    kind, block = b.pick("type", "uint4", "int4", "uint8"), b.pick("block_size", 16, 32)
+def gather_quantised(b: NodeBuilder) -> None:
+    kind = b.pick("type", "uint4", "int4", "uint8")
+    block = b.pick("block_size", 16, 32)
     bits = b.pick("bits", 4, 8, 2) if kind == "uint8" else 4
     packed = 8 // bits if kind == "uint8" else 1
-    rows, blocks = [b.size(f"size.{axis}", 9) for axis in range(b.whole("outer axes", 1, 2))], b.whole("blocks", 1, 3)
+    rows = [b.size(f"size.{axis}", 9) for axis in range(b.integer("outer axes", 1, 2))]
+    blocks = b.integer("blocks", 1, 3)
     table = quantised(b, "table", (*rows, blocks * block // packed), kind)
-    places = b.numbers("indices").integers(
-        0, rows[0], [b.size(f"indices.{n}", 5) for n in range(b.whole("indices rank", 1, 2))]
-    )
+    indices_shape = [b.size(f"indices.{axis}", 5) for axis in range(b.integer("indices rank", 1, 2))]
+    indices = b.rng("indices").integers(0, rows[0], indices_shape)
     b.dtype = b.pick("scale type", *FLOATS)
-    scales = b.hold("scales", b.array("scales", (*rows, blocks), b.dtype, "positive"), fed=True)
+    scales = b.add_input("scales", b.array("scales", (*rows, blocks), b.dtype, "positive"), fed=True)
     zero = quantised(b, "zero", (*rows, math.ceil(blocks / packed)), kind) if b.chance("with zero") else None
     sizes: Named = {"bits": bits, "block_size": block, "gather_axis": 0, "quantize_axis": len(rows)}
     b.add(
         table,
-        indices_of(b, places, rows[0]),
+        indices_of(b, indices, rows[0]),
         scales,
         zero,
-        shapes=[(*places.shape, *rows[1:], blocks * block)],
+        shapes=[(*indices.shape, *rows[1:], blocks * block)],
         **sizes,
     )
 
 
 @rule(contrib="QMoE")
-def mixture_of_experts(b: Builder) -> None:
-    bits, experts = b.pick("expert_weight_bits", 4, 8), b.pick("experts", 2, 4)
-    hidden, inner = b.pick("hidden", 32, 64), b.pick("inner", 32, 64)
+def mixture_of_experts(b: NodeBuilder) -> None:
+    bits = b.pick("expert_weight_bits", 4, 8)
+    experts = b.pick("experts", 2, 4)
+    hidden = b.pick("hidden", 32, 64)
+    inner = b.pick("inner", 32, 64)
     x = b.shaped([b.size("tokens", 9), hidden])
     inputs: list[Value | None] = [x, b.tensor("router", (x.shape[0], experts))]
     for name, rows, columns in (("up", 2 * inner, hidden), ("down", hidden, inner)):
-        scales = b.hold(
-            f"{name}_scales", b.array(f"{name}_scales", (experts, rows), x.dtype, "positive") / 2 ** (bits + 2)
-        )
+        values = b.array(f"{name}_scales", (experts, rows), x.dtype, "positive") / 2 ** (bits + 2)
+        scales = b.add_input(f"{name}_scales", values)
         weight = quantised(b, name, (experts, rows, columns * bits // 8))
         inputs += [weight, scales, b.optional(f"{name}_bias", (experts, rows))]
     named: Named = {"activation_type": "swiglu", "swiglu_fusion": 1, "normalize_routing_weights": 1}
-    b.add(*inputs, k=b.whole("k", 1, 2), expert_weight_bits=bits, **named)
+    b.add(*inputs, k=b.integer("k", 1, 2), expert_weight_bits=bits, **named)

@@ -13,8 +13,8 @@ from typing import Any
 import onnx
 from onnx import helper, numpy_helper
 
-from parity.graph.generate.builder import CONTRIB, RULES, Builder, Graph, Template
-from parity.graph.generate.choices import Choice, UnfitError
+from parity.graph.generate.builder import CONTRIB, RULES, Graph, NodeBuilder, Template
+from parity.graph.generate.choices import MadeChoice, UnfitError
 from parity.model import dtypes, walk
 from parity.records.jobs import Tensors
 
@@ -25,15 +25,19 @@ Place = tuple[int, str]  # Of a choice: the position of its step, and its name.
 
 
 @dataclass(frozen=True)
-class Step:
+class RecipeStep:
+    """One operator of a recipe, and the values of its choices."""
+
     operator: str
     given: Mapping[str, Any]
-    like: Template | None = None
+    template: Template | None = None
 
 
 @dataclass(frozen=True)
 class Recipe:
-    steps: tuple[Step, ...]
+    """All that is needed to build the same graph and inputs again."""
+
+    steps: tuple[RecipeStep, ...]
     opset: int
     seed: int  # Of the tensors' values.
     earlier_sizes: tuple[Mapping[str, int], ...] = ()  # Of the first step, in the runs before the last.
@@ -45,23 +49,25 @@ class Sample:
     """A graph, and the inputs of each of its runs."""
 
     recipe: Recipe
-    choices: tuple[Mapping[str, Choice], ...]
+    choices: tuple[Mapping[str, MadeChoice], ...]
     graph: Graph
     runs: tuple[Tensors, ...]
 
     @cached_property
     def output_shapes(self) -> dict[str, tuple[int, ...]]:
-        """In the last run, as the operators' definitions have them."""
+        """The shape of each output in the last run, as the operators' definitions give it."""
         read = {name for node in self.graph.nodes for name in walk.reads(node)}
-        read -= {self.graph.computed[0].name} if self.recipe.exposes else set()
+        if self.recipe.exposes:
+            read.discard(self.graph.computed[0].name)
         return {x.name: x.shape for x in self.graph.computed if x.name not in read}
 
     @cached_property
     def model(self) -> onnx.ModelProto:
-        graph, inputs = self.graph, []
+        graph = self.graph
+        inputs = []
         for name, array in graph.feeds.items():
             sizes = zip(*(run[name].shape for run in self.runs), strict=True)
-            shape = [each[0] if len(set(each)) == 1 else "n" + "_".join(map(str, each)) for each in sizes]
+            shape = [_dimension(each) for each in sizes]
             inputs.append(helper.make_tensor_value_info(name, dtypes.onnx_type_of(array.dtype.name), shape))
         outputs = [
             helper.make_tensor_value_info(x.name, dtypes.onnx_type_of(x.dtype), [None] * x.rank)
@@ -70,7 +76,8 @@ class Sample:
         ]
         weights = [numpy_helper.from_array(array, name) for name, array in graph.weights.items()]
         opsets = [helper.make_opsetid("", graph.opset)]
-        opsets += [helper.make_opsetid(CONTRIB, 1)] * any(node.domain for node in graph.nodes)
+        if any(node.domain for node in graph.nodes):
+            opsets.append(helper.make_opsetid(CONTRIB, 1))
         body = helper.make_graph(graph.nodes, "generated", inputs, outputs, weights)
         return helper.make_model(body, opset_imports=opsets, ir_version=10)
 
@@ -94,13 +101,13 @@ class Sample:
 
     @property
     def elements(self) -> int:
-        """Of its largest input or computed tensor."""
+        """The number of elements in its largest input or computed tensor."""
         fed = (array.size for run in self.runs for array in run.values())
         return max([*fed, *(math.prod(x.shape) for x in self.graph.computed)])
 
     @cached_property
     def features(self) -> tuple[frozenset[Feature], ...]:
-        """For each step, the kind of each choice: what a kernel may have a path of its own for."""
+        """The features of each step: what a kernel may have a code path of its own for."""
         return tuple(map(frozenset, self._features(lambda choice: True)))
 
     @property
@@ -108,22 +115,44 @@ class Sample:
         """The features in which it differs from the simplest graph of its operators, and those operators."""
         return frozenset(chain(*self._features(lambda choice: choice.value != choice.simplest)))
 
-    def _features(self, counts: Callable[[Choice], bool]) -> Iterator[list[Feature]]:
-        whole = {"opset": Choice(str(self.recipe.opset), str(USUAL_OPSET)), "runs": Choice(len(self.runs) > 1, False)}
+    def _features(self, include: Callable[[MadeChoice], bool]) -> Iterator[list[Feature]]:
+        of_graph = {
+            "opset": MadeChoice(str(self.recipe.opset), str(USUAL_OPSET)),
+            "runs": MadeChoice(len(self.runs) > 1, False),
+        }
         for operator, choices in zip(self.operators, self.choices, strict=True):
-            named = {**whole, **choices}.items()
-            yield [(operator, "", None), *((operator, name, _kind(each)) for name, each in named if counts(each))]
+            features: list[Feature] = [(operator, "", None)]
+            for name, choice in {**of_graph, **choices}.items():
+                if include(choice):
+                    features.append((operator, name, _bucket(choice)))
+            yield features
 
 
-def _kind(choice: Choice) -> Any:
+def _dimension(sizes: Sequence[int]) -> int | str:
+    """The dimension of an axis that has these sizes in the runs: the size if it never changes, else a symbol."""
+    if len(set(sizes)) == 1:
+        return sizes[0]
+    return "n" + "_".join(map(str, sizes))
+
+
+def _bucket(choice: MadeChoice) -> Any:
+    """The choice's value, or for a larger number the class of numbers that kernels are likely to treat alike."""
     value = choice.value
-    if choice.kind == "option" or value <= (1 if choice.kind == "size" else 3):
+    largest_exact = 1 if choice.kind == "size" else 3
+    if choice.kind == "option" or value <= largest_exact:
         return value
-    return "large" if value > 16 else "odd" if value % 2 else "even" if value % 4 else "fours"
+    if value > 16:
+        return "large"
+    if value % 2:
+        return "odd"
+    return "even" if value % 4 else "fours"
 
 
 def build(recipe: Recipe, random: Random | None = None) -> Sample | None:
-    """With `random`, the choices that the recipe lacks are drawn. The sample's own recipe has them all."""
+    """The recipe's graph, or None if its choices make no valid one.
+
+    Choices that the recipe lacks are drawn from `random`, or are the simplest. The sample's own recipe has them all.
+    """
     try:
         graph, choices = _graph(recipe, random)
         steps = [replace(step, given=_values(made)) for step, made in zip(recipe.steps, choices, strict=True)]
@@ -136,10 +165,11 @@ def build(recipe: Recipe, random: Random | None = None) -> Sample | None:
     return Sample(recipe, choices, graph, tuple(each.feeds for each in (*earlier, graph)))
 
 
-def _graph(recipe: Recipe, random: Random | None) -> tuple[Graph, tuple[Mapping[str, Choice], ...]]:
-    graph, choices = Graph(recipe.opset, recipe.seed), []
+def _graph(recipe: Recipe, random: Random | None) -> tuple[Graph, tuple[Mapping[str, MadeChoice], ...]]:
+    graph = Graph(recipe.opset, recipe.seed)
+    choices = []
     for step in recipe.steps:
-        builder = Builder(graph, step.operator, step.given, random, step.like)
+        builder = NodeBuilder(graph, step.operator, step.given, random, step.template)
         RULES[step.operator](builder)
         if not builder.joined or len(list(walk.nested(graph.nodes))) > MOST_NODES:
             raise UnfitError
@@ -147,7 +177,7 @@ def _graph(recipe: Recipe, random: Random | None) -> tuple[Graph, tuple[Mapping[
     return graph, tuple(choices)
 
 
-def _values(choices: Mapping[str, Choice]) -> dict[str, Any]:
+def _values(choices: Mapping[str, MadeChoice]) -> dict[str, Any]:
     return {name: choice.value for name, choice in choices.items()}
 
 
@@ -178,32 +208,42 @@ def with_other_sizes(sample: Sample, random: Random) -> Sample:
 
 
 def with_fewer_nodes(sample: Sample) -> Iterator[Recipe]:
-    """One run for several, each step alone, and then all but one."""
-    recipe, steps = sample.recipe, sample.recipe.steps
+    """Recipes to shrink to: one run in place of several, each step alone, and all the steps but one."""
+    recipe = sample.recipe
+    steps = recipe.steps
     if recipe.earlier_sizes:
         yield replace(recipe, earlier_sizes=())
-        yield from (replace(_changed(recipe, 0, sizes), earlier_sizes=()) for sizes in recipe.earlier_sizes)
-    parts: list[Sequence[Step]] = [[step] for step in steps] if len(steps) > 1 else []
-    parts += [steps[:gone] + steps[gone + 1 :] for gone in range(len(steps))] if len(steps) > 2 else []
-    yield from (replace(recipe, steps=tuple(part)) for part in parts)
+        for sizes in recipe.earlier_sizes:
+            yield replace(_changed(recipe, 0, sizes), earlier_sizes=())
+    if len(steps) > 1:
+        for step in steps:
+            yield replace(recipe, steps=(step,))
+    if len(steps) > 2:
+        for dropped in range(len(steps)):
+            yield replace(recipe, steps=steps[:dropped] + steps[dropped + 1 :])
     if recipe.exposes:
         yield replace(recipe, exposes=False)
 
 
 def with_smaller_sizes(sample: Sample) -> Iterator[Recipe]:
-    """In the usual opset, and then with one size nearer to 1, by large steps first."""
+    """Recipes to shrink to: in the usual opset, and then with one size smaller, by the largest step first."""
     if sample.recipe.opset != USUAL_OPSET:
         yield replace(sample.recipe, opset=USUAL_OPSET)
     for position, name in simplifications(sample):
-        size = sample.choices[position][name]
-        smaller = dict.fromkeys((2, 3, 4, size.value // 2) if size.kind == "size" and size.value > 4 else ())
-        yield from (_changed(sample.recipe, position, {name: each}) for each in smaller)
+        choice = sample.choices[position][name]
+        if choice.kind == "size" and choice.value > 4:
+            for size in dict.fromkeys((2, 3, 4, choice.value // 2)):
+                yield _changed(sample.recipe, position, {name: size})
 
 
 def simplifications(sample: Sample) -> list[Place]:
     """The choices that could be simpler."""
-    steps = enumerate(sample.choices)
-    return [(at, name) for at, choices in steps for name, choice in choices.items() if choice.value != choice.simplest]
+    return [
+        (position, name)
+        for position, choices in enumerate(sample.choices)
+        for name, choice in choices.items()
+        if choice.value != choice.simplest
+    ]
 
 
 def simplified(sample: Sample, chosen: Sequence[Place]) -> Recipe:
