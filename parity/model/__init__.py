@@ -1,1 +1,1 @@
-"""Reading models and tensors, making inputs, and deriving models from a model."""
+"""Reading models and tensors, describing their graphs, and making inputs for them."""

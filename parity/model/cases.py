@@ -28,19 +28,20 @@ from parity.records.results import InputSource
 
 ModelLike = str | os.PathLike[str] | bytes | onnx.ModelProto
 Inputs = Mapping[str, Any] | str | os.PathLike[str] | Sequence[Mapping[str, Any] | str | os.PathLike[str]]
-_DATA_SET, _TENSOR = r"test_data_set_(\d+)", r"(input|output|observed)_(\d+)\.pb"
-# What those still are after a download or a copy has renamed them.
+_DATA_SET = r"test_data_set_(\d+)"
+_TENSOR = r"(input|output|observed)_(\d+)\.pb"
+# These also match a name that a download or a copy has changed, such as "input_0 (1).pb".
 _LIKE_DATA_SET = r"test.?data.?set"
 _LIKE_TENSOR = r"\.pb\b|(input|output|observed)_\d+($|.*\.(npy|npz|safetensors|json)$)"
 
 
 def find_cases(given: ModelLike) -> list[Case]:
-    """A model, a case folder, or every case below a folder. Their files are listed, and no tensor is read yet."""
+    """The cases in a model, a case folder, or a folder of cases. Their files are listed, but not yet read."""
     cases = _cases_at(given)
     for case in cases:
         if isinstance(case.model, Path):
             list_model_files(case.model)
-        if case.folder and _is_open(case.folder):
+        if case.folder and _is_readable(case.folder):
             _list_case_files(case.folder)
     return cases
 
@@ -70,14 +71,21 @@ def _cases_at(given: ModelLike) -> list[Case]:
         return [Case(relative_text(path), path)]
     if model := _model_in(path):
         return [Case(Path(os.path.abspath(path)).name, model, folder=path)]  # noqa: PTH100 - links keep their name
-    cases = [Case(f.relative_to(path).as_posix(), model, folder=f) for f, model in _models_below(path, set()) if f]
+    cases = [
+        Case(folder.relative_to(path).as_posix(), model, folder=folder)
+        for folder, model in _models_below(path, set())
+        if folder
+    ]
     if not cases:
         raise UsageError(f"{path} holds no case. A case is a folder with model.onnx in it.")
     return cases
 
 
 def find_all_cases(given: Sequence[ModelLike]) -> list[Case]:
-    """Each once. Cases that would share a name are named by their paths, as results and baselines go by name."""
+    """The cases of several paths, each once.
+
+    Cases that would share a name are named by their paths, since results and baselines go by name.
+    """
     cases = {case.model: case for each in given for case in find_cases(each)}.values()
     names = Counter(case.name for case in cases)
     return [
@@ -87,35 +95,49 @@ def find_all_cases(given: Sequence[ModelLike]) -> list[Case]:
 
 
 def left_out(given: ModelLike) -> list[str]:
-    """A note on the models below a folder that a check of it passes over."""
+    """Notes on the models below a folder that a check of it passes over."""
     if name := hub.parse(given):
-        return hub.models_to_check(name)[1]
-    if not isinstance(given, str | os.PathLike) or not (path := Path(given)).is_dir():
+        _, notes = hub.models_to_check(name)
+        return notes
+    if not isinstance(given, str | os.PathLike) or not Path(given).is_dir():
         return []
-    if own := _model_in(path):
-        why = f"{own.name} makes their folder one case"
-        folders = (entry for entry in _entries(path) if entry.is_dir() and _is_open(entry))
-        strays = [folder for folder in folders if _model_in(folder) or any(map(_is_model, _entries(folder)))]
-        used = [own]
+    path = Path(given)
+    own_model = _model_in(path)
+    if own_model:
+        reason = f"{own_model.name} makes their folder one case"
+        checked = [own_model]
+        skipped = list(filter(_holds_a_model, _entries(path)))
     else:
-        why = "a case is a folder with model.onnx in it"
+        reason = "a case is a folder with model.onnx in it"
         found = list(_models_below(path, set()))
-        strays, used = [model for folder, model in found if not folder], [model for folder, model in found if folder]
-    beside = [
-        other
-        for model in used
-        if _is_open(model.parent)
-        for other in filter(_is_model, _entries(model.parent))
-        if other != model
-    ]
-    return [
-        f"Not checked, since {reason}: {first_few([each.relative_to(path).as_posix() for each in files], 5)}.{advice}"
-        for reason, files, advice in (
-            (why, strays, ""),
-            ("a case has one model", beside, " To check such a file, give its path."),
-        )
-        if files
-    ]
+        checked = [model for folder, model in found if folder]
+        skipped = [model for folder, model in found if not folder]
+    return _skipped_notes(path, skipped, reason, checked)
+
+
+def _skipped_notes(root: Path, skipped: Sequence[Path], reason: str, checked: Sequence[Path]) -> list[str]:
+    def listed(paths: Sequence[Path]) -> str:
+        return first_few([path.relative_to(root).as_posix() for path in paths], 5)
+
+    notes = []
+    if skipped:
+        notes.append(f"Not checked, since {reason}: {listed(skipped)}.")
+    beside = [other for model in checked for other in _models_beside(model)]
+    if beside:
+        notes.append(f"Not checked, since a case has one model: {listed(beside)}. To check such a file, give its path.")
+    return notes
+
+
+def _holds_a_model(entry: Path) -> bool:
+    if not entry.is_dir() or not _is_readable(entry):
+        return False
+    return _model_in(entry) is not None or any(map(_is_model, _entries(entry)))
+
+
+def _models_beside(model: Path) -> list[Path]:
+    if not _is_readable(model.parent):
+        return []
+    return [entry for entry in _entries(model.parent) if _is_model(entry) and entry != model]
 
 
 def _entries(folder: Path) -> list[Path]:
@@ -125,7 +147,7 @@ def _entries(folder: Path) -> list[Path]:
         raise UsageError(f"Cannot read {folder}: {error.strerror}.") from error
 
 
-def _is_open(folder: Path) -> bool:
+def _is_readable(folder: Path) -> bool:
     return os.access(folder, os.R_OK | os.X_OK)
 
 
@@ -134,7 +156,10 @@ def _is_model(path: Path) -> bool:
 
 
 def _model_in(folder: Path) -> Path | None:
-    """A folder with data sets is a case even where its model is lost, so that the loss is reported."""
+    """The model of a case folder, or None if the folder is no case.
+
+    A folder with data sets is a case even if its model is missing, so that the loss is reported.
+    """
     models = list(filter(_is_model, _entries(folder)))
     named = [entry for entry in models if entry.stem.lower() == "model"]
     if named:
@@ -145,7 +170,7 @@ def _model_in(folder: Path) -> Path | None:
 
 
 def _is_data_set(entry: Path) -> bool:
-    """By its name; or by the look of its name and the tensors in it, as a folder of cases may have such a name too."""
+    """True for test_data_set_N, and for a folder of a similar name that holds tensors rather than cases."""
     if re.fullmatch(_DATA_SET, entry.name, re.IGNORECASE):
         return True
     if not (re.search(_LIKE_DATA_SET, entry.name, re.IGNORECASE) and entry.is_dir()):
@@ -154,15 +179,22 @@ def _is_data_set(entry: Path) -> bool:
 
 
 def _models_below(folder: Path, seen: set[Path]) -> Iterator[tuple[Path | None, Path]]:
-    """Each with its case folder, if it has one."""
+    """Each model below the folder, as its case folder (None if it is in none) and its path."""
     seen = seen | {folder.resolve()}
     for entry in _entries(folder):
         if _is_model(entry):
             yield None, entry
-        elif not (entry.exists() or entry.suffix[1:].isalpha()) or (entry.is_dir() and entry.resolve() not in seen):
-            # A broken link that is not named like a file, or a closed folder, may be a case, and so is unreadable.
-            model = _model_in(entry) if _is_open(entry) else entry / "model.onnx"
-            yield from [(entry, model)] if model else _models_below(entry, seen)
+            continue
+        is_new_folder = entry.is_dir() and entry.resolve() not in seen
+        is_broken_folder_link = not entry.exists() and not entry.suffix[1:].isalpha()
+        if not is_new_folder and not is_broken_folder_link:
+            continue
+        # What cannot be opened may be a case, so it is listed as one, and is reported as unreadable.
+        model = _model_in(entry) if _is_readable(entry) else entry / "model.onnx"
+        if model:
+            yield entry, model
+        else:
+            yield from _models_below(entry, seen)
 
 
 def _numbered(folder: Path, pattern: str) -> list[tuple[int, Path]]:
@@ -171,7 +203,7 @@ def _numbered(folder: Path, pattern: str) -> list[tuple[int, Path]]:
 
 
 def data_set_folders(folder: Path) -> list[tuple[int, Path]]:
-    """Those of a case, in order and with their numbers."""
+    """The number and the folder of each of a case's data sets, in order."""
     numbered = _numbered(folder, _DATA_SET)
     _refuse_misnamed(set(filter(_is_data_set, _entries(folder))) - {path for _, path in numbered}, "test_data_set_N")
     return numbered
@@ -193,20 +225,20 @@ def read_data_sets(folder: Path, model: Model) -> list[DataSet]:
 
 
 def _refuse_misnamed(paths: Iterable[Path], pattern: str) -> None:
-    """To pass them over would check the model on other inputs, or against other outputs, than were meant."""
+    """Raises if there are any paths: to ignore them would check other tensors than the user meant."""
     if names := sorted(map(str, paths)):
         raise UsageError(f"{first_few(names, 3)} would not be read, as the name is not {pattern}. Rename or remove it.")
 
 
 def stored_inputs(folder: Path, model: Model) -> Named:
-    """Beside input_0.pb, an input_0.npy or input_0.pb.bak is the user's own affair."""
-    names = {entry.name.lower(): entry for entry in _entries(folder)}
-    misnamed = (
-        entry
-        for name, entry in names.items()
-        if re.search(_LIKE_TENSOR, name) and not re.fullmatch(_TENSOR, name)
-        if name.endswith(".pb") or f"{name.partition('.')[0]}.pb" not in names
-    )
+    """The inputs in a data set's folder, by name."""
+    entries = {entry.name.lower(): entry for entry in _entries(folder)}
+    misnamed = []
+    for name, entry in entries.items():
+        # Beside input_0.pb, an input_0.npy or input_0.pb.bak is the user's own copy.
+        is_copy = not name.endswith(".pb") and f"{name.partition('.')[0]}.pb" in entries
+        if re.search(_LIKE_TENSOR, name) and not re.fullmatch(_TENSOR, name) and not is_copy:
+            misnamed.append(entry)
     _refuse_misnamed(misnamed, "input_N.pb or output_N.pb")
     return stored_tensors(folder, "input", _feedable(model))
 
@@ -216,7 +248,7 @@ def _feedable(model: Model) -> tuple[TensorSpec, ...]:
 
 
 def stored_tensors(folder: Path, kind: str, specs: Sequence[TensorSpec]) -> Named:
-    """By their own names where the model knows them all, else by their numbers."""
+    """The tensors in KIND_N.pb, matched to `specs` by the names in the files if all fit, else by N."""
     names = [spec.name for spec in specs]
 
     def read(number: int, path: Path) -> tuple[str, Array]:
@@ -267,7 +299,7 @@ def write_data_set(folder: Path, number: int, **tensors_by_kind: Tensors) -> Non
 
 
 def one_case(model: ModelLike) -> Case:
-    """For the commands that take exactly one model."""
+    """The case of a command that takes exactly one model. Raises if there are more."""
     first, *others = find_cases(model)
     if others:
         raise UsageError(f"{model!s} holds {len(others) + 1} cases. Give one model or one case folder.")

@@ -20,6 +20,8 @@ _POSITIONS_AFTER_PADDING = ("roberta", "xlm-roberta", "xlm-roberta-xl", "camembe
 
 @dataclass(frozen=True)
 class Descriptions:
+    """The folder that holds a model's config.json, tokenizer.json and the like."""
+
     root: Path
 
     @cached_property
@@ -27,10 +29,11 @@ class Descriptions:
         return self.optional("config.json")
 
     def optional(self, name: str) -> dict[str, Any]:
+        """The content of a JSON file in the folder, or an empty dict if there is no such file."""
         return _read_json(self.root / name) if (self.root / name).is_file() else {}
 
     def size(self, *names: str) -> int | None:
-        """The first that config.json has, as each architecture has its own word for a size."""
+        """The first of these sizes that config.json has. Each architecture has its own name for a size."""
         text_config = self.config.get("text_config")
         tables = (text_config if isinstance(text_config, dict) else {}, self.config)
         values = (table.get(name) for table in tables for name in names)
@@ -42,7 +45,7 @@ class Descriptions:
 
     @cached_property
     def most_tokens(self) -> int | None:
-        """Of one text: the lesser of the tokenizer's own limit and the model's positions."""
+        """The most tokens that one text may have: the tokenizer's limit, or the model's positions if fewer."""
         positions = self.context
         if positions and self.config.get("model_type") in _POSITIONS_AFTER_PADDING:
             positions -= (self.size("pad_token_id") or 1) + 1
@@ -52,8 +55,10 @@ class Descriptions:
 
     def special_tokens(self, name: str) -> list[int]:
         value = self.optional("generation_config.json").get(name)
-        value = self.config.get(name) if value is None else value
-        return [each for each in (value if isinstance(value, list) else [value]) if type(each) is int]
+        if value is None:
+            value = self.config.get(name)
+        values = value if isinstance(value, list) else [value]
+        return [each for each in values if type(each) is int]
 
     def tokenizer(self) -> Any:
         try:
@@ -96,7 +101,7 @@ def read_text(path: Path, what: str = "a file that describes the model", limit: 
 
 
 def text_from(stream: IO[bytes], name: str, limit: int) -> str:
-    """A pipe has no size, so no more than the limit is read."""
+    """Reads UTF-8 text of at most `limit` bytes from a stream, which may be a pipe and have no size."""
     data = stream.read(limit + 1)
     if len(data) > limit:
         raise _too_long(name, limit)

@@ -20,7 +20,7 @@ def dtype_of(name: str) -> np.dtype[Any]:
 
 @cache
 def name_of(onnx_type: int) -> str | None:
-    """None for a type that this version of onnx does not know."""
+    """The numpy name of an ONNX element type, or None if this version of onnx does not know it."""
     from onnx import helper
 
     try:

@@ -15,8 +15,8 @@ _REDUCED = "|".join(
         r"O[1-4]|(?<=[_.-])opt|optimi[sz]ed",
     ]
 )
-# The names of transformers.js end in `model`, or go on in one of these two ways.
-_PAST_MODEL = re.compile(r"(?:^|_)model[_.-](?!merged$|with_past$)")
+# More after `model`. transformers.js puts only `merged` and `with_past` there.
+_SUFFIX_AFTER_MODEL = re.compile(r"(?:^|_)model[_.-](?!merged$|with_past$)")
 _ROLES = r"encoder|decoder|embed|with_past|merged|text|vision|audio"
 _PRECISION = re.compile(rf"(?:^|[_.-])(?:(?P<full>{_FULL})|{_REDUCED})(?=$|[_.-])", re.IGNORECASE)
 _TRANSFORMERS_JS = {
@@ -31,7 +31,10 @@ def is_model(path: str | PurePath) -> bool:
 
 
 def part_of(path: str) -> str:
-    """`onnx/decoder_model_q4.onnx` is an export of `decoder_model`, and `unet/fp16/model.onnx` of `unet/model`."""
+    """The part of a model that the file is an export of.
+
+    That is `decoder_model` for `onnx/decoder_model_q4.onnx`, and `unet/model` for `unet/fp16/model.onnx`.
+    """
     pieces = (_before_precision(piece) for piece in _pieces(path) if piece.lower() != "onnx")
     return "/".join(filter(None, pieces)) or "model"
 
@@ -50,7 +53,9 @@ def has_unknown_suffix(path: str, others: Sequence[str]) -> bool:
     """Whether the name is a model's with more after it, as `model_x.onnx` is, or `net_x.onnx` beside `net.onnx`."""
     own = part_of(path)
     shorter = (part for part in map(part_of, others) if re.match(rf"{re.escape(part)}[_.-]", own))
-    return bool(_PAST_MODEL.search(own.rpartition("/")[2])) or any(roles_in(part) == roles_in(own) for part in shorter)
+    return bool(_SUFFIX_AFTER_MODEL.search(own.rpartition("/")[2])) or any(
+        roles_in(part) == roles_in(own) for part in shorter
+    )
 
 
 def originals(paths: Sequence[str]) -> list[str]:
@@ -58,22 +63,23 @@ def originals(paths: Sequence[str]) -> list[str]:
 
 
 def dtype_of(path: str) -> str | None:
-    """What selects this file in transformers.js, where it is named as that library asks."""
+    """The `dtype` that selects this file in transformers.js, or None if it is not named as that library asks."""
     file = PurePath(path)
     part = _before_precision(file.stem)
-    follows = (
-        part
-        and not _PAST_MODEL.search(part)
-        and file.suffix == ".onnx"
-        and not any(map(_PRECISION.search, file.parent.parts))
-    )
-    return _TRANSFORMERS_JS.get(file.stem.removeprefix(part)) if follows else None
+    if not part or file.suffix != ".onnx" or _SUFFIX_AFTER_MODEL.search(part):
+        return None
+    if any(map(_PRECISION.search, file.parent.parts)):
+        return None
+    return _TRANSFORMERS_JS.get(file.stem.removeprefix(part))
 
 
 def shards_of(name: str) -> list[str]:
     """Every file of a .gguf model that is split, from the name of any one; else that name alone."""
     found = re.fullmatch(r"(.*)-\d{5}-of-(?!0{5})(\d{5})(\.gguf)", name, re.IGNORECASE)
-    return [f"{found[1]}-{n + 1:05}-of-{found[2]}{found[3]}" for n in range(int(found[2]))] if found else [name]
+    if not found:
+        return [name]
+    stem, count, suffix = found.groups()
+    return [f"{stem}-{number:05}-of-{count}{suffix}" for number in range(1, int(count) + 1)]
 
 
 def _pieces(path: str) -> tuple[str, ...]:
@@ -81,4 +87,5 @@ def _pieces(path: str) -> tuple[str, ...]:
 
 
 def _before_precision(piece: str) -> str:
-    return piece[: found.start()] if (found := _PRECISION.search(piece)) else piece
+    found = _PRECISION.search(piece)
+    return piece[: found.start()] if found else piece

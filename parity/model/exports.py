@@ -42,23 +42,28 @@ class ExportFile:
 
 
 def find_exports(given: Sequence[str | os.PathLike[str]]) -> list[ExportFile]:
-    """From files, folders, globs and names on Hugging Face. Nothing is downloaded or read."""
-    found = list({each.source: each for one in given for each in _named_by(one)}.values())
+    """The exports in files, folders, globs and names on Hugging Face. Nothing is downloaded or read."""
+    found = list({export.source: export for each in given for export in _named_by(each)}.values())
     if not found:
         raise UsageError("Give the exports to compare: files, a folder, or hf:OWNER/REPO.")
-    paths = [each.path.parts for each in found]
-    shared = _common_start(*(parts[:-1] for parts in paths))
-    places, names = ["/".join(parts[shared:]) for parts in paths], Counter(parts[-1] for parts in paths)
-    named = [place if names[parts[-1]] > 1 else parts[-1] for place, parts in zip(places, paths, strict=True)]
-    return [  # Two revisions of one file differ in nothing but their full names.
-        replace(
-            each,
-            place=place,
-            name=name if named.count(name) == 1 else str(each.source),
-            odd_suffix=has_unknown_suffix(place, places),
-        )
-        for each, place, name in zip(found, places, named, strict=True)
+    shared_folders = _common_start(*(export.path.parts[:-1] for export in found))
+    places = ["/".join(export.path.parts[shared_folders:]) for export in found]
+    names = _distinct_names(found, places)
+    return [
+        replace(export, place=place, name=name, odd_suffix=has_unknown_suffix(place, places))
+        for export, place, name in zip(found, places, names, strict=True)
     ]
+
+
+def _distinct_names(exports: Sequence[ExportFile], places: Sequence[str]) -> list[str]:
+    """For each export the shortest name that no other has: its file name, its place, or its whole source."""
+    file_names = Counter(export.path.name for export in exports)
+    names = [
+        export.path.name if file_names[export.path.name] == 1 else place
+        for export, place in zip(exports, places, strict=True)
+    ]
+    # Two revisions of one file differ in nothing but their sources.
+    return [name if names.count(name) == 1 else str(export.source) for export, name in zip(exports, names, strict=True)]
 
 
 def find_original(given: str) -> ExportFile:
@@ -70,26 +75,35 @@ def find_original(given: str) -> ExportFile:
 
 def original_beside(source: Path | hub.HubName) -> ExportFile | None:
     """The float32 file that an export is named after, as model_q4.onnx is after model.onnx."""
+    name = ExportFile(source).path.name
+    siblings = _siblings(source)
+    if is_original(name):
+        return None
+    for sibling in siblings:
+        if is_original(sibling.path.name) and part_of(sibling.path.name) == part_of(name):
+            return replace(sibling, name=sibling.path.name, place=sibling.path.name)
+    return None
+
+
+def _siblings(source: Path | hub.HubName) -> list[ExportFile]:
+    """The models in the same folder."""
     if isinstance(source, Path):
-        name, siblings = source.name, [_local(each) for each in sorted(source.parent.iterdir()) if is_model(each)]
-    else:
-        own, below = ExportFile(source).path, _on_the_hub(replace(source, path=source.path.rpartition("/")[0]))
-        name, siblings = own.name, [each for each in below if each.path.parent == own.parent]
-    fitting = (each for each in siblings if is_original(each.path.name) and part_of(each.path.name) == part_of(name))
-    found = None if is_original(name) else next(fitting, None)
-    return found and replace(found, name=found.path.name, place=found.path.name)
+        return [_local(each) for each in sorted(source.parent.iterdir()) if is_model(each)]
+    folder = replace(source, path=source.path.rpartition("/")[0])
+    return [each for each in _on_the_hub(folder) if each.path.parent == ExportFile(source).path.parent]
 
 
 def originals_for(exports: Sequence[ExportFile], reference: str | None) -> list[ExportFile]:
-    """As far as names tell before anything is read."""
+    """The originals that the exports will be compared with, as far as names tell before anything is read."""
     if reference:
         return [find_original(reference)]
     parts = into_parts(exports, {each: each for each in exports}).values()
-    return [found for own in parts if (found := original_among(own) or original_beside(own[0].source))]
+    originals = (original_among(part) or original_beside(part[0].source) for part in parts)
+    return list(filter(None, originals))
 
 
 def filtered(exports: Sequence[ExportFile], patterns: Sequence[str]) -> list[ExportFile]:
-    """Each pattern is a dtype of transformers.js, or else a part of a name."""
+    """The exports that fit any pattern, which is a dtype of transformers.js or else a part of a name."""
     kept: set[ExportFile] = set()
     for pattern in patterns:
         by_dtype = [each for each in exports if dtype_of(each.place) == pattern and not each.odd_suffix]
@@ -101,9 +115,10 @@ def filtered(exports: Sequence[ExportFile], patterns: Sequence[str]) -> list[Exp
 
 
 def into_parts(exports: Sequence[ExportFile], signatures: Mapping[ExportFile, object]) -> dict[str, list[ExportFile]]:
-    """By their names. What lacks an original or an export of that name joins the nearest part of its signature.
+    """Groups the exports by the part of the model, such as an encoder, that their names give.
 
-    `signatures` lacks the files that cannot be read.
+    A group with only one file, or with no original, joins the most similarly named group that has the same inputs
+    and outputs. `signatures` has those for each file that can be read.
     """
     parts: dict[str, list[ExportFile]] = {}
     for export in exports:
@@ -115,8 +130,10 @@ def into_parts(exports: Sequence[ExportFile], signatures: Mapping[ExportFile, ob
 
     loose = [name for name, own in parts.items() if len(own) == 1 or not original_among(own)]
     for name in sorted(loose, key=lambda name: (name == "model", -len(name))):
-        if homes := [other for other in parts if other != name and fits(parts[name][0], other)]:
-            parts[max(homes, key=lambda home: _common_start(home, name))] += parts.pop(name)
+        fitting = [other for other in parts if other != name and fits(parts[name][0], other)]
+        if fitting:
+            nearest = max(fitting, key=lambda other: _common_start(other, name))
+            parts[nearest] += parts.pop(name)
     return parts
 
 
@@ -133,6 +150,7 @@ def original_among(exports: Sequence[ExportFile]) -> ExportFile | None:
 
 
 def _common_start(*sequences: Sequence[str]) -> int:
+    """The length of the prefix that all the sequences share."""
     return sum(1 for _ in takewhile(lambda items: len(set(items)) == 1, zip(*sequences, strict=False)))
 
 

@@ -1,4 +1,4 @@
-"""Holding given tensors against a model's signature, and converting those that only differ in form."""
+"""Checks given tensors against a model's inputs, and converts those that differ only in type or memory layout."""
 
 from __future__ import annotations
 
@@ -18,7 +18,8 @@ from parity.records.options import EVERY_OUTPUT, Options
 def fit_inputs(given: Mapping[str, Any], specs: Sequence[TensorSpec]) -> tuple[dict[str, Array], list[str]]:
     """The tensors as they can be fed, and a note for each conversion."""
     by_name = {spec.name: spec for spec in specs}
-    feeds, notes = {}, []
+    feeds = {}
+    notes = []
     for name, value in given.items():
         if name not in by_name:
             raise unknown_name("input", str(name), by_name)
@@ -29,7 +30,7 @@ def fit_inputs(given: Mapping[str, Any], specs: Sequence[TensorSpec]) -> tuple[d
         require_shape(by_name[name], array.shape)
         require_tensor_fits(f"Input '{name}'", array.shape, array.itemsize)
         feeds[name] = _converted(by_name[name], array)
-        notes += [f"Input '{name}' was converted from {form}." for form in _forms_left(array, feeds[name])]
+        notes += [f"Input '{name}' was converted from {form}." for form in _conversions_made(array, feeds[name])]
     return feeds, notes
 
 
@@ -43,7 +44,10 @@ def require_shape(spec: TensorSpec, shape: Sequence[int]) -> None:
 
 
 def require_fit(model: Model, options: Options, named: Options) -> None:
-    """Refuses a shape that does not fit, and whatever `named` names that the model does not have."""
+    """Refuses a shape in `options` that does not fit, and any name in `named` that the model lacks.
+
+    `named` holds the options that were given for this very model, unlike those of a settings file.
+    """
     inputs = {spec.name: spec for spec in model.inputs}
     for name in options.shapes.keys() & inputs.keys():
         require_shape(inputs[name], options.shapes[name])
@@ -71,11 +75,9 @@ def _converted(spec: TensorSpec, array: Array) -> Array:
     require_tensor_fits(f"Input '{spec.name}', converted to {wanted.name},", array.shape, wanted.itemsize)
     with np.errstate(all="ignore"):
         converted = array.astype(wanted, order="C")
-        if (
-            any(kind in array.dtype.name for kind in ("float", "complex"))
-            and "int" not in wanted.name
-            and wanted.kind != "b"
-        ):
+        from_fractional = "float" in array.dtype.name or "complex" in array.dtype.name
+        to_fractional = "int" not in wanted.name and wanted.kind != "b"
+        if from_fractional and to_fractional:  # Rounding is accepted, and overflow is not.
             changed = np.isfinite(array) & ~np.isfinite(converted)
         else:
             changed = (converted.astype(array.dtype) != array) | ((converted < 0) != (array < 0))
@@ -84,7 +86,7 @@ def _converted(spec: TensorSpec, array: Array) -> Array:
     return converted
 
 
-def _forms_left(given: Array, fed: Array) -> list[str]:
+def _conversions_made(given: Array, fed: Array) -> list[str]:
     forms = []
     if given.dtype.name != fed.dtype.name:
         forms.append(f"{given.dtype.name} to {fed.dtype.name}")

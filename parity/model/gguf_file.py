@@ -50,7 +50,7 @@ class GgufModel:
 
 
 class _Reader(gguf.GGUFReader):
-    """The package's own reads pass the end of a file in silence, and take seconds on a large vocabulary."""
+    """A reader that raises at the end of the file, and is quick on a large vocabulary, unlike its base class."""
 
     def _get(self, offset: int, dtype: Any, count: int = 1, override_order: Any = None) -> Array:
         kind = np.dtype(dtype)
@@ -140,6 +140,6 @@ def _weight_types(readers: list[gguf.GGUFReader]) -> tuple[str, ...]:
 
 
 def _plain_token(tokens: gguf.ReaderField) -> int:
-    """Letters and digits stand for themselves in every kind of vocabulary, and so does a byte below 128."""
+    """The first token that is plain ASCII. Letters, digits and such bytes mean the same in any vocabulary."""
     plain = re.compile(rb"(\xe2\x96\x81)?[A-Za-z0-9]+|<0x[4-6][1-9]>")
     return next((number for number, part in enumerate(tokens.data) if plain.fullmatch(bytes(tokens.parts[part]))), 0)

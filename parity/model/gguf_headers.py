@@ -48,12 +48,11 @@ def tokeniser_only(model: GgufModel, context: int) -> bytes:
     shapes: dict[str, tuple[int, ...]] = {"token_embd": (_WIDTH, model.vocabulary_size)}
     shapes |= dict.fromkeys(("output_norm", "blk.0.attn_norm", "blk.0.ffn_norm"), (_WIDTH,))
     shapes |= {f"blk.0.{name}": (_WIDTH, _WIDTH) for name in matrices}
-    table, offset = b"", 0
+    table = b""
+    offset = 0
     for name, shape in shapes.items():
-        layout = f"<I{len(shape)}QIQ"
-        table += _string(f"{name}.weight") + struct.pack(
-            layout, len(shape), *shape, gguf.GGMLQuantizationType.F32, offset
-        )
+        table += _string(f"{name}.weight")
+        table += struct.pack(f"<I{len(shape)}QIQ", len(shape), *shape, gguf.GGMLQuantizationType.F32, offset)
         offset += 4 * math.prod(shape)
     return _header(entries, len(shapes), table, gguf.GGUF_DEFAULT_ALIGNMENT) + bytes(offset)
 

@@ -72,7 +72,7 @@ def with_expected(given: Sequence[DataSet], expected: Inputs, model: Model) -> l
 
 
 def _as_model_gives(name: str, value: Any, model: Model) -> Array:
-    """Numpy and other runtimes readily make float64 and int64, and JSON writes 1.0 as 1."""
+    """An expected output in the model's type. Numpy readily makes float64, and JSON writes 1.0 as 1."""
     types = {spec.name: spec.dtype for spec in model.outputs}
     if name not in types:
         raise unknown_name("output", name, types)
@@ -98,7 +98,10 @@ def _entries(given: Inputs) -> Sequence[Any]:
 
 
 def _groups(given: Inputs, side: _Side) -> list[_Group]:
-    """Files that give different tensors make one data set. A dict, or a tensor given again, starts the next."""
+    """The tensors of each data set.
+
+    Files that give different tensors make one data set. A dict, or a tensor that is given again, starts the next.
+    """
     groups: list[_Group] = []
     for entry in _entries(given):
         if isinstance(entry, Mapping):
@@ -107,15 +110,16 @@ def _groups(given: Inputs, side: _Side) -> list[_Group]:
         if not isinstance(entry, str | os.PathLike):
             raise UsageError(_how_to_give(side.kind))
         for named in _read_entry(os.fspath(entry), side):
-            if groups and groups[-1][1] == "file" and not groups[-1][0].keys() & named.keys():
-                groups[-1][0].update(named)
+            last, last_source = groups[-1] if groups else ({}, None)
+            if last_source == "file" and last.keys().isdisjoint(named):
+                last.update(named)
             else:
                 groups.append((named, "file"))
     return groups
 
 
 def _read_entry(entry: str, side: _Side) -> list[Named]:
-    """FILE, NAME=FILE, a test_data_set folder, or a case folder for all its data sets."""
+    """The data sets in FILE, NAME=FILE, a test_data_set folder, or a case folder."""
     types = side.types
     name = None
     path = Path(entry)
@@ -138,6 +142,7 @@ def _read_entry(entry: str, side: _Side) -> list[Named]:
 
 
 def _assigned(named: Named, name: str | None, path: Path, side: _Side) -> Named:
+    """A file's tensors under the model's names. `name` is the NAME of NAME=FILE."""
     names = [spec.name for spec in side.required]
     nameless = list(named) in ([""], ["arr_0"]) and "arr_0" not in names
     if name is None and nameless:

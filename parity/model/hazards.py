@@ -28,7 +28,7 @@ def int8_operators(model: Model) -> Counter[str]:
 
 
 def is_language_model(model: Model) -> bool:
-    """A decoder: it has a key-value cache, or turns tokens into scores over a vocabulary."""
+    """True for a decoder: it has a key-value cache, or turns tokens into scores over a vocabulary."""
     if any("past" in spec.name.lower() for spec in model.inputs):
         return True
     if any(node.op_type in _DECODER_OPS for node in walk.nested(model.nodes)):
@@ -46,8 +46,10 @@ def tensor_sizes(model: Model, shapes: Mapping[str, tuple[int, ...]], dims: Mapp
         for item in proto.graph.input:
             given = shapes.get(item.name, ())
             for axis, dim in enumerate(item.type.tensor_type.shape.dim):
-                if axis < len(given) or dim.dim_param in dims:
-                    dim.dim_value = given[axis] if axis < len(given) else dims[dim.dim_param]
+                if axis < len(given):
+                    dim.dim_value = given[axis]
+                elif dim.dim_param in dims:
+                    dim.dim_value = dims[dim.dim_param]
         model = Model(proto, model.weight_files)
     return {name: _bytes(spec) for name, spec in model.inferred.items() if spec.dtype and spec.shape is not None}
 

@@ -46,14 +46,16 @@ class HubName:
 
 
 def parse(given: object) -> HubName | None:
-    """None for what lies on this machine. A bare OWNER/REPO counts only where there is no folder OWNER."""
+    """The name on Hugging Face, or None for a local path. A bare OWNER/REPO counts only if no folder OWNER exists."""
     if not isinstance(given, str):
         return None
     text = given.strip().rstrip("/")
+    site = _SITE.match(text)
     if text.startswith(PREFIX):
         found = _OWN_FORM.fullmatch(text)
-    elif (site := _SITE.match(text)) and not Path(text).exists():
-        found = _PAGE.fullmatch(unquote(re.split("[?#]", text[site.end() :])[0]).rstrip("/"))
+    elif site and not Path(text).exists():
+        without_query = re.split("[?#]", text[site.end() :])[0]
+        found = _PAGE.fullmatch(unquote(without_query).rstrip("/"))
     elif re.match("https?://", text):
         raise UsageError(f"{text} is not on Hugging Face. Download the model, and give its path.")
     else:
@@ -80,7 +82,7 @@ def download(given: str | HubName) -> Path:
 def fetch(name: HubName) -> Path:
     from huggingface_hub import hf_hub_download
 
-    with _asking(name, f"Cannot fetch {name.path} from {name.repository}"):
+    with _explaining_errors(name, f"Cannot fetch {name.path} from {name.repository}"):
         return Path(hf_hub_download(name.repository, name.path, revision=name.revision))
 
 
@@ -91,23 +93,25 @@ def is_cached(name: HubName) -> bool:
 
 
 def descriptions(name: HubName) -> Path:
-    """Fetches the tokenizer and configurations, from the repository's top down to the path. Gives the path's place."""
+    """Fetches the tokenizer and configurations at and above the path, and returns the path in the cache."""
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils.tqdm import tqdm
 
-    class Unseen(tqdm):  # Its bar would be drawn even where the cache holds every file.
+    class HiddenProgress(tqdm):  # Its bar would be drawn even where the cache holds every file.
         def __init__(self, *arguments: Any, **settings: Any) -> None:
             super().__init__(*arguments, **{**settings, "disable": True})  # type: ignore[no-untyped-call]
 
     path = PurePosixPath(name.path)
     patterns = [str(folder / pattern) for folder in (path, *path.parents) for pattern in _DESCRIPTIONS]
-    with _asking(name, f"Cannot fetch the tokenizer or preprocessor of {name.repository}"):
-        top = snapshot_download(name.repository, revision=name.revision, allow_patterns=patterns, tqdm_class=Unseen)
+    with _explaining_errors(name, f"Cannot fetch the tokenizer or preprocessor of {name.repository}"):
+        top = snapshot_download(
+            name.repository, revision=name.revision, allow_patterns=patterns, tqdm_class=HiddenProgress
+        )
     return Path(top, path)
 
 
 def sizes(name: HubName) -> dict[str, int]:
-    """Of every file in the repository, by its path. Offline, or while the hub is down, of those in the cache."""
+    """The size of each file in the repository, by path. Offline, or while the hub is down, of each cached file."""
     from huggingface_hub import HfApi, constants
 
     if _recent_outage(name):  # The client tries again and again before it gives up, and once is enough.
@@ -121,7 +125,8 @@ def sizes(name: HubName) -> dict[str, int]:
         return {entry.path: entry.size for entry in entries if hasattr(entry, "size")}
     except Exception as error:  # The client raises its HTTP library's errors as well as its own.
         outage = hub_errors.outage(error)
-        if outage and any(map(is_model, cached := _cached_sizes(name))):
+        cached = _cached_sizes(name) if outage else {}
+        if any(map(is_model, cached)):
             note = f"{outage}, so only the cached files of {name.repository} were seen."
             _outages[name.repository, name.revision] = (time.monotonic(), note)
             return cached
@@ -129,7 +134,7 @@ def sizes(name: HubName) -> dict[str, int]:
 
 
 def outage_notes(given: object) -> list[str]:
-    """Says so where the last listing of this repository came from the cache, and may lack files."""
+    """A note if the last listing of this repository came from the cache, and so may lack files."""
     name = parse(given)
     outage = name and _outages.get((name.repository, name.revision))
     return [outage[1]] if outage else []
@@ -181,7 +186,7 @@ def models_to_check(name: HubName) -> tuple[list[HubName], list[str]]:
 
 
 @contextmanager
-def _asking(name: HubName, failure: str) -> Iterator[None]:
+def _explaining_errors(name: HubName, failure: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # The client raises its HTTP library's errors as well as its own.

@@ -10,7 +10,7 @@ _NETWORK_ERRORS = ("TransportError", "ConnectionError", "Timeout", "TimeoutError
 
 
 def outage(error: BaseException) -> str | None:
-    """A clause, if the hub gave no answer about the repository itself."""
+    """Says why the hub was down or out of reach, or gives None if it answered about the repository."""
     for each in _causes(error):
         status = getattr(getattr(each, "response", None), "status_code", 0)
         if status >= HTTPStatus.INTERNAL_SERVER_ERROR or status == HTTPStatus.TOO_MANY_REQUESTS:
@@ -28,7 +28,8 @@ def explained(error: BaseException, repository: str) -> str:
     if clause := outage(error):
         return f"{clause}, and the cache does not have it. Try again later."
     for each in _causes(error):
-        said = f' Hugging Face says: "{_one_line(message)}"' if (message := getattr(each, "server_message", "")) else ""
+        message = getattr(each, "server_message", "")
+        said = f' Hugging Face says: "{_one_line(message)}"' if message else ""
         if isinstance(each, errors.GatedRepoError):
             return f"It is gated: accept its terms at https://huggingface.co/{repository}, and {_LOG_IN}.{said}"
         if isinstance(each, errors.RepositoryNotFoundError):
@@ -41,11 +42,11 @@ def explained(error: BaseException, repository: str) -> str:
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    """The client wraps most failures in one that says only that the cache lacks the file."""
+    """The error and its chain of causes. The client wraps most in one that only says that the cache lacks a file."""
     while error:
         yield error
         error = error.__cause__
 
 
-def _one_line(told: object) -> str:
-    return " ".join(str(told).split())
+def _one_line(text: object) -> str:
+    return " ".join(str(text).split())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Literal
 
@@ -27,13 +27,15 @@ _LARGE = 30  # Enough for the exponential inside an activation to overflow.
 
 
 class InputMaker:
+    """Makes up the inputs that a data set lacks, in sizes and values that suit what the model does with each."""
+
     def __init__(self, model: Model, options: Options) -> None:
         self._specs = [spec for spec in model.inputs if spec.dtype not in (None, "string")]
         self._options = options
         self._roles = roles_of(model) if model.has_graph else {spec.name: Role() for spec in self._specs}
 
     def attempts(self, given: DataSet, number: int, wanted: Sizes) -> Iterator[tuple[Sizes, DataSet]]:
-        """`given` with its missing inputs made up: in the wanted sizes first, then in others."""
+        """Data sets to try until the model accepts one: `given`, completed in the wanted sizes, then in others."""
         ranks = (len(spec.shape or ()) for spec in self._specs if self._roles[spec.name].convolved)
         tried: list[Shapes] = []
         for candidate in sizes.candidates(wanted, max(ranks, default=0)):
@@ -51,12 +53,13 @@ class InputMaker:
             yield candidate, self.completed(given, number, shapes, "padded" if candidate.padded else "ordinary")
 
     def free_dims(self, given: DataSet) -> list[FreeDim]:
-        """What neither the given inputs nor the options decide."""
+        """The dimensions that neither the given inputs nor the options decide."""
         found = sizes.free_dims(self._specs, self._roles, self._fixed(given))
         return [dim for dim in found if dim.key not in self._options.dims]
 
     def shapes(self, given: DataSet, dims: Mapping[str, int], others: Sizes = SMALL) -> Shapes:
-        named, ranges = {**self._options.dims, **dims}, self._options.dim_ranges
+        named = {**self._options.dims, **dims}
+        ranges = self._options.dim_ranges
         return sizes.shapes_for(self._specs, self._roles, self._fixed(given), named, others, ranges)
 
     def completed(self, given: DataSet, number: int, shapes: Shapes, style: Style) -> DataSet:
@@ -66,7 +69,7 @@ class InputMaker:
         return replace(given, number=number, feeds={**given.feeds, **made}, sources=sources)
 
     def styles(self, given: DataSet) -> list[Style]:
-        """Those that make a difference to the inputs that are made up."""
+        """The styles of values that make a difference to the inputs that are made up."""
         masked = any(sizes.is_mask(spec.name) for spec in self._specs if spec.name not in given.feeds)
         return ["ordinary", "padded", "zeros", "large"] if masked else ["ordinary", "zeros", "large"]
 
@@ -74,90 +77,127 @@ class InputMaker:
         return {**self._options.shapes, **{name: array.shape for name, array in given.feeds.items()}}
 
     def _values(self, spec: TensorSpec, shapes: Shapes, number: int, style: Style) -> Array:
-        shape, dtype, role = shapes[spec.name], dtypes.dtype_of(spec.dtype or ""), self._roles[spec.name]
+        shape = shapes[spec.name]
+        dtype = dtypes.dtype_of(spec.dtype or "")
         # Seeded by name, so that an input keeps its values when another is given or left out.
         random = np.random.default_rng([self._options.seed, number, zlib.crc32(spec.name.encode())])
-        whole = "int" in dtype.name or dtype.kind == "b"
         if spec.name in self._options.ranges:
-            low, high = self._options.ranges[spec.name]
-            low, high = (0, 0) if style == "zeros" and low <= 0 <= high else (low, high)
-            values = _whole_between(spec, low, high, random, shape) if whole else random.uniform(low, high, shape)
+            values = self._in_given_range(spec, shape, random, style)
         elif sizes.is_mask(spec.name):
             values = _mask(shape, style == "padded")
         elif dtype.kind == "b":
             # A lone switch picks a branch, so successive runs take both.
             values = np.full(shape, number % 2 == 0) if math.prod(shape) == 1 else random.random(shape) < 0.5
-        elif whole:
+        elif "int" in dtype.name:
             values = self._integers(spec, shapes, random, style)
-        elif self._is_a_setting(spec):
-            values = np.ones(shape)
         else:
-            values = random.standard_normal(shape, np.float32)
-            values = np.zeros_like(values) if style == "zeros" else values * _LARGE if style == "large" else values
-            values = np.abs(values) + 0.1 if role.positive else values
+            values = self._floats(spec, shape, random, style)
         return np.asarray(values).astype(dtype, copy=False)
 
+    def _in_given_range(
+        self, spec: TensorSpec, shape: tuple[int, ...], random: np.random.Generator, style: Style
+    ) -> Array:
+        low, high = self._options.ranges[spec.name]
+        if style == "zeros" and low <= 0 <= high:
+            low = high = 0
+        if spec.dtype == "bool" or "int" in (spec.dtype or ""):
+            return _integers_between(spec, low, high, random, shape)
+        return random.uniform(low, high, shape)
+
+    def _floats(self, spec: TensorSpec, shape: tuple[int, ...], random: np.random.Generator, style: Style) -> Array:
+        if self._is_a_setting(spec):
+            return np.ones(shape)
+        values = random.standard_normal(shape, np.float32)
+        if style == "zeros":
+            values = np.zeros_like(values)
+        elif style == "large":
+            values = values * _LARGE
+        return np.abs(values) + 0.1 if self._roles[spec.name].positive else values
+
     def _is_a_setting(self, spec: TensorSpec) -> bool:
-        """A speed or a scale beside the real input."""
+        """True for a tiny input beside the real one, such as a speed or a scale."""
         shape = spec.shape
         tiny = shape is not None and len(shape) <= 1 and all(isinstance(size, int) and size <= 3 for size in shape)
         return tiny and any(other.shape != spec.shape for other in self._specs)
 
     def _integers(self, spec: TensorSpec, shapes: Shapes, random: np.random.Generator, style: Style) -> Array:
-        shape, role = shapes[spec.name], self._roles[spec.name]
+        shape = shapes[spec.name]
+        role = self._roles[spec.name]
         limits = ml_dtypes.iinfo(dtypes.dtype_of(spec.dtype or ""))
         if re.search(r"position", spec.name, re.IGNORECASE) and shape:
             past = sizes.past_length(self._specs, shapes) or 0
             return np.broadcast_to(np.arange(past, past + shape[-1]), shape).copy()
-        if role.scatter and shape and all(shape) and -len(shape) <= (role.scatter.axis or 0) < len(shape):
-            ends = [max(self._table_size(table, shapes), 1) for table in role.scatter.tables]
+        if role.scatter and _has_elements_along(shape, role.scatter.axis or 0):
+            ends = self._table_sizes(role.scatter.tables, shapes)
             return _distinct_indices(shape, ends, role.scatter.axis, random)
         if role.tables:
-            size = min(self._table_size(table, shapes) for table in role.tables)
-            end = min(max(size, 1), int(limits.max))
-            return random.integers(max(end - 8, 0) if style == "large" else 0, 1 if style == "zeros" else end, shape)
-        if len(shape) <= 1 and (role.length or re.search(r"len(gth)?s?$", spec.name, re.IGNORECASE)):
-            return np.full(shape, next((other[1] for other in shapes.values() if len(other) > 1), 1))
+            end = min(*self._table_sizes(role.tables, shapes), int(limits.max))
+            return _indices(shape, end, random, style)
+        is_length = role.length or re.search(r"len(gth)?s?$", spec.name, re.IGNORECASE)
+        if is_length and len(shape) <= 1:
+            return np.full(shape, _sequence_length(shapes))
         if limits.bits <= 8:
             return random.integers(int(limits.min), int(limits.max), shape, endpoint=True)
         return random.integers(1, 10, shape)
 
-    def _table_size(self, table: int | str, shapes: Shapes) -> int:
-        if isinstance(table, int):
-            return table
-        found = (
-            size
-            for spec in self._specs
-            for dim, size in zip(spec.shape or (), shapes[spec.name], strict=False)
-            if table and dim == table
-        )
-        return next(found, 2)
+    def _table_sizes(self, tables: Iterable[int | str], shapes: Shapes) -> list[int]:
+        return [max(self._size_of(dim, shapes), 1) for dim in tables]
+
+    def _size_of(self, dim: int | str, shapes: Shapes) -> int:
+        """A fixed size, or the size that an input has along the named dimension, or else 2."""
+        if isinstance(dim, int):
+            return dim
+        for spec in self._specs:
+            for name, size in zip(spec.shape or (), shapes[spec.name], strict=False):
+                if dim and name == dim:
+                    return size
+        return 2
+
+
+def _sequence_length(shapes: Shapes) -> int:
+    return next((shape[1] for shape in shapes.values() if len(shape) > 1), 1)
+
+
+def _has_elements_along(shape: tuple[int, ...], axis: int) -> bool:
+    return all(shape) and -len(shape) <= axis < len(shape)
+
+
+def _indices(shape: tuple[int, ...], end: int, random: np.random.Generator, style: Style) -> Array:
+    if style == "zeros":
+        return np.zeros(shape, np.int64)
+    start = max(end - 8, 0) if style == "large" else 0
+    return random.integers(start, end, shape)
 
 
 def _distinct_indices(shape: tuple[int, ...], ends: list[int], axis: int | None, random: np.random.Generator) -> Array:
-    """As far as the table has room for them."""
+    """Indices below `ends` that differ along `axis`, or as coordinates, unless there are too few to choose."""
     if axis is not None:
         chosen = random.choice(ends[0], shape[axis], replace=shape[axis] > ends[0])
         return chosen[random.random(shape).argsort(axis)]
     ends = (ends + [2] * shape[-1])[: shape[-1]]
-    count, room = math.prod(shape[:-1]), math.prod(ends)
+    count = math.prod(shape[:-1])
+    room = math.prod(ends)
     return np.stack(np.unravel_index(random.choice(room, count, replace=count > room), ends), -1).reshape(shape)
 
 
 def _mask(shape: tuple[int, ...], padded: bool) -> Array:
     mask = np.ones(shape, np.int8)
     if padded and mask.ndim and mask.size:
-        mask.reshape(-1, shape[-1])[-1, shape[-1] - shape[-1] // 4 :] = 0
+        length = shape[-1]
+        last_row = mask.reshape(-1, length)[-1]
+        last_row[length - length // 4 :] = 0
     return mask
 
 
-def _whole_between(
+def _integers_between(
     spec: TensorSpec, low: float, high: float, random: np.random.Generator, shape: tuple[int, ...]
 ) -> Array:
-    least, most = 0, 1
+    least = 0
+    most = 1
     if spec.dtype != "bool":
         limits = ml_dtypes.iinfo(dtypes.dtype_of(spec.dtype or ""))
-        least, most = int(limits.min), min(int(limits.max), 2**63 - 1)
+        least = int(limits.min)
+        most = min(int(limits.max), 2**63 - 1)
     if not least <= math.ceil(low) <= math.floor(high) <= most:
         raise UsageError(f"The range {low:g}:{high:g} does not fit input '{spec.name}', which is {spec.dtype}.")
     return random.integers(math.ceil(low), math.floor(high), shape, endpoint=True)

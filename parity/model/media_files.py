@@ -1,4 +1,4 @@
-"""Decoding pictures and sounds. Each can first be held against its limit, from its header."""
+"""Decodes pictures and sounds. `require_picture` and `require_sound` check the limits from a header alone."""
 
 from __future__ import annotations
 
@@ -112,7 +112,7 @@ def _require_known_range(stored: Any, path: Path) -> None:
 
 
 def _in_eight_bits(stored: Any) -> Any:
-    """Pillow's own conversion of deep grey clips at 255, which makes nearly all of it white."""
+    """Scales a deep grey picture to 8 bits. Pillow's own conversion clips at 255, and makes it white."""
     from PIL import Image
 
     if not stored.mode.startswith("I"):
@@ -137,7 +137,7 @@ def require_sound(path: Path) -> None:
 
 
 def read_sound(path: Path, rate: int) -> Sound:
-    """Piece by piece, so that only the result is held."""
+    """Decodes, mixes to mono and resamples piece by piece, so that only the result is held in memory."""
     with _opened_sound(path) as (container, stream):
         import av
         import soxr

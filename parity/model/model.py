@@ -19,7 +19,11 @@ _FOUR_BITS = (onnx.TensorProto.INT4, onnx.TensorProto.UINT4, onnx.TensorProto.FL
 
 
 class Model:
-    """`files` is what workers load. Every node of `proto` has a name: see `name_nodes`."""
+    """A parsed model whose large weights stay in their files.
+
+    Every node of `proto` has a name, and `unnamed` lists those that `name_nodes` gave. `weight_files` maps the
+    locations of external data to paths.
+    """
 
     def __init__(
         self,
@@ -28,7 +32,9 @@ class Model:
         files: ModelFiles | None = None,
         unnamed: frozenset[str] = frozenset(),
     ) -> None:
-        self.proto, self.weight_files, self.unnamed = proto, weight_files, unnamed
+        self.proto = proto
+        self.weight_files = weight_files
+        self.unnamed = unnamed
         self._files = files
         self.inputs = tuple(_spec(item) for item in proto.graph.input if item.name not in self.weights)
         self.outputs = tuple(map(_spec, proto.graph.output))
@@ -40,6 +46,7 @@ class Model:
 
     @cached_property
     def files(self) -> ModelFiles:
+        """What a worker loads: the user's own files where they can be used as they are, else the serialised graph."""
         if self._files:
             return self._files
         # The native runtime can be handed weight files only for the top-level graph's weights.
@@ -47,14 +54,14 @@ class Model:
             if external_place(tensor):
                 tensor.CopyFrom(self.embedded(tensor))
         data = self.proto.SerializeToString()
-        places = [place for tensor in walk.all_tensors(self.proto) if (place := external_place(tensor))]
+        places = list(filter(None, map(external_place, walk.all_tensors(self.proto))))
         weights = {location: self.weight_files[location] for location, _, _ in places}
         key = hashlib.sha256(data + "".join(map(file_stamp, weights.values())).encode()).hexdigest()
         return ModelFiles(key, data, weights, len(data) + sum(length for _, _, length in places))
 
     @cached_property
     def opset(self) -> int:
-        """Of ONNX's own operators."""
+        """The version of ONNX's own operator set."""
         return max((each.version for each in self.proto.opset_import if each.domain in ("", "ai.onnx")), default=1)
 
     @cached_property
@@ -64,12 +71,12 @@ class Model:
     @cached_property
     def constants(self) -> dict[str, onnx.TensorProto]:
         """The weights, and what Constant nodes hold."""
-        held = {
-            node.output[0]: tensor
-            for node in self.proto.graph.node
-            if node.op_type == "Constant" and (tensor := constant_of(node)) is not None
-        }
-        return {**self.weights, **held}
+        constants = dict(self.weights)
+        for node in self.proto.graph.node:
+            tensor = constant_of(node) if node.op_type == "Constant" else None
+            if tensor is not None:
+                constants[node.output[0]] = tensor
+        return constants
 
     @cached_property
     def nodes(self) -> list[onnx.NodeProto]:
@@ -100,7 +107,8 @@ class Model:
 
     def inside(self, node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
         """A node, and all that it runs: its subgraphs, and the bodies of local functions."""
-        pending, called = [node], set()
+        pending = [node]
+        called = set()
         while pending:
             for inner in walk.nested([pending.pop()]):
                 yield inner
@@ -140,9 +148,10 @@ class Model:
 
 
 def inferred_in(proto: onnx.ModelProto, *, follow_shapes: bool = False) -> dict[str, TensorSpec]:
-    """A name that several subgraphs use gets only what its tensors have in common.
+    """The type and shape of each tensor, by ONNX's shape inference.
 
-    `follow_shapes` also follows sizes through Shape and the arithmetic on it.
+    A name that several subgraphs use gets only what its tensors have in common. `follow_shapes` also follows sizes
+    through Shape and the arithmetic on it.
     """
     try:
         graph = onnx.shape_inference.infer_shapes(proto, data_prop=follow_shapes).graph
@@ -181,7 +190,7 @@ def byte_size(tensor: onnx.TensorProto) -> int:
 
 
 def file_stamp(path: Path) -> str:
-    """Changes when the file does, without reading it."""
+    """A text that changes when the file does, made without reading the file."""
     stat = path.stat()
     return f"{path!a}:{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}"
 
@@ -216,8 +225,9 @@ def constant_of(node: onnx.NodeProto) -> onnx.TensorProto | None:
         if attribute.name in ("value_int", "value_ints", "value_float", "value_floats"):
             value = helper.get_attribute_value(attribute)
             kind = onnx.TensorProto.INT64 if "int" in attribute.name else onnx.TensorProto.FLOAT
-            dims, values = ([len(value)], value) if isinstance(value, list) else ([], [value])
-            return helper.make_tensor("", kind, dims, values)
+            if isinstance(value, list):
+                return helper.make_tensor("", kind, [len(value)], value)
+            return helper.make_tensor("", kind, [], [value])
     return None
 
 

@@ -20,18 +20,21 @@ _FOLDING = 1.1  # An optimiser folds and merges constants, which changes their c
 
 
 def loss_between(export: Model, original: Model | None) -> Loss:
-    """Without an `original`, only its outputs are at hand, and it is taken to be float32."""
+    """How much precision the export gives up. An `original` of None is taken to be float32."""
     if not export.has_graph or (original and not original.has_graph):
-        return "quantised"  # Only the runtime reads an .ort file, so it may be.
-    ours = _reductions(export)
-    theirs = _reductions(original) if original else Counter[str]()
-    changed = {kind for kind in ours | theirs if not theirs[kind] / _FOLDING <= ours[kind] <= theirs[kind] * _FOLDING}
+        return "quantised"  # Only the runtime can read an .ort file, so the worst is assumed.
+    in_export = _reduced_precision_counts(export)
+    in_original = _reduced_precision_counts(original) if original else Counter[str]()
+    changed = set()
+    for kind in in_export | in_original:
+        if not in_original[kind] / _FOLDING <= in_export[kind] <= in_original[kind] * _FOLDING:
+            changed.add(kind)
     if not changed:
         return "none"
     return "float16" if all(kind.startswith("float16") for kind in changed) else "quantised"
 
 
-def _reductions(model: Model) -> Counter[str]:
+def _reduced_precision_counts(model: Model) -> Counter[str]:
     """How much the model has of each thing that is less than full precision."""
     found = Counter[str]()
     for tensor in walk.all_tensors(model.proto):
@@ -49,11 +52,12 @@ def _reductions(model: Model) -> Counter[str]:
 
 
 def _narrowing(node: onnx.NodeProto) -> str | None:
+    """A label for the way in which the node reduces precision, or None if it does not."""
     if node.op_type in _QUANTISING:
         settings = attributes(node)
         return f"{node.op_type} {settings.get('bits')} {settings.get('block_size')}"
-    if node.op_type == "Cast" and "to" in (settings := attributes(node)):
-        dtype = dtypes.name_of(settings["to"]) or ""
-        if "float" in dtype and dtype not in _FULL_TYPES:
-            return f"{dtype} cast"
-    return None
+    to = attributes(node).get("to") if node.op_type == "Cast" else None
+    if to is None:
+        return None
+    dtype = dtypes.name_of(to) or ""
+    return f"{dtype} cast" if "float" in dtype and dtype not in _FULL_TYPES else None

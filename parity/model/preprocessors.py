@@ -19,13 +19,13 @@ Reader = Callable[[Path], tuple[Array, Mapping[str, Array], str]]
 
 
 def picture_reader(folder: Path) -> Reader:
-    with _needing("image"):
+    with _importing_extra("image"):
         from transformers import AutoImageProcessor
     processor = _load(AutoImageProcessor, folder, "pictures")
 
     def read(path: Path) -> tuple[Array, Mapping[str, Array], str]:
         picture = read_picture(path)
-        with _or_else(f"The preprocessor in {folder} cannot take {path}"):
+        with _as_usage_error(f"The preprocessor in {folder} cannot take {path}"):
             tensors = processor(picture.pixels, return_tensors="np")
             main = tensors[processor.model_input_names[0]]
         note = f"The picture {path} is {picture.pixels.width}x{picture.pixels.height}"
@@ -37,16 +37,16 @@ def picture_reader(folder: Path) -> Reader:
 
 
 def sound_reader(folder: Path) -> Reader:
-    with _needing("audio"):
+    with _importing_extra("audio"):
         from transformers import AutoFeatureExtractor
     processor = _load(AutoFeatureExtractor, folder, "sounds")
-    with _or_else(f"The preprocessor in {folder} is not one for sounds"):
+    with _as_usage_error(f"The preprocessor in {folder} is not one for sounds"):
         wanted = processor.sampling_rate
 
     def read(path: Path) -> tuple[Array, Mapping[str, Array], str]:
         sound = read_sound(path, wanted)
         samples = sound.samples
-        with _or_else(f"The preprocessor in {folder} cannot take {path}"):
+        with _as_usage_error(f"The preprocessor in {folder} cannot take {path}"):
             tensors = processor(samples, sampling_rate=wanted, return_tensors="np", return_attention_mask=True)
             main = tensors[processor.model_input_names[0]]
         heard = getattr(processor, "n_samples", len(samples))
@@ -61,12 +61,12 @@ def sound_reader(folder: Path) -> Reader:
 
 
 def _load(auto: Any, folder: Path, what: str) -> Any:
-    with _or_else(f"The preprocessor in {folder} cannot be loaded for {what}"):
+    with _as_usage_error(f"The preprocessor in {folder} cannot be loaded for {what}"):
         return auto.from_pretrained(folder, trust_remote_code=False, local_files_only=True)
 
 
 @contextmanager
-def _needing(extra: str) -> Iterator[None]:
+def _importing_extra(extra: str) -> Iterator[None]:
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # That PyTorch is absent, for one.
     try:
         yield
@@ -75,7 +75,7 @@ def _needing(extra: str) -> Iterator[None]:
 
 
 @contextmanager
-def _or_else(failure: str) -> Iterator[None]:
+def _as_usage_error(failure: str) -> Iterator[None]:
     try:
         with warnings.catch_warnings(action="ignore"):
             yield

@@ -57,7 +57,7 @@ def list_model_files(path: Path) -> None:
 
 
 def stamps(path: Path, model: Model) -> list[str]:
-    """Changes when the model's files do."""
+    """Texts that change when any of the model's files does."""
     return [file_stamp(each) for each in (path.absolute(), *model.weight_files.values()) if each.is_file()]
 
 
@@ -71,7 +71,8 @@ def _from_bytes(data: bytes) -> Model:
 
 def _from_file(given: Path) -> Model:
     file_list.reads(given, "the model")
-    path, size = given.absolute(), given.stat().st_size
+    path = given.absolute()
+    size = given.stat().st_size
     with path.open("rb") as file:
         head = file.read(64)
     if not head:
@@ -83,22 +84,32 @@ def _from_file(given: Path) -> Model:
         limit = size_text(MAX_MODEL_FILE_BYTES)
         raise UsageError(f"{given} is past the limit of {limit} for a model file. Use external weights.")
     if head[4:8] == b"ORTM":
-        files = _as_files(path, {})
-        return Model(onnx.ModelProto(), {}, files if _is_text(path) else replace(files, source=path.read_bytes()))
+        return _ort_format_model(path)
     proto = _parse(path, given)
     weights = {location: _weight_file(given, location, extent) for location, extent in _extents(proto, given).items()}
     unnamed = name_nodes(proto)
-    as_it_is = _is_text(path) and not unnamed and all(_lies_with(path, each) for each in weights.values())
-    return Model(proto, {**weights, OWN_FILE: path}, _as_files(path, weights) if as_it_is else None, unnamed)
+    loads_as_it_is = _is_utf8(path) and not unnamed and all(_in_models_folder(path, each) for each in weights.values())
+    files = _as_files(path, weights) if loads_as_it_is else None
+    return Model(proto, {**weights, OWN_FILE: path}, files, unnamed)
 
 
-def _is_text(path: Path) -> bool:
-    """The native runtime opens no path that is not UTF-8, so such a model reaches it as a derived one does."""
+def _ort_format_model(path: Path) -> Model:
+    files = _as_files(path, {})
+    if not _is_utf8(path):
+        files = replace(files, source=path.read_bytes())
+    return Model(onnx.ModelProto(), {}, files)
+
+
+def _is_utf8(path: Path) -> bool:
+    """True if the path is valid UTF-8. The native runtime opens no other, and must be sent the bytes."""
     return not any("\ud800" <= character <= "\udfff" for character in str(path))
 
 
-def _lies_with(model: Path, weights: Path) -> bool:
-    """onnxruntime up to 1.31 refuses weights that a link leads to elsewhere, as in a Hugging Face cache."""
+def _in_models_folder(model: Path, weights: Path) -> bool:
+    """True unless a link leads the weights out of the model's folder, as in a Hugging Face cache.
+
+    onnxruntime up to 1.31 refuses such weights.
+    """
     return any(weights.resolve().is_relative_to(folder) for folder in (model.parent.resolve(), model.resolve().parent))
 
 

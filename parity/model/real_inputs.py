@@ -39,41 +39,61 @@ _MAIN_INPUTS = {
 def with_real_inputs(
     given: Sequence[DataSet], case: Case, model: Model, options: Options, named: Options
 ) -> Sequence[DataSet]:
-    """The n-th text, picture, sound and given data set go together, and a lone one goes with all.
+    """The given data sets, joined with those made from --text, --image and --audio.
 
-    Given data sets that feed the same input as they do follow them instead.
-    `named` has those that were meant for this very model. The rest, as from settings, serve only where they fit.
+    The n-th text, picture, sound and given data set go together, and a lone one goes with all. Given data sets
+    that feed the same input as a text, picture or sound are not joined, and come last.
+
+    `named` has the options that were meant for this very model. The rest, as from settings, serve only where they fit.
     """
+    _list_files(options)
+    folders = cache(partial(_folders, case, options.processor))
+    by_kind: list[Sequence[DataSet]] = []
+    fed: set[str] = set()
+    for kind, read in (("text", _texts), ("image", _pictures), ("audio", _sounds)):
+        values = getattr(options, kind)
+        if not values:
+            continue
+        required = bool(getattr(named, kind))
+        main = _main_input(kind, model)
+        if main is None and required:
+            raise _no_input_takes(kind, case, model)
+        if main is None:
+            given = noted(given, f"No input takes {kind}, so none was fed.")
+        elif required or not any(main.name in each.feeds for each in given):
+            by_kind.append(read(values, main, model, folders()))
+            fed.add(main.name)
+    return _combined(by_kind, fed, given) if by_kind else given
+
+
+def _list_files(options: Options) -> None:
     for kind in _MAIN_INPUTS:
         for value in getattr(options, kind):
             file_list.reads(value, f"the file of --{kind}")
-    beside = cache(partial(_folders, case, options.processor))
-    columns: list[Sequence[DataSet]] = []
-    fed: set[str] = set()
-    for kind, read in (("text", _texts), ("image", _pictures), ("audio", _sounds)):
-        values, main = getattr(options, kind), _main_input(kind, model)
-        if values and not main and not getattr(named, kind):
-            given = noted(given, f"No input takes {kind}, so none was fed.")
-        elif values and not main:
-            inputs = first_few([f"{spec.name} ({spec.dtype})" for spec in model.inputs], 5)
-            raise UsageError(f"No input of {case.name} takes {kind}. It has: {inputs or 'none'}.")
-        if values and main and (getattr(named, kind) or not any(main.name in each.feeds for each in given)):
-            columns.append(read(values, main, model, beside()))
-            fed.add(main.name)
-    if not columns:
-        return given
-    apart = any(fed & each.feeds.keys() for each in given)
-    columns += [given] if given and not apart else []
-    count = max(map(len, columns))
-    if any(len(column) not in (1, count) for column in columns):
-        counts = " and ".join(str(len(column)) for column in columns)
+
+
+def _no_input_takes(kind: str, case: Case, model: Model) -> UsageError:
+    inputs = first_few([f"{spec.name} ({spec.dtype})" for spec in model.inputs], 5)
+    return UsageError(f"No input of {case.name} takes {kind}. It has: {inputs or 'none'}.")
+
+
+def _combined(by_kind: Sequence[Sequence[DataSet]], fed: set[str], given: Sequence[DataSet]) -> list[DataSet]:
+    joins_given = given and all(fed.isdisjoint(each.feeds) for each in given)
+    data_sets = _joined_by_position([*by_kind, given]) if joins_given else [*_joined_by_position(by_kind), *given]
+    return [replace(each, number=number) for number, each in enumerate(data_sets)]
+
+
+def _joined_by_position(lists: Sequence[Sequence[DataSet]]) -> list[DataSet]:
+    count = max(map(len, lists))
+    if any(len(each) not in (1, count) for each in lists):
+        counts = " and ".join(str(len(each)) for each in lists)
         raise UsageError(f"Inputs of different kinds go in pairs, but there are {counts}. Give as many, or one.")
-    joined = [reduce(_joined, (column[row % len(column)] for column in columns)) for row in range(count)]
-    return [replace(each, number=number) for number, each in enumerate([*joined, *(given if apart else ())])]
+    return [reduce(_joined, (each[position % len(each)] for each in lists)) for position in range(count)]
 
 
 def _joined(one: DataSet, other: DataSet) -> DataSet:
-    feeds, sources = {**one.feeds, **other.feeds}, {**one.sources, **other.sources}
+    feeds = {**one.feeds, **other.feeds}
+    sources = {**one.sources, **other.sources}
     return replace(other, feeds=feeds, sources=sources, notes=(*one.notes, *other.notes))
 
 
@@ -83,28 +103,35 @@ def noted(given: Sequence[DataSet], note: str) -> list[DataSet]:
 
 
 def _main_input(kind: str, model: Model) -> TensorSpec | None:
-    names, ranks = _MAIN_INPUTS[kind]
-    if by_name := [spec for spec in model.inputs if spec.name in names]:
-        return by_name[0]
-    if any(spec.name in known for spec in model.inputs for known, _ in _MAIN_INPUTS.values()):
+    """The input that takes a text, picture or sound: by its name, else the only one of a fitting type and rank."""
+    names, _ = _MAIN_INPUTS[kind]
+    for spec in model.inputs:
+        if spec.name in names:
+            return spec
+    takes_another_kind = any(spec.name in known for spec in model.inputs for known, _ in _MAIN_INPUTS.values())
+    if takes_another_kind:
         return None
-    taken = {*TOKEN_INPUTS, *_OTHER_NAMES}
-    fitting = [
-        spec
-        for spec in model.inputs
-        if spec.name not in taken and not re.search("mask|past|len(gth)?s?$", spec.name)
-        if ("int" if kind == "text" else "float") in (spec.dtype or "") and len(spec.shape or ()) in ranks
-    ]
+    fitting = [spec for spec in model.inputs if _could_take(kind, spec)]
     return fitting[0] if len(fitting) == 1 else None
+
+
+def _could_take(kind: str, spec: TensorSpec) -> bool:
+    if spec.name in TOKEN_INPUTS or spec.name in _OTHER_NAMES or re.search("mask|past|len(gth)?s?$", spec.name):
+        return False
+    _, ranks = _MAIN_INPUTS[kind]
+    number_type = "int" if kind == "text" else "float"
+    return number_type in (spec.dtype or "") and len(spec.shape or ()) in ranks
 
 
 def _folders(case: Case, processor: str | None) -> list[Path]:
     """Where the model's descriptions may lie, the nearest first."""
-    if name := hub.parse(processor or (case.name if case.name.startswith(hub.PREFIX) else None)):
+    case_on_hub = case.name if case.name.startswith(hub.PREFIX) else None
+    if name := hub.parse(processor or case_on_hub):
         place = hub.descriptions(name)
         return [place, *place.parents[: len(Path(name.path).parts)]]
     if processor:
-        if not (path := Path(processor)).exists():
+        path = Path(processor)
+        if not path.exists():
             raise UsageError(f"--processor {path}: no such file or folder.")
         return [path if path.is_dir() else path.parent]
     if not isinstance(case.model, Path):
@@ -112,7 +139,7 @@ def _folders(case: Case, processor: str | None) -> list[Path]:
     return list(Path(os.path.abspath(case.model)).parents[:2])  # noqa: PTH100 - a link's own folder counts
 
 
-def _holding(folders: Sequence[Path], *names: str) -> Path:
+def _first_folder_with(folders: Sequence[Path], *names: str) -> Path:
     for folder in folders:
         if any((folder / name).is_file() for name in names):
             return folder
@@ -131,23 +158,38 @@ def _data_set(tensors: Mapping[str, Any], model: Model, source: InputSource, not
 
 def _texts(values: Sequence[str], main: TensorSpec, model: Model, folders: Sequence[Path]) -> list[DataSet]:
     texts = texts_of(values)
-    described = Descriptions(_holding(folders, "tokenizer.json"))
-    tokenizer, maker = described.tokenizer(), f"The tokenizer in {described.root}"
+    described = Descriptions(_first_folder_with(folders, "tokenizer.json"))
+    tokenizer = described.tokenizer()
+    maker = f"The tokenizer in {described.root}"
     tables = roles_of(model)[main.name].tables if model.has_graph else ()
     rows = max((size for size in tables if isinstance(size, int)), default=None)
     data_sets = []
     for text in texts:
-        ids, shown = encode(tokenizer, text), f'The text "{text[:60]}{"..." * (len(text) > 60)}"'
+        ids = encode(tokenizer, text)
         known = max([tokenizer.get_vocab_size(with_added_tokens=False), *(token + 1 for token in ids)])
         if rows and known > rows:
             raise UsageError(f"{maker} does not fit the model: it has {known:,} tokens, and the model {rows:,}.")
-        room = _fixed_length(main) or described.most_tokens
-        if not ids or (room and len(ids) > room):
-            raise UsageError(f"{shown} has {len(ids):,} tokens, and the model takes from 1 to {room or 'any number'}.")
-        padded = f", padded to the model's {room}" * (len(ids) < _fixed_length(main))
-        note = f"{shown} is {len(ids)} tokens{padded}."
+        _require_length(text, len(ids), _fixed_length(main) or described.most_tokens)
+        note = _length_note(text, len(ids), _fixed_length(main))
         data_sets.append(_data_set(_token_tensors(ids, main, model, described), model, "caller", note, maker))
     return data_sets
+
+
+def _quoted(text: str) -> str:
+    return f'"{text[:60]}..."' if len(text) > 60 else f'"{text}"'
+
+
+def _require_length(text: str, tokens: int, most: int | None) -> None:
+    if not tokens or (most and tokens > most):
+        allowed = f"from 1 to {most or 'any number'}"
+        raise UsageError(f"The text {_quoted(text)} has {tokens:,} tokens, and the model takes {allowed}.")
+
+
+def _length_note(text: str, tokens: int, fixed_length: int) -> str:
+    note = f"The text {_quoted(text)} is {tokens} tokens"
+    if tokens < fixed_length:
+        note += f", padded to the model's {fixed_length}"
+    return f"{note}."
 
 
 def _fixed_length(spec: TensorSpec) -> int:
@@ -155,7 +197,8 @@ def _fixed_length(spec: TensorSpec) -> int:
 
 
 def _token_tensors(ids: list[int], main: TensorSpec, model: Model, described: Descriptions) -> dict[str, Any]:
-    padded = ids + [*described.special_tokens("pad_token_id"), 0][:1] * (_fixed_length(main) - len(ids))
+    pad_token = next(iter(described.special_tokens("pad_token_id")), 0)
+    padded = ids + [pad_token] * (_fixed_length(main) - len(ids))
     tensors = {}
     for spec in model.inputs:
         name = "input_ids" if spec is main else _OTHER_NAMES.get(spec.name, spec.name)
@@ -183,10 +226,11 @@ def _preprocessed(
         raise UsageError(f"{missing[0]}: no such file.")
     for path in paths:  # Before transformers is imported, which takes seconds.
         require(Path(path))
-    folder = _holding(folders, *_PREPROCESSOR)
+    folder = _first_folder_with(folders, *_PREPROCESSOR)
     for name in (*_PREPROCESSOR, "config.json"):
         file_list.reads(folder / name, "a file that describes the model")
-    read, data_sets = reader(folder), []
+    read = reader(folder)
+    data_sets = []
     for path in paths:
         first, others, note = read(Path(path))
         data_sets.append(_data_set({**others, main.name: first}, model, "file", note, f"The preprocessor in {folder}"))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import onnx
@@ -18,13 +18,21 @@ _KEEPS_LAYOUT |= {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"}
 _KEEPS_SIZES = _KEEPS_LAYOUT | {"Pad", "Transpose", "Unsqueeze", "Squeeze", "Concat", "Resize"}
 _CONVOLUTIONS = {"Conv", "ConvInteger", "ConvTranspose", "QLinearConv", "FusedConv", "NhwcConv"}
 _CONVOLUTIONS |= {"MaxPool", "AveragePool", "STFT"}
-_INDEXED = {"Gather", "GatherElements", "GatherBlockQuantized", "GatherND", "Scatter", "ScatterElements", "ScatterND"}
+_INDEXED = {
+    "Gather",
+    "GatherElements",
+    "GatherBlockQuantized",
+    "GatherND",
+    "Scatter",
+    "ScatterElements",
+    "ScatterND",
+}
 _COMPARISONS = {"Less", "LessOrEqual", "Greater", "GreaterOrEqual"}
 
 
 @dataclass(frozen=True)
-class Scatter:
-    """One that overwrites, so that its result is open where two indices are the same."""
+class ScatterUse:
+    """The input is the indices of a scatter that overwrites, whose result is unspecified if two are equal."""
 
     tables: tuple[int | str, ...]
     axis: int | None  # None where the last axis holds coordinates.
@@ -33,52 +41,62 @@ class Scatter:
 @dataclass(frozen=True)
 class Role:
     tables: tuple[int | str, ...] = ()  # The size of each axis that the input indexes.
-    scatter: Scatter | None = None
-    length: bool = False
-    positive: bool = False
+    scatter: ScatterUse | None = None
+    length: bool = False  # It is compared with a computed tensor, as a length is with a range of positions.
+    positive: bool = False  # It reaches a logarithm, a root or a fractional power.
     convolved: bool = False
-    channels: int | None = None
+    channels: int | None = None  # As many as the convolution that reads it takes.
+
+
+_Readers = Mapping[str, Sequence[onnx.NodeProto]]  # By tensor.
+_Use = tuple[onnx.NodeProto, int]  # A node, and the position of one of its inputs.
 
 
 def roles_of(model: Model) -> dict[str, Role]:
-    users: dict[str, list[onnx.NodeProto]] = defaultdict(list)
+    readers: dict[str, list[onnx.NodeProto]] = defaultdict(list)
     for node in walk.nested(model.nodes):
         for name in node.input:
-            users[name].append(node)
+            readers[name].append(node)
+    return {spec.name: _role(model, readers, spec.name) for spec in model.inputs}
 
-    def uses(name: str, through: set[str]) -> Iterator[tuple[onnx.NodeProto, int]]:
-        pending, seen = [name], {name}
-        while pending:
-            tensor = pending.pop()
-            for node in users[tensor]:
-                slot = list(node.input).index(tensor)
-                yield node, slot
-                if node.op_type in through and not (node.op_type == "Gather" and slot):
-                    pending += [output for output in node.output if output not in seen]
-                    seen.update(node.output)
 
-    def role(name: str) -> Role:
-        by_value = list(uses(name, _KEEPS_VALUES))
-        channels = (_channels(model, node) for node, slot in uses(name, _KEEPS_LAYOUT) if slot == 0)
-        return Role(
-            tables=tuple(size for node, slot in by_value for size in _tables(model, node, slot)),
-            scatter=next(filter(None, (_scatter(model, *use) for use in uses(name, {"Cast", "Identity"}))), None),
-            length=any(
-                node.op_type in _COMPARISONS and node.input[1 - slot] not in model.constants for node, slot in by_value
-            ),
-            positive=any(
-                node.op_type in ("Log", "Sqrt", "Pow") and _needs_positive(model, node, slot) for node, slot in by_value
-            ),
-            convolved=any(node.op_type in _CONVOLUTIONS and not slot for node, slot in uses(name, _KEEPS_SIZES)),
-            channels=next(filter(None, channels), None),
-        )
+def _role(model: Model, readers: _Readers, name: str) -> Role:
+    of_values = list(_uses(readers, name, _KEEPS_VALUES))
+    scatters = (_scatter(model, node, slot) for node, slot in _uses(readers, name, {"Cast", "Identity"}))
+    channels = (_channels(model, node) for node, slot in _uses(readers, name, _KEEPS_LAYOUT) if slot == 0)
+    of_sizes = _uses(readers, name, _KEEPS_SIZES)
+    return Role(
+        tables=tuple(size for node, slot in of_values for size in _tables(model, node, slot)),
+        scatter=next(filter(None, scatters), None),
+        length=any(_compares_with_computed(model, node, slot) for node, slot in of_values),
+        positive=any(_needs_positive(model, node, slot) for node, slot in of_values),
+        convolved=any(node.op_type in _CONVOLUTIONS and slot == 0 for node, slot in of_sizes),
+        channels=next(filter(None, channels), None),
+    )
 
-    return {spec.name: role(spec.name) for spec in model.inputs}
+
+def _uses(readers: _Readers, name: str, through: set[str]) -> Iterator[_Use]:
+    """The uses of a tensor, and of whatever the operators in `through` make of it."""
+    pending = [name]
+    seen = {name}
+    while pending:
+        tensor = pending.pop()
+        for node in readers.get(tensor, ()):
+            slot = list(node.input).index(tensor)
+            yield node, slot
+            is_index = node.op_type == "Gather" and slot > 0
+            if node.op_type in through and not is_index:
+                pending += [output for output in node.output if output not in seen]
+                seen.update(node.output)
+
+
+def _compares_with_computed(model: Model, node: onnx.NodeProto, slot: int) -> bool:
+    return node.op_type in _COMPARISONS and node.input[1 - slot] not in model.constants
 
 
 def _needs_positive(model: Model, node: onnx.NodeProto, slot: int) -> bool:
     if node.op_type != "Pow":
-        return True
+        return node.op_type in ("Log", "Sqrt")
     exponent = node.input[1]
     return slot == 0 and (exponent not in model.constants or bool((model.value(exponent) % 1).any()))
 
@@ -89,21 +107,25 @@ def _shape(model: Model, name: str) -> tuple[int | str, ...]:
 
 
 def _tables(model: Model, node: onnx.NodeProto, slot: int) -> tuple[int | str, ...]:
+    """The size of each axis that this input of the node indexes. An unknown size is an empty name."""
     if node.op_type == "EmbedLayerNormalization" and slot < 2:
         return _shape(model, node.input[2 + 2 * slot])[:1]
     if node.op_type not in _INDEXED or slot != 1:
         return ()
-    shape, settings = _shape(model, node.input[0]), attributes(node)
+    shape = _shape(model, node.input[0])
+    settings = attributes(node)
     if node.op_type.endswith("ND"):
         return shape or ("",)
     axis = settings.get("axis", settings.get("gather_axis", 0))
     return (shape[axis],) if -len(shape) <= axis < len(shape) else ("",)
 
 
-def _scatter(model: Model, node: onnx.NodeProto, slot: int) -> Scatter | None:
+def _scatter(model: Model, node: onnx.NodeProto, slot: int) -> ScatterUse | None:
     if not node.op_type.startswith("Scatter") or slot != 1 or attributes(node).get("reduction", "none") != "none":
         return None
-    return Scatter(_tables(model, node, slot), None if node.op_type == "ScatterND" else attributes(node).get("axis", 0))
+    return ScatterUse(
+        _tables(model, node, slot), None if node.op_type == "ScatterND" else attributes(node).get("axis", 0)
+    )
 
 
 def _channels(model: Model, node: onnx.NodeProto) -> int | None:

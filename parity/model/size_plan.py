@@ -1,11 +1,11 @@
-"""The sizes at which kernels change, in the order that they are worth trying, and words for where a fault lies."""
+"""The order in which --explore tries sizes, and a description of those at which a model fails."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import count, pairwise, zip_longest
+from itertools import chain, count, pairwise, zip_longest
 from random import Random
 
 from parity.model import walk
@@ -21,33 +21,34 @@ _LARGEST = _EDGES[-1] + 1
 
 
 @dataclass(frozen=True)
-class Point:
+class SizePoint:
     """A size for each free dimension, and the values that fill the inputs."""
 
     sizes: Mapping[str, int]
     style: Style = "ordinary"
     draw: int = 0  # Seeds the values.
 
-    def at(self, dim: str, size: int) -> Point:
-        return Point({**self.sizes, dim: size}, self.style, self.draw)
+    def at(self, dim: str, size: int) -> SizePoint:
+        return SizePoint({**self.sizes, dim: size}, self.style, self.draw)
 
 
 def strides_of(model: Model) -> list[int]:
-    """Each stride and block size, and what they come to along the graph."""
-    reach: dict[str, int] = {}
+    """Each stride and block size above 1, and their products along the graph."""
+    stride_at: dict[str, int] = {}  # By tensor: the product of the strides that led to it.
     found = set()
     for node in walk.nested(model.nodes):
         settings = attributes(node)
         own = max([1, *settings.get("strides", ()), settings.get("blocksize", 1)])
-        total = max((reach.get(name, 1) for name in node.input), default=1)
-        total *= 1 if node.op_type in ("ConvTranspose", "DepthToSpace") else own
-        reach |= dict.fromkeys(node.output, total)
+        total = max((stride_at.get(name, 1) for name in node.input), default=1)
+        if node.op_type not in ("ConvTranspose", "DepthToSpace"):
+            total *= own
+        stride_at |= dict.fromkeys(node.output, total)
         found |= {own, total}
     return sorted(found - {1})
 
 
 def sizes_to_try(strides: Sequence[int], span: tuple[int, int] | None) -> list[list[int]]:
-    """In two rounds: one that climbs quickly, and one that fills in. Each ascends."""
+    """The sizes for one dimension, in two ascending rounds: one that climbs quickly, and one that fills in."""
     low, high = span or (1, _LARGEST)
     multiples = [stride * times for stride in strides for times in (1, 2, 3)]
     climbing = {1, 3, *(edge + 1 for edge in _EDGES[1:]), *multiples[-3:], low, high}
@@ -58,30 +59,38 @@ def sizes_to_try(strides: Sequence[int], span: tuple[int, int] | None) -> list[l
 
 
 def plan(
-    base: Point, rounds: Mapping[str, Sequence[Sequence[int]]], styles: Sequence[Style], seed: int
-) -> Iterator[Point]:
-    """Each style, then each dimension on its own, and then without end several at once."""
-    yield from (Point(base.sizes, style) for style in styles)
-    for sizes in zip(*rounds.values(), strict=True):
-        for row in zip_longest(*sizes):
-            yield from (base.at(dim, size) for dim, size in zip(rounds, row, strict=True) if size is not None)
-            if len(row) > 1 and len(set(row[1:])) == 1 and row[1]:  # Heights and widths often have to be equal.
-                yield Point({**base.sizes, **dict.fromkeys(list(rounds)[1:], row[1])})
+    base: SizePoint, rounds: Mapping[str, Sequence[Sequence[int]]], styles: Sequence[Style], seed: int
+) -> Iterator[SizePoint]:
+    """The points to try, without end: each style, then each dimension on its own, and then random mixes."""
+    for style in styles:
+        yield SizePoint(base.sizes, style)
+    for sizes_by_dim in zip(*rounds.values(), strict=True):
+        yield from _one_at_a_time(base, list(rounds), sizes_by_dim)
     random = Random(seed)
-    known = {dim: sorted(size for sizes in each for size in sizes) for dim, each in rounds.items()}
+    known = {dim: sorted(chain(*each)) for dim, each in rounds.items()}
     for draw in count(1):
-        drawn = {dim: _near(random, each) for dim, each in known.items() if random.random() < 0.7}
-        yield Point({**base.sizes, **drawn}, random.choice(styles), draw)
+        drawn = {dim: _near(random, sizes) for dim, sizes in known.items() if random.random() < 0.7}
+        yield SizePoint({**base.sizes, **drawn}, random.choice(styles), draw)
+
+
+def _one_at_a_time(base: SizePoint, dims: Sequence[str], sizes_by_dim: Sequence[Sequence[int]]) -> Iterator[SizePoint]:
+    for sizes in zip_longest(*sizes_by_dim):
+        for dim, size in zip(dims, sizes, strict=True):
+            if size is not None:
+                yield base.at(dim, size)
+        after_first = set(sizes[1:])
+        if len(after_first) == 1 and sizes[1]:  # Heights and widths often have to be equal.
+            yield SizePoint({**base.sizes, **dict.fromkeys(dims[1:], sizes[1])})
 
 
 def _near(random: Random, sizes: Sequence[int]) -> int:
-    """Mostly a small one of these, and sometimes one between two."""
+    """Draws one of the sizes, mostly a small one, or now and then a size between two of them."""
     position = math.floor(len(sizes) * random.random() ** 2)
     return random.randint(sizes[max(position - 1, 0)], sizes[position]) if random.random() < 0.3 else sizes[position]
 
 
 def where(label: str, failing: Collection[int], passing: Collection[int]) -> str:
-    """The pattern in the sizes of one dimension that were tried. Empty if it makes no difference."""
+    """Describes the failing sizes of one dimension, as "from length 33". Empty if every size failed."""
     if not passing:
         return ""
     bad = sorted(failing)

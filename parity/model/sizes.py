@@ -15,9 +15,11 @@ Shapes = dict[str, tuple[int, ...]]
 
 @dataclass(frozen=True)
 class Sizes:
+    """The size that each kind of free dimension gets."""
+
     batch: int
     length: int
-    spatial: int  # Ahead of a convolution.
+    spatial: int  # Of an input that is convolved.
     past: int
     padded: bool = False
 
@@ -45,8 +47,12 @@ def is_mask(name: str) -> bool:
     return "mask" in name.lower()
 
 
-def is_cache(spec: TensorSpec) -> bool:
+def _is_cache(spec: TensorSpec) -> bool:
     return bool(re.search(r"past|cache", spec.name, re.IGNORECASE)) and len(spec.shape or ()) >= 3
+
+
+def _is_decoder_cache(spec: TensorSpec) -> bool:
+    return _is_cache(spec) and "encoder" not in spec.name
 
 
 def shapes_for(
@@ -58,31 +64,50 @@ def shapes_for(
     ranges: Mapping[str, tuple[int, int]],
 ) -> Shapes:
     """A shape for every input. `fixed` holds those that the user gave, whose sizes bind the free dimensions."""
-    named = dict(dims)
-    for spec in specs:
-        for axis, (dim, size) in enumerate(zip(spec.shape or (), fixed.get(spec.name, ()), strict=False)):
-            if isinstance(dim, str):
-                named.setdefault(_key(spec, axis, dim), size)
+    bound = {**_dims_bound_by(specs, fixed), **dims}
     shapes = dict(fixed)
     open_specs = [spec for spec in specs if spec.name not in fixed]
     # Masks come last, as their lengths follow from the others'.
     for spec in sorted(open_specs, key=lambda spec: (is_mask(spec.name), -len(spec.shape or ()))):
-        if spec.shape is None:
-            raise UsageError(f"The model does not give the rank of '{spec.name}'. Add --shape {spec.name}=1x8.")
-        shape = []
-        for axis, dim in enumerate(spec.shape):
-            if isinstance(dim, str):
-                key = _key(spec, axis, dim)
-                if key not in named:
-                    size = _sum_of(dim, named) or _free_size(spec, axis, roles[spec.name], sizes)
-                    low, high = ranges.get(key, (size, size))
-                    named[key] = min(max(size, low), high)
-                dim = named[key]
-            shape.append(dim)
-        if _spans_the_past(spec, dims) and (past := past_length(specs, shapes)) is not None:
+        shape = _bind_shape(spec, roles, bound, sizes, ranges)
+        past = past_length(specs, shapes) if _spans_the_past(spec, dims) else None
+        if past is not None:
             shape[-1] = past + _sequence_length(specs, shapes, sizes)
         shapes[spec.name] = tuple(shape)
     return shapes
+
+
+def _dims_bound_by(specs: Sequence[TensorSpec], fixed: Shapes) -> dict[str, int]:
+    bound: dict[str, int] = {}
+    for spec in specs:
+        for axis, (dim, size) in enumerate(zip(spec.shape or (), fixed.get(spec.name, ()), strict=False)):
+            if isinstance(dim, str):
+                bound.setdefault(_key(spec, axis, dim), size)
+    return bound
+
+
+def _bind_shape(
+    spec: TensorSpec,
+    roles: Mapping[str, Role],
+    bound: dict[str, int],
+    sizes: Sizes,
+    ranges: Mapping[str, tuple[int, int]],
+) -> list[int]:
+    """The input's shape. A dimension that has no size yet gets one, which is added to `bound`."""
+    if spec.shape is None:
+        raise UsageError(f"The model does not give the rank of '{spec.name}'. Add --shape {spec.name}=1x8.")
+    shape = []
+    for axis, dim in enumerate(spec.shape):
+        if isinstance(dim, int):
+            shape.append(dim)
+            continue
+        key = _key(spec, axis, dim)
+        if key not in bound:
+            size = _sum_of(dim, bound) or _free_size(spec, axis, roles[spec.name], sizes)
+            low, high = ranges.get(key, (size, size))
+            bound[key] = min(max(size, low), high)
+        shape.append(bound[key])
+    return shape
 
 
 @dataclass(frozen=True)
@@ -94,28 +119,44 @@ class FreeDim:
 
 
 def free_dims(specs: Sequence[TensorSpec], roles: Mapping[str, Role], fixed: Shapes) -> list[FreeDim]:
-    """Those that follow neither from the `fixed` inputs, nor from other dimensions, nor from a weight."""
-    named = [(spec, axis, dim) for spec in specs for axis, dim in enumerate(spec.shape or ()) if isinstance(dim, str)]
-    ones = {_key(*each): 1 for each in named}
-    bound = {_key(spec, axis, dim) for spec, axis, dim in named if spec.name in fixed}
-    has_past = any(is_cache(spec) and "encoder" not in spec.name for spec in specs)
+    """The dimensions that follow neither from the `fixed` inputs, nor from other dimensions, nor from a weight."""
+    symbolic = list(_symbolic_dims(specs))
+    ones = {_key(spec, axis, dim): 1 for spec, axis, dim in symbolic}
+    bound = {_key(spec, axis, dim) for spec, axis, dim in symbolic if spec.name in fixed}
     found: dict[str, FreeDim] = {}
-    for spec, axis, dim in named:
-        key, last = _key(spec, axis, dim), axis == len(spec.shape or ()) - 1
-        follows = _sum_of(dim, ones) or (has_past and last and _spans_the_past(spec, {}))
-        if not (key in bound or follows or (axis == 1 and roles[spec.name].channels)):
-            found.setdefault(key, FreeDim(key, dim if key == dim else f"axis {axis} of {spec.name}", spec.name, axis))
+    for spec, axis, dim in symbolic:
+        key = _key(spec, axis, dim)
+        is_channels = axis == 1 and roles[spec.name].channels
+        if key in bound or is_channels or _sum_of(dim, ones) or _is_total_length(specs, spec, axis):
+            continue
+        label = dim if key == dim else f"axis {axis} of {spec.name}"
+        found.setdefault(key, FreeDim(key, label, spec.name, axis))
     return list(found.values())
 
 
+def _symbolic_dims(specs: Sequence[TensorSpec]) -> Iterator[tuple[TensorSpec, int, str]]:
+    for spec in specs:
+        for axis, dim in enumerate(spec.shape or ()):
+            if isinstance(dim, str):
+                yield spec, axis, dim
+
+
+def _is_total_length(specs: Sequence[TensorSpec], spec: TensorSpec, axis: int) -> bool:
+    """True for the last axis of a decoder's mask, which covers the cached tokens and the new ones."""
+    is_last = axis == len(spec.shape or ()) - 1
+    return is_last and _spans_the_past(spec, {}) and any(map(_is_decoder_cache, specs))
+
+
 def _key(spec: TensorSpec, axis: int, dim: str) -> str:
-    """Dimensions with no name are taken as equal where their rank and axis are."""
+    """The key that equal dimensions share: the name, or for a dimension without one, its rank and axis."""
     if dim and dim not in ("?", "-1", "None"):
         return dim
-    return "?batch" if axis == 0 and len(spec.shape or ()) > 1 else f"?{len(spec.shape or ())}.{axis}"
+    rank = len(spec.shape or ())
+    return "?batch" if axis == 0 and rank > 1 else f"?{rank}.{axis}"
 
 
 def _sum_of(dim: str, named: Mapping[str, int]) -> int | None:
+    """The size of a dimension such as "past + 1", or None if it is no sum of known terms."""
     terms = [term.strip() for term in dim.split("+")]
     if len(terms) > 1 and all(term.isdigit() or term in named for term in terms):
         return sum(int(term) if term.isdigit() else named[term] for term in terms)
@@ -132,21 +173,22 @@ def _free_size(spec: TensorSpec, axis: int, role: Role, sizes: Sizes) -> int:
         return role.channels
     if role.convolved:
         return sizes.spatial
-    return sizes.past if is_cache(spec) and "encoder" not in spec.name else sizes.length
+    return sizes.past if _is_decoder_cache(spec) else sizes.length
 
 
 def _spans_the_past(spec: TensorSpec, dims: Mapping[str, int]) -> bool:
+    """True for a decoder's mask whose length is free, and not given in `dims`."""
     last = spec.shape[-1] if spec.shape else None
     return is_mask(spec.name) and "encoder" not in spec.name and isinstance(last, str) and last not in dims
 
 
 def past_length(specs: Sequence[TensorSpec], shapes: Shapes) -> int | None:
     for spec in specs:
-        if is_cache(spec) and "encoder" not in spec.name and spec.name in shapes:
+        if _is_decoder_cache(spec) and spec.name in shapes:
             return shapes[spec.name][-2]
     return None
 
 
 def _sequence_length(specs: Sequence[TensorSpec], shapes: Shapes, sizes: Sizes) -> int:
-    fed = (shapes.get(spec.name, ()) for spec in specs if not is_cache(spec) and not is_mask(spec.name))
+    fed = (shapes.get(spec.name, ()) for spec in specs if not _is_cache(spec) and not is_mask(spec.name))
     return next((shape[1] for shape in fed if len(shape) > 1), sizes.length)

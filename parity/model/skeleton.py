@@ -16,12 +16,13 @@ from google.protobuf.message import DecodeError
 OWN_FILE = "parity-original-model.bin"
 _WHOLE_BELOW = 2**20
 _LARGE_WEIGHT = 2**14
-_VARINT, _SIZED = 0, 2
+_VARINT = 0
+_SIZED = 2
 _FIXED_WIDTHS = {1: 8, 5: 4}
 
 
 def read_skeleton(path: Path) -> onnx.ModelProto:
-    """Raises DecodeError where the file is no whole protobuf."""
+    """The model, with references in place of its large weights. Raises DecodeError for a damaged file."""
     if path.stat().st_size < _WHOLE_BELOW:
         return onnx.ModelProto.FromString(path.read_bytes())
     model = onnx.ModelProto()
@@ -69,18 +70,19 @@ def _fields(data: mmap.mmap, position: int, stop: int) -> Iterator[tuple[int, in
     """Each field of a message: its number, and where it starts, where its content starts, and where it ends."""
     while position < stop:
         tag, body = _varint(data, position, stop)
-        if tag & 7 == _VARINT:
+        number, wire_type = divmod(tag, 8)
+        if wire_type == _VARINT:
             end = _varint(data, body, stop)[1]
-        elif tag & 7 == _SIZED:
+        elif wire_type == _SIZED:
             length, body = _varint(data, body, stop)
             end = body + length
-        elif tag & 7 in _FIXED_WIDTHS:
-            end = body + _FIXED_WIDTHS[tag & 7]
+        elif wire_type in _FIXED_WIDTHS:
+            end = body + _FIXED_WIDTHS[wire_type]
         else:
             raise DecodeError("unknown wire type")
-        if end > stop or tag >> 3 == 0:
+        if end > stop or number == 0:
             raise DecodeError("a field runs past the end")
-        yield tag >> 3, position, body, end
+        yield number, position, body, end
         position = end
 
 

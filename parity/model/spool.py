@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import tempfile
 import threading
 import weakref
@@ -13,7 +14,10 @@ from parity.records.jobs import Array, Tensors
 
 
 class Spool:
-    """Its file has no name, and goes when the spool and all that it gave out have."""
+    """Keeps the first `in_memory` bytes of tensors in memory, and later ones in a temporary file.
+
+    The file is deleted once the spool and all the tensors that it returned are gone.
+    """
 
     def __init__(self, in_memory: int = 256 * 2**20) -> None:
         self._room = in_memory
@@ -32,8 +36,9 @@ class Spool:
                 weakref.finalize(self, self._file.close)
             places = {}
             for name, array in tensors.items():
-                start = self._file.seek(0, 2)
-                places[name] = (array.dtype.name, array.shape, start, self._file.write(dtypes.to_raw(array)))
+                start = self._file.seek(0, os.SEEK_END)
+                length = self._file.write(dtypes.to_raw(array))
+                places[name] = (array.dtype.name, array.shape, start, length)
             return _Spooled(self, places)
 
     def read(self, start: int, length: int) -> bytes:
@@ -45,7 +50,8 @@ class Spool:
 
 class _Spooled(Mapping[str, Array]):
     def __init__(self, spool: Spool, places: dict[str, tuple[str, tuple[int, ...], int, int]]) -> None:
-        self._spool, self._places = spool, places
+        self._spool = spool
+        self._places = places
 
     def __getitem__(self, name: str) -> Array:
         dtype, shape, start, length = self._places[name]

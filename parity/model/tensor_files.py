@@ -24,7 +24,8 @@ from parity.records.jobs import Array
 from parity.records.limits import MAX_JSON_TENSOR_FILE_BYTES, require_tensor_fits, size_text
 
 Named = dict[str, Array]
-Admit = Callable[[str, Sequence[int], int], None]  # Takes a name, shape and item size, and refuses what is too large.
+# Takes a tensor's name, shape and item size, and raises if it is too large.
+SizeCheck = Callable[[str, Sequence[int], int], None]
 _LONGEST_HEADER = 10**8  # Of a .safetensors file, by that format's own rule.
 _SAFETENSORS_TYPES = {
     "BOOL": "bool",
@@ -43,10 +44,11 @@ def read_tensor_file(path: Path, fed_as: Callable[[str], str | None] = lambda na
     A tensor that is too large, as it is or in the type that it will be `fed_as`, is refused before it is read.
     """
 
-    def admit(name: str, shape: Sequence[int], item_size: int) -> None:
+    def check_size(name: str, shape: Sequence[int], item_size: int) -> None:
         label = f"'{name}' in {path}" if name else str(path)
         require_tensor_fits(label, shape, item_size)
-        if (dtype := fed_as(name)) not in (None, "string"):
+        dtype = fed_as(name)
+        if dtype not in (None, "string"):
             require_tensor_fits(f"{label}, converted to {dtype},", shape, dtypes.dtype_of(dtype).itemsize)
 
     file_list.reads(path, "a file of tensors")
@@ -56,9 +58,11 @@ def read_tensor_file(path: Path, fed_as: Callable[[str], str | None] = lambda na
             head = file.read(32)
         if reader is None:
             raise ValueError(f"its extension is none of {', '.join(_READERS)}")
-        if not head or head.startswith(b"version https://git-lfs"):
-            raise ValueError("it is a Git LFS pointer; run `git lfs pull`" if head else "it is empty")
-        return reader(path, admit)
+        if not head:
+            raise ValueError("it is empty")
+        if head.startswith(b"version https://git-lfs"):
+            raise ValueError("it is a Git LFS pointer; run `git lfs pull`")
+        return reader(path, check_size)
     except UsageError:
         raise
     except OSError as error:
@@ -67,46 +71,46 @@ def read_tensor_file(path: Path, fed_as: Callable[[str], str | None] = lambda na
         raise UsageError(f"Cannot read {path}: {str(error).rstrip('.') or type(error).__name__}.") from error
 
 
-def _array_from(file: IO[bytes], name: str, admit: Admit) -> Array:
+def _array_from(file: IO[bytes], name: str, check_size: SizeCheck) -> Array:
     version = np.lib.format.read_magic(file)
     read_header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
     shape, _, dtype = read_header(file)
     if dtype.hasobject:
         raise ValueError("it holds pickled objects, which are never loaded; save plain numeric arrays")
-    admit(name, shape, dtype.itemsize)
+    check_size(name, shape, dtype.itemsize)
     file.seek(0)
     return np.lib.format.read_array(file, allow_pickle=False)
 
 
-def _npy(path: Path, admit: Admit) -> list[Named]:
+def _npy(path: Path, check_size: SizeCheck) -> list[Named]:
     with path.open("rb") as file:
-        return [{"": _array_from(file, "", admit)}]
+        return [{"": _array_from(file, "", check_size)}]
 
 
-def _npz(path: Path, admit: Admit) -> list[Named]:
+def _npz(path: Path, check_size: SizeCheck) -> list[Named]:
     arrays = {}
     with zipfile.ZipFile(path) as archive:
         for member in archive.namelist():
             name = member.removesuffix(".npy")
             with archive.open(member) as file:
-                arrays[name] = _array_from(file, name, admit)
+                arrays[name] = _array_from(file, name, check_size)
     return [arrays]
 
 
-def _pb(path: Path, admit: Admit) -> list[Named]:
+def _pb(path: Path, check_size: SizeCheck) -> list[Named]:
     require_tensor_fits(str(path), [path.stat().st_size], 1)
     try:
         header = read_tensor_header(path)
         dtype = dtypes.name_of(header.data_type)
         if dtype is None or header.data_location == onnx.TensorProto.EXTERNAL:
             raise ValueError("it is no ONNX tensor with its data inside")
-        admit(header.name, header.dims, 1 if dtype == "string" else dtypes.dtype_of(dtype).itemsize)
+        check_size(header.name, header.dims, 1 if dtype == "string" else dtypes.dtype_of(dtype).itemsize)
         return [{header.name: numpy_helper.to_array(onnx.TensorProto.FromString(path.read_bytes()))}]
     except DecodeError:
         raise ValueError("it is no ONNX tensor, or is truncated") from None
 
 
-def _safetensors(path: Path, admit: Admit) -> list[Named]:
+def _safetensors(path: Path, check_size: SizeCheck) -> list[Named]:
     from safetensors import deserialize
 
     with path.open("rb") as file:
@@ -115,27 +119,29 @@ def _safetensors(path: Path, admit: Admit) -> list[Named]:
             raise ValueError("it has no safetensors header, or is truncated")
         header = {name: entry for name, entry in json.loads(file.read(length)).items() if name != "__metadata__"}
     for name, entry in header.items():
-        admit(name, entry["shape"], dtypes.dtype_of(_SAFETENSORS_TYPES[entry["dtype"]]).itemsize)
+        check_size(name, entry["shape"], dtypes.dtype_of(_SAFETENSORS_TYPES[entry["dtype"]]).itemsize)
     if 8 + length + max((entry["data_offsets"][1] for entry in header.values()), default=0) != path.stat().st_size:
         raise ValueError("it is not as long as its header says")
     entries: Any = deserialize(path.read_bytes())
     return [{name: dtypes.from_raw(_SAFETENSORS_TYPES[e["dtype"]], e["shape"], e["data"]) for name, e in entries}]
 
 
-def _json(path: Path, admit: Admit) -> list[Named]:
+def _json(path: Path, check_size: SizeCheck) -> list[Named]:
     if path.stat().st_size > MAX_JSON_TENSOR_FILE_BYTES:
         raise ValueError(f"it is past the limit of {size_text(MAX_JSON_TENSOR_FILE_BYTES)} for JSON; save it as .npz")
     try:
         data = json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:
         raise ValueError(f"it is not valid JSON ({error})") from None
-    sets = data if isinstance(data, list) and data and all(isinstance(x, dict) for x in data) else [data]
-    return [
-        {name: _json_tensor(name, value, admit) for name, value in each.items()}
-        if isinstance(each, dict) and not _is_tensor(each)
-        else {"": _json_tensor("the tensor", each, admit)}
-        for each in sets
-    ]
+    holds_several = isinstance(data, list) and data and all(isinstance(each, dict) for each in data)
+    data_sets = data if holds_several else [data]
+    return [_json_data_set(each, check_size) for each in data_sets]
+
+
+def _json_data_set(data: Any, check_size: SizeCheck) -> Named:
+    if isinstance(data, dict) and not _is_tensor(data):
+        return {name: _json_tensor(name, value, check_size) for name, value in data.items()}
+    return {"": _json_tensor("the tensor", data, check_size)}
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -149,37 +155,47 @@ def _is_tensor(value: dict[str, Any]) -> bool:
     return "polygraphy_class" in value or "ort_tensor" in value or ("dims" in value and "type" in value)
 
 
-def _json_tensor(name: str, value: Any, admit: Admit) -> Array:
+def _json_tensor(name: str, value: Any, check_size: SizeCheck) -> Array:
     if not isinstance(value, dict):
         return _numbers(name, value)
     if "polygraphy_class" in value:
-        return _array_from(io.BytesIO(base64.b64decode(value["array"])), name, admit)
+        return _array_from(io.BytesIO(base64.b64decode(value["array"])), name, check_size)
     if "ort_tensor" in value:  # transformers.js wraps onnxruntime-web's tensor.
-        return _json_tensor(name, value["ort_tensor"], admit)
+        return _json_tensor(name, value["ort_tensor"], check_size)
     if not _is_tensor(value):
-        return _numbers(name, _listed(name, value))
+        return _numbers(name, _typed_array_values(name, value))
+    return _web_tensor(name, value)
+
+
+def _web_tensor(name: str, value: dict[str, Any]) -> Array:
+    """A tensor of onnxruntime-web, as {type, dims, data}."""
     data = value.get("data", value.get("cpuData"))
     if data is None:
         raise ValueError(f"'{name}' has no data")
-    dtype, dims = dtypes.dtype_of(value["type"]), [int(size) for size in value["dims"]]
+    dtype = dtypes.dtype_of(value["type"])
+    dims = [int(size) for size in value["dims"]]
     if dims != value["dims"]:
         raise ValueError(f"the dims of '{name}' are not whole numbers")
-    items = _listed(name, data) if isinstance(data, dict) else data
+    items = _typed_array_values(name, data) if isinstance(data, dict) else data
     if dtype.kind in "iu":  # JSON.stringify refuses a BigInt, so people write it as text.
         items = [int(item.removesuffix("n")) if isinstance(item, str) else item for item in items]
     flat = _numbers(name, items)
     if flat.size != math.prod(dims):
         raise ValueError(f"'{name}' has {flat.size} values, but its dims {dims} need {math.prod(dims)}")
+    return _with_type(name, flat, dtype).reshape(dims)
+
+
+def _with_type(name: str, flat: Array, dtype: np.dtype[Any]) -> Array:
     if dtype == np.float16 and flat.dtype.kind == "i" and flat.max(initial=0) > 2048 and flat.min() >= 0:
         raise ValueError(f"'{name}' may hold float16 values or their Uint16Array bits; write it as float32")
     with np.errstate(all="ignore"):
         typed = flat.astype(dtype)
     if dtype.kind in "iub" and not np.array_equal(typed, flat):
         raise ValueError(f"'{name}' has values that {dtype.name} cannot hold")
-    return typed.reshape(dims)
+    return typed
 
 
-def _listed(name: str, indexed: dict[str, Any]) -> list[Any]:
+def _typed_array_values(name: str, indexed: dict[str, Any]) -> list[Any]:
     """The values of a typed array as JSON.stringify writes it."""
     try:
         return [indexed[str(index)] for index in range(len(indexed))]
@@ -197,7 +213,7 @@ def _numbers(name: str, nested: Any) -> Array:
     return array
 
 
-_READERS: dict[str, Callable[[Path, Admit], list[Named]]] = {
+_READERS: dict[str, Callable[[Path, SizeCheck], list[Named]]] = {
     ".npy": _npy,
     ".npz": _npz,
     ".pb": _pb,

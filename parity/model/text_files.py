@@ -40,14 +40,14 @@ def texts_of(values: Iterable[str]) -> list[str]:
 
 
 def with_pipes_read(values: Iterable[str]) -> list[str]:
-    """Puts its lines in the place of each pipe, which can be read only once, while a command may check many models."""
-    settled = []
+    """The values, with each pipe replaced by its lines. A pipe can be read once, yet serves many models."""
+    read = []
     for value in values:
         if value == _STANDARD_INPUT or _is_pipe(value):
-            settled += [LITERAL + line for line in texts_of([value])]
+            read += [LITERAL + line for line in texts_of([value])]
         else:
-            settled.append(value)
-    return settled
+            read.append(value)
+    return read
 
 
 def _texts_in(value: str) -> list[str]:
@@ -100,7 +100,7 @@ def _lines(content: str, name: str) -> list[str]:
 
 
 def _within_limit(text: str, name: str) -> str:
-    """Judged before it is tokenised, which takes over a hundred times its size."""
+    """Returns the text, or raises if it is too long to tokenise, which takes a hundred times its size."""
     size = len(text.encode(errors="replace"))
     if size > MAX_TEXT_BYTES:
         raise UsageError(f"{name} has {size_text(size)}, past the limit of {size_text(MAX_TEXT_BYTES)} for one text.")

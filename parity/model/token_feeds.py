@@ -27,6 +27,7 @@ _HEADS = ("num_attention_heads", "n_head", "num_heads", "n_heads")
 
 
 def typed(spec: TensorSpec, values: Any) -> Array:
+    """The values in the input's type. A scalar gets the input's rank."""
     array = np.array(values).astype(dtypes.dtype_of(spec.dtype or "int64"))
     return array.reshape((1,) * len(spec.shape)) if array.ndim == 0 and spec.shape else array
 
@@ -40,13 +41,15 @@ def empty_cache(spec: TensorSpec, described: Descriptions) -> Array:
 
 
 def _free_size(name: str, axis: int, described: Descriptions) -> int | None:
-    """By its name, else by its place in [batch, heads, past, width of a head]."""
-    size, name = described.size, name.lower()
+    """The size of a free dimension of an empty cache: by its name, else by its axis in [batch, heads, past, width]."""
+    size = described.size
+    name = name.lower()
     heads = size("num_key_value_heads", "num_kv_heads", *_HEADS)
     if re.search("past|seq", name):
         return 0
     if axis == 0:
         return heads if "head" in name else 1  # Bloom folds its heads into the batch.
-    hidden, all_heads = size("hidden_size", "n_embd", "d_model"), size(*_HEADS)
+    hidden = size("hidden_size", "n_embd", "d_model")
+    all_heads = size(*_HEADS)
     width = size("head_dim") or (hidden // all_heads if hidden and all_heads else None)
     return {1: heads, 2: 0, 3: width}.get(axis)

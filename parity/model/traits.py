@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from weakref import WeakKeyDictionary
 
 import onnx
@@ -42,22 +42,27 @@ _facts: WeakKeyDictionary[Model, dict[str, NodeFacts]] = WeakKeyDictionary()
 
 def traits_of(model: Model) -> Traits:
     if model not in _traits:
-        random = [node for node in model.nodes if is_random(model, node) or is_unordered(node)]
-        half = [node for node in model.nodes if _has_half_precision(model, node)]
-        declared = {spec.name for spec in model.outputs if spec.dtype in _HALF_NAMES}
-        computing = _outputs_behind(model, (node for node in half if _computes_in_half(model, node)))
-        _traits[model] = Traits(
-            half_precision=bool(half or declared),
-            half_outputs=tuple(sorted({*computing, *declared})),
-            quantised_outputs=_outputs_behind(model, (node for node in model.nodes if quantises(model, node))),
-            random_outputs=_outputs_behind(model, random),
-            random_nodes=tuple(node.name for node in random),
-        )
+        _traits[model] = _find_traits(model)
     return _traits[model]
 
 
+def _find_traits(model: Model) -> Traits:
+    random = [node for node in model.nodes if is_random(model, node) or is_unordered(node)]
+    quantising = [node for node in model.nodes if quantises(model, node)]
+    with_half = [node for node in model.nodes if _has_half_precision(model, node)]
+    computing_in_half = [node for node in with_half if _computes_in_half(model, node)]
+    declared_half = {spec.name for spec in model.outputs if spec.dtype in _HALF_NAMES}
+    return Traits(
+        half_precision=bool(with_half or declared_half),
+        half_outputs=tuple(sorted({*_outputs_behind(model, computing_in_half), *declared_half})),
+        quantised_outputs=_outputs_behind(model, quantising),
+        random_outputs=_outputs_behind(model, random),
+        random_nodes=tuple(node.name for node in random),
+    )
+
+
 def _outputs_behind(model: Model, nodes: Iterable[onnx.NodeProto]) -> tuple[str, ...]:
-    """Those that the nodes' values reach. A tensor's shape has none of its values."""
+    """The model's outputs that depend on the nodes' values. Shape and Size pass on no values."""
     carriers = [node for node in model.nodes if node.op_type not in _SHAPE_SOURCES or _sizes_vary(model)]
     reached = walk.downstream(carriers, (name for node in nodes for name in walk.writes(node)))
     return tuple(output.name for output in model.outputs if output.name in reached)
@@ -72,21 +77,35 @@ def is_random(model: Model, node: onnx.NodeProto) -> bool:
 
 
 def is_unordered(node: onnx.NodeProto) -> bool:
-    """Any order of its outputs is right."""
+    """True if the node's results are right in any order."""
     return node.op_type == "TopK" and attributes(node).get("sorted") == 0
 
 
 def _drops_out(model: Model, node: onnx.NodeProto) -> bool:
+    """True for a Dropout whose training mode is not known to be off."""
     if node.op_type != "Dropout" or len(node.input) < 3 or not node.input[2]:
         return False
-    training = node.input[2]
-    bodies = [*model.proto.graph.node, *(each for function in model.proto.functions for each in function.node)]
-    held = [model.constants[training]] if training in model.constants else []
-    for inner in walk.nested(bodies):
-        held += [each for graph in walk.subgraphs(inner) for each in graph.initializer if each.name == training]
-        if inner.op_type == "Constant" and training in inner.output:
-            held += filter(None, [constant_of(inner)])
-    return not held or any(numpy_helper.to_array(model.embedded(each)).any() for each in held)
+    modes = _constants_named(model, node.input[2])
+    return not modes or any(numpy_helper.to_array(model.embedded(each)).any() for each in modes)
+
+
+def _constants_named(model: Model, name: str) -> list[onnx.TensorProto]:
+    """The constants of this name in the graph, its subgraphs and its functions."""
+    found = [model.constants[name]] if name in model.constants else []
+    in_functions = [node for function in model.proto.functions for node in function.node]
+    for node in walk.nested([*model.proto.graph.node, *in_functions]):
+        found += [tensor for each, tensor in _constants_in(node) if each == name]
+    return found
+
+
+def _constants_in(node: onnx.NodeProto) -> Iterator[tuple[str, onnx.TensorProto]]:
+    """The name and value of each initializer of the node's subgraphs, or of the tensor that a Constant holds."""
+    for graph in walk.subgraphs(node):
+        for tensor in graph.initializer:
+            yield tensor.name, tensor
+    constant = constant_of(node) if node.op_type == "Constant" else None
+    if constant is not None:
+        yield node.output[0], constant
 
 
 def quantises(model: Model, node: onnx.NodeProto) -> bool:
@@ -103,10 +122,10 @@ def quantises(model: Model, node: onnx.NodeProto) -> bool:
 
 def _half_tensors(model: Model, node: onnx.NodeProto) -> set[str]:
     """The inputs and weights in half precision that the node reads, and the constants inside it."""
-    inside, read = list(model.inside(node)), walk.reads(node)
+    read = walk.reads(node)
     held = {name: model.constants[name] for name in read if name in model.constants}
-    held |= {each.name: each for inner in inside for graph in walk.subgraphs(inner) for each in graph.initializer}
-    held |= {inner.output[0]: each for inner in inside if inner.op_type == "Constant" and (each := constant_of(inner))}
+    for inner in model.inside(node):
+        held.update(_constants_in(inner))
     given = {spec.name for spec in model.inputs if spec.dtype in _HALF_NAMES and spec.name in read}
     return given | {name for name, tensor in held.items() if tensor.data_type in _HALF}
 
@@ -122,8 +141,9 @@ def _has_half_precision(model: Model, node: onnx.NodeProto) -> bool:
 
 
 def _computes_in_half(model: Model, node: onnx.NodeProto) -> bool:
-    """Weights that are stored in half precision, and cast before they are used, do not count."""
-    half, exact = _half_tensors(model, node), ("Cast", *_SHAPE_SOURCES)
+    """True if the node does arithmetic in half precision, and does not merely cast such weights up."""
+    half = _half_tensors(model, node)
+    exact = ("Cast", *_SHAPE_SOURCES)
     return any(
         _makes_half(each) or (each.op_type not in exact and half.intersection(each.input))
         for each in model.inside(node)
@@ -131,7 +151,7 @@ def _computes_in_half(model: Model, node: onnx.NodeProto) -> bool:
 
 
 def node_facts(model: Model) -> dict[str, NodeFacts]:
-    """By name, for the nodes of subgraphs too."""
+    """The facts of each node, by name, in subgraphs too."""
     if model not in _facts:
         nodes = list(walk.nested(walk.in_order(model.proto.graph.node)))  # The runtime runs unused nodes too.
         shapes = _shape_nodes(model, nodes)
@@ -149,32 +169,46 @@ def _types(model: Model, node: onnx.NodeProto) -> tuple[str, ...]:
 
 
 def _shape_nodes(model: Model, nodes: list[onnx.NodeProto]) -> set[str]:
-    """Nodes that compute from shapes and constants alone, only reshape, or cast an int64 input for the GPU."""
-    known = set(model.constants)
+    """The names of the nodes that count as shape arithmetic, which belongs on the CPU."""
+    return _computing_from_shapes(model, nodes) | _reshaping_or_casting_indices(model, nodes)
+
+
+def _computing_from_shapes(model: Model, nodes: list[onnx.NodeProto]) -> set[str]:
+    """The nodes that read a shape, or compute from shapes and constants alone."""
+    without_data = set(model.constants)  # The tensors that depend on no input's values.
     for node in nodes:
-        known.update(tensor.name for graph in walk.subgraphs(node) for tensor in graph.initializer)
-        if node.op_type == "Constant" and constant_of(node) is not None:
-            known.update(node.output)
+        without_data.update(name for name, _ in _constants_in(node))
     from_shapes: set[str] = set()
-    given_indices = {spec.name for spec in model.inputs if spec.dtype == "int64"}
     found = set()
     for node in nodes:
-        inputs = [name for name in node.input if name]
-        step = node.op_type in _SHAPE_STEPS and known.issuperset(inputs) and not _makes_data(model, node)
-        if node.op_type in _SHAPE_SOURCES or (step and from_shapes.intersection(inputs)):
+        inputs = list(filter(None, node.input))
+        is_source = node.op_type in _SHAPE_SOURCES
+        is_step = node.op_type in _SHAPE_STEPS and without_data.issuperset(inputs) and not _makes_data(model, node)
+        if is_source or (is_step and from_shapes.intersection(inputs)):
             found.add(node.name)
             from_shapes.update(node.output)
-        elif node.op_type in _RESHAPES or (node.op_type == "Cast" and inputs[0] in given_indices):
+        if is_source or (is_step and node.op_type != "If"):
+            without_data.update(node.output)
+    return found
+
+
+def _reshaping_or_casting_indices(model: Model, nodes: list[onnx.NodeProto]) -> set[str]:
+    """The nodes that only reshape, or that cast an int64 input, which the GPU cannot read as it is."""
+    indices = {spec.name for spec in model.inputs if spec.dtype == "int64"}
+    found = set()
+    for node in nodes:
+        reads_indices = not indices.isdisjoint(node.input[:1])
+        if node.op_type in _RESHAPES:
             found.add(node.name)
-            if inputs[0] in given_indices and node.op_type != "Cast":
-                given_indices.update(node.output)
-        if (step and node.op_type != "If") or node.op_type in _SHAPE_SOURCES:
-            known.update(node.output)
+            if reads_indices:
+                indices.update(node.output)
+        elif node.op_type == "Cast" and reads_indices:
+            found.add(node.name)
     return found
 
 
 def _makes_data(model: Model, node: onnx.NodeProto) -> bool:
-    """A tensor of rank 2 or more in floats is data, though it was built from a shape."""
+    """True if the node gives floats of rank 2 or more, which are data even if built from a shape."""
     spec = model.inferred.get(node.output[0])
     if spec is None or "float" not in (spec.dtype or ""):
         return False

@@ -18,7 +18,7 @@ _NODE_IN_FULL = re.compile(r'^In Node, \("(.*?)", (\w+), .* , Error')  # With al
 
 
 def why_invalid(model: Model, refusal: str) -> str | None:
-    """A checker's message, which names the node. `refusal` is what the CPU provider threw."""
+    """Why the model breaks ONNX's rules, naming the node, or None. `refusal` is what the CPU provider threw."""
     if not model.has_graph or any(CATALOGUE[code].shows("sign", refusal) for code in _LACKS):
         return None  # Whatever else the checker minds, that is not why it does not load.
     if _onnx_knows_every_operator(model):
@@ -30,7 +30,7 @@ def why_invalid(model: Model, refusal: str) -> str | None:
 
 
 def _onnx_knows_every_operator(model: Model) -> bool:
-    """Some of the runtime's own are in ONNX's domain, such as SimplifiedLayerNormalization."""
+    """False if the model has an operator of the runtime's own, even one in ONNX's domain."""
     versions = {each.domain: each.version for each in model.proto.opset_import}
     return all(
         model.function_of(node) is not None
@@ -41,10 +41,11 @@ def _onnx_knows_every_operator(model: Model) -> bool:
 
 
 def _checker_error(model: Model) -> str | None:
-    """Weights that lie in files are not read: they count as inputs."""
+    """What ONNX's checker objects to, or None. Weights in files are not read, and count as inputs."""
     proto = onnx.ModelProto()
     proto.CopyFrom(model.proto)
-    declared, held = {item.name for item in proto.graph.input}, list(proto.graph.initializer)
+    declared = {item.name for item in proto.graph.input}
+    held = list(proto.graph.initializer)
     del proto.graph.initializer[:]
     proto.graph.initializer.extend(tensor for tensor in held if not external_place(tensor))
     outside = (tensor for tensor in held if external_place(tensor) and tensor.name not in declared)

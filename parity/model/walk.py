@@ -61,7 +61,7 @@ def writes(node: onnx.NodeProto) -> list[str]:
 
 
 def in_order(nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
-    """Topologically sorted, as near to the given order as can be. The runtime accepts any order."""
+    """The nodes, topologically sorted, and as near to the given order as can be."""
     producer = {name: index for index, node in enumerate(nodes) for name in writes(node)}
     waiting = [{producer[name] for name in reads(node) if name in producer} for node in nodes]
     consumers: list[list[int]] = [[] for _ in nodes]
@@ -106,8 +106,9 @@ def graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
 
 
 def upstream(nodes: Sequence[onnx.NodeProto], tensors: Iterable[str]) -> list[onnx.NodeProto]:
-    """Of sorted nodes, those that the tensors depend on."""
-    wanted, found = set(tensors), []
+    """The nodes that the tensors depend on. `nodes` must be sorted."""
+    wanted = set(tensors)
+    found = []
     for node in reversed(nodes):
         if wanted.intersection(node.output):
             found.append(node)

@@ -11,7 +11,7 @@ from parity.checking.case import PreparedCase
 from parity.checking.explore.points import Points
 from parity.checking.job import begin
 from parity.judge.facts import Answer
-from parity.model.size_plan import Point, plan, where
+from parity.model.size_plan import SizePoint, plan, where
 from parity.records.details import FailingInputs
 from parity.records.results import CaseResult
 from parity.targets.base import Target
@@ -65,7 +65,7 @@ class Exploration:
             previous = point
             skipped = 0
 
-    def _accounts(self, target: Target, point: Point, previous: Point) -> Iterator[tuple[list[Point], str]]:
+    def _accounts(self, target: Target, point: SizePoint, previous: SizePoint) -> Iterator[tuple[list[SizePoint], str]]:
         """Runs that may show the failure in a fresh worker, the best first, each with where it lies."""
         self._case.progress(f"shrinking the inputs that fail on {target.id}")
         points = self._points
@@ -80,7 +80,7 @@ class Exploration:
                     yield [earlier, point], f"at {points.text(point)}, after a run at {points.text(earlier)}"
         points.counts["unrepeated"] += 1
 
-    def _added(self, target: Target, sequence: Sequence[Point], place: str) -> bool:
+    def _added(self, target: Target, sequence: Sequence[SizePoint], place: str) -> bool:
         """Checks the points as further data sets. If the check confirms the failure, keeps them and gives True."""
         case = self._case
         position = self._targets.index(target)
@@ -109,7 +109,7 @@ class _Shrinker:
         self._target = target
         self._deadline = deadline
 
-    def smallest(self, point: Point) -> Point:
+    def smallest(self, point: SizePoint) -> SizePoint:
         ordinary = replace(point, style="ordinary")
         if self._fails(ordinary):
             point = ordinary
@@ -117,14 +117,14 @@ class _Shrinker:
             point = point.at(dim, self._least(point, dim))
         return point
 
-    def place(self, point: Point) -> str:
+    def place(self, point: SizePoint) -> str:
         patterns = [self._pattern(point, dim) for dim in point.sizes]
         sizes = " and ".join(filter(None, patterns))
         if patterns and not sizes:
             sizes = "at every size tried"
         return ", ".join(filter(None, [sizes, _VALUES.get(point.style)])) or "on other values"
 
-    def _pattern(self, point: Point, dim: str) -> str:
+    def _pattern(self, point: SizePoint, dim: str) -> str:
         size = point.sizes[dim]
         planned = self._points.planned(dim)
         around = {*range(size - _NEIGHBOURS, size + _NEIGHBOURS), 2 * size, 2 * size + 1, 3 * size} - {size}
@@ -135,7 +135,7 @@ class _Shrinker:
                 found[self._answer(point.at(dim, other))].append(other)
         return where(self._points.labels[dim], found[Answer.FAILS], found[Answer.PASSES])
 
-    def _least(self, point: Point, dim: str) -> int:
+    def _least(self, point: SizePoint, dim: str) -> int:
         """A fault may come and go among small sizes, so each is tried. Above them it is taken to have an edge."""
 
         def fails(size: int) -> bool:
@@ -150,8 +150,8 @@ class _Shrinker:
         between = range(below[edge - 1] + 1, [*below, point.sizes[dim]][edge])
         return between.start + bisect_left(between, True, key=fails)
 
-    def _fails(self, point: Point) -> bool:
+    def _fails(self, point: SizePoint) -> bool:
         return self._answer(point) is Answer.FAILS
 
-    def _answer(self, point: Point) -> Answer:
+    def _answer(self, point: SizePoint) -> Answer:
         return self._points.answer(point, self._target, self._deadline - time.monotonic())

@@ -19,7 +19,7 @@ from parity.locate.outcome import Outcome
 from parity.locate.reference import Reference
 from parity.locate.retry import NoAnswerError, attempt
 from parity.model.made_up import InputMaker, Style
-from parity.model.size_plan import Point, sizes_to_try, strides_of
+from parity.model.size_plan import SizePoint, sizes_to_try, strides_of
 from parity.records.details import Coverage
 from parity.records.jobs import DataSet, Expected, Job
 from parity.targets.base import Target
@@ -41,10 +41,10 @@ _LEFT_OUT = {
 
 @dataclass(frozen=True)
 class _Cost:
-    point: Point
+    point: SizePoint
     seconds: float
 
-    def allows(self, point: Point, seconds: float) -> bool:
+    def allows(self, point: SizePoint, seconds: float) -> bool:
         """At worst time grows with the square, as in attention."""
         return self.seconds * step(self.point.sizes, point.sizes) ** 2 <= seconds
 
@@ -60,9 +60,9 @@ class Points:
         strides = strides_of(case.model) if case.model.has_graph else []
         self.labels = {dim.key: dim.label for dim in dims}
         self.rounds = {dim.key: sizes_to_try(strides, ranges.get(dim.key)) for dim in dims}
-        self.least = Point({key: self.planned(key)[0] for key in self.rounds})
+        self.least = SizePoint({key: self.planned(key)[0] for key in self.rounds})
         own = {dim.key: first.feeds[dim.input].shape[dim.axis] for dim in dims}
-        self.base = Point({key: int(np.clip(size, *ranges.get(key, (0, size)))) for key, size in own.items()})
+        self.base = SizePoint({key: int(np.clip(size, *ranges.get(key, (0, size)))) for key, size in own.items()})
         # An absolute limit was set for the user's own scale of values.
         self.styles = [each for each in self._maker.styles(self._given) if each != "large" or not case.options.atol]
         self.unloaded: set[Target] = set()
@@ -71,30 +71,30 @@ class Points:
         self._answers: dict[tuple[Target, str], Answer] = {}
         self._costs: list[_Cost] = []
         self._growth = Growth(outer={spec.name for spec in (*case.model.inputs, *case.model.outputs)})
-        self._too_large: list[Point] = []
+        self._too_large: list[SizePoint] = []
         self._covered: dict[str, set[int]] = defaultdict(set)
         self._styles: dict[Style, None] = {}
 
     def planned(self, dim: str) -> list[int]:
         return sorted(size for sizes in self.rounds[dim] for size in sizes)
 
-    def data_set(self, point: Point) -> DataSet:
+    def data_set(self, point: SizePoint) -> DataSet:
         return self._maker.completed(self._given, point.draw, self._maker.shapes(self._given, point.sizes), point.style)
 
-    def affordable(self, point: Point, seconds: float) -> bool:
+    def affordable(self, point: SizePoint, seconds: float) -> bool:
         """Goes by the points that ran, so that a size is only tried once one near it has been."""
         if any(all(point.sizes[dim] >= size for dim, size in each.sizes.items()) for each in self._too_large):
             return False
         costs = self._costs or [_Cost(self.base, seconds / 16)]
         return self._growth.fits(point.sizes) and any(cost.allows(point, seconds) for cost in costs)
 
-    def answer(self, point: Point, target: Target, seconds: float) -> Answer:
+    def answer(self, point: SizePoint, target: Target, seconds: float) -> Answer:
         """Runs the point, unless its answer is known or it would not fit the time."""
         if (target, repr(point)) not in self._answers and seconds > 0 and self.affordable(point, seconds):
             self.answers(point, [target])
         return self._answers.get((target, repr(point)), Answer.CANNOT_TELL)
 
-    def answers(self, point: Point, targets: Sequence[Target]) -> dict[Target, Answer]:
+    def answers(self, point: SizePoint, targets: Sequence[Target]) -> dict[Target, Answer]:
         """Runs the point in each target's present session, so a failure may be due to the runs before it."""
         start = time.monotonic()
         data_set = self.data_set(point)
@@ -113,7 +113,7 @@ class Points:
         self._answers |= {(target, repr(point)): answer for target, answer in answers.items()}
         return answers
 
-    def _measure(self, point: Point, data_set: DataSet, expected: Expected) -> None:
+    def _measure(self, point: SizePoint, data_set: DataSet, expected: Expected) -> None:
         if self._growth.knows(point.sizes):
             return
         try:
@@ -124,7 +124,7 @@ class Points:
         outer = {**data_set.feeds, **(expected.outputs or {})}
         self._growth.add(point.sizes, inner | {name: array.nbytes for name, array in outer.items()})
 
-    def fails_afresh(self, target: Target, *sequence: Point) -> bool:
+    def fails_afresh(self, target: Target, *sequence: SizePoint) -> bool:
         data_sets = [self.data_set(point) for point in sequence]
         expected = self._expected(sequence[-1], data_sets[-1])
         target.refresh()
@@ -141,7 +141,7 @@ class Points:
         oracle = Oracle(self._reference, target, case.session, case.options)
         return oracle.judge(case.model, *feeds, session=case.session, expected=expected, confirm=confirm)
 
-    def _expected(self, point: Point, data_set: DataSet) -> Expected | None:
+    def _expected(self, point: SizePoint, data_set: DataSet) -> Expected | None:
         reference = self._reference
         try:
             run = attempt(reference.runtime, Job(reference.model.files, data_set.feeds, reference.session))
@@ -159,7 +159,7 @@ class Points:
             return None
         return Expected(self._reference.runtime.id, outputs)
 
-    def _answer(self, point: Point, target: Target, outcome: Outcome) -> Answer:
+    def _answer(self, point: SizePoint, target: Target, outcome: Outcome) -> Answer:
         if outcome.has(*_PAST_THE_DEVICE, "incomplete"):
             self._too_large.append(point)
             return Answer.CANNOT_TELL
@@ -168,17 +168,17 @@ class Points:
             return Answer.CANNOT_TELL
         return outcome.answer
 
-    def _cover(self, point: Point, *, judged: bool) -> None:
+    def _cover(self, point: SizePoint, *, judged: bool) -> None:
         self.counts["judged" if judged else "unjudged"] += 1
         if judged:
             self._styles[point.style] = None
             for label, size in self.labelled(point).items():
                 self._covered[label].add(size)
 
-    def labelled(self, point: Point) -> dict[str, int]:
+    def labelled(self, point: SizePoint) -> dict[str, int]:
         return {self.labels[dim]: size for dim, size in point.sizes.items()}
 
-    def text(self, point: Point) -> str:
+    def text(self, point: SizePoint) -> str:
         return ", ".join(f"{label} {size:,}" for label, size in self.labelled(point).items()) or "the model's sizes"
 
     def coverage(self) -> Coverage:
