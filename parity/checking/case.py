@@ -35,7 +35,7 @@ class Original:
 
     name: str
     run: Callable[[DataSet], Run]
-    model: Model | None = None  # None where only its outputs are at hand.
+    reference: Reference | None = None  # Of its model. None where only its outputs are at hand.
 
 
 def session_options(options: Options) -> SessionOptions:

@@ -13,13 +13,15 @@ from parity.judge.blocks import is_float
 from parity.judge.compare import compare
 from parity.judge.likeness import Departure, departures, likeness
 from parity.locate.outcome import incomplete
-from parity.locate.reference import UNOPTIMISED
+from parity.locate.reference import UNOPTIMISED, Reference
 from parity.locate.retry import NoAnswerError, run_twice_if_lost
 from parity.locate.stored import contradictions
+from parity.locate.unstable import with_stable_reference
+from parity.model.fitting import fit_inputs
 from parity.model.precision import Loss, loss_between
 from parity.records.errors import UsageError
 from parity.records.fidelity import EXPORT, Fidelity, Likeness, cosine_text
-from parity.records.jobs import Array, DataSet, Job, Loaded, Run
+from parity.records.jobs import Array, DataSet, Expected, Job, Loaded, Run, Tensors
 from parity.records.lists import first_few
 from parity.records.options import EVERY_OUTPUT, Options
 from parity.records.results import CaseResult, Finding, OutputDiff, TargetResult
@@ -55,11 +57,13 @@ def with_fidelity(
     case: PreparedCase, original: Original, results: Sequence[CaseResult], computed: Sequence[Mapping[str, Run]]
 ) -> list[CaseResult]:
     """Adds the export's row to each data set's result. `computed` has each target's run of it, by spec."""
-    loss = loss_between(case.model, original.model)
+    loss = loss_between(case.model, original.reference.model if original.reference else None)
     found = [_measure(case, original, loss, *each) for each in zip(case.data_sets, computed, strict=True)]
     measured = [each for each in found if isinstance(each, _Measured)]
     shares = top1_shares([each.fidelity for each in measured])
     pooled = _pooled_departures(measured, loss)
+    if original.reference:
+        original.reference.close()
     judged = []
     for result, data_set, each in zip(results, case.data_sets, found, strict=True):
         fidelity = None
@@ -90,13 +94,33 @@ def _measure(
     pairs = _outputs_of_both(case, original, data_set)
     if isinstance(pairs, Finding):
         return pairs
-    outputs = tuple(likeness(name, *pair) for name, pair in pairs.items())
-    on_targets = dict(_cosines_on_targets(runs, pairs))
-    fidelity = Fidelity(original.name, min(each.cosine for each in outputs), outputs, on_targets, loss != "none")
-    try:
+
+    def measured_on(pairs: Mapping[str, _Pair]) -> _Measured:
+        outputs = tuple(likeness(name, *pair) for name, pair in pairs.items())
+        on_targets = dict(_cosines_on_targets(runs, pairs))
+        fidelity = Fidelity(original.name, min(each.cosine for each in outputs), outputs, on_targets, loss != "none")
         return _held_to_limits(case, data_set, loss, fidelity, pairs)
+
+    try:
+        measured = measured_on(pairs)
+        if not any(_shortfalls(measured, top1_shares([measured.fidelity]), case.options)):
+            return measured
+        # Before the export is blamed: it may be the CPU that runs one of the two graphs wrongly.
+        ours = _stable_outputs(case.reference, data_set, {name: pair[0] for name, pair in pairs.items()})
+        theirs = _stable_outputs(original.reference, data_set, {name: pair[1] for name, pair in pairs.items()})
+        if all(ours[name] is got and theirs[name] is wanted for name, (got, wanted) in pairs.items()):
+            return measured
+        return measured_on({name: (ours[name], theirs[name]) for name in pairs})
     except NoAnswerError as error:
-        return incomplete("Measuring the export's own rounding", error)
+        return incomplete("Holding the export against its original", error)
+
+
+def _stable_outputs(reference: Reference | None, data_set: DataSet, outputs: Tensors) -> Tensors:
+    """The same arrays, but for those that the CPU is shown to have computed wrongly."""
+    if reference is None or not reference.model.has_graph:
+        return outputs
+    feeds, _ = fit_inputs(data_set.feeds, (*reference.model.inputs, *reference.model.overridable))
+    return with_stable_reference(reference, feeds, Expected("cpu", outputs)).outputs or outputs
 
 
 def _held_to_limits(

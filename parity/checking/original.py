@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from parity.checking.case import Original
-from parity.locate.reference import UNOPTIMISED
+from parity.locate.reference import UNOPTIMISED, Reference
 from parity.locate.retry import run_twice_if_lost
 from parity.model import hub
 from parity.model.exports import ExportFile, find_original, original_beside
@@ -49,7 +49,7 @@ def find_original_of(
         feeds, _ = fit_inputs(data_set.feeds, (*source_model.inputs, *source_model.overridable))
         return run_twice_if_lost(cpu, Job(source_model.files, feeds, UNOPTIMISED))
 
-    return Original(file.name, run, source_model), given
+    return Original(file.name, run, Reference(source_model, cpu, options.replay_memory)), given
 
 
 def _named_after(case: Case) -> ExportFile | None:

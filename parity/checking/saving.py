@@ -8,11 +8,13 @@ import tempfile
 from pathlib import Path
 
 from parity.checking.case import PreparedCase
+from parity.locate.retry import NoAnswerError
+from parity.locate.unstable import with_stable_reference
 from parity.model import session_file
 from parity.model.cases import write_data_set, write_model
 from parity.records import file_list
 from parity.records.errors import UsageError
-from parity.records.jobs import Case
+from parity.records.jobs import Case, DataSet, Tensors
 from parity.records.results import INCOMPLETE
 
 
@@ -26,10 +28,8 @@ def require_empty(folder: Path) -> None:
 
 def save_case(case: Case, prepared: PreparedCase, folder: Path) -> str:
     """Gives the note for the report. It begins with INCOMPLETE if nothing was saved."""
-    for data_set in prepared.data_sets:
-        expected = prepared.expected(data_set)
-        if not expected.outputs or any(each.code in ("needs-inputs", "incomplete") for each in expected.findings):
-            return f"{INCOMPLETE}nothing was saved in {folder}, since the reference gave no outputs to hold a model to."
+    if any(expected.state != "known" or not expected.outputs for expected in prepared.all_expected()):
+        return f"{INCOMPLETE}nothing was saved in {folder}, since the reference gave no outputs to hold a model to."
     try:
         folder.mkdir(parents=True, exist_ok=True)
         # Hidden until whole, so that a case that was cut short is never taken for one.
@@ -37,7 +37,7 @@ def save_case(case: Case, prepared: PreparedCase, folder: Path) -> str:
             _write(case, prepared, Path(scratch))
             for entry in sorted(Path(scratch).iterdir(), key=lambda entry: entry.stem == "model"):
                 entry.rename(folder / entry.name)
-    except (OSError, UsageError) as error:
+    except (OSError, UsageError, NoAnswerError) as error:
         return f"{INCOMPLETE}nothing was saved in {folder}: {getattr(error, 'strerror', None) or error}"
     command = f"parity check NEW.onnx --expected {shlex.quote(str(folder))}"
     return f"Saved the model, its inputs and the reference's outputs. Hold a later export to them: {command}"
@@ -49,7 +49,7 @@ def _write(case: Case, prepared: PreparedCase, folder: Path) -> None:
     if case.folder and (case.folder / session_file.NAME).is_file():
         shutil.copyfile(case.folder / session_file.NAME, folder / session_file.NAME)
     for number, data_set in enumerate(prepared.data_sets):
-        outputs = prepared.expected(data_set).outputs or {}
+        outputs = _right_outputs(prepared, data_set)
         feedable = (spec.name for spec in (*model.inputs, *model.overridable))
         write_data_set(
             folder,
@@ -57,3 +57,14 @@ def _write(case: Case, prepared: PreparedCase, folder: Path) -> None:
             input={name: data_set.feeds[name] for name in feedable if name in data_set.feeds},
             output={spec.name: outputs[spec.name] for spec in model.outputs if spec.name in outputs},
         )
+
+
+def _right_outputs(prepared: PreparedCase, data_set: DataSet) -> Tensors:
+    """What the reference computed wrongly would be held against every later export."""
+    expected = prepared.expected(data_set)
+    if prepared.model.has_graph:
+        try:
+            expected = with_stable_reference(prepared.reference, data_set.feeds, expected)
+        finally:
+            prepared.reference.close()
+    return expected.outputs or {}

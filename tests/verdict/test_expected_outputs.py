@@ -8,6 +8,7 @@ import pytest
 from onnx import numpy_helper
 from safetensors.numpy import save_file
 from support import build, codes, normal, printed_command, save
+from support.planted import Kernel
 
 import parity
 
@@ -99,3 +100,11 @@ def test_with_no_reference_nothing_is_saved_and_it_is_no_pass(checker, folder):
     result = checker.check(model, {"x": np.ones(3, "f4"), "i": np.int32([7])}, targets="native", save="case")
     assert (result.ok, "no-reference" in codes(result.targets[0])) == (False, True)
     assert "nothing was saved" in result.missing[0] and not (folder / "case").exists()
+
+
+def test_outputs_that_the_cpu_computes_wrongly_are_not_saved(checker, plant, folder):
+    plant(Kernel(only_unexposed=True, on=("cpu",)))
+    model = build("g (float[n,64] x) => (float[n,64] y) { a = LeakyRelu<alpha=0.5>(x) y = Neg(a) }")
+    assert "reference-unstable" in codes(checker.check(model, {"x": X}, targets="native", save="case").targets[0])
+    stored = numpy_helper.to_array(onnx.load_tensor("case/test_data_set_0/output_0.pb"))
+    np.testing.assert_array_equal(stored, -np.where(X < 0, X / 2, X))

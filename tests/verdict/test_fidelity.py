@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from support import build, codes, normal, save
+from support.planted import Kernel
 
 from parity.report import markdown
 from parity.report.terminal import plain_text
@@ -118,3 +119,14 @@ def test_a_healthy_lossy_minilm_raises_no_alarm(checker, minilm, precision, text
     options = {"targets": "cpu", "replay": "never", "text": text, "processor": MINILM}
     result = checker.check(converted(minilm, precision), reference=minilm, **options)
     assert {tuple(codes(case.targets[-1])) for case in result.cases} == {("faithful-export",)}
+
+
+def test_a_graph_that_the_cpu_runs_wrongly_does_not_make_the_export_unfaithful(checker, plant, tmp_path):
+    text = "g (float[8] x) => (float[8] y) {{ a = Neg(x) b = {} y = Neg(b) }}"
+    leaky = save(tmp_path / "leaky.onnx", text.format("LeakyRelu<alpha=0.5>(a)"))
+    twin = save(tmp_path / "twin.onnx", text.format("PRelu(a, slope)"), slope=np.float32([0.5]))
+    plant(Kernel(only_unexposed=True, on=("cpu",)))
+    for export, original in ((twin, leaky), (leaky, twin)):
+        result = checker.check(export, targets="native", reference=original, runs=1, allow_fallback="all")
+        assert (result.targets[-1].status, result.exit_code) == ("match", 0)
+    assert "reference-unstable" in codes(result.targets[0])

@@ -211,7 +211,7 @@ def _prepared(
             file.name, model, data_sets, options, engine.pool, lambda text: engine.progress(f"{file.name}: {text}")
         )
     prepared.original = Original(
-        source.name, lambda data_set: on_cpu(original, theirs[data_set.number]), original.model
+        source.name, lambda data_set: on_cpu(original, theirs[data_set.number]), original.reference
     )
     return prepared
 
