@@ -1,1 +1,1 @@
-"""Jobs built on the checker, one module each."""
+"""The jobs that are built on the checker, grouped by what they are for."""

@@ -5,12 +5,12 @@ import shutil
 from support import RELU, normal, save
 
 from parity.model.cases import write_data_set
-from parity.workflows.sites.serve.files import Watcher
+from parity.workflows.sites.serve.files import FileWatcher
 
 
 def test_a_change_is_told_once_when_the_files_have_settled(tmp_path):
     model, inputs = save(tmp_path / "model.onnx", RELU), tmp_path / "x.npy"
-    watcher = Watcher(str(model), [f"x={inputs}"])
+    watcher = FileWatcher(str(model), [f"x={inputs}"])
     assert not watcher.changed()
     for change in (lambda: inputs.write_bytes(b"new"), model.unlink, lambda: save(model, RELU)):
         change()
@@ -19,7 +19,7 @@ def test_a_change_is_told_once_when_the_files_have_settled(tmp_path):
 
 def test_a_case_or_data_set_that_comes_or_goes_is_a_change_but_what_the_check_writes_is_not(tmp_path):
     save(tmp_path / "first/model.onnx", RELU)
-    watcher = Watcher(str(tmp_path), [], tmp_path / "bugs")
+    watcher = FileWatcher(str(tmp_path), [], tmp_path / "bugs")
     for change in (
         lambda: save(tmp_path / "deeper/second/model.onnx", RELU),
         lambda: write_data_set(tmp_path / "first", 0, input={"x": normal(1, 4)}),

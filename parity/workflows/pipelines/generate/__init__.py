@@ -19,8 +19,12 @@ def generate(
     chat: bool = True,
     typed: Mapping[str, Any] | None = None,
 ) -> Result:
-    """`path` is a model's folder or one .onnx file in it, here or on Hugging Face."""
-    engine.start(engine.options)  # Workers start while what reads models is imported.
+    """Generate up to `tokens` tokens greedily on the reference and on each target, and judge every step.
+
+    `path` is a model's folder or one .onnx file in it, on disk or on Hugging Face. `typed` has the options that were
+    given for this run, and not read from settings.
+    """
+    engine.start(engine.options)  # The workers start during the slow imports below.
     from parity.model import hub
     from parity.workflows.pipelines.function.passes import run_passes
     from parity.workflows.pipelines.generate.decoder import Decoder
@@ -28,14 +32,19 @@ def generate(
     from parity.workflows.pipelines.generate.prompt import encode_prompt
     from parity.workflows.pipelines.generate.texts import with_texts
 
-    folder = read_folder(fetch(name) if (name := hub.parse(path)) else Path(path))
+    hub_name = hub.parse(path)
+    folder = read_folder(fetch(hub_name) if hub_name else Path(path))
     tokenizer = folder.tokenizer()
     decoder = Decoder(folder, engine.read(folder.model, engine.options))
     prompt_ids, notes = encode_prompt(folder, tokenizer, prompt, chat=chat)
-    allowed = decoder.room_after(prompt_ids, tokens)
+    allowed = decoder.tokens_that_fit(prompt_ids, tokens)
     if allowed < tokens:
         notes.append(f"The model's context has room for {allowed} of the {tokens} tokens asked for.")
     passes = run_passes(
-        engine, lambda run: decoder.greedy(run, prompt_ids, allowed), engine.options, name=str(path), typed=typed
+        engine,
+        lambda run: decoder.generate_greedily(run, prompt_ids, allowed),
+        engine.options,
+        name=str(path),
+        typed=typed,
     )
     return with_texts(passes, tokenizer, prompt, prompt_ids, notes)

@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any
 
 from parity.records.generation import Candidate, FirstDifference, GeneratedText, Generation
-from parity.records.jobs import Array
 from parity.records.pipeline import REFERENCE
 from parity.records.results import Result
 from parity.workflows.pipelines.function.flat_values import ROOT
@@ -17,42 +16,50 @@ from parity.workflows.pipelines.generate.decoder import LOGITS, last_row
 
 
 def with_texts(passes: Passes, tokenizer: Any, prompt: str, prompt_ids: Sequence[int], notes: Sequence[str]) -> Result:
+    """Return the pipeline's result, with the generated texts in the details of its last case, the free run."""
     traces = {REFERENCE: passes.recording, **passes.end_to_end}
-    texts = tuple(_text(name, trace, passes.recording, tokenizer) for name, trace in traces.items() if trace.returned)
+    finished = {name: trace for name, trace in traces.items() if trace.returned}
+    texts = tuple(_generated_text(name, trace, passes.recording, tokenizer) for name, trace in finished.items())
     *steps, last = passes.result.cases
     last = last.with_details(generation=Generation(prompt, tuple(prompt_ids), texts))
     return replace(passes.result, cases=(*steps, last), notes=(*passes.result.notes, *notes))
 
 
 def _tokens(trace: Trace) -> tuple[int, ...]:
-    return tuple(map(int, (trace.returned or {})[ROOT]))
+    returned = trace.returned or {}
+    return tuple(int(token) for token in returned[ROOT])
 
 
-def _text(name: str, trace: Trace, recording: Trace, tokenizer: Any) -> GeneratedText:
+def _generated_text(name: str, trace: Trace, recording: Trace, tokenizer: Any) -> GeneratedText:
     tokens = _tokens(trace)
-    # The first step reads the whole prompt, and the second is the first with one token: both compile shaders.
-    times = [call.run.ms or 0.0 for call in trace.calls[2:] or trace.calls]
     return GeneratedText(
         target=name,
         text=tokenizer.decode(list(tokens), skip_special_tokens=False),
         tokens=tokens,
-        tokens_per_second=1e3 * len(times) / sum(times) if sum(times) else None,
+        tokens_per_second=_tokens_per_second(trace),
         first_difference=_first_difference(trace, recording, tokenizer),
     )
 
 
+def _tokens_per_second(trace: Trace) -> float | None:
+    # The first step reads the whole prompt, and the second is the first with one token: both compile shaders.
+    timed_calls = trace.calls[2:] or trace.calls
+    total_ms = sum(call.run.ms or 0.0 for call in timed_calls)
+    return 1e3 * len(timed_calls) / total_ms if total_ms else None
+
+
 def _first_difference(trace: Trace, recording: Trace, tokenizer: Any) -> FirstDifference | None:
-    pairs = enumerate(zip(_tokens(recording), _tokens(trace), strict=False))
-    position, tokens = next(((at, pair) for at, pair in pairs if pair[0] != pair[1]), (0, None))
-    if tokens is None:
-        return None
-    rows = [last_row((each.calls[position].run.outputs or {})[LOGITS]) for each in (recording, trace)]
-    expected, got = (
-        Candidate(token, tokenizer.decode([token], skip_special_tokens=False), *(_score(row, token) for row in rows))
-        for token in tokens
-    )
-    return FirstDifference(position, expected, got)
+    def candidate(token: int, position: int) -> Candidate:
+        text = tokenizer.decode([token], skip_special_tokens=False)
+        return Candidate(token, text, _logit(recording, position, token), _logit(trace, position, token))
+
+    for position, (expected, got) in enumerate(zip(_tokens(recording), _tokens(trace), strict=False)):
+        if expected != got:
+            return FirstDifference(position, candidate(expected, position), candidate(got, position))
+    return None
 
 
-def _score(row: Array, token: int) -> float | None:
+def _logit(trace: Trace, position: int, token: int) -> float | None:
+    outputs = trace.calls[position].run.outputs or {}
+    row = last_row(outputs[LOGITS])
     return float(row[token]) if token < len(row) else None

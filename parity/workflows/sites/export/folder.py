@@ -1,4 +1,4 @@
-"""The folder of an exported site. It lists the files that it was given, and no others are ever removed."""
+"""The folder of an exported site. Its manifest lists the exported files, and a new export removes no others."""
 
 from __future__ import annotations
 
@@ -20,19 +20,24 @@ _DRAFT = ".parity-draft-"
 
 
 class SiteFolder:
-    """A site in the making. The `add_` methods name a file after its content, so no cache can mix two exports."""
+    """The draft of a site.
+
+    The `add_` methods return the file's URL from the page. They name it after its content, so that no cache can mix
+    two exports.
+    """
 
     def __init__(self, root: Path) -> None:
         self._root = root
 
     def place(self, name: str) -> Path:
+        """Return the path for a file of the site, and make its folder."""
         path = self._root / name
         path.parent.mkdir(parents=True, exist_ok=True)
         return path
 
     def add_file(self, source: Path, suffix: str) -> str:
         with source.open("rb") as file:
-            name = _name(hashlib.file_digest(file, "sha256").hexdigest(), suffix)
+            name = _data_file_name(hashlib.file_digest(file, "sha256").hexdigest(), suffix)
         shutil.copyfile(source, self.place(name))
         return name
 
@@ -40,7 +45,7 @@ class SiteFolder:
         digest = hashlib.sha256()
         for piece in pieces:
             digest.update(piece)
-        name = _name(digest.hexdigest(), suffix)
+        name = _data_file_name(digest.hexdigest(), suffix)
         with self.place(name).open("wb") as file:
             file.writelines(pieces)
         return name
@@ -55,20 +60,21 @@ class SiteFolder:
         return {name: (self._root / name).stat().st_size for name in self.names()}
 
     def measure(self) -> tuple[int, int]:
-        """Its files, and their bytes."""
+        """Return the number of files, and their total size in bytes."""
         sizes = self.sizes()
         return len(sizes), sum(sizes.values())
 
 
-def _name(digest: str, suffix: str) -> str:
+def _data_file_name(digest: str, suffix: str) -> str:
     return f"data/{digest[:16]}{suffix}"
 
 
 @contextlib.contextmanager
 def site_folder(out: Path) -> Iterator[SiteFolder]:
-    """An earlier export in `out` is replaced only once the new one is whole."""
+    """Yield a draft to fill. It replaces an earlier export in `out` only once it is complete."""
     try:
-        earlier, existed = _earlier_files(out), out.exists()
+        earlier = _earlier_files(out)
+        existed = out.exists()
         file_list.writes_into(out, "--out")
         for name in (*earlier, MANIFEST, "index.html"):
             file_list.writes(out / name, "--out", "a file of the site")
@@ -86,6 +92,7 @@ def site_folder(out: Path) -> Iterator[SiteFolder]:
 
 
 def _earlier_files(out: Path) -> set[str]:
+    """Return the files of an earlier export in `out`. Refuse a folder that is neither empty nor an export."""
     if out.exists() and not out.is_dir():
         raise UsageError(f"{out} is a file. --out needs a folder.")
     # An export that was killed leaves only its draft.
@@ -100,10 +107,12 @@ def _earlier_files(out: Path) -> set[str]:
 
 def _move_in(site: SiteFolder, out: Path, earlier: set[str]) -> None:
     names = site.names()
-    if foreign := [name for name in names if name not in earlier and (out / name).exists()]:
+    foreign = [name for name in names if name not in earlier and (out / name).exists()]
+    if foreign:
         raise UsageError(f"{out / foreign[0]} is in the way, and parity export did not make it.")
     _write_manifest(site, out, earlier.union(names))  # First, so that a move that is cut off can be done again.
-    for name in sorted(names, key=lambda name: name == "index.html"):
+    page_last = sorted(names, key=lambda name: name == "index.html")  # It must never refer to a missing file.
+    for name in page_last:
         (out / name).parent.mkdir(parents=True, exist_ok=True)
         site.place(name).replace(out / name)
     for name in earlier.difference(names):
@@ -113,8 +122,10 @@ def _move_in(site: SiteFolder, out: Path, earlier: set[str]) -> None:
 
 
 def _write_manifest(site: SiteFolder, out: Path, names: set[str]) -> None:
-    site.place(MANIFEST).write_text(json.dumps({"made_by": "parity export", "files": sorted(names)}, indent=1), "utf-8")
-    site.place(MANIFEST).replace(out / MANIFEST)
+    manifest = {"made_by": "parity export", "files": sorted(names)}
+    draft = site.place(MANIFEST)
+    draft.write_text(json.dumps(manifest, indent=1), "utf-8")
+    draft.replace(out / MANIFEST)
 
 
 def _remove_if_empty(folder: Path) -> None:

@@ -22,8 +22,8 @@ from parity.targets.web.loop import Loop
 from parity.targets.web.runtime import VARIANTS
 from parity.targets.web.server import Server
 from parity.targets.web.target import WebTarget
-from parity.workflows.sites.serve.files import Watcher
-from parity.workflows.sites.serve.visitor import Choice, Visitor
+from parity.workflows.sites.serve.files import FileWatcher
+from parity.workflows.sites.serve.visitor import Visitor, VisitorChoice
 from parity.workflows.suites.shards import incomplete
 from parity.workflows.suites.suite import Suite
 
@@ -31,72 +31,95 @@ _POLL_SECONDS = 0.3
 
 
 class Live:
-    """Checks run on the thread that calls `run`, one at a time. Visitors come and go on the server's."""
+    """Serves the live page at `url`, and checks the model for each visitor.
+
+    Checks run one at a time, on the thread that calls `run`. Visitors come and go on the server's thread.
+    """
 
     def __init__(self, suite: Suite, path: str, inputs: list[str] | None, port: int = 0) -> None:
-        self._suite, self._path, self._inputs = suite, path, inputs
-        self._engine, cases = suite.engine, find_cases(path)
-        self._options = options = self._engine.pool.with_project_builds(suite.options_for(cases[0]))
-        if len(cases) == 1:  # What is wrong with the call is said now, and not to the first visitor.
+        self._suite = suite
+        self._path = path
+        self._inputs = inputs
+        self._engine = suite.engine
+        cases = find_cases(path)
+        options = self._engine.pool.with_project_builds(suite.options_for(cases[0]))
+        self._options = options
+        if len(cases) == 1:  # A mistake in the command is reported now, and not to the first visitor.
             self._engine.prepare(cases[0], options, inputs, must_fit=replace(Options(), **suite.typed))
-        self._specs = _web_specs(self._engine.pool, options)
-        self._others = tuple(spec for spec in options.targets if parse_spec(spec).kind != "web")
+        self._offered_specs = _offered_specs(self._engine.pool, options)
+        self._local_specs = tuple(spec for spec in options.targets if parse_spec(spec).kind != "web")
         shared = self._engine.pool.shared
         server = shared.get(Server, lambda: Server(shared.get(Loop, Loop), port))
-        for spec in (*options.targets, self._specs[0]):
-            target = self._engine.pool.get(spec, options)
-            if spec in self._others:
-                target.warm_up()
+        self._prepare_targets()
         self._visitors: set[Visitor] = set()
         self._targets: dict[Visitor, WebTarget] = {}
-        self._due: queue.SimpleQueue[Visitor] = queue.SimpleQueue()
-        self._watcher = Watcher(path, inputs or [], options.repro)
-        page = html.page(
+        self._waiting: queue.SimpleQueue[Visitor] = queue.SimpleQueue()  # Each is to be checked, or has left.
+        self._watcher = FileWatcher(path, inputs or [], options.repro)
+        subject = cases[0].name if len(cases) == 1 else wording.plural(len(cases), "case")
+        self.url = server.origin + server.add_html(self._page(server, subject))
+
+    def _prepare_targets(self) -> None:
+        """Resolve every target now, so that a bad spec ends the command, and start those that run on this machine."""
+        for spec in (*self._options.targets, self._offered_specs[0]):
+            target = self._engine.pool.get(spec, self._options)
+            if spec in self._local_specs:
+                target.warm_up()
+
+    def _page(self, server: Server, subject: str) -> str:
+        pool = self._engine.pool
+        return html.page(
             "live.html",
             web=server.web,
-            socket=server.add_handler(self._welcome),
-            subject=cases[0].name if len(cases) == 1 else wording.plural(len(cases), "case"),
-            variants={spec: VARIANTS[_variant_of(self._engine.pool, spec)].import_name for spec in self._specs},
-            seed=options.seed,
+            socket=server.add_handler(self._serve_visitor),
+            subject=subject,
+            variants={spec: VARIANTS[_variant_of(pool, spec)].import_name for spec in self._offered_specs},
+            seed=self._options.seed,
         )
-        self.url = server.origin + server.add_html(page)
 
-    def run(self, command: tuple[str, ...], tell: Callable[[str, Result], None]) -> NoReturn:
-        """`tell` gets the browser's name, and its result. Where there is none, `missing` says why."""
+    def run(self, command: tuple[str, ...], on_result: Callable[[str, Result], None]) -> NoReturn:
+        """Check for visitors until interrupted, and call `on_result` with each browser's name and result.
+
+        If a check could not be made, its result has no cases, and `missing` says why.
+        """
         while True:
             if self._watcher.changed():
                 for visitor in list(self._visitors):
-                    self._ask_again(visitor)
+                    self._queue_check(visitor)
             with contextlib.suppress(queue.Empty):
-                visitor = self._due.get(timeout=_POLL_SECONDS)
+                visitor = self._waiting.get(timeout=_POLL_SECONDS)
                 if visitor.gone:
-                    self._dismiss(visitor)
-                elif visitor.stale and (outcome := self._attend(visitor, command)):
-                    tell(visitor.version, outcome)
+                    self._discard_target(visitor)
+                elif visitor.needs_check:
+                    result = self._check_and_send(visitor, command)
+                    if result:
+                        on_result(visitor.version, result)
 
-    async def _welcome(self, request: web.Request, rest: str) -> web.StreamResponse:
-        visitor = Visitor(self._specs, self._ask_again)
+    async def _serve_visitor(self, request: web.Request, rest: str) -> web.StreamResponse:
+        visitor = Visitor(self._offered_specs, self._queue_check)
         self._visitors.add(visitor)
         try:
-            return await visitor.converse(request)
+            return await visitor.serve_socket(request)
         finally:
             self._visitors.discard(visitor)
-            self._due.put(visitor)
-            if target := self._targets.get(visitor):
+            self._waiting.put(visitor)
+            target = self._targets.get(visitor)
+            if target:
                 target.close()  # Ends its check, which would otherwise look for the cause of a crash.
 
-    def _ask_again(self, visitor: Visitor) -> None:
+    def _queue_check(self, visitor: Visitor) -> None:
         if visitor.choice:
-            visitor.stale = True
+            visitor.needs_check = True
             visitor.send(progress="Waiting for its turn")
-            self._due.put(visitor)
+            self._waiting.put(visitor)
 
-    def _attend(self, visitor: Visitor, command: tuple[str, ...]) -> Result | None:
-        """None where the answer is no longer wanted."""
-        visitor.stale, choice = False, visitor.choice
+    def _check_and_send(self, visitor: Visitor, command: tuple[str, ...]) -> Result | None:
+        """Check, and send the report to the visitor. Return None if the result was out of date when it came."""
+        visitor.needs_check = False
+        choice = visitor.choice
         assert choice is not None
         self._engine.progress = lambda text: visitor.send(progress=text)
-        problem, result = "", Result(())
+        problem = ""
+        result = Result(())
         try:
             result = self._check(visitor, choice)
         except UnavailableError as error:
@@ -104,56 +127,73 @@ class Live:
         except ParityError as error:
             problem = str(error)
         except Exception:
-            # Files that are rewritten under a check, or a page that leaves it, can break it in any way.
-            if not (visitor.gone or self._watcher.changing()):
-                raise
+            # Files that are rewritten during a check, or a page that leaves it, can break it in any way.
+            if visitor.gone or self._watcher.changing():
+                return None
+            raise
+        if visitor.needs_check or visitor.gone or self._watcher.changing():
             return None
-        if visitor.stale or visitor.gone or self._watcher.changing():
-            return None
-        result = replace(result, command=_repeating(command, (choice.spec, *self._others), choice.seed))
+        targets = (choice.spec, *self._local_specs)
+        result = replace(result, command=_command_with(command, targets, choice.seed))
         if problem:
             visitor.send(problem=problem)
             return incomplete(result, [problem])
-        report = {"verdict": result.verdict, "body": html.render_body(result), "json": result.to_json()}
-        made_up = any(each.source == "made-up" for case in result.cases for each in case.inputs)
-        visitor.send(report=report, madeUp=made_up)
+        _send_report(visitor, result)
         return result
 
-    def _check(self, visitor: Visitor, choice: Choice) -> Result:
-        spec, pool = parse_spec(choice.spec), self._engine.pool
-        if visitor not in self._targets or self._targets[visitor].spec != spec:
-            self._dismiss(visitor)
-            # As headed, the page shows the runtime's log in its console.
-            self._targets[visitor] = WebTarget(spec, replace(self._options.machine, headed=True), pool.shared, visitor)
-        pool.adopt(choice.spec, self._options, self._targets[visitor])
-        # With one machine for all models, no setting can swap the visitor for a browser that we launch.
-        fixed = {**vars(self._options.machine), "targets": (choice.spec, *self._others), "seed": choice.seed}
-        result = replace(self._suite, typed={**self._suite.typed, **fixed}).check([self._path], self._inputs)
+    def _check(self, visitor: Visitor, choice: VisitorChoice) -> Result:
+        self._engine.pool.adopt(choice.spec, self._options, self._target_for(visitor, choice))
+        # The machine's options are fixed too, or a model's own settings could swap the visitor for a launched browser.
+        fixed = {**vars(self._options.machine), "targets": (choice.spec, *self._local_specs), "seed": choice.seed}
+        suite = replace(self._suite, typed={**self._suite.typed, **fixed})
+        result = suite.check([self._path], self._inputs)
         return replace(result, versions={**result.versions, "browser": visitor.version})
 
-    def _dismiss(self, visitor: Visitor) -> None:
-        if target := self._targets.pop(visitor, None):
+    def _target_for(self, visitor: Visitor, choice: VisitorChoice) -> WebTarget:
+        """Return the visitor's warm target, or a new one if the visitor has chosen another spec."""
+        spec = parse_spec(choice.spec)
+        if visitor not in self._targets or self._targets[visitor].spec != spec:
+            self._discard_target(visitor)
+            machine = replace(self._options.machine, headed=True)  # So the runtime's log shows in the page's console.
+            self._targets[visitor] = WebTarget(spec, machine, self._engine.pool.shared, visitor)
+        return self._targets[visitor]
+
+    def _discard_target(self, visitor: Visitor) -> None:
+        target = self._targets.pop(visitor, None)
+        if target:
             self._engine.pool.discard(target)
 
 
-def _repeating(command: Sequence[str], targets: Sequence[str], seed: int) -> tuple[str, ...]:
-    """The command, with what the visitor chose in place of what was typed."""
-    typed = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    typed.add_argument("-t", "--target")
-    typed.add_argument("--seed")
-    end = command.index("--") if "--" in command else len(command)
-    chosen = (*(word for spec in targets for word in ("-t", spec)), "--seed", str(seed))
-    return (*typed.parse_known_args(command[:end])[1], *chosen, *command[end:])
+def _send_report(visitor: Visitor, result: Result) -> None:
+    report = {"verdict": result.verdict, "body": html.render_body(result), "json": result.to_json()}
+    has_made_up_inputs = any(each.source == "made-up" for case in result.cases for each in case.inputs)
+    visitor.send(report=report, madeUp=has_made_up_inputs)
 
 
-def _web_specs(pool: Pool, options: Options) -> list[str]:
-    """Those that were asked for, and then the other variants of the first one's release."""
+def _command_with(command: Sequence[str], targets: Sequence[str], seed: int) -> tuple[str, ...]:
+    """Return the command line with these targets and this seed in place of the ones that were typed."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("-t", "--target")
+    parser.add_argument("--seed")
+    end_of_flags = command.index("--") if "--" in command else len(command)
+    _, words = parser.parse_known_args(command[:end_of_flags])
+    for spec in targets:
+        words += ["-t", spec]
+    words += ["--seed", str(seed)]
+    return (*words, *command[end_of_flags:])
+
+
+def _offered_specs(pool: Pool, options: Options) -> list[str]:
+    """Return the web targets that were asked for, and then the other variants of the first one's release."""
     asked = [spec for spec in options.targets if parse_spec(spec).kind == "web"] or ["web"]
     source = parse_spec(asked[0]).source
-    taken = {_variant_of(pool, spec) for spec in asked if parse_spec(spec).source == source}
-    return [*asked, *(f"web:{variant}" + f"@{source}" * bool(source) for variant in VARIANTS if variant not in taken)]
+    asked_variants = {_variant_of(pool, spec) for spec in asked if parse_spec(spec).source == source}
+    suffix = f"@{source}" if source else ""
+    others = [f"web:{variant}{suffix}" for variant in VARIANTS if variant not in asked_variants]
+    return asked + others
 
 
 def _variant_of(pool: Pool, spec: str) -> str:
-    full = next(iter(pool.builds_meant(spec)), spec)
-    return parse_spec(full).variant or "webgpu"
+    """Return the spec's variant. A bare `web` may stand for the project's own builds, and the first then counts."""
+    full_spec = next(iter(pool.builds_meant(spec)), spec)
+    return parse_spec(full_spec).variant or "webgpu"

@@ -10,62 +10,92 @@ from parity.model.cases import find_cases
 from parity.model.reading import weight_locations
 from parity.records.errors import UsageError
 
+# Each file's time of modification and size, or None if it does not exist.
 Stamps = dict[Path, tuple[int, int] | None]
 
 
-class Watcher:
-    """By polling, which also sees a file that was replaced, and works on every kind of disk.
+class FileWatcher:
+    """Polls the files of the cases under `path`, and the given inputs.
 
-    What a check saves in the folder `written` is no change, or each run would start another.
+    Polling also sees a file that was replaced, and works on every kind of disk. The cases that a check itself saves in
+    `repro_folder` are ignored, or each check would start another.
     """
 
-    def __init__(self, path: str, inputs: Sequence[str], written: str | Path | None = None) -> None:
-        self._path, self._inputs = path, inputs
-        inside = written and Path(path).resolve() in Path(written).resolve().parents
-        self._written = Path(written).resolve() if written and inside else None
-        self._lone_model = None if Path(path).is_dir() else find_cases(path)  # A hub is asked once.
-        self._weights: dict[Path, tuple[Stamps, list[Path]]] = {}
-        self._checked = self._seen = _stamps(self._files())
+    def __init__(self, path: str, inputs: Sequence[str], repro_folder: str | Path | None = None) -> None:
+        self._path = path
+        self._inputs = inputs
+        self._ignored_folder: Path | None = None
+        if repro_folder and Path(path).resolve() in Path(repro_folder).resolve().parents:
+            self._ignored_folder = Path(repro_folder).resolve()
+        # A single model is looked up only once, as it may be on a hub.
+        self._fixed_cases = None if Path(path).is_dir() else find_cases(path)
+        self._weights_cache: dict[Path, tuple[Stamps, list[Path]]] = {}
+        self._last_polled = _stamps(self._files())
+        self._last_reported = self._last_polled
 
     def changed(self) -> bool:
-        """True once for each change, when the files have stopped changing: a model takes a while to write."""
-        before, self._seen = self._seen, _stamps(self._files())
-        if self._seen != before or self._seen == self._checked:
+        """Poll, and return True once for each change. A model takes a while to write, so two polls must agree."""
+        previous = self._last_polled
+        self._last_polled = _stamps(self._files())
+        if self._last_polled != previous or self._last_polled == self._last_reported:
             return False
-        self._checked = self._seen
+        self._last_reported = self._last_polled
         return True
 
     def changing(self) -> bool:
-        """Whether `changed` is about to be true."""
-        return _stamps(self._files()) != self._checked
+        """Return True if there is a change that `changed` has not reported yet."""
+        return _stamps(self._files()) != self._last_reported
 
     def _files(self) -> list[Path]:
-        given = [Path(text) for entry in self._inputs for text in (entry, entry.partition("=")[2]) if text]
-        files = [*given, *(file for folder in given for file in folder.glob("*.pb"))]
-        with contextlib.suppress(UsageError, OSError):  # The check says what is wrong with them.
-            for case in self._lone_model or find_cases(self._path):
-                assert isinstance(case.model, Path)
-                if not self._is_written(case.folder):
-                    files += [case.model, *self._weights_of(case.model)]
-                    files += case.folder.glob("*test_data_set*/*") if case.folder else ()
+        return [*self._input_files(), *self._case_files()]
+
+    def _input_files(self) -> list[Path]:
+        """Return every path that an input may mean: it is a file, a folder of .pb files, or NAME=FILE."""
+        files = []
+        for entry in self._inputs:
+            _, _, after_name = entry.partition("=")
+            for text in filter(None, (entry, after_name)):
+                files.append(Path(text))
+                files.extend(Path(text).glob("*.pb"))
         return files
 
-    def _is_written(self, folder: Path | None) -> bool:
-        return bool(folder and self._written and folder.resolve().is_relative_to(self._written))
+    def _case_files(self) -> list[Path]:
+        files = []
+        with contextlib.suppress(UsageError, OSError):  # The check says what is wrong with them.
+            for case in self._fixed_cases or find_cases(self._path):
+                assert isinstance(case.model, Path)
+                if self._is_ignored(case.folder):
+                    continue
+                files.append(case.model)
+                files.extend(self._weights_of(case.model))
+                if case.folder:
+                    files.extend(case.folder.glob("*test_data_set*/*"))
+        return files
+
+    def _is_ignored(self, folder: Path | None) -> bool:
+        if folder is None or self._ignored_folder is None:
+            return False
+        return folder.resolve().is_relative_to(self._ignored_folder)
 
     def _weights_of(self, model: Path) -> list[Path]:
+        """Return the model's external data files. The model is parsed again only when it has changed."""
         stamp = _stamps([model])
-        if model not in self._weights or self._weights[model][0] != stamp:
-            self._weights[model] = stamp, []
-            with contextlib.suppress(UsageError, OSError):
-                self._weights[model] = stamp, [model.parent / location for location in weight_locations(model)]
-        return self._weights[model][1]
+        cached_stamp, weights = self._weights_cache.get(model, (None, []))
+        if cached_stamp != stamp:
+            try:
+                weights = [model.parent / location for location in weight_locations(model)]
+            except (UsageError, OSError):
+                weights = []
+            self._weights_cache[model] = (stamp, weights)
+        return weights
 
 
 def _stamps(files: Sequence[Path]) -> Stamps:
-    stamps: Stamps = dict.fromkeys(files)
-    for file in stamps:
-        with contextlib.suppress(OSError):
+    stamps: Stamps = {}
+    for file in files:
+        try:
             status = file.stat()
-            stamps[file] = status.st_mtime_ns, status.st_size
+            stamps[file] = (status.st_mtime_ns, status.st_size)
+        except OSError:
+            stamps[file] = None
     return stamps
