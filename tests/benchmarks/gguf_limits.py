@@ -21,7 +21,7 @@ from parity.checker import engine_of
 from parity.judge import logprobs
 from parity.model.gguf_file import read_gguf
 from parity.workflows.pipelines.gguf import make_target
-from parity.workflows.pipelines.gguf.reference import Reference
+from parity.workflows.pipelines.gguf.reference import ReferenceRun
 from parity.workflows.pipelines.gguf.steps import score
 
 PROMPTS = ("Once upon a time", "日本の首都はどこですか🗼")
@@ -30,7 +30,7 @@ DAMAGES = ("blk.1.attn_q", "blk.1.attn_v", "blk.1.ffn_down")
 
 def measure(label, target, model, reference):
     llama = target.open(model, reference.context)
-    got = [score(llama, reference.prompt_ids + reference.tokens[:n]).scores for n in range(len(reference.steps))]
+    got = [score(llama, reference.tokens_before(n)).scores for n in range(len(reference.steps))]
     target.release(llama.files)
     expected = [step.scores for step in reference.steps]
     diffs = logprobs.judge_steps(got, expected, logprobs.limits_for(model.weight_types, expected, on_gpu=target.on_gpu))
@@ -58,7 +58,7 @@ def main():
         for weights in asked.weights:
             model = read_gguf(build(Path(folder, f"{weights}.gguf"), weights))
             for number, prompt in enumerate(PROMPTS):
-                reference = Reference(healthy, model, prompt)
+                reference = ReferenceRun(healthy, model, prompt)
                 reference.generate(asked.tokens, lambda text: None)
                 measure(f"{weights}, prompt {number}, {asked.target}", target, model, reference)
             for name in asked.damages:

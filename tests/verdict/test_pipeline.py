@@ -126,7 +126,7 @@ def test_drift_that_changes_a_choice_is_rounding_and_says_where(check, models):
 
 
 def test_a_loop_that_ends_only_on_the_reference_is_no_pass(check, models, monkeypatch):
-    monkeypatch.setattr("parity.workflows.pipelines.function.end_to_end._MORE_CALLS", 2)
+    monkeypatch.setattr("parity.workflows.pipelines.function.free_run._MORE_CALLS", 2)
 
     def pipeline(run):
         while rounds_apart(run, models):

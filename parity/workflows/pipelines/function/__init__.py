@@ -1,4 +1,13 @@
-"""Check a function that calls models: each call from recorded inputs, and the whole on each target's own outputs."""
+"""Check a pipeline: a user's function that calls one or more models.
+
+The function first runs on the reference, which gives the *recording*. A *stage* is one model on one device, and a
+*step* is one call of a stage. Each target then gets two passes:
+
+- The *locked* pass runs every step from its recorded inputs (teacher forcing), so that drift cannot build up.
+- The *free* pass runs the function on the target's own outputs, and compares what it returns.
+
+passes.py is the place to start reading.
+"""
 
 from __future__ import annotations
 
@@ -40,7 +49,8 @@ def run_pipeline(
     pyodide: bool = False,
     typed: Mapping[str, Any] | None = None,
 ) -> Result:
-    engine.start(options)  # Workers start while what reads models is imported.
+    """Do what `check_pipeline` does, on an engine that the caller keeps."""
+    engine.start(options)  # The workers start during the slow import below.
     from parity.workflows.pipelines.function.passes import run_passes
 
     return run_passes(engine, function, options, save=save, pyodide=pyodide, typed=typed).result

@@ -1,9 +1,10 @@
-"""Where a run of the function left the recorded one, and by how little."""
+"""Finds the call at which a free run left the recording, and how small a difference decided it."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,76 +18,110 @@ from parity.report.wording import number
 from parity.workflows.pipelines.function.trace import Call, Trace
 
 
-def largest_distance(ours: Tensors | None, theirs: Tensors | None) -> float:
-    """Over the tensors that both have: one that stayed on the device is in neither's way."""
-    ours, theirs = ours or {}, theirs or {}
-    return max((distance(ours[name], theirs[name]) for name in ours if name in theirs), default=0.0)
+@dataclass(frozen=True)
+class Divergence:
+    parting: Parting
+    explanation: str  # A clause about the margin, for a finding's message.
 
 
-def envelope_of(call: Call) -> float:
+def largest_distance(got: Tensors | None, expected: Tensors | None) -> float:
+    """Return the largest distance between tensors of the same name. One that stayed on the device is skipped."""
+    got = got or {}
+    expected = expected or {}
+    return max((distance(got[name], expected[name]) for name in got if name in expected), default=0.0)
+
+
+def rounding_limit(call: Call) -> float:
+    """Return the largest error that rounding can explain in any output of the call's model."""
     model = call.stage.model
     return max(limits.wide_budget(traits_of(model), spec.name).error for spec in model.outputs)
 
 
-def shared_path(trace: Trace, recording: Trace) -> list[float]:
-    """How far each call's feeds are from the recorded ones, up to the first that is another call altogether."""
+def feed_distances(trace: Trace, recording: Trace) -> list[float]:
+    """Return how far each call's feeds are from the recorded ones.
+
+    The list ends where the runs take different paths: at another stage, or at feeds that cannot be compared.
+    """
     distances = []
-    for ours, theirs in zip(trace.calls, recording.calls, strict=False):
-        far = largest_distance(ours.feeds, theirs.feeds) if ours.stage is theirs.stage else math.inf
-        if far == math.inf:
+    for call, recorded in zip(trace.calls, recording.calls, strict=False):
+        if call.stage is not recorded.stage:
             break
-        distances.append(far)
+        gap = largest_distance(call.feeds, recorded.feeds)
+        if gap == math.inf:
+            break
+        distances.append(gap)
     return distances
 
 
-def find_divergence(trace: Trace, recording: Trace, path: Sequence[float]) -> tuple[Parting, str] | None:
-    """The call after which the feeds first jump; else the first whose choice differs; else where drift sets in."""
-    pairs = list(zip(trace.calls, recording.calls, strict=False))[: len(path)]
-    if not pairs:
+def find_divergence(trace: Trace, recording: Trace, distances: Sequence[float]) -> Divergence | None:
+    """Find the call after which the run left the recording. `distances` comes from `feed_distances`."""
+    if not distances:
         return None
-
-    def feeds_next(limit: Callable[[Call], float]) -> Callable[[int], bool]:
-        return lambda at: at + 1 < len(path) and path[at + 1] > limit(pairs[at][0])
-
-    place = len(pairs) - 1 if len(path) < max(len(trace.calls), len(recording.calls)) else None
-    for sign in (
-        feeds_next(envelope_of),
-        lambda at: _other_choice(*pairs[at]) is not None,
-        feeds_next(lambda call: limits.MATCH),
-    ):
-        place = next(filter(sign, range(len(pairs))), None) if place is None else place
-    if place is None:  # Nothing that was fed shows it, so the function parted on what it kept for itself.
-        place = max(range(len(pairs)), key=lambda at: (largest_distance(*(c.run.outputs for c in pairs[at])), at))
-    ours, theirs = pairs[place]
-    return _other_choice(ours, theirs) or _largest_difference(ours, theirs)
+    index = _index_of_divergence(trace, recording, distances)
+    call = trace.calls[index]
+    recorded = recording.calls[index]
+    return _argmax_difference(call, recorded) or _largest_difference(call, recorded)
 
 
-def _float_outputs(ours: Call, theirs: Call) -> list[tuple[str, Array, Array]]:
-    got, expected = ours.run.outputs or {}, theirs.run.outputs or {}
-    pairs = ((name, got[name], expected[name]) for name in got if name in expected)
-    return [(name, a, b) for name, a, b in pairs if is_float(b) and b.size and a.shape == b.shape]
+def _index_of_divergence(trace: Trace, recording: Trace, distances: Sequence[float]) -> int:
+    """Try each sign of divergence in turn, from the surest to the weakest."""
+    shared_count = len(distances)
+    if shared_count < max(len(trace.calls), len(recording.calls)):  # The runs went on to different calls.
+        return shared_count - 1
+    distances_after = list(enumerate(distances[1:]))
+    for index, gap in distances_after:
+        if gap > rounding_limit(trace.calls[index]):  # The next feeds jump.
+            return index
+    for index in range(shared_count):
+        if _argmax_difference(trace.calls[index], recording.calls[index]):
+            return index
+    for index, gap in distances_after:
+        if gap > limits.MATCH:  # The next feeds begin to drift.
+            return index
+
+    def output_distance(index: int) -> float:
+        return largest_distance(trace.calls[index].run.outputs, recording.calls[index].run.outputs)
+
+    # No feed shows it, so the function diverged on values that it kept for itself. Of equal calls, take the last.
+    return max(reversed(range(shared_count)), key=output_distance)
 
 
-def _other_choice(ours: Call, theirs: Call) -> tuple[Parting, str] | None:
-    """For outputs that hold scores: the last row whose largest element is another one."""
-    for name, got, expected in _float_outputs(ours, theirs):
+def _float_outputs(call: Call, recorded: Call) -> Iterator[tuple[str, Array, Array]]:
+    """Yield the name, value and recorded value of each float output that can be compared element by element."""
+    recorded_outputs = recorded.run.outputs or {}
+    for name, got in (call.run.outputs or {}).items():
+        expected = recorded_outputs.get(name)
+        if expected is not None and is_float(expected) and expected.size and got.shape == expected.shape:
+            yield name, got, expected
+
+
+def _argmax_difference(call: Call, recorded: Call) -> Divergence | None:
+    """Describe the last row of scores, in the first output that has one, whose argmax is not the recorded one."""
+    for name, got, expected in _float_outputs(call, recorded):
         if got.ndim == 1:
-            got, expected = got[None], expected[None]
+            got = got[None]
+            expected = expected[None]
         if compare(name, got, expected).top_class_agrees is not False:
             continue
-        got, expected = (each.reshape(-1, each.shape[-1]) for each in (got, expected))
-        row = np.flatnonzero(got.argmax(-1) != expected.argmax(-1))[-1]
-        chosen, wanted = int(got[row].argmax()), int(expected[row].argmax())
-        margin = float(expected[row, wanted]) - float(expected[row, chosen])
-        words = f"'{name}' is largest at {chosen} and not at {wanted}, which led by a margin of {number(margin)}"
-        return Parting(ours.stage.name, ours.step, name, margin), f"{words} on the reference"
+        got_rows = got.reshape(-1, got.shape[-1])
+        expected_rows = expected.reshape(-1, expected.shape[-1])
+        row = np.flatnonzero(got_rows.argmax(-1) != expected_rows.argmax(-1))[-1]
+        chosen = int(got_rows[row].argmax())
+        wanted = int(expected_rows[row].argmax())
+        margin = float(expected_rows[row, wanted]) - float(expected_rows[row, chosen])
+        explanation = (
+            f"'{name}' is largest at {chosen} and not at {wanted}, "
+            f"which led by a margin of {number(margin)} on the reference"
+        )
+        return Divergence(Parting(call.stage.name, call.step, name, margin), explanation)
     return None
 
 
-def _largest_difference(ours: Call, theirs: Call) -> tuple[Parting, str]:
-    diffs = [compare(*each) for each in _float_outputs(ours, theirs)]
-    widest = max(diffs, key=lambda diff: diff.error or 0.0, default=None)
-    if widest is None or not widest.max_abs:
-        return Parting(ours.stage.name, ours.step, "", 0.0), "outputs agree: a margin from an earlier step decided"
-    words = f"'{widest.name}' differs by a margin of at most {number(widest.max_abs)}"
-    return Parting(ours.stage.name, ours.step, widest.name, widest.max_abs), words
+def _largest_difference(call: Call, recorded: Call) -> Divergence:
+    diffs = [compare(name, got, expected) for name, got, expected in _float_outputs(call, recorded)]
+    largest = max(diffs, key=lambda diff: diff.error or 0.0, default=None)
+    if largest is None or not largest.max_abs:
+        explanation = "outputs agree: a margin from an earlier step decided"
+        return Divergence(Parting(call.stage.name, call.step, "", 0.0), explanation)
+    explanation = f"'{largest.name}' differs by a margin of at most {number(largest.max_abs)}"
+    return Divergence(Parting(call.stage.name, call.step, largest.name, largest.max_abs), explanation)

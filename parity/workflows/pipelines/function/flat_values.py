@@ -10,11 +10,14 @@ from numpy.typing import NDArray
 
 ROOT = "result"
 FlatValues = dict[str, NDArray[Any] | str]
-_DEEPEST = 64
+_MAX_DEPTH = 64
 
 
 def flatten(value: Any) -> FlatValues:
-    """By paths such as `result.boxes[0]`. Raises TypeError for what cannot be compared."""
+    """Return the leaves of nested lists and dicts, by paths such as `result.boxes[0]`.
+
+    Raises TypeError for a leaf that cannot be compared.
+    """
     flat_values: FlatValues = {}
     for path, leaf in _walk(ROOT, value, 0):
         while path in flat_values:  # The keys 1 and "1" read alike.
@@ -24,14 +27,15 @@ def flatten(value: Any) -> FlatValues:
 
 
 def _walk(path: str, value: Any, depth: int) -> Iterator[tuple[str, NDArray[Any] | str]]:
-    if depth > _DEEPEST:
+    if depth > _MAX_DEPTH:
         raise TypeError(f"{path[:40]}... contains itself")
     if isinstance(value, str):
         yield path, str(value)
     elif value is None or isinstance(value, bytes):
         yield path, repr(value)
     elif isinstance(value, Mapping):
-        yield from () if value else [(path, "{}")]
+        if not value:
+            yield path, "{}"
         for key, item in value.items():
             yield from _walk(f"{path}.{key}", item, depth + 1)
     elif isinstance(value, list | tuple) and not _all_of_a_kind(value):
@@ -44,16 +48,21 @@ def _walk(path: str, value: Any, depth: int) -> Iterator[tuple[str, NDArray[Any]
 
 
 def _all_of_a_kind(items: list[Any] | tuple[Any, ...]) -> bool:
-    """Such a list is one array. An integer among floats stays apart, as it must be exact."""
-    kinds = ((int, np.integer, np.bool_), (float, np.floating))
-    return any(all(isinstance(item, kind) for item in items) for kind in kinds)
+    """Return True if a list can become one array. An integer among floats must stay apart, to be compared exactly."""
+    all_integers = all(isinstance(item, int | np.integer | np.bool_) for item in items)
+    all_floats = all(isinstance(item, float | np.floating) for item in items)
+    return all_integers or all_floats
 
 
 def _comparable(array: NDArray[Any]) -> NDArray[Any] | str:
-    if array.dtype.kind in "OUSMm" or array.dtype.names:
+    """Return the array in a form that `compare` takes, and that is the same on every platform."""
+    if array.dtype.kind in "OUSMm" or array.dtype.names:  # Objects, strings, times and records.
         return repr(array.tolist())
     if array.dtype.kind == "c":
         return np.stack([array.real, array.imag], axis=-1)
     if array.dtype.kind in "iu":  # Only values count: numpy's default width is the platform's.
-        return array.astype(np.int64 if array.max(initial=0).item() < 2**63 else np.uint64)
-    return array.astype(array.dtype.newbyteorder("=")) if array.dtype.kind == "f" else array
+        fits_int64 = array.max(initial=0).item() < 2**63
+        return array.astype(np.int64 if fits_int64 else np.uint64)
+    if array.dtype.kind == "f":
+        return array.astype(array.dtype.newbyteorder("="))
+    return array

@@ -1,4 +1,4 @@
-"""FILE.py:FUNCTION, as the command line names a pipeline."""
+"""Loads the pipeline that the command line names as FILE.py:FUNCTION."""
 
 from __future__ import annotations
 
@@ -13,14 +13,14 @@ from typing import Any
 
 from parity.records import file_list
 from parity.records.errors import UsageError, unknown_name
-from parity.workflows.pipelines.function.trace import Function, own_traceback
+from parity.workflows.pipelines.function.trace import Function, user_traceback
 
 _MODULE = "parity_pipeline"  # Not the file's own name, which may be that of a module in use, such as `tokenize`.
 
 
 @contextmanager
 def listing_reads() -> Iterator[None]:
-    """Lists each file that is opened for reading meanwhile, since only the user's code knows which it needs."""
+    """Add each file that is opened for reading to the file list, since only the user's code knows which it needs."""
     files = file_list.current()
     listening = True
 
@@ -38,7 +38,7 @@ def listing_reads() -> Iterator[None]:
 
 
 def load_function(named: str) -> Function:
-    """The file's folder is importable, as it is when Python runs the file."""
+    """Import FILE.py and return its FUNCTION. The file's folder becomes importable, as when Python runs the file."""
     file, _, name = named.rpartition(":")
     if not file or not name.isidentifier():
         raise UsageError(f"'{named}' names no function. Write FILE.py:FUNCTION.")
@@ -49,16 +49,18 @@ def load_function(named: str) -> Function:
     if spec is None or spec.loader is None:
         raise UsageError(f"{file} is no Python file. Write FILE.py:FUNCTION.")
     file_list.reads(path, "the pipeline")
-    module = sys.modules[_MODULE] = importlib.util.module_from_spec(spec)
+    module = importlib.util.module_from_spec(spec)
+    sys.modules[_MODULE] = module
     sys.path.insert(0, str(path.parent))
     try:
         spec.loader.exec_module(module)
     except file_list.FileClashError:
         raise
     except (Exception, SystemExit) as error:
-        raise UsageError(f"{file} raised while it was imported:\n{own_traceback(error)}") from error
+        raise UsageError(f"{file} raised while it was imported:\n{user_traceback(error)}") from error
     if not hasattr(module, name):
-        own = [key for key, value in vars(module).items() if inspect.isfunction(value) and value.__module__ == _MODULE]
-        raise unknown_name(f"function of {file}", name, own)
+        functions = {key: value for key, value in vars(module).items() if inspect.isfunction(value)}
+        defined_here = [key for key, value in functions.items() if value.__module__ == _MODULE]
+        raise unknown_name(f"function of {file}", name, defined_here)
     function: Function = getattr(module, name)
     return function

@@ -15,54 +15,60 @@ from parity.checking.engine import Engine
 from parity.checking.job import against_first_try, may_be_inherited, worker_was_lost
 from parity.locate.outcome import Outcome, incomplete
 from parity.locate.retry import run_twice_if_lost
-from parity.records.errors import UnavailableError, UsageError, unknown_name
+from parity.records.errors import ParityError, UnavailableError, UsageError, unknown_name
 from parity.records.jobs import Job, Run, Tensors
 from parity.records.options import EVERY_OUTPUT, Options
-from parity.records.results import Finding, Result
+from parity.records.results import CaseResult, Finding, Result
 from parity.records.status import passes
 from parity.targets.base import Target
 from parity.targets.lanes import side_by_side
-from parity.workflows.pipelines.function.end_to_end import EndToEndPass, EndToEndRun
+from parity.workflows.pipelines.function.free_run import FreePass, FreeRun
 from parity.workflows.pipelines.function.in_pyodide import PyodidePass
 from parity.workflows.pipelines.function.saving import save_calls
-from parity.workflows.pipelines.function.stages import Setting, Stage
-from parity.workflows.pipelines.function.steps import Lane, Steps
-from parity.workflows.pipelines.function.summary import Row, end_to_end_case
-from parity.workflows.pipelines.function.trace import Function, Trace, follow
+from parity.workflows.pipelines.function.stages import PipelineContext, Stage
+from parity.workflows.pipelines.function.steps import StageRunner, StepJudge
+from parity.workflows.pipelines.function.summary import FreeRunRow, free_run_case
+from parity.workflows.pipelines.function.trace import Call, Function, Trace, stages_of, trace_function
 
 
 @dataclass(frozen=True)
 class Passes:
-    """The result, and the runs behind it, from which a workflow can tell more."""
+    """A pipeline's result, and the traces behind it, from which a caller can report more."""
 
     result: Result
     recording: Trace
-    end_to_end: Mapping[str, Trace]  # By spec.
+    free_runs: Mapping[str, Trace]  # By spec.
 
 
 @dataclass(frozen=True)
 class _Attempt:
-    lane: Lane
+    """All passes on one target."""
+
+    runner: StageRunner
     locked: list[Outcome]
-    end_to_end: EndToEndRun
-    in_pyodide: EndToEndRun | None
+    free_run: FreeRun
+    in_pyodide: FreeRun | None
+
+    @property
+    def free_runs(self) -> list[FreeRun]:
+        return [self.free_run, self.in_pyodide] if self.in_pyodide else [self.free_run]
 
     @property
     def cut_short(self) -> bool:
-        """Whether a worker died, or a run of the function had to be stopped."""
-        traces = [each.trace for each in (self.end_to_end, self.in_pyodide) if each]
-        dead = any(map(worker_was_lost, self.locked))
-        dead = dead or any(call.run.saw("crash") for trace in traces for call in trace.calls)
-        return dead or any(finding.code == "incomplete" for finding in self.end_to_end.findings)
+        """True if a worker died, or the free run had to be stopped."""
+        if any(map(worker_was_lost, self.locked)):
+            return True
+        if any(call.run.saw("crash") for free_run in self.free_runs for call in free_run.trace.calls):
+            return True
+        return any(finding.code == "incomplete" for finding in self.free_run.findings)
 
     @property
     def may_be_inherited(self) -> bool:
+        """True if something failed that the state left by an earlier model in the same worker could explain."""
         if any(outcome.wrong for outcome in self.locked):
             return any(map(may_be_inherited, self.locked))
-        end_to_end = [
-            each for each in (self.end_to_end, self.in_pyodide) if each and each.status in ("error", "mismatch")
-        ]
-        return any(each.findings[0].code not in ("pyodide-differs", "timeout") for each in end_to_end)
+        failed = [free_run for free_run in self.free_runs if free_run.status in ("error", "mismatch")]
+        return any(each.findings[0].code not in ("pyodide-differs", "timeout") for each in failed)
 
 
 def run_passes(
@@ -75,33 +81,36 @@ def run_passes(
     pyodide: bool = False,
     typed: Mapping[str, Any] | None = None,
 ) -> Passes:
-    """`typed` has the options given for this pipeline alone, whose limits must name outputs that it has."""
+    """Check a pipeline. The result has a case for each recorded call, and a last one for the free run.
+
+    `typed` has the options that were given for this pipeline, and not read from settings. A limit among them must
+    name an output that the pipeline has.
+    """
     _require_callable(function)
     options = engine.pool.with_project_builds(options)
     with ExitStack() as stack:
         targets = stack.enter_context(engine.working(options))
-        setting = Setting(engine, options)
-        stack.callback(setting.unpin)
-        in_pyodide = PyodidePass(setting, function, targets) if pyodide else None
-        recording = _record(setting, function, needs_calls=not pyodide)
+        context = PipelineContext(engine, options)
+        stack.callback(context.unpin)
+        pyodide_pass = PyodidePass(context, function, targets) if pyodide else None
+        recording = _record(context, function)
+        if not recording.calls and not pyodide:
+            raise UsageError("The function never called `run`, so there is nothing to check.")
         _require_known_limits(typed or {}, recording)
-        notes = [save_calls(recording.calls, Path(save))] if save is not None else []
-        steps = Steps(setting, recording.calls, recorded=True)
-        runner = _Runner(setting, steps, EndToEndPass(setting, function, recording), in_pyodide, recording)
-        attempts = runner.confirmed(list(dict.fromkeys(targets)))
-        named = [(spec, attempts[target]) for spec, target in zip(options.targets, targets, strict=True)]
-        cases = [
-            steps.case(place, [Entry(spec, each.locked[place], each.lane.target) for spec, each in named])
-            for place in range(len(recording.calls))
-        ]
-        rows = [Row(spec, each.lane.target, each.end_to_end) for spec, each in named if recording.calls]
-        rows += [Row(spec, each.lane.target, each.in_pyodide, True) for spec, each in named if each.in_pyodide]
-        cases.append(
-            end_to_end_case(name or getattr(function, "__name__", "pipeline"), setting, recording, cases, rows)
-        )
+        notes = []
+        if save is not None:
+            notes.append(save_calls(recording.calls, Path(save)))
+        steps = StepJudge(context, recording.calls, recorded=True)
+        free_pass = FreePass(context, function, recording)
+        checks = _TargetChecks(context, steps, free_pass, pyodide_pass, recording)
+        by_target = checks.run(list(dict.fromkeys(targets)))  # Two specs can mean the same target.
+        by_spec = {spec: by_target[target] for spec, target in zip(options.targets, targets, strict=True)}
+        cases = _step_cases(steps, by_spec)
+        name = name or getattr(function, "__name__", "pipeline")
+        cases.append(free_run_case(name, context, recording, cases, _free_run_rows(recording, by_spec)))
         steps.close()
     result = replace(engine.result(cases), notes=tuple(notes))
-    return Passes(result, recording, {spec: each.end_to_end.trace for spec, each in named})
+    return Passes(result, recording, {spec: attempt.free_run.trace for spec, attempt in by_spec.items()})
 
 
 def _require_callable(function: Any) -> None:
@@ -111,95 +120,129 @@ def _require_callable(function: Any) -> None:
         raise UsageError("A pipeline is a plain function that returns its result: `run` is synchronous.")
 
 
-def _record(setting: Setting, function: Function, *, needs_calls: bool) -> Trace:
-    def answer(stage: Stage, feeds: Tensors, extra: Mapping[str, Any]) -> Run:
-        setting.engine.progress(f"recording {stage.name} on {setting.reference.id}")
-        setting.pin(stage, setting.reference)
-        return run_twice_if_lost(setting.reference, Job(stage.model.files, feeds, setting.reference_session(stage)))
+def _record(context: PipelineContext, function: Function) -> Trace:
+    """Run the function on the reference. If that fails, there is nothing to compare with, so this raises."""
 
-    trace = follow(function, setting, answer)
+    def answer(stage: Stage, feeds: Tensors, extra: Mapping[str, Any]) -> Run:
+        context.engine.progress(f"recording {stage.name} on {context.reference.id}")
+        context.pin(stage, context.reference)
+        job = Job(stage.model.files, feeds, context.reference_session(stage))
+        return run_twice_if_lost(context.reference, job)
+
+    trace = trace_function(function, context, answer)
     if trace.raised:
         raise UsageError(f"The function raised {trace.raised.where}:\n{trace.raised.traceback}") from trace.raised.error
-    if call := trace.failed_call:
-        for event in (event for event in call.run.evidence if event.kind == "unavailable"):
-            raise UnavailableError(event.data["code"], event.text, event.data["fix"])
-        if call.run.lost:
-            lost = incomplete(f"The reference, at {call.name},", call.run.failure)
-            raise UnavailableError(lost.code, f"{lost.message} {call.run.failure}", lost.fix)
-        advice = "Check what is fed to it." if call.run.loaded.ok else "Pick one that loads it with --reference."
-        raise UsageError(f"The reference ({setting.reference.id}) cannot run {call.name}. {advice}\n{call.run.failure}")
-    if needs_calls and not trace.calls:
-        raise UsageError("The function never called `run`, so there is nothing to check.")
+    if trace.failed_call:
+        raise _reference_error(context.reference, trace.failed_call)
     return trace
 
 
+def _reference_error(reference: Target, call: Call) -> ParityError:
+    """Return the error for a call that failed on the reference: the machine's fault, or else the function's."""
+    for event in call.run.evidence:
+        if event.kind == "unavailable":
+            return UnavailableError(event.data["code"], event.text, event.data["fix"])
+    if call.run.lost:
+        lost = incomplete(f"The reference, at {call.name},", call.run.failure)
+        return UnavailableError(lost.code, f"{lost.message} {call.run.failure}", lost.fix)
+    advice = "Check what is fed to it." if call.run.loaded.ok else "Pick one that loads it with --reference."
+    return UsageError(f"The reference ({reference.id}) cannot run {call.name}. {advice}\n{call.run.failure}")
+
+
 def _require_known_limits(typed: Mapping[str, Any], recording: Trace) -> None:
-    stages = dict.fromkeys(call.stage for call in recording.calls)
-    known = [*(spec.name for stage in stages for spec in stage.model.outputs), *(recording.returned or ())]
+    known = [spec.name for stage in stages_of(recording.calls) for spec in stage.model.outputs]
+    known.extend(recording.returned or ())
     limits = Options().updated(rtol=typed.get("rtol"), atol=typed.get("atol"))
     for name in (*limits.rtol, *limits.atol):
-        if name not in (EVERY_OUTPUT, *known):
+        if name != EVERY_OUTPUT and name not in known:
             raise unknown_name("output", name, dict.fromkeys(known))
 
 
+def _step_cases(steps: StepJudge, by_spec: Mapping[str, _Attempt]) -> list[CaseResult]:
+    cases = []
+    for index in range(len(steps.calls)):
+        entries = [Entry(spec, attempt.locked[index], attempt.runner.target) for spec, attempt in by_spec.items()]
+        cases.append(steps.case(index, entries))
+    return cases
+
+
+def _free_run_rows(recording: Trace, by_spec: Mapping[str, _Attempt]) -> list[FreeRunRow]:
+    rows = []
+    if recording.calls:  # Without calls, only the run in Pyodide tests anything.
+        for spec, attempt in by_spec.items():
+            rows.append(FreeRunRow(spec, attempt.runner.target, attempt.free_run))
+    for spec, attempt in by_spec.items():
+        if attempt.in_pyodide:
+            rows.append(FreeRunRow(spec, attempt.runner.target, attempt.in_pyodide, in_pyodide=True))
+    return rows
+
+
 @dataclass(frozen=True)
-class _Runner:
-    setting: Setting
-    steps: Steps
-    end_to_end: EndToEndPass
-    in_pyodide: PyodidePass | None
+class _TargetChecks:
+    """Takes the targets through the passes, once the recording is made."""
+
+    context: PipelineContext
+    steps: StepJudge
+    free_pass: FreePass
+    pyodide_pass: PyodidePass | None
     recording: Trace
 
-    def confirmed(self, targets: Sequence[Target]) -> dict[Target, _Attempt]:
-        """What is cut short, or goes wrong in a used worker, is tried again, whole, in a fresh one."""
+    def run(self, targets: Sequence[Target]) -> dict[Target, _Attempt]:
+        """Check each target. One that is cut short, or fails in a used worker, is checked again in a fresh one."""
         used = [target for target in targets if target.runs]
         attempts = self._attempt(targets)
-        doubtful = [
-            target for target, each in attempts.items() if each.cut_short or (target in used and each.may_be_inherited)
-        ]
-        for target in doubtful:
-            self.setting.engine.progress(f"confirming on a fresh {target.id}")
-            target.refresh()
-        attempts |= {target: _against(fresh, attempts[target]) for target, fresh in self._attempt(doubtful).items()}
-        followed = side_by_side(lambda each: self.steps.follow_up(each.lane, each.locked), attempts.values())
-        return {t: replace(each, locked=locked) for (t, each), locked in zip(attempts.items(), followed, strict=True)}
+        doubtful = []
+        for target, attempt in attempts.items():
+            if attempt.cut_short or (target in used and attempt.may_be_inherited):
+                self.context.engine.progress(f"confirming on a fresh {target.id}")
+                target.refresh()
+                doubtful.append(target)
+        for target, fresh in self._attempt(doubtful).items():
+            attempts[target] = _merge_attempts(fresh, attempts[target])
+        followed_up = side_by_side(self._follow_up, attempts.values())
+        return dict(zip(attempts, followed_up, strict=True))
+
+    def _follow_up(self, attempt: _Attempt) -> _Attempt:
+        return replace(attempt, locked=self.steps.follow_up(attempt.runner, attempt.locked))
 
     def _attempt(self, targets: Sequence[Target]) -> dict[Target, _Attempt]:
-        """All plain runs come before any replay, so that they meet a worker as an app's would be.
+        """Run all passes, and then judge them.
 
-        The function runs on the caller's thread alone, and so for one target after another.
+        Judging replays nodes, so it comes last: the passes must find the worker as an app would. The function runs only
+        on the caller's thread, so the free runs take one target after another.
         """
-        lanes = [Lane(self.setting, target) for target in targets]
-        runs = dict(zip(lanes, side_by_side(lambda lane: lane.run_locked(self.steps.calls), lanes), strict=True))
-        traces = {lane: self.end_to_end.run(lane) for lane in lanes}
-        pyodide = self.in_pyodide
-        in_page = {
-            lane: pyodide.run(lane, self.end_to_end) for lane in lanes if pyodide and lane.target in pyodide.targets
-        }
-        examined = side_by_side(lambda lane: self.steps.examine(lane, runs[lane]), lanes)
-        return {
-            lane.target: _Attempt(
-                lane,
-                locked,
-                self.end_to_end.judge(lane, traces[lane], locked),
-                pyodide.judge(lane, in_page[lane], locked, self.end_to_end, self.recording)
-                if pyodide and lane in in_page
-                else None,
-            )
-            for lane, locked in zip(lanes, examined, strict=True)
-        }
+        runners = [StageRunner(self.context, target) for target in targets]
+        locked_runs = side_by_side(lambda runner: runner.run_locked(self.steps.calls), runners)
+        runs_of = dict(zip(runners, locked_runs, strict=True))
+        traces = {runner: self.free_pass.run(runner) for runner in runners}
+        pyodide_traces = self._run_in_pyodide(runners)
+        examined = side_by_side(lambda runner: self.steps.examine(runner, runs_of[runner]), runners)
+        attempts = {}
+        for runner, locked in zip(runners, examined, strict=True):
+            free_run = self.free_pass.judge(runner, traces[runner], locked)
+            in_pyodide = None
+            if self.pyodide_pass and runner in pyodide_traces:
+                trace = pyodide_traces[runner]
+                in_pyodide = self.pyodide_pass.judge(runner, trace, locked, self.free_pass, self.recording)
+            attempts[runner.target] = _Attempt(runner, locked, free_run, in_pyodide)
+        return attempts
+
+    def _run_in_pyodide(self, runners: Sequence[StageRunner]) -> dict[StageRunner, Trace]:
+        if self.pyodide_pass is None:
+            return {}
+        on_web = [runner for runner in runners if runner.target in self.pyodide_pass.targets]
+        return {runner: self.pyodide_pass.run(runner, self.free_pass) for runner in on_web}
 
 
-def _against(fresh: _Attempt, used: _Attempt) -> _Attempt:
-    end_to_end = fresh.end_to_end
-    if passes(end_to_end.status) and not passes(used.end_to_end.status):
-        first = "A first try" if used.cut_short else "In a worker that had run other models this"
-        message = f"{first} gave `{used.end_to_end.status}`, and a fresh worker did not."
-        end_to_end = replace(
-            end_to_end,
-            findings=(
-                *end_to_end.findings,
-                Finding("flaky" if used.cut_short else "order-dependent", "warning", message),
-            ),
-        )
-    return replace(fresh, locked=list(map(against_first_try, fresh.locked, used.locked)), end_to_end=end_to_end)
+def _merge_attempts(fresh: _Attempt, first: _Attempt) -> _Attempt:
+    """Return the fresh worker's attempt, with a warning wherever only the first attempt failed."""
+    free_run = fresh.free_run
+    if passes(free_run.status) and not passes(first.free_run.status):
+        contrast = f"gave `{first.free_run.status}`, and a fresh worker did not."
+        if first.cut_short:
+            warning = Finding("flaky", "warning", f"A first try {contrast}")
+        else:
+            warning = Finding("order-dependent", "warning", f"In a worker that had run other models this {contrast}")
+        free_run = replace(free_run, findings=(*free_run.findings, warning))
+    locked = list(map(against_first_try, fresh.locked, first.locked))
+    return replace(fresh, locked=locked, free_run=free_run)

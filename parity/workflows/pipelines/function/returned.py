@@ -1,4 +1,4 @@
-"""What two runs of a function returned, held against each other."""
+"""Compares what two runs of a function returned."""
 
 from __future__ import annotations
 
@@ -14,54 +14,72 @@ from parity.records.jobs import Array
 from parity.records.results import OutputDiff
 from parity.workflows.pipelines.function.flat_values import ROOT, FlatValues
 
-_SHOWN, _VALUES = 200, 8
-_CONTEXT = 24
+_CHARACTERS_SHOWN = 200
+_ELEMENTS_SHOWN = 8
+_CHARACTERS_AROUND_A_DIFFERENCE = 24
 
 
 def compare_returned(
     got: FlatValues, expected: FlatValues, tolerance: Callable[[str], Tolerance | None] = lambda name: None
 ) -> tuple[OutputDiff, ...]:
-    missing = [OutputDiff(n, "mismatch", defect="missing", note="is missing") for n in expected if n not in got]
-    extra = [OutputDiff(n, "mismatch", defect="shape", note="is one too many") for n in got if n not in expected]
-    return (*(_compare(n, got[n], expected[n], tolerance(n)) for n in expected if n in got), *missing, *extra)
+    """Return a diff for each value: first those that both have, then the missing ones, then the extra ones."""
+    diffs = [_compare_value(name, got[name], expected[name], tolerance(name)) for name in expected if name in got]
+    for name in expected:
+        if name not in got:
+            diffs.append(OutputDiff(name, "mismatch", defect="missing", note="is missing"))
+    for name in got:
+        if name not in expected:
+            diffs.append(OutputDiff(name, "mismatch", defect="shape", note="is one too many"))
+    return tuple(diffs)
 
 
-def _compare(name: str, got: Array | str, expected: Array | str, tolerance: Tolerance | None) -> OutputDiff:
+def _compare_value(name: str, got: Array | str, expected: Array | str, tolerance: Tolerance | None) -> OutputDiff:
     if isinstance(got, str) and isinstance(expected, str):
         return _compare_texts(name, got, expected)
     if isinstance(got, str) or isinstance(expected, str):
-        return OutputDiff(name, "mismatch", defect="type", note=f"is {_short(got)}, expected {_short(expected)}")
+        note = f"is {_short_text(got)}, expected {_short_text(expected)}"
+        return OutputDiff(name, "mismatch", defect="type", note=note)
     return replace(compare(name, got, expected, tolerance), top_class_agrees=None)
 
 
 def _compare_texts(name: str, got: str, expected: str) -> OutputDiff:
     if got == expected:
         return OutputDiff(name, "match", dtype="string")
-    at = next(at for at, (ours, theirs) in enumerate(zip_longest(got, expected)) if ours != theirs)
-    ours, theirs = (text[max(at - _CONTEXT, 0) : at + _CONTEXT] for text in (got, expected))
-    note = f"differs from character {at + 1}: got {ours!r}, expected {theirs!r}"
+    index = next(index for index, (a, b) in enumerate(zip_longest(got, expected)) if a != b)
+    excerpt = slice(max(index - _CHARACTERS_AROUND_A_DIFFERENCE, 0), index + _CHARACTERS_AROUND_A_DIFFERENCE)
+    note = f"differs from character {index + 1}: got {got[excerpt]!r}, expected {expected[excerpt]!r}"
     return OutputDiff(name, "mismatch", dtype="string", defect="integers", note=note)
 
 
-def not_finite(leaf: Array | str | None) -> int:
-    """How many of its elements are NaN or infinite."""
-    return int(np.count_nonzero(~np.isfinite(leaf))) if isinstance(leaf, np.ndarray) and is_float(leaf) else 0
+def count_non_finite(value: Array | str | None) -> int:
+    if isinstance(value, np.ndarray) and is_float(value):
+        return int(np.count_nonzero(~np.isfinite(value)))
+    return 0
 
 
 def preview(flat_values: FlatValues) -> str:
-    """One line for a report."""
-    parts: list[str] = []
-    for name, leaf in flat_values.items():
-        parts.append(_short(leaf) if name == ROOT else f"{name.removeprefix(ROOT).lstrip('.')}: {_short(leaf)}")
-        if sum(map(len, parts)) > _SHOWN:
-            return ", ".join(parts)[:_SHOWN] + "..."
+    """Describe a returned value in one line, for a report."""
+    parts = []
+    for name, value in flat_values.items():
+        if name == ROOT:
+            parts.append(_short_text(value))
+        else:
+            key = name.removeprefix(ROOT).lstrip(".")
+            parts.append(f"{key}: {_short_text(value)}")
+        if sum(map(len, parts)) > _CHARACTERS_SHOWN:
+            return ", ".join(parts)[:_CHARACTERS_SHOWN] + "..."
     return ", ".join(parts)
 
 
-def _short(leaf: Array | str) -> str:
-    if isinstance(leaf, str):
-        return repr(leaf[:_SHOWN])
-    if leaf.ndim > 1 and leaf.size > _VALUES:
-        return f"{leaf.dtype.name}{list(leaf.shape)}"
-    values = [f"{float(x):.6g}" if is_float(leaf) else str(x) for x in leaf.reshape(-1)[:_VALUES]]
-    return values[0] if leaf.ndim == 0 else f"[{', '.join(values)}{', ...' * (leaf.size > _VALUES)}]"
+def _short_text(value: Array | str) -> str:
+    if isinstance(value, str):
+        return repr(value[:_CHARACTERS_SHOWN])
+    if value.ndim > 1 and value.size > _ELEMENTS_SHOWN:
+        return f"{value.dtype.name}{list(value.shape)}"
+    shown = value.reshape(-1)[:_ELEMENTS_SHOWN]
+    elements = [f"{float(element):.6g}" if is_float(value) else str(element) for element in shown]
+    if value.ndim == 0:
+        return elements[0]
+    if value.size > _ELEMENTS_SHOWN:
+        elements.append("...")
+    return f"[{', '.join(elements)}]"

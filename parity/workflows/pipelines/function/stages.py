@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -33,47 +34,51 @@ class Stage:
     session: SessionOptions
 
 
-class Setting:
-    """One check of one pipeline: its options, its reference, and the stages that its function has named so far."""
+class PipelineContext:
+    """What all passes of one check share: the options, the reference, and the stages that the function has named."""
 
     def __init__(self, engine: Engine, options: Options) -> None:
-        self.engine, self.options = engine, options
-        self.cpu = engine.pool.cpu_reference(options)
-        self.chosen = engine.pool.reference(options.reference, options) if options.reference else None
-        self.reference = self.chosen or self.cpu
+        self.engine = engine
+        self.options = options
+        self.reference = engine.pool.cpu_reference(options)
+        if options.reference:
+            self.reference = engine.pool.reference(options.reference, options)
         self.spool = Spool()
-        self._cases: dict[str, Case] = {}
+        self._cases_by_path: dict[tuple[Path, str], Case] = {}
         self._stages: dict[tuple[Path | bytes, str], Stage] = {}
         self._pinned_in: set[Target] = set()
 
     def stage(self, model: Any, device: Any, keep: Sequence[str] = ()) -> Stage:
-        device = DEVICES[0] if device is None else device
+        """Return the stage for the arguments of a call of `run`. Its first call makes it, and fixes its `keep`."""
+        if device is None:
+            device = "gpu"
         if device not in DEVICES:
             raise unknown_name("device", str(device), DEVICES)
         case = self._case(model)
-        key = (case.model.resolve() if isinstance(case.model, Path) else case.model, device)
-        if key not in self._stages:
-            taken = {stage.name.lower() for stage in self._stages.values()}
-            name = next(name for name in _names(case, device) if name.lower() not in taken)
-            read = self.engine.read(case.model, self.options)
-            # A browser fixes where outputs go when it loads a model.
-            session = replace(self._session(device), extra={"keep": list(keep)} if keep else {})
-            self._stages[key] = Stage(name, case.model, read, device, session)
-        return self._stages[key]
+        source = case.model.resolve() if isinstance(case.model, Path) else case.model
+        if (source, device) not in self._stages:
+            self._stages[source, device] = self._new_stage(case, device, keep)
+        return self._stages[source, device]
+
+    def _new_stage(self, case: Case, device: str, keep: Sequence[str]) -> Stage:
+        taken = {stage.name.lower() for stage in self._stages.values()}
+        name = next(name for name in _candidate_names(case, device) if name.lower() not in taken)
+        model = self.engine.read(case.model, self.options)
+        # A browser fixes where outputs go when it loads a model.
+        extra = {"keep": list(keep)} if keep else {}
+        session = replace(self._session_options(device), extra=extra)
+        return Stage(name, case.model, model, device, session)
 
     def _case(self, model: Any) -> Case:
-        """A path is looked up once, as `run` may be called thousands of times."""
-        named = f"{Path.cwd()}\0{os.fspath(model)}" if isinstance(model, str | os.PathLike) else None
-        if named in self._cases:
-            return self._cases[named]
-        first, *others = find_cases(model)
-        if others:
-            raise UsageError(f"`run` takes one model, and {model} is a folder of cases.")
-        if named:
-            self._cases[named] = first
-        return first
+        """Find the model. A path is looked up only once, as `run` may be called thousands of times."""
+        if not isinstance(model, str | os.PathLike):
+            return _single_case(model)
+        key = (Path.cwd(), os.fspath(model))
+        if key not in self._cases_by_path:
+            self._cases_by_path[key] = _single_case(model)
+        return self._cases_by_path[key]
 
-    def _session(self, device: str) -> SessionOptions:
+    def _session_options(self, device: str) -> SessionOptions:
         asked = session_options(self.options)
         if device != "cpu":
             return asked
@@ -81,10 +86,12 @@ class Setting:
         return SessionOptions(asked.opt_level, session_config=config, on_cpu=True)
 
     def reference_session(self, stage: Stage) -> SessionOptions:
-        return UNOPTIMISED if self.reference.id == "cpu" else replace(stage.session, placement=False)
+        if self.reference.id == "cpu":
+            return UNOPTIMISED
+        return replace(stage.session, placement=False)
 
     def pin(self, stage: Stage, target: Target) -> None:
-        """Keeps the stage loaded, however many others come after it."""
+        """Keep the stage loaded in the target, however many other models are loaded after it."""
         target.pinned.add(stage.model.files.key)
         self._pinned_in.add(target)
 
@@ -93,15 +100,29 @@ class Setting:
             target.pinned.clear()
 
 
-def _names(case: Case, device: str) -> Iterator[str]:
-    """The shortest first. `model.onnx` says nothing without its folder."""
+def _single_case(model: Any) -> Case:
+    first, *others = find_cases(model)
+    if others:
+        raise UsageError(f"`run` takes one model, and {model} is a folder of cases.")
+    return first
+
+
+def _candidate_names(case: Case, device: str) -> Iterator[str]:
+    """Yield names for a stage without end, the best first."""
+    best, *longer = _own_names(case)
+    yield best
+    if device == "cpu":
+        yield f"{best} (cpu)"
+    yield from longer
+    for number in itertools.count(2):
+        yield f"{best} ({number})"
+
+
+def _own_names(case: Case) -> list[str]:
+    """For a lone file, return the shortest end of its path that says something, and then that with one more folder."""
     if case.folder or isinstance(case.model, bytes):
-        names = [case.name]
-    else:
-        parts = case.model.absolute().parts[1:]
-        shortest = 2 if case.model.stem.lower() == "model" and len(parts) > 1 else 1
-        names = ["/".join(parts[-count:]) for count in range(shortest, min(len(parts), shortest + 1) + 1)]
-    yield names[0]
-    yield from [f"{names[0]} ({device})"] * (device == "cpu")
-    yield from names[1:]
-    yield from (f"{names[0]} ({number})" for number in range(2, 2**31))
+        return [case.name]
+    parts = case.model.absolute().parts[1:]
+    needs_its_folder = case.model.stem.lower() == "model" and len(parts) > 1
+    shortest = 2 if needs_its_folder else 1
+    return ["/".join(parts[-count:]) for count in (shortest, shortest + 1) if count <= len(parts)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,105 +12,130 @@ from parity.judge.facts import Facts
 from parity.judge.status import status_of
 from parity.records.details import Details
 from parity.records.pipeline import FREE_RUN, REFERENCE, Pipeline, StageSummary, Transfer
-from parity.records.results import CaseResult, Pair, Placement, TargetResult
+from parity.records.results import CaseResult, Finding, Pair, Placement, TargetResult
 from parity.records.status import Status, passes, worst
 from parity.targets.base import CPU_PROVIDER, Target
-from parity.workflows.pipelines.function.end_to_end import EndToEndRun
+from parity.workflows.pipelines.function.free_run import FreeRun
 from parity.workflows.pipelines.function.returned import compare_returned, preview
-from parity.workflows.pipelines.function.stages import Setting, Stage
+from parity.workflows.pipelines.function.stages import PipelineContext, Stage
 from parity.workflows.pipelines.function.trace import Trace
 
 _OF_PLACEMENT = ("cpu-fallback", "no-placement")
 
 
 @dataclass(frozen=True)
-class Row:
-    """One free run."""
+class FreeRunRow:
+    """A free run as the report lists it. A web target has a second row if the function also ran in Pyodide."""
 
     target_spec: str
     target: Target
-    end_to_end: EndToEndRun
+    free_run: FreeRun
     in_pyodide: bool = False
 
     @property
     def spec(self) -> str:
-        return self.target_spec + "+pyodide" * self.in_pyodide
+        return f"{self.target_spec}+pyodide" if self.in_pyodide else self.target_spec
 
     @property
     def id(self) -> str:
-        return self.target.id + "+pyodide" * self.in_pyodide
+        return f"{self.target.id}+pyodide" if self.in_pyodide else self.target.id
+
+    @property
+    def runtime(self) -> str:
+        return f"{self.target.runtime}, called from Pyodide" if self.in_pyodide else self.target.runtime
 
 
-def end_to_end_case(
-    name: str, setting: Setting, recording: Trace, steps: Sequence[CaseResult], rows: Sequence[Row]
+def free_run_case(
+    name: str, context: PipelineContext, recording: Trace, steps: Sequence[CaseResult], rows: Sequence[FreeRunRow]
 ) -> CaseResult:
-    by_stage: dict[Stage, list[CaseResult]] = {}
+    """Make the last case. `steps` has the case of each recorded call."""
+    first_steps: dict[Stage, CaseResult] = {}  # A stage is loaded once, so its first step tells where it ran.
     for call, case in zip(recording.calls, steps, strict=True):
-        by_stage.setdefault(call.stage, []).append(case)
-    returned = {REFERENCE: recording.returned, **{row.spec: row.end_to_end.trace.returned for row in rows}}
+        first_steps.setdefault(call.stage, case)
     pipeline = Pipeline(
         name=name,
-        stages=tuple(_stage(stage, recording, cases[0]) for stage, cases in by_stage.items()),
+        stages=tuple(_stage_summary(stage, recording, case) for stage, case in first_steps.items()),
         transfers=_transfers(recording),
-        returned={spec: preview(flat_values) for spec, flat_values in returned.items() if flat_values is not None},
-        parted={row.spec: row.end_to_end.divergence for row in rows if row.end_to_end.divergence},
+        returned=_previews(recording, rows),
+        parted={row.spec: row.free_run.divergence for row in rows if row.free_run.divergence},
     )
-    firsts = [cases[0] for cases in by_stage.values()]
+    pairs = [_pair(a, b) for a, b in itertools.combinations(rows, 2)]
     return CaseResult(
         name=FREE_RUN,
         data_set=0,
-        reference=setting.reference.id,
+        reference=context.reference.id,
         inputs=(),
-        targets=tuple(_target_result(row, firsts) for row in rows),
-        pairs=tuple(filter(None, itertools.starmap(_pair, itertools.combinations(rows, 2)))),
-        culprits=tuple(replace(culprit, target=row.id) for row in rows for culprit in row.end_to_end.culprits),
+        targets=tuple(_target_result(row, first_steps.values()) for row in rows),
+        pairs=tuple(pair for pair in pairs if pair),
+        culprits=tuple(replace(culprit, target=row.id) for row in rows for culprit in row.free_run.culprits),
         details=Details(pipeline=pipeline),
     )
 
 
-def _stage(stage: Stage, recording: Trace, first: CaseResult) -> StageSummary:
+def _previews(recording: Trace, rows: Sequence[FreeRunRow]) -> dict[str, str]:
+    traces = {REFERENCE: recording}
+    for row in rows:
+        traces[row.spec] = row.free_run.trace
+    return {spec: preview(trace.returned) for spec, trace in traces.items() if trace.returned is not None}
+
+
+def _stage_summary(stage: Stage, recording: Trace, first_step: CaseResult) -> StageSummary:
     calls = [call for call in recording.calls if call.stage is stage]
-    placed = {target.spec: target.placement for target in first.targets if target.placement}
+    providers = {}
+    for target in first_step.targets:
+        if target.placement:
+            providers[target.spec] = CPU_PROVIDER if target.placement.all_on_cpu else target.placement.provider
     return StageSummary(
         name=stage.name,
         model=stage.source.as_posix() if isinstance(stage.source, Path) else "",
         device=stage.device,
         calls=len(calls),
-        bytes_in=sum(sum(call.sources.values()) for call in calls),
+        bytes_in=sum(sum(call.bytes_in_by_source.values()) for call in calls),
         bytes_out=sum(call.bytes_out for call in calls),
-        providers={spec: CPU_PROVIDER if each.all_on_cpu else each.provider for spec, each in placed.items()},
+        providers=providers,
     )
 
 
 def _transfers(recording: Trace) -> tuple[Transfer, ...]:
-    crossed: Counter[tuple[str, str]] = Counter()
+    totals: Counter[tuple[str, str]] = Counter()
     for call in recording.calls:
-        crossed.update({(source, call.stage.name): count for source, count in call.sources.items()})
-    return tuple(Transfer(*ends, count) for ends, count in crossed.items() if count)
+        for source, size in call.bytes_in_by_source.items():
+            totals[source, call.stage.name] += size
+    return tuple(Transfer(source, destination, size) for (source, destination), size in totals.items() if size)
 
 
-def _target_result(row: Row, firsts: Sequence[CaseResult]) -> TargetResult:
-    """A free run on stages that fell to the CPU has tested the GPU no more than their steps have."""
-    own = [target for case in firsts for target in case.targets if target.spec == row.target_spec]
-    misplaced = [(t, f) for t in own for f in t.findings if f.code in _OF_PLACEMENT and f.severity == "error"]
-    placed: list[Status] = ["fallback" if target.placement else "untestable" for target, _ in misplaced]
-    times = [call.run.ms for call in row.end_to_end.trace.calls if call.run.ms is not None]
+def _target_result(row: FreeRunRow, first_steps: Iterable[CaseResult]) -> TargetResult:
+    stage_results = [target for case in first_steps for target in case.targets if target.spec == row.target_spec]
+    placement_status, placement_errors = _judge_placement(stage_results)
+    times = [call.run.ms for call in row.free_run.trace.calls if call.run.ms is not None]
     return TargetResult(
         spec=row.spec,
         id=row.id,
-        status=status_of(Facts(None, failure=row.end_to_end.status, placed=worst(placed))).status,
-        adapter=next((target.adapter for target in own if target.adapter), None),
-        placement=_together([target.placement for target in own if target.placement]),
-        outputs=row.end_to_end.outputs,
-        findings=(*row.end_to_end.findings, *dict.fromkeys(finding for _, finding in misplaced)),
-        runtime=row.target.runtime + ", called from Pyodide" * row.in_pyodide,
-        options=own[0].options if own else {},
+        status=status_of(Facts(None, failure=row.free_run.status, placed=placement_status)).status,
+        adapter=next((result.adapter for result in stage_results if result.adapter), None),
+        placement=_combined_placement([result.placement for result in stage_results if result.placement]),
+        outputs=row.free_run.outputs,
+        findings=(*row.free_run.findings, *placement_errors),
+        runtime=row.runtime,
+        options=stage_results[0].options if stage_results else {},
         run_ms=sum(times) if times else None,
     )
 
 
-def _together(placements: Sequence[Placement]) -> Placement | None:
-    """Stages that are on the CPU as asked do not count, unless all are."""
+def _judge_placement(stage_results: Sequence[TargetResult]) -> tuple[Status, list[Finding]]:
+    """Carry the stages' placement errors over: a free run on stages that fell to the CPU has not tested the GPU."""
+    statuses: list[Status] = []
+    errors = []
+    for result in stage_results:
+        for finding in result.findings:
+            if finding.code in _OF_PLACEMENT and finding.severity == "error":
+                statuses.append("fallback" if result.placement else "untestable")
+                errors.append(finding)
+    return worst(statuses), list(dict.fromkeys(errors))
+
+
+def _combined_placement(placements: Sequence[Placement]) -> Placement | None:
+    """Add up the stages' placements. Stages that were asked to run on the CPU count only if all were."""
     counted = [each for each in placements if each.provider != CPU_PROVIDER] or placements
     if not counted:
         return None
@@ -122,14 +147,14 @@ def _together(placements: Sequence[Placement]) -> Placement | None:
     )
 
 
-def _pair(a: Row, b: Row) -> Pair | None:
-    if a.end_to_end.trace.returned is None or b.end_to_end.trace.returned is None:
+def _pair(a: FreeRunRow, b: FreeRunRow) -> Pair | None:
+    """Compare what two free runs returned. A difference is rounding, unless one of them failed on its own."""
+    if a.free_run.trace.returned is None or b.free_run.trace.returned is None:
         return None
-    differing: Status = worst(
-        ["rounding", *(row.end_to_end.status for row in (a, b) if not passes(row.end_to_end.status))]
-    )
+    failures = [row.free_run.status for row in (a, b) if not passes(row.free_run.status)]
+    status_of_a_difference = worst(["rounding", *failures])
     outputs = tuple(
-        diff if diff.status == "match" else replace(diff, status=differing)
-        for diff in compare_returned(a.end_to_end.trace.returned, b.end_to_end.trace.returned)
+        diff if diff.status == "match" else replace(diff, status=status_of_a_difference)
+        for diff in compare_returned(a.free_run.trace.returned, b.free_run.trace.returned)
     )
     return Pair(a.id, b.id, worst(output.status for output in outputs), outputs)

@@ -1,4 +1,4 @@
-"""One run of the user's function, with each call that it made written down."""
+"""Runs the user's function once, and records each call that it makes."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import threading
 import traceback
 import weakref
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -20,24 +20,28 @@ from parity.records.files import PACKAGE_FOLDER
 from parity.records.jobs import Array, Run, Tensors
 from parity.records.pipeline import FUNCTION
 from parity.workflows.pipelines.function.flat_values import FlatValues, flatten
-from parity.workflows.pipelines.function.stages import Setting, Stage
+from parity.workflows.pipelines.function.stages import PipelineContext, Stage
 
 Function = Callable[..., Any]
-# Gives the outputs for a stage's feeds and the job's extras, or None to end the function there.
+# Serves a call: it takes the stage, the feeds and the job's extras. It returns the run, or None to end the function.
 Answer = Callable[[Stage, Tensors, Mapping[str, Any]], Run | None]
+# The codes of the SystemExit that parity's own signal handlers raise, wherever the function happens to be.
 _EXITS_ON_SIGNALS = [128 + number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP", "SIGBREAK")]
 _PACKAGE = str(PACKAGE_FOLDER)
+_NAMES_SHOWN = 8
 
 
 @dataclass(frozen=True)
 class Call:
+    """One call of `run`: a step of a stage."""
+
     stage: Stage
     step: int  # Among the calls of its stage, from 1.
     feeds: Tensors
     run: Run
-    given_types: Mapping[str, str]  # Of the feeds that had to be converted.
+    given_types: Mapping[str, str]  # The type that each converted feed had before it was converted.
     notes: tuple[str, ...]
-    sources: Mapping[str, int]  # How many of the bytes fed came from which stage.
+    bytes_in_by_source: Mapping[str, int]  # A source is a stage whose output was passed on, or the function itself.
     bytes_out: int
 
     @property
@@ -47,16 +51,16 @@ class Call:
 
 @dataclass(frozen=True)
 class Raised:
-    """An exception of the function's own."""
+    """An exception that ended the function."""
 
-    where: str
+    where: str  # Such as "after decoder step 3".
     traceback: str
     error: BaseException
 
 
 @dataclass
 class Trace:
-    """`returned` is None where the function raised, a call failed, or it was stopped."""
+    """One run of the function. `returned` is None if it raised, one of its calls failed, or it was stopped."""
 
     calls: list[Call] = field(default_factory=list)
     returned: FlatValues | None = None
@@ -65,12 +69,19 @@ class Trace:
 
     @property
     def failed_call(self) -> Call | None:
-        return self.calls[-1] if self.calls and self.calls[-1].run.sound_outputs is None else None
+        if self.calls and self.calls[-1].run.sound_outputs is None:
+            return self.calls[-1]
+        return None
+
+    @property
+    def position(self) -> str:
+        """Words for how far the function got."""
+        return f"after {self.calls[-1].name}" if self.calls else "before its first step"
 
 
 @dataclass(frozen=True)
 class Flattened:
-    """What a function returns that has made the leaves itself, as one in a page has."""
+    """A return value that is already flattened, as one from a page is."""
 
     flat_values: FlatValues
 
@@ -87,14 +98,20 @@ class _Kept:
 
 
 class _Stop(BaseException):
-    """Unwinds the user's function, past any `except Exception` in it."""
+    """Unwinds the user's function, past any `except Exception` in it. `fault` is an error of parity's own."""
 
     def __init__(self, fault: Exception | None = None) -> None:
         self.fault = fault
 
 
-def follow(function: Function, setting: Setting, answer: Answer, *, may_keep: bool = False) -> Trace:
-    run = _Run(setting, answer, may_keep)
+def stages_of(calls: Iterable[Call]) -> list[Stage]:
+    """Return each stage once, in the order of their first calls."""
+    return list(dict.fromkeys(call.stage for call in calls))
+
+
+def trace_function(function: Function, context: PipelineContext, answer: Answer, *, may_keep: bool = False) -> Trace:
+    """Call `function(run)` with a `run` that `answer` serves. With `may_keep`, that `run` honours `keep`."""
+    run = _RecordingRun(context, answer, may_keep)
     trace = run.trace
     try:
         value = function(run)
@@ -107,84 +124,98 @@ def follow(function: Function, setting: Setting, answer: Answer, *, may_keep: bo
     except (Exception, SystemExit) as error:
         if isinstance(error, SystemExit) and error.code in _EXITS_ON_SIGNALS:
             raise
-        trace.raised = Raised(run.position(), own_traceback(error), error)
+        trace.raised = Raised(run.position(), user_traceback(error), error)
         return trace
-    try:
-        trace.returned = None if run.stopped else value.flat_values if isinstance(value, Flattened) else flatten(value)
-    except TypeError as error:
-        raise unfit_result(str(error)) from None
+    if not run.stopped:  # A function that caught the stop has no result.
+        trace.returned = _flat_values(value)
     return trace
 
 
-def unfit_result(why: str) -> UsageError:
-    return UsageError(f"The function must return arrays, strings, numbers, or lists and dicts of them, but {why}.")
+def _flat_values(value: Any) -> FlatValues:
+    if isinstance(value, Flattened):
+        return value.flat_values
+    try:
+        return flatten(value)
+    except TypeError as error:
+        message = f"The function must return arrays, strings, numbers, or lists and dicts of them, but {error}."
+        raise UsageError(message) from None
 
 
-def own_traceback(error: BaseException) -> str:
-    """Without this package's frames, and those of the import system."""
+def user_traceback(error: BaseException) -> str:
+    """Format the traceback without the frames of this package and of the import system."""
     if isinstance(error, RemoteError):
         return str(error).rstrip()
     summary = traceback.TracebackException.from_exception(error)
-    own = (frame for frame in summary.stack if not frame.filename.startswith((_PACKAGE, "<frozen importlib")))
-    summary.stack = traceback.StackSummary.from_list(list(own))
+    frames = [frame for frame in summary.stack if not frame.filename.startswith((_PACKAGE, "<frozen importlib"))]
+    summary.stack = traceback.StackSummary.from_list(frames)
     return "".join(summary.format(chain=not isinstance(error, UsageError))).rstrip()
 
 
 def playback(calls: Sequence[Call]) -> Answer:
-    """Answers with recorded outputs, for as long as the same stages are called."""
-    left = iter(calls)
+    """Make an answer that gives the recorded outputs, for as long as the same stages are called in the same order."""
+    remaining = iter(calls)
 
     def answer(stage: Stage, feeds: Tensors, extra: Mapping[str, Any]) -> Run | None:
-        call = next(left, None)
+        call = next(remaining, None)
         return call.run if call and call.stage is stage else None
 
     return answer
 
 
-class _Run:
+class _RecordingRun:
     """The `run` that the function gets. It works on copies, as the function may change its arrays in place."""
 
-    def __init__(self, setting: Setting, answer: Answer, may_keep: bool) -> None:
-        self.trace, self.stopped = Trace(), False
-        self._setting, self._answer, self._may_keep = setting, answer, may_keep
-        self._steps: Counter[Stage] = Counter()
-        self._handed_out: dict[Stage, weakref.WeakValueDictionary[int, Array]] = {}
-        self._refused: str | None = None
+    def __init__(self, context: PipelineContext, answer: Answer, may_keep: bool) -> None:
+        self.trace = Trace()
+        self.stopped = False
+        self._context = context
+        self._answer = answer
+        self._may_keep = may_keep
+        self._step_counts: Counter[Stage] = Counter()
+        # The arrays that each stage has returned, by id, to recognise them when they are fed to another.
+        self._returned_arrays: dict[Stage, weakref.WeakValueDictionary[int, Array]] = {}
+        self._refused_step: str | None = None  # Set if the last call's feeds did not fit its model.
         self._lock = threading.Lock()
 
     def position(self) -> str:
-        if self._refused:
-            return f"at {self._refused}"
-        return f"after {self.trace.calls[-1].name}" if self.trace.calls else "before its first step"
+        if self._refused_step:
+            return f"at {self._refused_step}"
+        return self.trace.position
 
     def __call__(
         self, model_path: Any, feeds: Mapping[str, Any], device: str | None = None, *, keep: Collection[str] = ()
     ) -> dict[str, Any]:
-        """`keep` names outputs that only this stage's next call reads, so that they may stay on the device."""
+        """Run a model. `keep` names outputs that only this stage's next call reads, so they may stay on the device."""
         with self._lock:
             if self.stopped:
                 raise _Stop
-            self._refused = None
-            stage = self._setting.stage(model_path, device, list(keep))
-            self._refused = f"{stage.name} step {self._steps[stage] + 1}"
-            fitted, notes = _fitted(stage, feeds)
-            self._refused = None
+            self._refused_step = None
+            stage = self._context.stage(model_path, device, list(keep))
+            fitted, notes = self._fit(stage, feeds)
             keep = list(keep) if self._may_keep else []
-            fed_kept = {name: value.output for name, value in feeds.items() if isinstance(value, _Kept)}
-            run = self._ask(stage, fitted, {"keep": keep, "feed_kept": fed_kept} if keep or fed_kept else {})
+            run = self._ask(stage, fitted, _job_extra(feeds, keep))
             outputs = {name: np.array(array) for name, array in (run.sound_outputs or {}).items()}
-            self._write_down(stage, feeds, fitted, notes, run, sum(array.nbytes for array in outputs.values()))
-            self.trace.kept |= bool(keep)
+            bytes_out = sum(array.nbytes for array in outputs.values())
+            self._record_call(stage, feeds, fitted, notes, run, bytes_out)
+            if keep:
+                self.trace.kept = True
             if run.sound_outputs is None:
                 self.stopped = True
                 raise _Stop
-            self._handed_out.setdefault(stage, weakref.WeakValueDictionary()).update(
-                {id(array): array for array in outputs.values()}
-            )
+            returned_arrays = self._returned_arrays.setdefault(stage, weakref.WeakValueDictionary())
+            for array in outputs.values():
+                returned_arrays[id(array)] = array
             return {**outputs, **{name: _Kept(name) for name in keep}}
 
+    def _fit(self, stage: Stage, feeds: Mapping[str, Any]) -> tuple[dict[str, Array], list[str]]:
+        try:
+            return _fit_feeds(stage, feeds)
+        except BaseException:
+            self._refused_step = f"{stage.name} step {self._step_counts[stage] + 1}"
+            raise
+
     def _ask(self, stage: Stage, feeds: Tensors, extra: Mapping[str, Any]) -> Run:
-        self.stopped = True
+        self.stopped = True  # It stays so unless a run comes back.
         try:
             run = self._answer(stage, feeds, extra)
         except Exception as fault:  # Not the function's doing, so not for it to catch or be blamed for.
@@ -194,36 +225,56 @@ class _Run:
         self.stopped = False
         return run
 
-    def _write_down(
+    def _record_call(
         self, stage: Stage, given: Mapping[str, Any], feeds: Tensors, notes: list[str], run: Run, bytes_out: int
     ) -> None:
-        sources: Counter[str] = Counter()
+        """Add a call to the trace. `given` is what the function passed, and `feeds` is that, fitted to the model."""
+        bytes_in: Counter[str] = Counter()
+        given_types = {}
         for name, array in feeds.items():
-            sources[self._source(given[name])] += array.nbytes
-        types = {name: np.asarray(given[name]).dtype.name for name in feeds}
-        converted = {name: dtype for name, dtype in types.items() if dtype != feeds[name].dtype.name}
+            bytes_in[self._source_of(given[name])] += array.nbytes
+            given_type = np.asarray(given[name]).dtype.name
+            if given_type != array.dtype.name:
+                given_types[name] = given_type
         try:
-            feeds, outputs = self._setting.spool.keep(feeds), run.outputs and self._setting.spool.keep(run.outputs)
+            feeds = self._context.spool.keep(feeds)
+            if run.outputs:
+                run = replace(run, outputs=self._context.spool.keep(run.outputs))
         except OSError as fault:
             raise _Stop(fault) from None
-        self._steps[stage] += 1
-        run = replace(run, outputs=outputs)
-        self.trace.calls.append(
-            Call(stage, self._steps[stage], feeds, run, converted, tuple(notes), sources, bytes_out)
-        )
+        self._step_counts[stage] += 1
+        step = self._step_counts[stage]
+        self.trace.calls.append(Call(stage, step, feeds, run, given_types, tuple(notes), bytes_in, bytes_out))
 
-    def _source(self, value: Any) -> str:
-        """The stage whose output this is, or is a view of."""
-        owner = value.base if isinstance(value, np.ndarray) and value.base is not None else value
-        return next((stage.name for stage, out in self._handed_out.items() if out.get(id(owner)) is owner), FUNCTION)
+    def _source_of(self, value: Any) -> str:
+        """Name the stage whose output this is, or is a view of. Any other value was made by the function."""
+        is_view = isinstance(value, np.ndarray) and value.base is not None
+        owner = value.base if is_view else value
+        for stage, arrays in self._returned_arrays.items():
+            if arrays.get(id(owner)) is owner:
+                return stage.name
+        return FUNCTION
 
 
-def _fitted(stage: Stage, feeds: Mapping[str, Any]) -> tuple[dict[str, Array], list[str]]:
+def _job_extra(feeds: Mapping[str, Any], keep: list[str]) -> dict[str, Any]:
+    """Tell the worker which outputs to leave on the device, and which inputs to take from those it left last time."""
+    feed_kept = {name: value.output for name, value in feeds.items() if isinstance(value, _Kept)}
+    if keep or feed_kept:
+        return {"keep": keep, "feed_kept": feed_kept}
+    return {}
+
+
+def _fit_feeds(stage: Stage, feeds: Mapping[str, Any]) -> tuple[dict[str, Array], list[str]]:
+    """Return copies of the feeds in the model's own types, and notes on what was converted."""
     if not isinstance(feeds, Mapping):
         raise UsageError(f"`run` takes its feeds as a dict of arrays by input name, not {type(feeds).__name__}.")
     model = stage.model
     arrays = {name: value for name, value in feeds.items() if not isinstance(value, _Kept)}
     fitted, notes = fit_inputs(arrays, (*model.inputs, *model.overridable))
-    if missing := [spec.name for spec in model.inputs if spec.name not in feeds]:
-        raise UsageError(f"{stage.name} also needs {', '.join(missing[:8])}{', ...' * (len(missing) > 8)}.")
+    missing = [spec.name for spec in model.inputs if spec.name not in feeds]
+    if missing:
+        shown = missing[:_NAMES_SHOWN]
+        if len(missing) > _NAMES_SHOWN:
+            shown.append("...")
+        raise UsageError(f"{stage.name} also needs {', '.join(shown)}.")
     return {name: array.copy() for name, array in fitted.items()}, notes

@@ -17,7 +17,7 @@ from parity.workflows.pipelines.generate.decoder import LOGITS, last_row
 
 def with_texts(passes: Passes, tokenizer: Any, prompt: str, prompt_ids: Sequence[int], notes: Sequence[str]) -> Result:
     """Return the pipeline's result, with the generated texts in the details of its last case, the free run."""
-    traces = {REFERENCE: passes.recording, **passes.end_to_end}
+    traces = {REFERENCE: passes.recording, **passes.free_runs}
     finished = {name: trace for name, trace in traces.items() if trace.returned}
     texts = tuple(_generated_text(name, trace, passes.recording, tokenizer) for name, trace in finished.items())
     *steps, last = passes.result.cases

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from pathlib import Path
 
 from parity.checking.engine import Engine
@@ -15,8 +14,8 @@ from parity.targets.llama import LlamaTarget
 from parity.targets.native.llama import LlamaServerTarget
 from parity.targets.spec import parse_spec
 from parity.targets.web.wllama import WllamaTarget
-from parity.workflows.pipelines.gguf.cases import Verdicts
-from parity.workflows.pipelines.gguf.reference import Reference
+from parity.workflows.pipelines.gguf.cases import CaseBuilder
+from parity.workflows.pipelines.gguf.reference import ReferenceRun
 from parity.workflows.pipelines.gguf.target_run import TargetRun
 
 __all__ = ["generate", "make_target"]
@@ -25,16 +24,19 @@ __all__ = ["generate", "make_target"]
 def generate(
     engine: Engine, path: str | Path, prompt: str, tokens: int, llama_server: str | Path | None = None
 ) -> Result:
-    """A case for the prompt's tokens, one for each step, and one with the texts that each side writes by itself."""
+    """Generate on the reference and on each target, and compare.
+
+    The result has a case for the prompt's tokens, one for each step, and a last one with the text that each wrote.
+    """
     options = engine.options
-    _require_sound_call(prompt, tokens, options)
+    _require_valid_arguments(prompt, tokens, options)
     model = read_gguf(Path(path))
-    make = partial(make_target, engine, llama_server)
-    targets = {spec: make(spec) for spec in options.targets}
-    reference = Reference(make(options.reference or "cpu"), model, prompt)
+    targets = {spec: make_target(engine, llama_server, spec) for spec in options.targets}
+    reference_target = make_target(engine, llama_server, options.reference or "cpu")
+    reference = ReferenceRun(reference_target, model, prompt)
     try:
-        target_runs = _conduct(engine, model, reference, targets, tokens)
-        cases = Verdicts(reference, target_runs, options).cases()
+        target_runs = _run_all(engine, model, reference, targets, tokens)
+        cases = CaseBuilder(reference, target_runs, options).cases()
     finally:
         for target in (reference.target, *targets.values()):
             target.close()
@@ -42,22 +44,24 @@ def generate(
     return engine.result(cases)
 
 
-def _conduct(
-    engine: Engine, model: GgufModel, reference: Reference, targets: dict[str, LlamaTarget], tokens: int
+def _run_all(
+    engine: Engine, model: GgufModel, reference: ReferenceRun, targets: dict[str, LlamaTarget], tokens: int
 ) -> list[TargetRun]:
+    """Generate on the reference, and then repeat its steps on each target that can take the model."""
     target_runs = [TargetRun(spec, target, model, engine.progress) for spec, target in targets.items()]
-    able = [target_run for target_run in target_runs if target_run.failure is None]
-    if able and reference.target.refusal(model) is None:
-        for target_run in able:
+    runnable = [target_run for target_run in target_runs if target_run.failure is None]
+    if runnable and reference.target.refusal(model) is None:
+        for target_run in runnable:
             target_run.target.warm_up()
-    if able or not model.known_architecture:
+    # Only the reference can tell whether an architecture that parity does not know is bad input.
+    if runnable or not model.known_architecture:
         reference.generate(tokens, engine.progress)
     if reference.steps:
-        side_by_side(lambda target_run: target_run.follow(reference), able)
+        side_by_side(lambda target_run: target_run.run(reference), runnable)
     return target_runs
 
 
-def _require_sound_call(prompt: str, tokens: int, options: Options) -> None:
+def _require_valid_arguments(prompt: str, tokens: int, options: Options) -> None:
     if tokens < 1:
         raise UsageError(f"Cannot generate {tokens} tokens: ask for 1 or more.")
     if prompt != prompt.encode(errors="replace").decode():
@@ -66,8 +70,11 @@ def _require_sound_call(prompt: str, tokens: int, options: Options) -> None:
         raise UsageError("The reference for a .gguf is llama-server: cpu, or native.")
 
 
-def make_target(engine: Engine, llama_server: str | Path | None, text: str) -> LlamaTarget:
-    spec, machine, shared = parse_spec(text), engine.options.machine, engine.pool.shared
+def make_target(engine: Engine, llama_server: str | Path | None, spec_text: str) -> LlamaTarget:
+    """Make the llama.cpp target for a spec: wllama in a browser, or llama-server. The caller closes it."""
+    spec = parse_spec(spec_text)
+    machine = engine.options.machine
+    shared = engine.pool.shared
     target: LlamaTarget
     if spec.kind == "web":
         target = WllamaTarget(spec, machine, shared)

@@ -17,20 +17,26 @@ _OUT_OF_MEMORY = re.compile(r"failed to allocate|unable to allocate|bad_alloc|ou
 
 
 def of_failure(run: Run, *, in_browser: bool) -> tuple[Status, list[Finding]]:
+    """Return the status and the findings for a job that failed."""
     if in_browser and _OUT_OF_MEMORY.search(run.failure):
         message = "The model is too big for the browser: wllama ran out of memory."
         fix = "Quantise it further, shorten the prompt, or check it natively: -t native"
         return "untestable", [Finding("wasm-memory", "error", message, fix, (run.failure,))]
     findings = diagnose(run.evidence, None)
     status = failure_status(findings, unavailable=any(event.kind == "unavailable" for event in run.evidence))
-    last_words = tuple(event.text for event in run.evidence if event.kind == "log")[-2:]
-    return status or "error", [
-        replace(each, evidence=each.evidence or last_words) if each.code == "crash" else each for each in findings
-    ]
+    return status or "error", [_with_end_of_log(finding, run) for finding in findings]
+
+
+def _with_end_of_log(finding: Finding, run: Run) -> Finding:
+    """Give a crash that has no evidence the last lines of the log."""
+    if finding.code != "crash" or finding.evidence:
+        return finding
+    log = tuple(event.text for event in run.evidence if event.kind == "log")
+    return replace(finding, evidence=log[-2:])
 
 
 def of_no_reference(failure: Run | None) -> list[Finding]:
-    """`failure` is None where the reference ran, and gave NaN."""
+    """Say why a target was not run. `failure` is the reference's, or None if it ran and gave NaN."""
     if failure is None:
         message = "The reference's probabilities are NaN, so there is nothing to compare with."
         return [Finding("no-reference", "error", message, "The weights may be damaged: convert the model again.")]
@@ -41,13 +47,14 @@ def of_no_reference(failure: Run | None) -> list[Finding]:
 
 
 def of_layers(placement: Placement, *, exceeds: bool, allowed: str) -> list[Finding]:
+    """Report layers on the CPU. `allowed` is the value of --allow-fallback, and `exceeds` says that there are more."""
     if not placement.on_cpu:
         return []
     message = f"{placement.on_cpu} of {placement.on_cpu + placement.on_provider} layers ran on the CPU."
-    fix = "Use a smaller model or a GPU with more memory" + f", or allow more than --allow-fallback {allowed}" * exceeds
-    return [
-        Finding("cpu-fallback", "error" if exceeds else "info" if allowed == "all" else "warning", message, f"{fix}.")
-    ]
+    fix = "Use a smaller model or a GPU with more memory"
+    if exceeds:
+        return [Finding("cpu-fallback", "error", message, f"{fix}, or allow more than --allow-fallback {allowed}.")]
+    return [Finding("cpu-fallback", "info" if allowed == "all" else "warning", message, f"{fix}.")]
 
 
 def of_steps(diffs: Sequence[OutputDiff]) -> Finding:
@@ -69,6 +76,6 @@ def of_loose_limits(weight_type: str, limits: Limits) -> Finding:
     return Finding("loose-limits", "warning", message, "Check the model's float16 file too, whose limits are tight.")
 
 
-def of_tokeniser(diff: str) -> Finding:
-    message = f"The two sides tokenise the prompt differently: {diff}."
+def of_tokeniser(difference: str) -> Finding:
+    message = f"The two sides tokenise the prompt differently: {difference}."
     return Finding("tokeniser-differs", "error", message, "Use builds of llama.cpp and wllama that are closer in age.")

@@ -1,4 +1,4 @@
-"""The reference's side: the prompt's tokens, and its greedy text with the scores of each step."""
+"""The reference's run: it tokenises the prompt, and generates greedily, keeping the scores of each step."""
 
 from __future__ import annotations
 
@@ -9,18 +9,21 @@ from parity.model.gguf_file import GgufModel
 from parity.records.errors import UsageError
 from parity.records.jobs import Run
 from parity.targets.llama import Llama, LlamaTarget
-from parity.workflows.pipelines.gguf.steps import Step, StoppedError, sound, write
+from parity.workflows.pipelines.gguf.steps import StoppedError, TokenStep, generate_greedily, require_success
 
-_LARGEST_GUESS = 4096
+_LARGEST_GUESSED_CONTEXT = 4096
 
 
-class Reference:
+class ReferenceRun:
     def __init__(self, target: LlamaTarget, model: GgufModel, prompt: str) -> None:
-        self.target, self.model, self.prompt = target, model, prompt
+        self.target = target
+        self.model = model
+        self.prompt = prompt
         self.prompt_ids: list[int] = []
-        self.literal_ids: list[int] = []
-        self.steps: list[Step] = []
-        self.wanted = self.length = 0  # The tokens asked for, and as many of them as the context has room for.
+        self.literal_ids: list[int] = []  # The prompt's tokens with no special ones added or parsed.
+        self.steps: list[TokenStep] = []
+        self.wanted = 0  # How many tokens were asked for.
+        self.length = 0  # How many of them the model's context has room for.
         self.failure: Run | None = None
         self._llama: Llama | None = None
 
@@ -28,51 +31,60 @@ class Reference:
     def tokens(self) -> list[int]:
         return [step.scores.best for step in self.steps]
 
+    def tokens_before(self, position: int) -> list[int]:
+        """Return what is fed in a step: the prompt, and the reference's tokens up to that position."""
+        return self.prompt_ids + self.tokens[:position]
+
     @property
     def context(self) -> int:
+        """The size of context that the run needs."""
         return len(self.prompt_ids) + self.length + 1
 
     def generate(self, tokens: int, progress: Callable[[str], None]) -> None:
-        """Leaves `steps` empty, and the cause in `failure`, unless all went well."""
+        """Fill `steps`. If a job fails, they stay empty, and `failure` has that job."""
         self.wanted = tokens
         try:
             progress(f"{self.model.path.name}: loading the reference")
             # Only a loaded model can tokenise, so the room that the prompt needs is first guessed.
-            llama = self._open(min(len(self.prompt.encode()) + tokens + 16, _LARGEST_GUESS))
-            self._read_prompt(llama)
+            guess = len(self.prompt.encode()) + tokens + 16
+            llama = self._open(min(guess, _LARGEST_GUESSED_CONTEXT))
+            self._tokenise_prompt(llama)
             if llama.context < self.context:
                 llama = self._open(self.context)
             steps = []
-            for step in write(llama, self.prompt_ids, self.length):
+            for step in generate_greedily(llama, self.prompt_ids, self.length):
                 steps.append(step)
                 progress(f"{self.model.path.name}: reference, token {len(steps)} of {self.length}")
             self.steps = steps
         except StoppedError as stopped:
             self.failure = stopped.run
-            self._blame_file(stopped.run)
+            self._require_loadable_file(stopped.run)
 
     def text_of(self, tokens: Sequence[int]) -> str:
+        # A token is put in front and its text taken off again, as some tokenisers drop a space at the start.
+        prefix = self._detokenise([self.model.plain_token])
+        return self._detokenise([self.model.plain_token, *tokens]).removeprefix(prefix)
+
+    def _detokenise(self, ids: list[int]) -> str:
         assert self._llama is not None
-        # The token in front keeps a first space, which some tokenisers would drop.
-        alone, joined = (
-            self._llama.ask(action="detokenise", ids=[self.model.plain_token, *rest]).extra.get("text", "")
-            for rest in ((), tokens)
-        )
-        return str(joined).removeprefix(alone)
+        return str(self._llama.ask(action="detokenise", ids=ids).extra.get("text", ""))
 
     def _open(self, context: int) -> Llama:
-        if refusal := self.target.refusal(self.model):
+        refusal = self.target.refusal(self.model)
+        if refusal:
             raise StoppedError(Run(refusal))
         if self._llama:
             self.target.release(self._llama.files)
         self._llama = self.target.open(self.model, context)
-        sound(Run(self._llama.loaded))
+        require_success(Run(self._llama.loaded))
         return self._llama
 
-    def _read_prompt(self, llama: Llama) -> None:
-        told = sound(self.target.tokenise(llama, self.prompt)).extra
-        self.prompt_ids, self.literal_ids = told["ids"], told["literal"]
-        count, context = len(self.prompt_ids), self.model.context
+    def _tokenise_prompt(self, llama: Llama) -> None:
+        tokenised = require_success(self.target.tokenise(llama, self.prompt)).extra
+        self.prompt_ids = tokenised["ids"]
+        self.literal_ids = tokenised["literal"]
+        count = len(self.prompt_ids)
+        context = self.model.context
         if not count:
             raise UsageError("The prompt makes no tokens. Give some text with --prompt.")
         if context and count >= context:
@@ -82,10 +94,15 @@ class Reference:
             )
         self.length = min(self.wanted, context - count) if context else self.wanted
 
-    def _blame_file(self, run: Run) -> None:
-        """A file that llama.cpp refuses is bad input, and no fault of a target."""
-        model, refused = self.model, load_error(run.evidence)
-        if "unknown model architecture" in refused if refused else not (run.loaded.ok or model.known_architecture):
+    def _require_loadable_file(self, run: Run) -> None:
+        """Raise if the failed run shows that llama.cpp refuses the file. That is bad input, and no target's fault."""
+        model = self.model
+        refused = load_error(run.evidence)
+        if refused:
+            unknown_architecture = "unknown model architecture" in refused
+        else:
+            unknown_architecture = not run.loaded.ok and not model.known_architecture
+        if unknown_architecture:
             raise UsageError(
                 f"{model.path.name} has an unknown architecture, '{model.architecture}'. "
                 "If it is a new one, a newer llama.cpp may know it."

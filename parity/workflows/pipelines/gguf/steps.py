@@ -11,7 +11,9 @@ from parity.targets.llama import Llama
 
 
 @dataclass(frozen=True)
-class Step:
+class TokenStep:
+    """The scores for one next token, and how long they took."""
+
     scores: Scores
     ms: float
 
@@ -24,20 +26,20 @@ class StoppedError(Exception):
         self.run = run
 
 
-def sound(run: Run) -> Run:
+def require_success(run: Run) -> Run:
     if run.failure or not run.loaded.ok:
         raise StoppedError(run)
     return run
 
 
-def score(llama: Llama, prefix: Sequence[int]) -> Step:
-    run = sound(llama.score(prefix))
+def score(llama: Llama, prefix: Sequence[int]) -> TokenStep:
+    run = require_success(llama.score(prefix))
     assert run.outputs is not None
-    return Step(Scores(run.outputs["ids"], run.outputs["logprobs"]), run.ms or 0.0)
+    return TokenStep(Scores(run.outputs["ids"], run.outputs["logprobs"]), run.ms or 0.0)
 
 
-def write(llama: Llama, start: Sequence[int], length: int) -> Iterator[Step]:
-    """Up to `length` greedy tokens, or to the one that ends the text."""
+def generate_greedily(llama: Llama, start: Sequence[int], length: int) -> Iterator[TokenStep]:
+    """Yield up to `length` steps, each fed the best token of the one before. An end token is the last."""
     prefix = list(start)
     for _ in range(length):
         step = score(llama, prefix)
@@ -47,7 +49,7 @@ def write(llama: Llama, start: Sequence[int], length: int) -> Iterator[Step]:
         prefix.append(step.scores.best)
 
 
-def tokens_per_second(steps: Sequence[Step]) -> float | None:
-    """Without the first step, which reads the whole prompt."""
+def tokens_per_second(steps: Sequence[TokenStep]) -> float | None:
+    """Return the speed after the first step, which is slower as it reads the whole prompt."""
     total = sum(step.ms for step in steps[1:])
     return 1e3 * (len(steps) - 1) / total if total else None
