@@ -88,12 +88,12 @@ def assert_parity(
     return require_ok(check(model, inputs, expected=expected, save=save, progress=progress, **options))
 
 
-def require_ok(result: Result) -> Result:
+def require_ok(result: Result, *, verbose: bool = False) -> Result:
     __tracebackhide__ = True
     from parity.report.terminal import plain_text
 
     if not result.ok:
-        raise ParityAssertionError(plain_text(result), result)
+        raise ParityAssertionError(plain_text(result, verbose=verbose), result)
     return result
 
 

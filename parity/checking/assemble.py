@@ -16,6 +16,7 @@ from parity.records.errors import UsageError
 from parity.records.jobs import DataSet
 from parity.records.results import CaseResult, Finding, InputInfo, Pair, Replay, TargetResult, worst_first
 from parity.records.status import Status
+from parity.targets import labels
 from parity.targets.base import Target
 
 
@@ -49,6 +50,7 @@ def assemble(case: PreparedCase, data_set: DataSet, entries: Sequence[Entry], na
         culprits=tuple(culprit for entry in entries for culprit in entry.outcome.culprits),
         notes=data_set.notes,
         operators=case.model.operators,
+        arguments=case.arguments,
     )
 
 
@@ -106,7 +108,15 @@ def _target_result(case: PreparedCase, entry: Entry) -> TargetResult:
         "session_config": dict(session.session_config),
     }
     findings = worst_first((*outcome.findings, *entry.target.advice(session)))
-    return replace(result, runtime=entry.target.runtime, options=options, findings=findings)
+    return replace(
+        result,
+        runtime=entry.target.runtime,
+        runs_on=labels.short_runtime(entry.target),
+        releases=labels.releases_of(entry.target),
+        browser=labels.browser_of(entry.target),
+        options=options,
+        findings=findings,
+    )
 
 
 def _replay_record(outcome: Outcome) -> Replay | None:

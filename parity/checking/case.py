@@ -55,12 +55,14 @@ class PreparedCase:
         pool: Pool,
         progress: Callable[[str], None] = lambda text: None,
         original: Original | None = None,
+        arguments: tuple[str, ...] = (),
     ) -> None:
         self.name = name
         self.model = model
         self.options = options
         self.progress = progress
         self.original = original  # Where the model is also to be judged as an export.
+        self.arguments = arguments  # What repeats the case on the command line.
         self.traits = traits_of(model)
         self.session = session_options(options)
         chosen = pool.reference(options.reference, options) if options.reference else None

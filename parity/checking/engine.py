@@ -210,6 +210,7 @@ class Engine:
         The model must have every input and output that they name; or that `must_fit` names, which is the part of
         them that was given for this model alone.
         """
+        from parity.checking.arguments import arguments_of
         from parity.checking.case import PreparedCase
         from parity.checking.original import find_original_of
         from parity.model.cases import read_data_sets
@@ -234,7 +235,14 @@ class Engine:
         original, given = find_original_of(case, model, given, options, must_fit, self.read, cpu)
         name = label or case.name
         return PreparedCase(
-            case.name, model, given, options, self.pool, lambda text: self.progress(f"{name}: {text}"), original
+            case.name,
+            model,
+            given,
+            options,
+            self.pool,
+            lambda text: self.progress(f"{name}: {text}"),
+            original,
+            arguments_of(case, inputs, options, model, given),
         )
 
     def read(self, source: Path | bytes, options: Options) -> Model:

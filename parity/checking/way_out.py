@@ -6,13 +6,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from parity.checking.session import Session
+from parity.checking.upgrade import with_upgrade
 from parity.graph import derive
 from parity.judge.facts import Answer
 from parity.locate.outcome import Outcome
 from parity.locate.reference import lenient
 from parity.locate.rerun import Condition
 from parity.locate.thrower import named_in
-from parity.model import walk
+from parity.model import naming, walk
 from parity.model.model import Model
 from parity.records.jobs import SessionOptions, Tensors
 from parity.records.options import CHOICES
@@ -24,6 +25,7 @@ def with_way_out(session: Session, outcome: Outcome, sequence: Sequence[Tensors]
     """Each try runs the data sets up to this one again, and counts only if this one then passes."""
     case = session.case
     target = session.target
+    outcome = with_upgrade(session, outcome, sequence)
     tried: list[str] = []
     for way in _ways(session, outcome):
         case.progress(f"{target.id}: trying a way out")
@@ -32,16 +34,23 @@ def with_way_out(session: Session, outcome: Outcome, sequence: Sequence[Tensors]
         if answer is not Answer.PASSES:
             tried.append(f"{name} was tried, and {'does not cure it' if answer is Answer.FAILS else 'gave no answer'}.")
             continue
-        message = f"{name} cures it: this was run and passed."
-        if case.model.unnamed.intersection(way.cpu_nodes):
-            message += " Your model leaves them unnamed, so give them these names first."
-        if way.target:  # It is another runtime, and no cure for this one.
-            finding = _no_way_out(session, [*tried, message], snippets.snippet(target, way))
-        else:
-            snippet = snippets.snippet(target, way, session.options, case.model.files.source)
-            finding = Finding("way-out", "info", message, snippet)
-        return replace(outcome, way_out=way).with_notes(finding)
-    return outcome.with_notes(_no_way_out(session, tried, ""))
+        way_out = replace(way, naming=naming.naming_command(case.model, way.cpu_nodes))
+        return replace(outcome, way_out=way_out).with_notes(_cure(session, way_out, name, tried))
+    message = " ".join(_what_failed(session, tried)) or "No option could be tried."
+    return outcome.with_notes(Finding("no-way-out", "info", message))
+
+
+def _cure(session: Session, way: WayOut, name: str, tried: Sequence[str]) -> Finding:
+    model = session.case.model
+    message = f"{name} cures it: this was run and passed."
+    if way.target:
+        message = " ".join([*_what_failed(session, tried), message])
+        return Finding("way-out", "info", message, snippets.snippet(session.target, way))
+    source = model.files.source
+    if way.naming:
+        message += f" Your model leaves them unnamed, so first write one that names them: {way.naming}"
+        source = naming.named_copy(model)
+    return Finding("way-out", "info", message, snippets.snippet(session.target, way, session.options, source))
 
 
 def _tried(session: Session, outcome: Outcome, sequence: Sequence[Tensors], way: WayOut) -> Answer:
@@ -57,11 +66,11 @@ def _tried(session: Session, outcome: Outcome, sequence: Sequence[Tensors], way:
     return answer
 
 
-def _no_way_out(session: Session, tried: Sequence[str], fix: str) -> Finding:
+def _what_failed(session: Session, tried: Sequence[str]) -> list[str]:
     sentences = list(dict.fromkeys(tried))
     if not session.target.can_force_cpu:
         sentences.insert(0, "This runtime cannot be told to keep single nodes on the CPU.")
-    return Finding("no-way-out", "info", " ".join(sentences) or "No option could be tried.", fix)
+    return sentences
 
 
 def _ways(session: Session, outcome: Outcome) -> Iterator[WayOut]:

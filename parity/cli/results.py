@@ -33,6 +33,7 @@ REPORTS: Group = {
     "html": flag(str, "--html", metavar="FILE", help="Write a report that opens in any browser."),
     "junit": flag(str, "--junit", metavar="FILE", help="Write JUnit XML, for a CI system."),
     "markdown": flag(str, "--markdown", metavar="FILE", help="Write a summary in Markdown."),
+    "verbose": flag(bool, "--verbose", help="Print all the evidence, and each finding with its fix."),
 }
 BASELINE: Group = {
     "baseline": flag(str, "--baseline", metavar="FILE", help="Known failures. Only what is new then fails."),
@@ -48,6 +49,7 @@ class Reports:
 
     files: dict[str, str] = field(default_factory=dict)
     baseline: Baseline | None = None
+    verbose: bool = False
 
     @property
     def json_to_stdout(self) -> bool:
@@ -63,6 +65,7 @@ def take_reports(options: dict[str, Any], *, baseline: Path | None = None) -> Re
     """Pops the REPORTS and BASELINE flags, and lists their files. `baseline` is the project's own."""
     from parity.workflows.suites.baseline import Baseline
 
+    verbose = options.pop("verbose", False)
     files = {kind: options.pop(kind) for kind in REPORTS if kind in options}
     known = Baseline.open(options.pop("baseline", baseline), update=options.pop("update_baseline", False))
     if known and known.updating:
@@ -76,7 +79,7 @@ def take_reports(options: dict[str, Any], *, baseline: Path | None = None) -> Re
             file_list.writes(path, f"--{kind}", f"the report of --{kind}")
         elif kind != "json":
             raise UsageError(f"--{kind} needs a file. Only --json can go to standard output.")
-    return Reports(files, known)
+    return Reports(files, known, verbose)
 
 
 def with_command(result: Result) -> Result:
@@ -113,13 +116,16 @@ def finish(result: Result, reports: Reports, *, stopped_with: int = 0) -> NoRetu
             result = replace(result, notes=(*result.notes, f"The baseline was not updated. {error}"))
             result = replace(baseline, updating=False).settle(result)
             stopped_with = 2
-    deliver(result, reports, _lines(result), stopped_with or result.exit_code)
+    deliver(result, reports, _lines(result, verbose=reports.verbose), stopped_with or result.exit_code)
 
 
-def _lines(result: Result) -> Iterator[Text]:
+def _lines(result: Result, *, verbose: bool) -> Iterator[Text]:
     from parity.report import scoreboard, terminal
 
-    yield from (scoreboard if scoreboard.is_conformance(result) else terminal).lines(result)
+    if scoreboard.is_conformance(result):
+        yield from scoreboard.lines(result)
+    else:
+        yield from terminal.lines(result, verbose=verbose)
 
 
 @contextmanager

@@ -165,7 +165,7 @@ def _with_reason(
         reason = "shape arithmetic"
     elif op in with_kernel and (not types or set(types).difference(_GPU_FLOATS)):
         reason = "unsupported type"
-    return CpuNode(name, op, reason, types)
+    return CpuNode(name, op, reason, types, facts.source if facts else None)
 
 
 def summarise(nodes: Iterable[CpuNode]) -> str:
@@ -225,4 +225,6 @@ def _fallback_message(placement: Placement, shown: Sequence[CpuNode]) -> str:
         return "The runtime needs the CPU for this model."
     if placement.all_on_cpu:
         return f"Every node ran on the CPU: {summarise(shown)}."
+    if placement.beyond_shapes and (shapes := len(shown) - len(placement.beyond_shapes)):
+        return f"{ran_on_cpu_text(placement.beyond_shapes)} So did {shapes} of shape arithmetic."
     return ran_on_cpu_text(shown)

@@ -11,6 +11,7 @@ from parity.judge.facts import Answer, NodeRef
 from parity.judge.nodes import Fault
 from parity.model import dtypes, walk
 from parity.model.model import Model, attributes
+from parity.model.sources import source_of
 from parity.records.jobs import Tensors
 from parity.records.results import Culprit, TensorInfo
 
@@ -57,4 +58,5 @@ def describe(model: Model, node: onnx.NodeProto, tensors: Tensors, target: str, 
         own_name(output),
         fault.worst,
         fault.share_off,
+        source=source_of(node),
     )

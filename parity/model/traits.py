@@ -10,6 +10,7 @@ from onnx import numpy_helper
 
 from parity.model import walk
 from parity.model.model import Model, attributes, constant_of
+from parity.model.sources import source_of
 from parity.records.graph import NodeFacts, Traits
 
 _HALF = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
@@ -156,7 +157,7 @@ def node_facts(model: Model) -> dict[str, NodeFacts]:
         nodes = list(walk.nested(walk.in_order(model.proto.graph.node)))  # The runtime runs unused nodes too.
         shapes = _shape_nodes(model, nodes)
         _facts[model] = {
-            node.name: NodeFacts(node.name, node.op_type, _types(model, node), node.name in shapes)
+            node.name: NodeFacts(node.name, node.op_type, _types(model, node), node.name in shapes, source_of(node))
             for node in nodes
             if node.op_type != "Constant"
         }

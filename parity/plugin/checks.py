@@ -126,7 +126,7 @@ class Checks:
             untested = ((c, t) for c in result.cases for t in c.targets if t.status == "untestable" and not t.known)
             case, target = next(untested)
             pytest.skip(f"untestable on {target.spec}: {gist(case, target)}")
-        return require_ok(result)
+        return require_ok(result, verbose=self._item.config.option.verbose > 1)
 
     def _with_test_id(self, result: Result) -> Result:
         """A test that checks the same name again, as with other inputs, gets `#2` after its id."""

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from parity.records.results import Source
+
 
 @dataclass(frozen=True)
 class NodeFacts:
@@ -11,6 +13,7 @@ class NodeFacts:
     op: str
     types: tuple[str, ...]  # Of its inputs and outputs, as far as they can be inferred.
     shape_arithmetic: bool
+    source: Source | None = None
 
 
 @dataclass(frozen=True)

@@ -45,11 +45,22 @@ class Adapter:
 
 
 @dataclass(frozen=True)
+class Source:
+    """Where a node comes from in PyTorch. What the exporter did not leave is None."""
+
+    file: str | None = None
+    line: int | None = None
+    code: str | None = None
+    module: str | None = None  # Its path from the exported module, as `stages.0.conv`.
+
+
+@dataclass(frozen=True)
 class CpuNode:
     node: str
     op: str
     reason: CpuReason
     types: tuple[str, ...] = ()
+    source: Source | None = None
 
 
 @dataclass(frozen=True)
@@ -146,6 +157,7 @@ class Culprit:
     repro: str | None = None
     within: tuple[str, ...] = ()  # The If, Loop, Scan or function calls around it, outermost first.
     throws: bool = False  # Or does not load, as opposed to giving wrong values.
+    source: Source | None = None
 
 
 @dataclass(frozen=True)
@@ -180,6 +192,7 @@ class WayOut:
     cpu_nodes: tuple[str, ...] = ()
     opt_level: str | None = None
     target: str | None = None
+    naming: str | None = None  # Where the model leaves `cpu_nodes` unnamed: a command that writes it with the names.
 
 
 @dataclass(frozen=True)
@@ -197,6 +210,9 @@ class TargetResult:
     options: dict[str, Any] = field(default_factory=dict)
     run_ms: float | None = None
     way_out: WayOut | None = None
+    runs_on: str = ""  # `runtime` in a few words.
+    releases: dict[str, str] = field(default_factory=dict)  # Of ONNX Runtime's packages.
+    browser: str = ""  # Its name and version.
     tensors: Mapping[str, Any] | None = field(default=None, repr=False, compare=False, metadata=NOT_STORED)
 
     @property
@@ -227,6 +243,7 @@ class CaseResult:
     details: Details = field(default_factory=Details)
     versions: dict[str, str] = field(default_factory=dict)  # Its own, where results of several runs were merged.
     operators: tuple[str, ...] = ()  # All that the model has.
+    arguments: tuple[str, ...] = ()  # Its path and flags for a command, but for -t. Empty if it was given in memory.
 
     @property
     def verdict(self) -> Status:

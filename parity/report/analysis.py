@@ -9,7 +9,7 @@ from rich.text import Text
 from parity.records.analysis import Analysis, Crossing, Fallback, TargetAnalysis
 from parity.records.lists import first_few
 from parity.report.sections import findings_section, section
-from parity.report.terminal import line, marked, table
+from parity.report.text import line, marked, table
 from parity.report.wording import adapter_text, plural
 
 _SHOWN = 3

@@ -5,7 +5,7 @@ from __future__ import annotations
 from rich.text import Text
 
 from parity.records.bisection import Bisection, Tried
-from parity.report.terminal import line, marked, table
+from parity.report.text import line, marked, table
 
 
 def lines(found: Bisection) -> list[Text]:

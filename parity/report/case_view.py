@@ -10,7 +10,7 @@ from typing import Generic, TypeVar
 from parity.records.fidelity import EXPORT, Fidelity
 from parity.records.results import CaseResult, CpuNode, Culprit, Finding, OutputDiff, Pair, Replay, TargetResult
 from parity.records.status import WORST_FIRST, Status, passes, worst
-from parity.report import wording
+from parity.report import stages, wording
 
 T = TypeVar("T")
 _SEVERITIES = ("error", "warning", "info")
@@ -25,9 +25,9 @@ class Seen(Generic[T]):
     where: list[str] = field(default_factory=list)
 
 
-def _merged(sightings: Iterable[tuple[Hashable, T, CaseResult, str]]) -> list[Seen[T]]:
+def _merged(found: Iterable[tuple[Hashable, T, CaseResult, str]]) -> list[Seen[T]]:
     merged: dict[Hashable, Seen[T]] = {}
-    for key, what, run, where in sightings:
+    for key, what, run, where in found:
         seen = merged.setdefault(key, Seen(what, run))
         if where not in seen.where:
             seen.where.append(where)
@@ -46,19 +46,58 @@ def _target_badness(target: TargetResult) -> tuple[bool, int, float]:
 def case_views(cases: Iterable[CaseResult]) -> list[CaseView]:
     grouped: dict[tuple[str, str], list[CaseResult]] = {}
     for case in cases:
-        grouped.setdefault((case.details.test or "", case.name), []).append(case)
+        grouped.setdefault((case.details.test or "", stages.title_of(case)), []).append(case)
     return [CaseView(f"{test}: {name}" if test else name, runs) for (test, name), runs in grouped.items()]
 
 
 class CaseView:
+    """A case's results on all its data sets. `targets` has each target on its worst one."""
+
     def __init__(self, name: str, runs: Sequence[CaseResult]) -> None:
-        self.name, self.runs = name, runs
+        self.name = name
+        self.runs = runs
         self.verdict = worst(run.verdict for run in runs)
         pairs = [(run, target) for run in runs for target in run.targets]
         self._worst_first = sorted(pairs, key=lambda each: _target_badness(each[1]))
         self._specs = {target.id: target.spec for _, target in pairs}
         at_worst = {target.spec: Seen(target, run) for run, target in reversed(self._worst_first)}
         self.targets = {target.spec: at_worst[target.spec] for _, target in pairs}
+
+    @cached_property
+    def failing(self) -> dict[str, TargetResult]:
+        """The targets with a failure that no baseline knows, by spec."""
+        rows = (seen.what for seen in self.targets.values())
+        return {row.spec: row for row in rows if not passes(row.status) and not row.known}
+
+    @property
+    def to_explain(self) -> dict[str, TargetResult]:
+        """The targets that do not pass, or else all of them. The worst comes first."""
+        rows = [self.targets[spec].what for spec in dict.fromkeys(row.spec for _, row in self._worst_first)]
+        failed = [row for row in rows if not passes(row.status)]
+        return {row.spec: row for row in failed or rows}
+
+    def rows_of(self, spec: str) -> list[TargetResult]:
+        """A target on every data set, the worst first."""
+        return [target for _, target in self._worst_first if target.spec == spec]
+
+    def culprits_of(self, spec: str) -> list[Culprit]:
+        """A target's culprits, each node once."""
+        nodes: dict[Hashable, Culprit] = {}
+        for culprit in (culprit for run in self.runs for culprit in run.culprits):
+            if self.spec(culprit.target) == spec:
+                nodes.setdefault((culprit.node, culprit.within), culprit)
+        return list(nodes.values())
+
+    def faults(self, culprit: Culprit) -> list[str]:
+        """How a node goes wrong. Where its targets differ in that, each has a line of its own."""
+        specs_of: dict[str, list[str]] = {}
+        for spec in self.targets:
+            for own in self.culprits_of(spec):
+                if (own.node, own.within) == (culprit.node, culprit.within):
+                    specs_of.setdefault(wording.culprit_fault(own), []).append(spec)
+        if len(specs_of) <= 1:
+            return [wording.culprit_fault(culprit)]
+        return [f"on {wording.listed(specs)}: {fault}" for fault, specs in specs_of.items()]
 
     @property
     def badness(self) -> tuple[bool, int]:
@@ -70,8 +109,16 @@ class CaseView:
         return not self.badness[0]
 
     def statuses(self, spec: str) -> list[Status]:
-        """All that a target had, beginning with the one that is shown."""
-        return list(dict.fromkeys(target.status for _, target in self._worst_first if target.spec == spec))
+        """All the statuses that a target had, beginning with the one that is shown."""
+        return list(dict.fromkeys(target.status for target in self.rows_of(spec)))
+
+    @property
+    def operators(self) -> list[str]:
+        """The operators that the suite's filter offers. A conformance case has only the one that it tests."""
+        tested = self.runs[0].details.operator
+        if tested:
+            return [tested]
+        return sorted({op for run in self.runs for op in (*run.operators, *(each.op for each in run.culprits))})
 
     @property
     def keywords(self) -> str:
@@ -127,16 +174,15 @@ class CaseView:
 
     @cached_property
     def culprits(self) -> list[Seen[Culprit]]:
-        return _merged(
-            ((c.node, c.within, c.reason), c, run, self.spec(c.target)) for run in self.runs for c in run.culprits
-        )
+        """Each node at fault once, with all the targets that it fails on."""
+        found = ((run, culprit) for run in self.runs for culprit in run.culprits)
+        return _merged(((each.node, each.within), each, run, self.spec(each.target)) for run, each in found)
 
     @cached_property
     def fidelity(self) -> Fidelity | None:
-        """On the data set where the export is furthest from its original."""
-        return min(
-            filter(None, (run.details.fidelity for run in self.runs)), key=lambda each: each.cosine, default=None
-        )
+        """The export's figures on the data set where it is furthest from its original."""
+        measured = [run.details.fidelity for run in self.runs if run.details.fidelity]
+        return min(measured, key=lambda each: each.cosine, default=None)
 
     @cached_property
     def subgraphs(self) -> list[Seen[list[str]]]:
@@ -170,14 +216,14 @@ class CaseView:
 
     @cached_property
     def findings(self) -> list[Seen[Finding]]:
-        def sightings() -> Iterator[tuple[Hashable, Finding, CaseResult, str]]:
+        def each_once() -> Iterator[tuple[Hashable, Finding, CaseResult, str]]:
             first_run: dict[tuple[str, str], CaseResult] = {}
             for run, target in self._worst_first:
                 for finding in target.findings:
                     if first_run.setdefault((target.spec, finding.code), run) is run:
                         yield replace(finding, evidence=(), echoes=()), finding, run, target.spec
 
-        return sorted(_merged(sightings()), key=lambda seen: _SEVERITIES.index(seen.what.severity))
+        return sorted(_merged(each_once()), key=lambda seen: _SEVERITIES.index(seen.what.severity))
 
     @property
     def notes(self) -> list[str]:
@@ -186,33 +232,15 @@ class CaseView:
     @property
     def details(self) -> dict[str, object]:
         """What a workflow added, as far as it is a plain value."""
-        return {name: value for name, value in self.runs[0].details.items() if isinstance(value, str | int | float)}
+        details = replace(self.runs[0].details, device=None)  # It is what was asked for, and not where the stage ran.
+        return {name: value for name, value in details.items() if isinstance(value, str | int | float)}
 
-    @cached_property
-    def cause(self) -> str:
-        """What is wrong, in a sentence for each thing with the targets that it is true of. Or nothing."""
-        failing = [each for each in self._worst_first if not passes(each[1].status)]
-        at_worst = _merged((target.spec, target, run, "") for run, target in failing or self._worst_first)
-        causes = _merged(
-            (told, told, each.run, each.what.spec) for each in at_worst if (told := self._cause(each.what))
-        )
-        return " ".join(
-            f"{seen.what[0]} on {wording.listed(seen.where)}{seen.what[1]}" for seen in causes[: 3 if failing else 1]
-        )
-
-    def _cause(self, target: TargetResult) -> tuple[str, str] | None:
-        """The words before the target's name, and those after it."""
-        culprits = [each for run in self.runs for each in run.culprits if self.spec(each.target) == target.spec]
-        if culprits and not passes(target.status):
-            several = len({(each.node, each.within) for each in culprits}) > 1
-            return f"{wording.culprit_names(culprits, 2)} {'are' if several else 'is'} at fault", "."
-        said = wording.cause_of(target) or next((each for each in target.findings if each.severity != "info"), None)
-        tells_why = said and said.severity == "error" and said.code != "unexplained"
-        wrong = [output for output in target.outputs if output.status == "mismatch"]
-        if wrong and target.status == "mismatch" and not tells_why:
-            output = max(wrong, key=lambda output: output.error or 0.0)
-            return f"Output '{output.name}'", f": {wording.output_text(output)}."
-        return (said.code, f": {said.message}") if said else None
+    def software_adapter_findings(self) -> list[Seen[Finding]]:
+        """That a target has a software adapter, once and only for the targets that have a culprit."""
+        blamed = {spec for seen in self.culprits for spec in seen.where}
+        found = [seen for seen in self.findings if seen.what.code == "software-adapter" and blamed & set(seen.where)]
+        specs = [spec for seen in found for spec in seen.where if spec in blamed]
+        return [replace(seen, where=specs) for seen in found[:1]]
 
 
 def _with_operators(replay: Replay) -> list[str]:
@@ -228,7 +256,7 @@ def _differing(sides: Iterable[tuple[CaseResult, str, tuple[OutputDiff, ...]]]) 
 
 
 def _gist(output: OutputDiff) -> str:
-    """As text, in which NaN equals itself. Two targets may be wrong alike but for the sign of a zero."""
+    """The difference as text, in which NaN equals itself. Targets may be wrong alike but for the sign of a zero."""
     return repr(replace(output, worst=()))
 
 

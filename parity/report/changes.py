@@ -9,7 +9,7 @@ from rich.text import Text
 
 from parity.records.changes import DIRECTIONS, Change, Diff
 from parity.report.sections import section
-from parity.report.terminal import line, marked, table
+from parity.report.text import line, marked, table
 
 HEAD = ("change", "case", "target", "before", "after", "what")
 TONES = {"worse": "mismatch", "lost": "untestable", "new": "info", "better": "match", "changed": "info"}

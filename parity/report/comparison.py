@@ -17,7 +17,7 @@ from parity.report import markdown
 from parity.report.charts import duration_text
 from parity.report.html import page
 from parity.report.sections import findings_section, section
-from parity.report.terminal import line, marked, table
+from parity.report.text import line, marked, table
 from parity.report.wording import adapter_text, plural
 
 _LOW_COSINE = 0.9  # Above it, an export fails for what a cosine does not show, or by the user's limit.

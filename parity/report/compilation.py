@@ -8,7 +8,7 @@ from rich.text import Text
 
 from parity.records.compilation import Compilation
 from parity.report.sections import findings_section
-from parity.report.terminal import line, marked
+from parity.report.text import line, marked
 from parity.report.wording import output_text
 
 

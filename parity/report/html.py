@@ -14,10 +14,11 @@ from parity.records.files import data_folder
 from parity.records.limits import size_text
 from parity.records.results import Result
 from parity.records.status import WORST_FIRST, passes
-from parity.report import charts, stages, wording
+from parity.report import charts, problems, stages, wording
 from parity.report.case_view import CaseView, case_views
-from parity.report.headline import headline, is_code
+from parity.report.headline import headline
 from parity.report.matrix import Matrix, packed
+from parity.report.next_steps import steps_for
 from parity.report.origins import told_apart, versions_by_origin
 
 _PIECES = {
@@ -42,7 +43,8 @@ def page(template: str, **values: Any) -> str:
 
 
 def _values(result: Result) -> dict[str, Any]:
-    versions, result = versions_by_origin(result), told_apart(result)
+    versions = versions_by_origin(result)
+    result = told_apart(result)
     cases = case_views(result.cases)
     return {
         "result": result,
@@ -50,20 +52,21 @@ def _values(result: Result) -> dict[str, Any]:
         "cases": cases,
         "headline": headline(result, cases),
         "matrix": Matrix(cases) if len(cases) > 1 else None,
-        "loops": list(_loops(result)),
+        "pipelines": list(_pipelines(result)),
     }
 
 
-def _loops(result: Result) -> Iterator[tuple[object, ...]]:
-    """A test run can hold several pipelines, so each is shown with its test, its last case and its own steps."""
+def _pipelines(result: Result) -> Iterator[tuple[object, ...]]:
+    """Each pipeline of the result, with its last case and its own steps. A test run can hold several."""
     for last in filter(stages.is_last_case, result.cases):
-        steps = (case for case in result.cases if case.details.test == last.details.test and case.details.step)
+        own = (case for case in result.cases if case.details.test == last.details.test)
+        steps = (case for case in own if case.details.step or case is last)
         yield last, last.details.generation, last.details.pipeline, stages.by_stage(steps)
 
 
 def _packed_details(cases: list[CaseView]) -> Markup:
     template = _environment().get_template("report/case.html")
-    return Markup(packed([template.render(case=case, level=4) for case in cases]))
+    return Markup(packed([template.render(case=case, level=4, with_steps=True) for case in cases]))
 
 
 def _as_text(value: Any) -> Any:
@@ -98,8 +101,8 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.globals |= {"wording": wording, "charts": charts, "stages": stages}
-    environment.globals |= {"asset": _asset, "STATUSES": WORST_FIRST}
+    environment.globals |= {"wording": wording, "charts": charts, "stages": stages, "problems": problems}
+    environment.globals |= {"asset": _asset, "steps_for": steps_for, "STATUSES": WORST_FIRST}
     environment.filters |= {
         "number": wording.number,
         "plural": wording.plural,
@@ -113,5 +116,5 @@ def _environment() -> jinja2.Environment:
         "command": shlex.join,
         "packed_details": _packed_details,
     }
-    environment.tests |= {"passing": passes, "code": is_code}
+    environment.tests |= {"passing": passes, "code": wording.is_code}
     return environment

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from parity.records.inspection import Inspection
-from parity.report.terminal import finding_lines, line
+from parity.report.text import finding_lines, line
 
 _PROVIDERS = {"webgpu": "webgpu (the C++ provider)", "jsep": "jsep (WebGPU kernels in JavaScript)", "cpu": "cpu"}
 

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from xml.etree import ElementTree
 
 from parity.records.results import CaseResult, Result, TargetResult
 from parity.records.status import passes
 from parity.report import wording
+from parity.report.case_view import CaseView
+from parity.report.next_steps import steps_for
 from parity.report.origins import told_apart
+from parity.report.sections import what_to_do
 from parity.report.text import finding_lines
 from parity.report.wording import printable
 
@@ -59,28 +63,38 @@ def _test(suite: ElementTree.Element, case: CaseResult, target: TargetResult) ->
     test = _add(suite, "testcase", classname=target.spec, name=name, time=f"{(target.run_ms or 0) / 1000:.3f}")
     if passes(target.status):
         return
-    # What could not be tested is an error: a skip would show as green.
-    tag = "skipped" if target.known else "failure" if target.status in ("mismatch", "fallback") else "error"
-    message = f"{'known ' * target.known}{target.status}: {gist(case, target)}"
-    _add(test, tag, type=target.status, message=message).text = "\n".join(map(printable, _details(case, target)))
+    status = f"known {target.status}" if target.known else target.status
+    failure = _add(test, _tag(target), type=target.status, message=f"{status}: {gist(case, target)}")
+    failure.text = "\n".join(map(printable, _details(case, target)))
+
+
+def _tag(target: TargetResult) -> str:
+    """What could not be tested is an error: a skip would show as green."""
+    if target.known:
+        return "skipped"
+    return "failure" if target.status in ("mismatch", "fallback") else "error"
 
 
 def gist(case: CaseResult, target: TargetResult) -> str:
     """Why a target failed, in one line."""
     blamed = [each for each in case.culprits if each.target == target.id]
     if blamed:
-        return f"culprit {wording.culprit_names(blamed, 3)}"
+        return f"culprit {wording.culprit_names(blamed, 4)}"
     cause = wording.cause_of(target)
     return f"{cause.code}: {cause.message}" if cause else wording.MEANINGS[target.status]
 
 
 def _details(case: CaseResult, target: TargetResult) -> Iterator[str]:
     yield f"{target.id} on {wording.adapter_text(target.adapter)}"
-    yield from (
-        f"  output {each.name}: {wording.output_text(each)}" for each in target.outputs if each.status != "match"
-    )
-    for culprit in case.culprits:
-        if culprit.target == target.id:
-            yield f"  culprit {wording.culprit_name(culprit)}: {'; '.join(wording.culprit_lines(culprit))}"
+    for output in target.outputs:
+        if output.status != "match":
+            yield f"  output {output.name}: {wording.output_text(output)}"
+    culprits = tuple(each for each in case.culprits if each.target == target.id)
+    for culprit in culprits:
+        yield f"  culprit {wording.culprit_name(culprit)}: {'; '.join(wording.culprit_lines(culprit))}"
     for finding in target.findings:
         yield from (each.plain for each in finding_lines(finding))
+    if not target.known:
+        others = (each for each in case.targets if passes(each.status))
+        alone = replace(case, targets=(target, *others), culprits=culprits)
+        yield from (each.plain for each in what_to_do(steps_for(CaseView(case.name, [alone]))))

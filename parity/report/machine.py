@@ -10,7 +10,7 @@ from parity.records.limits import size_text
 from parity.records.machine import Device, Examination
 from parity.records.results import Adapter
 from parity.report.sections import findings_section, section
-from parity.report.terminal import line, marked, table
+from parity.report.text import line, marked, table
 from parity.report.wording import adapter_text
 
 _FEATURES = ("shader-f16", "subgroups", "timestamp-query")

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from parity.records.results import Adapter
 from parity.records.status import Status
 from parity.report.case_view import CaseView
-from parity.report.wording import counted
+from parity.report.wording import counted, runs_on, runtime_text
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,7 @@ class Column:
     spec: str
     id: str
     runtime: str
+    runs_on: str
     adapter: Adapter | None
     counts: dict[Status, int]
 
@@ -30,12 +31,15 @@ class Matrix:
     def __init__(self, cases: Sequence[CaseView]) -> None:
         self.rows = sorted(cases, key=lambda case: case.badness)
         self.counts = counted([case.verdict for case in cases])
-        self.columns = []
-        for spec in dict.fromkeys(spec for case in cases for spec in case.targets):
-            own = [case.targets[spec].what for case in cases if spec in case.targets]
-            runtime = next((target.runtime for target in own if target.runtime), "")
-            adapter = next((target.adapter for target in own if target.adapter), None)
-            self.columns.append(Column(spec, own[0].id, runtime, adapter, counted([target.status for target in own])))
+        self.columns = [_column(spec, cases) for spec in dict.fromkeys(spec for case in cases for spec in case.targets)]
+        self.operators = sorted({op for case in cases for op in case.operators})
+
+
+def _column(spec: str, cases: Sequence[CaseView]) -> Column:
+    rows = [case.targets[spec].what for case in cases if spec in case.targets]
+    best_known = max(rows, key=lambda row: (row.adapter is not None, bool(row.runtime)))
+    counts = counted([row.status for row in rows])
+    return Column(spec, rows[0].id, runtime_text(best_known), runs_on(best_known), best_known.adapter, counts)
 
 
 def packed(fragments: list[str]) -> str:

@@ -1,4 +1,4 @@
-"""The terminal report of a pipeline: a row a stage, and in full only the first bad step of each."""
+"""The terminal report of a pipeline: a row for each stage, and the first step of each that fails."""
 
 from __future__ import annotations
 
@@ -10,50 +10,77 @@ from parity.records.limits import size_text
 from parity.records.pipeline import Pipeline
 from parity.records.results import CaseResult, Finding, Result, TargetResult
 from parity.records.status import passes
-from parity.report import generation, stages, wording
-from parity.report.case_text import case_lines, heading
-from parity.report.case_view import case_views
+from parity.report import generation, problems, stages, wording
+from parity.report.case_brief import brief_lines
+from parity.report.case_text import full_lines
+from parity.report.case_view import CaseView
+from parity.report.next_steps import steps_for
+from parity.report.sections import what_to_do
 from parity.report.stages import stage_of
-from parity.report.text import Cell, finding_lines, line, marked, table
+from parity.report.text import Cell, finding_lines, line, marked, paragraph, spaced, table
 
 
-def lines(result: Result) -> Iterator[Text]:
-    pipeline, free = result.pipeline, result.cases[-1]
-    yield heading(result.verdict, pipeline.name if pipeline else "generation", result.cases)
-    if first := stages.first_wrong(result):
-        yield line("  ", stages.first_wrong_text(first), " ", case_views([first])[0].cause)
-    targets = ((t.spec, wording.adapter_text(t.adapter), t.runtime) for t in free.targets)
-    in_full = _first_bad_cases(result.cases)
-    for section in (
-        table(("target", "adapter", "runtime"), targets),
-        _stages(stages.by_stage(result.cases), pipeline, [target.spec for target in free.targets]),
-        generation.lines(result) or _returned(pipeline, free),
-        _remarks([case for case in result.cases if case.name not in in_full], list(in_full.values())),
-        *(case_lines([case]) for case in in_full.values()),
-    ):
-        yield from [Text(), *found] if (found := list(section)) else ()
-
-
-def _stages(by_stage: dict[str, list[CaseResult]], pipeline: Pipeline | None, specs: Sequence[str]) -> Iterator[Text]:
-    sizes = (
-        {s.name: [s.device, size_text(s.bytes_in), size_text(s.bytes_out)] for s in pipeline.stages} if pipeline else {}
+def lines(result: Result, *, verbose: bool = False) -> list[Text]:
+    pipeline = result.pipeline
+    end_to_end = result.cases[-1]
+    first = stages.first_wrong(result)
+    failures = _first_failures(result.cases)
+    views = [CaseView(stages.title_of(case), [case]) for case in failures]
+    return spaced(
+        _heading(result, first),
+        _targets(end_to_end.targets, verbose=verbose),
+        _stages(result, [target.spec for target in end_to_end.targets]),
+        _transfers(pipeline) if pipeline and verbose else (),
+        generation.lines(result) or _returned(pipeline, end_to_end),
+        _remarks([case for case in result.cases if case not in failures], failures),
+        *(
+            full_lines(view, with_steps=False) if verbose else brief_lines(view, with_table=False, with_steps=False)
+            for view in views
+        ),
+        what_to_do(steps_for(CaseView(first.name, [first])) if first else ()),
     )
-    more = ["device", "in", "out"] if sizes else []
+
+
+def _heading(result: Result, first: CaseResult | None) -> Iterator[Text]:
+    name = result.pipeline.name if result.pipeline else "generation"
+    tone, word = wording.outcome(result.verdict, result.cases, ok=result.ok)
+    meaning = wording.meaning(result.verdict, result.cases) + wording.proviso(result)
+    yield from paragraph(marked(tone, word.upper()), "  ", (name, "bold"), f": {meaning}", indent=0, hanging=2)
+    if first:
+        cause = problems.cause(CaseView(first.name, [first]))
+        yield from paragraph(stages.first_wrong_text(first), " ", cause, hanging=2)
+
+
+def _targets(targets: Sequence[TargetResult], *, verbose: bool) -> Iterator[Text]:
+    if verbose:
+        rows = ((each.spec, wording.adapter_text(each.adapter), wording.runtime_text(each)) for each in targets)
+        return table(("target", "adapter", "runtime"), rows)
+    return table(("target", "runs on"), ((each.spec, wording.runs_on(each)) for each in targets))
+
+
+def _stages(result: Result, specs: Sequence[str]) -> Iterator[Text]:
+    summaries = result.pipeline.stages if result.pipeline else ()
+    sizes = {stage.name: [size_text(stage.bytes_in), size_text(stage.bytes_out)] for stage in summaries}
+    size_titles = ["in", "out"] if sizes else []
     rows = (
         [
             name,
             str(len(cases)) if cases[0].details.step else "",
-            *sizes.get(name, [""] * len(more)),
+            *sizes.get(name, ["" for _ in size_titles]),
             *(_cell(cases, spec) for spec in specs),
         ]
-        for name, cases in by_stage.items()
+        for name, cases in stages.by_stage(result.cases).items()
     )
-    yield from table(("stage", "steps", *more, *specs), rows)
-    between = [each for each in pipeline.transfers if each.source in sizes] if pipeline else []
-    yield from [Text()] if between else ()
-    for transfer in between:
-        to = "itself" if transfer.source == transfer.destination else transfer.destination
-        yield line((f"  {size_text(transfer.bytes)} passed from {transfer.source} to {to}", "dim"))
+    return table(("stage", "steps", *size_titles, *specs), rows)
+
+
+def _transfers(pipeline: Pipeline) -> Iterator[Text]:
+    names = {stage.name for stage in pipeline.stages}
+    for transfer in pipeline.transfers:
+        if transfer.source not in names:
+            continue
+        destination = "its own next step" if transfer.source == transfer.destination else transfer.destination
+        yield line((f"  {size_text(transfer.bytes)} went from {transfer.source} to {destination}", "dim"))
 
 
 def _cell(cases: Sequence[CaseResult], spec: str) -> Cell:
@@ -66,54 +93,65 @@ def _cell(cases: Sequence[CaseResult], spec: str) -> Cell:
         return marked(target.status, f"{wording.status_text(target)} at step {case.details.step}")
     if target.placement is None:
         return marked(target.status)
-    on_cpu = target.placement.provider == "CPUExecutionProvider"
-    where = "on the CPU" if on_cpu else f"{wording.placement_text(target.placement)} on GPU"
+    on_cpu = target.placement.provider == wording.CPU_PROVIDER
+    where = "on the CPU" if on_cpu else f"{wording.nodes_text(target)} on GPU"
     return marked(target.status, f"{target.status}, {where}")
 
 
-def _returned(pipeline: Pipeline | None, free: CaseResult) -> Iterator[Text]:
-    """Results that differ stay apart, though their short forms may read alike."""
-    differing = {target.spec for target in free.targets if any(each.status != "match" for each in target.outputs)}
+def _returned(pipeline: Pipeline | None, end_to_end: CaseResult) -> Iterator[Text]:
+    """What the function returned. Results that differ stay apart, though their short forms may read alike."""
+    differing = {row.spec for row in end_to_end.targets if any(each.status != "match" for each in row.outputs)}
     alike: dict[tuple[str, bool], list[str]] = {}
     for spec, text in pipeline.returned.items() if pipeline else ():
         alike.setdefault((text, spec in differing), []).append(spec)
     for (text, _), specs in alike.items():
-        yield line(f"  returned ({', '.join(specs)}): {text}")
+        yield from paragraph(f"returned ({', '.join(specs)}): {text}")
 
 
-def _first_bad_cases(cases: Sequence[CaseResult]) -> dict[str, CaseResult]:
-    """Of each stage on each target. A cause that stops every stage, such as a missing adapter, is told once."""
+def _first_failures(cases: Sequence[CaseResult]) -> list[CaseResult]:
+    """The first failing step of each stage on each target.
+
+    A cause that stops every stage, such as a missing adapter, is told once. The end-to-end run is left out where it
+    only follows from a step that failed.
+    """
     told: set[tuple[str, ...]] = set()
-    found = {}
+    broken_targets: set[str] = set()
+    failures: dict[str, CaseResult] = {}
     for case in cases:
         for target in (target for target in case.targets if not passes(target.status)):
-            key, cause = (target.spec, target.status, stage_of(case)), _lasting_cause(target)
-            follows = case is cases[-1] and (target.spec,) in told and not case.culprits
-            if not (follows or told & {key, cause}):
-                found[case.name] = case
-            told |= {key, cause or key, (target.spec,) if target.status in ("error", "mismatch") else key}
-    return found
+            reasons = {(target.spec, target.status, stage_of(case)), *_lasting_cause(target)}
+            follows = case is cases[-1] and target.spec in broken_targets and not case.culprits
+            if not follows and told.isdisjoint(reasons):
+                failures[case.name] = case
+            told |= reasons
+            if target.status in ("error", "mismatch"):
+                broken_targets.add(target.spec)
+    return list(failures.values())
 
 
-def _lasting_cause(target: TargetResult) -> tuple[str, ...]:
+def _lasting_cause(target: TargetResult) -> list[tuple[str, str]]:
     cause = wording.cause_of(target)
-    return (target.spec, cause.message) if cause and target.status in ("untestable", "fallback", "error") else ()
+    return [(target.spec, cause.message)] if cause and target.status in ("untestable", "fallback", "error") else []
 
 
-def _remarks(cases: Sequence[CaseResult], in_full: Sequence[CaseResult]) -> Iterator[Text]:
-    """Notes and warnings, each from the first step of a stage that has it."""
+def _remarks(cases: Sequence[CaseResult], failures: Sequence[CaseResult]) -> Iterator[Text]:
+    """Notes and warnings, each from the first step of a stage that has it, unless a failure shows it already."""
+    for note in dict.fromkeys(note for case in cases for note in case.notes):
+        yield from paragraph((note, "dim"))
+    told = {(stage, spec, finding.code) for stage, spec, finding in _warnings(failures)}
+    first: dict[str, tuple[Finding, str]] = {}
+    specs: dict[str, list[str]] = {}
+    for stage, spec, finding in _warnings(cases):
+        if (stage, spec, finding.code) not in told:
+            told.add((stage, spec, finding.code))
+            first.setdefault(finding.message, (finding, stage))
+            specs.setdefault(finding.message, []).append(spec)
+    for message, (finding, stage) in first.items():
+        yield from finding_lines(finding, f"{stage}; {', '.join(dict.fromkeys(specs[message]))}")
 
-    def key(case: CaseResult, target: TargetResult, finding: Finding) -> tuple[str, ...]:
-        return stage_of(case), target.spec, finding.code
 
-    yield from (line((f"  {note}", "dim")) for note in dict.fromkeys(note for case in cases for note in case.notes))
-    told = {key(case, target, finding) for case in in_full for target in case.targets for finding in target.findings}
-    alike: dict[str, tuple[Finding, str, dict[str, None]]] = {}
+def _warnings(cases: Sequence[CaseResult]) -> Iterator[tuple[str, str, Finding]]:
+    """Each with its stage and its target."""
     for case in cases:
         for target in case.targets:
-            for finding in target.findings:
-                if finding.severity == "warning" and key(case, target, finding) not in told:
-                    told.add(key(case, target, finding))
-                    alike.setdefault(finding.message, (finding, stage_of(case), {}))[2][target.spec] = None
-    for finding, stage, specs in alike.values():
-        yield from finding_lines(finding, f"{stage}; {', '.join(specs)}")
+            yield from ((stage_of(case), target.spec, each) for each in target.findings if each.severity == "warning")

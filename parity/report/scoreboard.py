@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -30,9 +29,6 @@ LEGEND = (
     "Not supported: the runtime refused the type or opset. Untestable: it cannot be fed, or this machine cannot run it."
 )
 _REFUSALS = ("unsupported-type", "model-version")
-_PREAMBLES = re.compile(
-    r"ERROR_MESSAGE:|Status Message:|was false\.|failed\. Error:|\[ONNXRuntimeError\] : \d+ : \w+ :"
-)
 
 
 @dataclass(frozen=True)
@@ -97,9 +93,7 @@ def _why(case: CaseResult) -> str:
     cause = wording.cause_of(target)
     if cause is None:
         return ""
-    # The runtime's own words come last, after its source paths and signatures.
-    words = " ".join(_PREAMBLES.split(cause.evidence[0])[-1].split()) if cause.evidence else cause.message
-    return shorten(words, 100, placeholder=" ...")
+    return shorten(wording.runtime_words(cause) or cause.message, 100, placeholder=" ...")
 
 
 def _operators(result: Result, specs: Sequence[str]) -> Table:

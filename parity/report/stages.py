@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from parity.records.pipeline import FREE_RUN
 from parity.records.results import CaseResult, Result, TargetResult
 from parity.records.status import WORST_FIRST, passes
 
 
 def is_last_case(case: CaseResult) -> bool:
-    """Whether it is the one that tells of a pipeline or generation as a whole."""
+    """Whether a case is the one that tells of a pipeline or generation as a whole."""
     return bool(case.details.pipeline or case.details.generation)
 
 
@@ -19,8 +20,13 @@ def is_pipeline(result: Result) -> bool:
     return len(ends) == 1 and ends[0] is result.cases[-1] and not any(case.details.test for case in result.cases)
 
 
+def title_of(case: CaseResult) -> str:
+    """A case's name for people. Results and baselines keep the name that they always had for the last one."""
+    return "end to end" if is_last_case(case) and case.name == FREE_RUN else case.name
+
+
 def stage_of(case: CaseResult) -> str:
-    return case.details.stage or case.name
+    return case.details.stage or title_of(case)
 
 
 def by_stage(cases: Iterable[CaseResult]) -> dict[str, list[CaseResult]]:
@@ -45,5 +51,5 @@ def first_wrong(result: Result) -> CaseResult | None:
 
 def first_wrong_text(case: CaseResult) -> str:
     if case.details.step is None:
-        return f"No single step fails, but the {case.name} does."
+        return "Each step is right on the reference's inputs, but the run from end to end fails."
     return f"The first stage to fail is '{stage_of(case)}', at step {case.details.step}."

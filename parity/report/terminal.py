@@ -1,4 +1,4 @@
-"""The terminal report of a result: a case, a suite or a pipeline, and then what to do next."""
+"""The terminal report of a result: a case, a suite or a pipeline."""
 
 from __future__ import annotations
 
@@ -8,55 +8,77 @@ from rich.text import Text
 
 from parity.records.results import Result
 from parity.report import pipeline, stages, wording
-from parity.report.case_text import case_lines, status_cell
+from parity.report.case_brief import brief_lines, status_cell
+from parity.report.case_text import full_lines
 from parity.report.case_view import CaseView, case_views
 from parity.report.matrix import Matrix
+from parity.report.next_steps import wider_checks
 from parity.report.origins import told_apart, versions_lines
-from parity.report.sections import section
-from parity.report.text import finding_lines, line, marked, table
+from parity.report.sections import notes_section, step_lines
+from parity.report.text import Cell, line, marked, paragraph, spaced, table
 from parity.report.wording import plural
 
-__all__ = ["case_lines", "finding_lines", "line", "lines", "marked", "plain_text", "table"]
-_SHOWN_IN_FULL, _SHOWN_ROWS = 10, 50
+_FAILURES_SHOWN = 10
+_ROWS_SHOWN = 50
 
 
-def plain_text(result: Result) -> str:
-    return "\n".join(each.plain for each in lines(result))
+def plain_text(result: Result, *, verbose: bool = False) -> str:
+    return "\n".join(each.plain for each in lines(result, verbose=verbose))
 
 
-def lines(result: Result) -> list[Text]:
+def lines(result: Result, *, verbose: bool = False) -> list[Text]:
     if not result.cases:
         return [line("No case was run."), *map(line, result.missing)]
-    versions, result = versions_lines(result), told_apart(result)
-    origins = versions if len(versions) > 1 else []
+    versions = versions_lines(result)
+    result = told_apart(result)
     cases = case_views(result.cases)
     if stages.is_pipeline(result):
-        body = list(pipeline.lines(result))
+        body = pipeline.lines(result, verbose=verbose)
     elif len(cases) == 1 and not result.missing:
-        body = list(case_lines(result.cases))
+        body = case_lines(CaseView(result.cases[0].name, result.cases), verbose=verbose)
     else:
-        body = list(_suite(result, cases))
-    for heading, items in (("Merged from", origins), ("Notes", result.notes), ("Next", wording.next_steps(result))):
-        body += section(heading, (line("  ", item) for item in items))
-    return body
+        body = _suite(result, cases, verbose=verbose)
+    if len(versions) > 1:
+        body += notes_section(versions, "Merged from")
+    return [*body, *notes_section(result.notes)]
 
 
-def _suite(result: Result, cases: Sequence[CaseView]) -> Iterator[Text]:
+def case_lines(case: CaseView, *, verbose: bool = False, with_steps: bool = True) -> list[Text]:
+    return full_lines(case, with_steps=with_steps) if verbose else brief_lines(case, with_steps=with_steps)
+
+
+def _suite(result: Result, cases: Sequence[CaseView], *, verbose: bool) -> list[Text]:
     counts = wording.counts_text((case.verdict for case in cases), result.cases)
+    tone, word = wording.outcome(result.verdict, result.cases, ok=result.ok)
     summary = f"  {plural(len(cases), 'case')}: {counts}{wording.proviso(result)}"
-    yield line(marked(result.verdict, wording.verdict_word(result.verdict, result.cases).upper()), summary)
-    yield Text()
     matrix = Matrix(cases)
-    targets = ((each.spec, wording.adapter_text(each.adapter), each.runtime) for each in matrix.columns)
-    yield from table(("target", "adapter", "runtime"), targets)
-    yield Text()
-    specs, failing = [each.spec for each in matrix.columns], [case for case in matrix.rows if case.fails]
-    if listed := cases if len(cases) <= _SHOWN_ROWS else failing[:_SHOWN_ROWS]:
-        rows = ([c.name, *(status_cell(c.targets[s].what) if s in c.targets else "-" for s in specs)] for c in listed)
-        yield from table(("case", *specs), rows)
-    for case in failing[:_SHOWN_IN_FULL]:
-        yield Text()
-        yield from case_lines(case.runs, case.name)
-    if len(failing) > _SHOWN_IN_FULL:
-        yield Text()
-        yield line(f"{plural(len(failing) - _SHOWN_IN_FULL, 'more failing case')}: see --json or --html.")
+    failing = [case for case in matrix.rows if case.fails]
+    blocks = [
+        paragraph(marked(tone, word.upper()), summary, indent=0),
+        list(_targets(matrix, verbose=verbose)),
+        list(_cases(matrix, cases if len(cases) <= _ROWS_SHOWN else failing[:_ROWS_SHOWN])),
+    ]
+    for case in failing[:_FAILURES_SHOWN]:
+        blocks.append(full_lines(case) if verbose else brief_lines(case, with_table=False))
+    if rest := failing[_FAILURES_SHOWN:]:
+        blocks.append([line(f"{plural(len(rest), 'more failing case')}: see --json or --html.")])
+    if result.ok:
+        blocks.append([text for step in wider_checks(cases) for text in step_lines(step)])
+    return spaced(*blocks)
+
+
+def _targets(matrix: Matrix, *, verbose: bool) -> Iterator[Text]:
+    if verbose:
+        rows = ((each.spec, wording.adapter_text(each.adapter), each.runtime) for each in matrix.columns)
+        return table(("target", "adapter", "runtime"), rows)
+    return table(("target", "runs on"), ((each.spec, each.runs_on) for each in matrix.columns))
+
+
+def _cases(matrix: Matrix, cases: Sequence[CaseView]) -> Iterator[Text]:
+    specs = [column.spec for column in matrix.columns]
+
+    def cell(case: CaseView, spec: str) -> Cell:
+        return status_cell(case.targets[spec].what) if spec in case.targets else "-"
+
+    if cases:
+        yield from table(("case", *specs), ([case.name, *(cell(case, spec) for spec in specs)] for case in cases))

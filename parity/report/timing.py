@@ -10,7 +10,7 @@ from parity.records.limits import size_text
 from parity.records.timing import TargetTiming, Timing
 from parity.report.changes import change_lines
 from parity.report.sections import findings_section, section
-from parity.report.terminal import line, marked, table
+from parity.report.text import line, marked, table
 from parity.report.wording import adapter_text, placement_text
 
 _SHOWN_OPERATORS = 12

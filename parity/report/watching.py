@@ -12,7 +12,7 @@ from parity.records.lists import first_few
 from parity.records.status import EXIT_CODES, worst
 from parity.records.watching import JudgedModel, Watched, WatchedSession
 from parity.report import wording
-from parity.report.terminal import finding_lines, line, marked, table
+from parity.report.text import finding_lines, line, marked, table
 from parity.report.wording import plural
 
 _WHERE = {True: "inference ran on the GPU", False: "no inference ran on the GPU", None: "no inference was seen"}

@@ -5,10 +5,21 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path, PurePath
 
 from parity.records.fidelity import EXPORT, Fidelity, cosine_text
 from parity.records.lists import first_few
-from parity.records.results import Adapter, CaseResult, Culprit, Finding, OutputDiff, Placement, Result, TargetResult
+from parity.records.results import (
+    Adapter,
+    CaseResult,
+    Culprit,
+    Finding,
+    OutputDiff,
+    Placement,
+    Result,
+    Source,
+    TargetResult,
+)
 from parity.records.status import WORST_FIRST, Status, passes
 
 MEANINGS: dict[Status, str] = {
@@ -19,6 +30,7 @@ MEANINGS: dict[Status, str] = {
     "rounding": "outputs differ, and precision explains it",
     "match": "outputs agree",
 }
+CPU_PROVIDER = "CPUExecutionProvider"
 _NO_TARGETS_FAULT = {"invalid-model": "the model is not valid ONNX", "unreadable-case": "the case cannot be read"}
 FIDELITY_HEAD = ("output", "cosine", "same top class", "relative size", "relative spread", "correlation")
 ERROR_MEANS = "the largest |got - expected| / (|expected| + the output's RMS); below 1e-4 is mere rounding"
@@ -29,12 +41,16 @@ _PIECES = re.compile(
     r"|(?<!\S)(?P<flag>--[a-z][a-z-]+(?: [A-Z]{3,}\b)?|-[a-z] \S*\w)"
     r"|(?<!\S)(?P<url>https?://[^\s<>\"']*[\w/])"
 )
+# What a runtime puts before its own words: error codes, source paths and signatures.
+_PREAMBLES = re.compile(
+    r"ERROR_MESSAGE:|Status Message:|was false\.|failed\. Error:|^Error:|\[ONNXRuntimeError\] : \d+ : \w+ :"
+)
 _COLOUR_CODES = re.compile(r"\x1b\[[\d;]*m")
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 def printable(text: str) -> str:
-    """On one line, with control characters spelt out, so that a name can neither forge nor hide a line."""
+    """The text on one line, with control characters spelt out, so that a name can neither forge nor hide a line."""
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], _COLOUR_CODES.sub("", text))
 
 
@@ -58,17 +74,34 @@ def pieces(sentence: str) -> Iterator[tuple[str, str]]:
 
 
 def cut(sentence: str, width: int) -> str:
-    """Between words, where there are any."""
+    """The start of a long sentence, cut between words where there are any."""
     return sentence if len(sentence) <= width else f"{sentence[:width].rsplit(' ', 1)[0]} ..."
 
 
+def is_code(fix: str) -> bool:
+    """Whether a fix is to be pasted. Advice is a sentence, which starts with a capital or ends with a full stop."""
+    return not fix[:1].isupper() and not fix.endswith(".")
+
+
+def shortened_path(path: str, width: int) -> str:
+    """The end of a long path, from the start of a folder's name."""
+    if len(path) <= width:
+        return path
+    end = path[-(width - 3) :]
+    return "..." + end[max(end.find("/"), 0) :]
+
+
+def shape_text(shape: Sequence[int]) -> str:
+    return "x".join(map(str, shape)) or "scalar"
+
+
 def listed(items: Sequence[str]) -> str:
-    """As in `a, b and c`."""
+    """The items as `a, b and c`."""
     return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))
 
 
 def counted(statuses: Iterable[Status]) -> dict[Status, int]:
-    """Worst first."""
+    """How often each status occurs, worst first."""
     counts = Counter(statuses)
     return {status: counts[status] for status in WORST_FIRST if counts[status]}
 
@@ -87,36 +120,89 @@ def verdict_word(verdict: Status, cases: Iterable[CaseResult]) -> str:
     return status_word(verdict, (target for case in cases for target in case.targets))
 
 
+def outcome(verdict: Status, cases: Iterable[CaseResult], *, ok: bool) -> tuple[Status, str]:
+    """The status whose colour a headline takes, and its word. Failures that a baseline knows are no alarm."""
+    if ok and not passes(verdict):
+        return "match", "passed"
+    return verdict, verdict_word(verdict, cases)
+
+
 def status_text(target: TargetResult) -> str:
     word = status_word(target.status, [target])
     return f"{word} (known)" if target.known else word
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def adapter_text(adapter: Adapter | None) -> str:
-    return "-" if adapter is None else adapter.description + " (software)" * adapter.software
+    if adapter is None:
+        return "-"
+    return f"{adapter.description} (software)" if adapter.software else adapter.description
+
+
+def short_adapter_text(adapter: Adapter) -> str:
+    """A software adapter's driver, or a GPU's name."""
+    name = adapter.description.lower()
+    if "swiftshader" in name:
+        return "SwiftShader"
+    return "lavapipe" if "llvmpipe" in name or "lavapipe" in name else adapter.description
+
+
+def runs_on(target: TargetResult) -> str:
+    """The runtime, the browser and the adapter, in short."""
+    adapter = short_adapter_text(target.adapter) if target.adapter else ""
+    browser = target.browser.partition(" ")[0]
+    return ", ".join(filter(None, (target.runs_on or target.runtime, browser, adapter))) or "-"
+
+
+def runtime_text(target: TargetResult) -> str:
+    return f"{target.runtime}, in {target.browser}" if target.browser else target.runtime
 
 
 def device_word(targets: Iterable[TargetResult]) -> str:
     """What nodes are on when they are not on the CPU."""
     providers = {target.placement.provider for target in targets if target.placement}
-    known = {"WebGpuExecutionProvider", "JsExecutionProvider", "CPUExecutionProvider"}
+    known = {"WebGpuExecutionProvider", "JsExecutionProvider", CPU_PROVIDER}
     return "GPU" if providers <= known else "provider"
+
+
+def counted_nodes(placement: Placement) -> int:
+    """Shape arithmetic belongs on the CPU, so it is left out, as it is in the finding `cpu-fallback`."""
+    shape_arithmetic = len(placement.cpu_nodes) - len(placement.beyond_shapes)
+    all_nodes = placement.on_provider + placement.on_cpu
+    return all_nodes if placement.all_on_cpu else all_nodes - shape_arithmetic
 
 
 def placement_text(placement: Placement | None) -> str:
     if placement is None:
         return "-"
-    if placement.provider == "CPUExecutionProvider":
+    if placement.provider == CPU_PROVIDER:
         return "none: the CPU was chosen" if placement.on_cpu else "CPU, as asked"
-    return f"{placement.on_provider} of {placement.on_provider + placement.on_cpu}"
+    return f"{placement.on_provider} of {counted_nodes(placement)}"
+
+
+def nodes_text(target: TargetResult) -> str:
+    """How many nodes ran on the GPU. Shape arithmetic counts where it alone fails the target."""
+    placement = target.placement
+    if placement and target.status == "fallback" and placement.on_provider and not placement.beyond_shapes:
+        return f"{placement.on_provider} of {placement.on_provider + placement.on_cpu}"
+    return placement_text(placement)
+
+
+def error_text(target: TargetResult) -> str:
+    return number(target.worst_error)
+
+
+def runtime_words(finding: Finding) -> str:
+    """What the runtime said, on one line and without its preamble. Empty where the finding has no evidence."""
+    said = _PREAMBLES.split(finding.evidence[0])[-1] if finding.evidence else ""
+    return " ".join(said.split())
 
 
 def output_text(output: OutputDiff) -> str:
-    """What follows an output's name."""
+    """How an output differs. It follows the output's name."""
     parts = [output.note] if output.note else []
     if output.error is not None:
         parts.append(f"error {number(output.error)}, {output.share_off:.1%} of elements off")
@@ -140,23 +226,47 @@ def culprit_name(culprit: Culprit) -> str:
 
 
 def culprit_names(culprits: Sequence[Culprit], shown: int) -> str:
+    """All the names, or past `shown` the first and a count."""
     names = list(dict.fromkeys(map(culprit_name, culprits)))
-    return first_few(names, shown) if len(names) > shown + 1 else listed(names)
+    return listed(names) if len(names) <= shown else first_few(names, 1)
+
+
+def culprit_fault(culprit: Culprit) -> str:
+    if culprit.worst is None:
+        return culprit.reason
+    share = f"{culprit.reason} in {culprit.share_off:.1%} of '{culprit.output}'"
+    return f"{share}; at {list(culprit.worst.index)} {culprit.worst.text}"
+
+
+def culprit_inputs(culprit: Culprit) -> str:
+    """The types and shapes that it was given, and its attributes."""
+    inputs = ", ".join(f"{tensor.dtype}{list(tensor.shape)}" for tensor in culprit.inputs)
+    settings = ", ".join(f"{name}={value}" for name, value in culprit.attributes.items())
+    return "; ".join(filter(None, (f"inputs {inputs or 'none'}", settings)))
 
 
 def culprit_lines(culprit: Culprit) -> list[str]:
-    """What follows a culprit's name."""
-    fault = culprit.reason
-    if culprit.worst:
-        fault += f" in {culprit.share_off:.1%} of '{culprit.output}'; "
-        fault += f"at {list(culprit.worst.index)} {culprit.worst.text}"
-    inputs = ", ".join(f"{tensor.dtype}{list(tensor.shape)}" for tensor in culprit.inputs)
-    settings = ", ".join(f"{name}={value}" for name, value in culprit.attributes.items())
-    return [fault, f"inputs {inputs or 'none'}" + (f"; {settings}" if settings else "")]
+    """All that follows a culprit's name."""
+    return list(filter(None, (source_text(culprit.source), culprit_fault(culprit), culprit_inputs(culprit))))
+
+
+def source_place(source: Source) -> str:
+    """As `net/detector.py:46`, from the working folder where the file lies below it."""
+    file = PurePath(source.file or "")
+    if file.is_absolute() and file.is_relative_to(Path.cwd()):
+        return f"{file.relative_to(Path.cwd()).as_posix()}:{source.line}"
+    return f"{source.file}:{source.line}"
+
+
+def source_text(source: Source | None) -> str:
+    """The file, line and code on one line. Empty where the exporter left no file."""
+    if source is None or source.file is None:
+        return ""
+    return f"{source_place(source)}  {source.code}" if source.code else source_place(source)
 
 
 def fidelity_rows(fidelity: Fidelity) -> list[list[str]]:
-    """The worst output first."""
+    """A row of FIDELITY_HEAD for each output, the worst first."""
     return [
         [
             each.name,
@@ -172,7 +282,7 @@ def fidelity_rows(fidelity: Fidelity) -> list[list[str]]:
 
 def fidelity_on_targets(fidelity: Fidelity) -> str:
     cosines = [f"{cosine_text(cosine)} on {spec}" for spec, cosine in fidelity.targets.items()]
-    return f"As it runs, its cosine to the original is {listed(cosines)}." * bool(cosines)
+    return f"As it runs, its cosine to the original is {listed(cosines)}." if cosines else ""
 
 
 def case_title(case: CaseResult, *, numbered: bool = True) -> str:
@@ -183,18 +293,23 @@ def cause_of(target: TargetResult) -> Finding | None:
     return next((finding for finding in target.findings if finding.severity == "error"), None)
 
 
+def no_targets_fault(target: TargetResult) -> str:
+    """What is wrong where it is the model's or the export's doing. Else nothing."""
+    if target.spec == EXPORT and target.status == "mismatch":
+        return "the export is not faithful to its original"
+    cause = cause_of(target)
+    return _NO_TARGETS_FAULT.get(cause.code, "") if cause else ""
+
+
 def meaning(verdict: Status, cases: Sequence[CaseResult]) -> str:
     """What a verdict says. It blames no target where the fault is the model's."""
 
     def of(target: TargetResult) -> str:
-        if target.spec == EXPORT and verdict == "mismatch":
-            return "the export is not faithful to its original"
         if target.spec == EXPORT and verdict == "rounding":
             return "the export differs from its original, within the limits"
         if verdict == "rounding" and any(finding.code == "random-operator" for finding in target.findings):
             return "outputs are random, and every node is right"
-        cause = cause_of(target)
-        return _NO_TARGETS_FAULT.get(cause.code if cause else "", MEANINGS[verdict])
+        return no_targets_fault(target) or MEANINGS[verdict]
 
     meanings = {of(target) for case in cases for target in case.targets if target.status == verdict}
     return meanings.pop() if len(meanings) == 1 else MEANINGS[verdict]
@@ -204,23 +319,4 @@ def proviso(result: Result) -> str:
     """What follows a count of cases, where their statuses alone do not give the exit code."""
     if result.missing:
         return "; others are missing"
-    return "; every failure is known" * (result.ok and not passes(result.verdict))
-
-
-def next_steps(result: Result) -> list[str]:
-    """Advice for the run as a whole. A finding carries its own fix."""
-    targets = [target for case in result.cases for target in case.targets]
-    codes = {finding.code for target in targets for finding in target.findings}
-    steps = []
-    if not result.ok and codes & {"way-out", "no-way-out"}:
-        steps.append("To try rewriting the model, so that it needs no option: `parity fix MODEL --out FILE`")
-    if (any(case.culprits for case in result.cases) or "needs-context" in codes) and "repro" not in codes:
-        steps.append("Add --repro DIR to the check, for a small failing model and the text of a bug report.")
-    if result.ok and any(each.source == "made-up" for case in result.cases for each in case.inputs):
-        alone = len({case.name for case in result.cases}) == 1
-        how = "-i inputs.npz" if alone else "store them in each case, as test_data_set_0/input_0.pb"
-        steps.append(f"Inputs were made up; real ones test more: {how}")
-    default_web = any(target.spec == "web" and "onnxruntime-web" in target.runtime for target in targets)
-    if default_web and "invalid-model" not in codes and not any(target.id.startswith("web:jsep") for target in targets):
-        steps.append('A plain import "onnxruntime-web" has other kernels; check those with -t web:jsep')
-    return steps
+    return "; every failure is known" if result.ok and not passes(result.verdict) else ""

@@ -34,7 +34,7 @@ def test_the_demo_passes_as_the_readme_shows_it_and_json_is_alone_on_standard_ou
     assert [case["verdict"] for case in valid_json(done.stdout)["cases"]] == ["match", "mismatch"]
     assert "\x1b" not in done.stderr
     shown = re.search(r"```text\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)[1]
-    printed = done.stderr.replace("(web, native)", "(web)")  # The provider 0.4.0 has the bug too.
+    printed = done.stderr.replace("On web: ", "")  # The provider 0.4.0 has the bug too.
     assert [each for each in shown.splitlines() if each.strip() != "..." and each not in printed] == []
 
 

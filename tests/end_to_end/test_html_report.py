@@ -79,7 +79,7 @@ def test_a_mismatch_shows_the_verdict_and_next_step_first_and_then_the_evidence(
     with shown(browser, mismatch, tmp_path) as page:
         assert verdict_of(page) == "mismatch"
         first = page.inner_text("main > :first-child")
-        assert f"LeakyRelu 'node {HOSTILE}' is at fault on web and native" in first
+        assert f"LeakyRelu 'node {HOSTILE}' gives wrong values on web and native" in first
         assert "forceCpuNodeNames" in first
         assert page.locator("h3.name").all_inner_texts()[:2] == ["web", "native"]
         output = mismatch.targets[0].outputs[0]
@@ -126,7 +126,8 @@ def test_drift_placement_findings_and_pipelines_are_shown_as_text(browser, misma
         rows = [" ".join(row.split()) for row in page.locator(".placement tbody tr").all_inner_texts()]
         assert rows == ["Hardmax no kernel 3 nodes", "Shape forced s"]
         assert page.locator(".heatmap .shade-nan").count() == 1
-        assert page.locator("[aria-label^=Worst] tbody td:nth-child(2)").all_inner_texts() == ["nan", "inf"]
+        worst = page.locator("[aria-label^=Worst] tbody td:nth-child(2)").all_inner_texts()
+        assert worst == ["got nan, expected 1", "got inf, expected 1"]
         assert f"{HOSTILE}\\u202e\\ud800" in page.locator("details pre.log").first.inner_text()
         assert page.inner_text("mark") == HOSTILE
         assert page.locator(".stages tbody tr").first.inner_text().split() == "decoder 2 2 KiB 10 bytes".split()

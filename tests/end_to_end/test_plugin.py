@@ -112,7 +112,7 @@ def test_the_fixtures_work_beside_asyncio_and_playwright(project, wrong_kernel):
     targets = ("--parity-target", "web", "--parity-target", "native")
     outcome = project.runpytest_subprocess(*targets, "--parity-report", "out", timeout=600)
     outcome.assert_outcomes(passed=5, failed=2)
-    outcome.stdout.fnmatch_lines(["MISMATCH  wrong: *", "*culprit (native): LeakyRelu*", "test_the_*.py:21"])
+    outcome.stdout.fnmatch_lines(["MISMATCH  wrong: LeakyRelu 'wrong' * native", "What to do", "test_the_*.py:21"])
     outcome.stdout.fnmatch_lines(["missing.onnx: no such file*"])
     outcome.stdout.no_re_match_line(r".*(checks|checker)\.py")
     tests = [case["details"]["test"].partition("::")[2] for case in reported(project)]

@@ -85,20 +85,22 @@ def gist(result):
 def test_the_rerun_command_repeats_the_run_and_repro_saves_a_case_that_fails(run, wrong_kernel):
     leaky_case(Path("it's a $case"))
     code, printed, first = run('parity check "it\'s a $case" -t native --json r.json')
-    flag = re.search(r"Add (--repro DIR) to the check", printed)[1]
-    again_code, _, again = run(f"{rerun_command(first)} {flag}")
-    assert (again_code, gist(again)) == (code, gist(first))
-    assert list(Path("DIR").glob("*/report.md"))
-    assert run("parity check DIR -t native --json r.json")[2].culprits[0].op == "LeakyRelu"
+    saving = re.search(r"parity check .*--repro repro", printed)[0]
+    for typed in (rerun_command(first), f"{saving} --json r.json"):
+        again_code, _, again = run(typed)
+        assert (again_code, gist(again)) == (code, gist(first))
+    assert list(Path("repro").glob("*/report.md"))
+    assert run("parity check repro -t native --json r.json")[2].culprits[0].op == "LeakyRelu"
 
 
 def test_a_model_is_rewritten_as_the_report_says(run, checker, wrong_kernel):
     save(Path("MODEL.onnx"), LEAKY)
     page = html.render(checker.check("MODEL.onnx", targets="native", runs=1))
-    typed = re.search(r">(parity fix [^<]*)<", page)[1].replace("MODEL", "MODEL.onnx").replace("FILE", "FILE.onnx")
-    arguments = [*shlex.split(typed)[1:], "-t", "native", "--runs", "1"]
+    typed = re.search(r">(parity fix [^<]*)<", page)[1]
+    assert typed == "parity fix MODEL.onnx -t native --runs 1 --out MODEL.fixed.onnx"
+    arguments = shlex.split(typed)[1:]
     assert not build_app(arguments)(arguments, standalone_mode=False)
-    assert checker.check("FILE.onnx", targets="native", runs=1).ok
+    assert checker.check("MODEL.fixed.onnx", targets="native", runs=1).ok
 
 
 @pytest.fixture
@@ -121,15 +123,15 @@ def test_an_invalid_model_is_mended_as_the_report_says(typed):
     save(Path("m.onnx"), "g (float[4] x) => (float[4] y) { half = Cast<to=10>(x) y = Add(half, x) }")
     code, printed = typed("check", "m.onnx", "-t", "cpu")
     assert (code, "invalid-model" in printed) == (1, True)
-    assert typed(*printed_command(printed, "fix", MODEL="m.onnx", FILE="new.onnx"), "-t", "cpu")[0] == 0
-    assert typed("check", "new.onnx", "-t", "cpu")[0] == 0
+    assert typed(*printed_command(printed, "fix"))[0] == 0
+    assert typed("check", "m.fixed.onnx", "-t", "cpu")[0] == 0
 
 
 @pytest.mark.parametrize("first", [("perf", "--iterations=2"), ("check", "--replay=never")])
 def test_check_names_the_node_where_a_report_without_one_says_so(typed, first, wrong_kernel):
     arguments = (leaky_case(Path("case")), "-t", "native")
     code, printed = typed(*printed_command(typed(*first, *arguments)[1], "check"), *arguments)
-    assert (code, "culprit (native): LeakyRelu" in printed) == (1, True)
+    assert (code, "LeakyRelu 'wrong' gives wrong values on native" in printed) == (1, True)
 
 
 def test_a_model_whose_values_were_not_judged_is_checked_as_watch_says(typed):
@@ -154,12 +156,12 @@ def test_real_inputs_can_be_given_as_the_report_says(run):
     save(Path("cases/a/model.onnx"), RELU)
     np.savez("inputs.npz", x=normal(2, 4))
     _, printed, alone = run("parity check cases/a -t cpu --json r.json")
-    advice = re.search(r"real ones test more: (.*)", printed)[1]
+    advice = re.search(r"real ones test more. Add: (.*)", printed)[1]
     assert run(f"{rerun_command(alone)} {advice}")[2].cases[0].inputs[0].source == "file"
 
     save(Path("cases/b/model.onnx"), RELU)
     _, printed, suite = run("parity check cases -t cpu --json r.json")
-    place = re.search(r"store them in each case, as (\S+)", printed)[1]
+    place = re.search(r"Store real ones in each case, as: (\S+)", printed)[1]
     for name in "ab":
         (file := Path("cases", name, place)).parent.mkdir()
         onnx.save_tensor(onnx.numpy_helper.from_array(normal(2, 4)), file)
@@ -168,7 +170,7 @@ def test_real_inputs_can_be_given_as_the_report_says(run):
 
 def test_the_other_build_is_checked_as_the_report_says(checker):
     model = CASES / "pow_square"
-    (spec,) = re.findall(r"check those with -t (\S+)", terminal.plain_text(checker.check(model, targets="web")))
+    (spec,) = re.findall(r"Check those with: -t (\S+)", terminal.plain_text(checker.check(model, targets="web")))
     assert 'import "onnxruntime-web" ' in checker.check(model, targets=spec, replay="never").targets[0].runtime
 
 
@@ -177,4 +179,5 @@ def test_a_target_that_fails_too_is_not_advised(checker, wrong_kernel):
     assert [target.status for target in result.targets] == ["mismatch", "mismatch"]
     steps = html.render_body(result).partition("</section>")[0]
     assert "-t web" not in steps
-    assert "On web:jsep, no option was found that cures it." in steps
+    assert "Import the other build" not in steps
+    assert "On web: Keep the node on the CPU" in steps

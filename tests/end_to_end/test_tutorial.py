@@ -35,7 +35,7 @@ def test_its_commands_lead_from_a_failing_check_to_a_passing_test(tmp_path):
         print(line, done.stdout, done.stderr, sep="\n")
         assert done.returncode == line.endswith("# Exits 1."), line
         said.append(done.stdout)
-    assert len(re.findall(r"culprit.*DequantizeLinear.*embeddings", said[0])) == 3
+    assert len(re.findall(r"^  DequantizeLinear '.*embeddings", said[0], re.MULTILINE)) == 3
     assert "1 passed" in said[-1] and (tmp_path / "report" / "parity.html").is_file()
 
 

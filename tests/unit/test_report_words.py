@@ -28,14 +28,15 @@ def with_target(one, **fields):
 def test_each_culprit_is_put_on_its_own_targets():
     web, jsep, jspi = (case("mismatch", spec=spec, culprits=["a"]) for spec in ("web", "web:jsep", "web:jspi"))
     found = result(on_targets(web, jsep, jspi, case("mismatch", spec="native", culprits=["b", "c"])))
-    said = "Add 'a' is at fault on web, web:jsep and web:jspi. Add 'b' and Add 'c' are at fault on native."
+    said = "Add 'a' gives wrong values on web, web:jsep and web:jspi. "
+    said += "Add 'b' and Add 'c' give wrong values on native."
     assert said in verdict_box(found)
     assert said in markdown.render(found)
 
 
 def test_a_target_that_fails_with_no_culprit_is_not_hidden_behind_one_that_has_one():
     found = result(on_targets(case("mismatch", culprits=["a"]), case("error", spec="native", cause="crash")))
-    assert "crash on native: It was crash. Add 'a' is at fault on web." in verdict_box(found)
+    assert "crash on native: It was crash. Add 'a' gives wrong values on web." in verdict_box(found)
 
 
 def test_each_next_step_says_which_target_it_is_for():
@@ -48,13 +49,15 @@ def test_each_next_step_says_which_target_it_is_for():
             )
         )
     )
-    assert "On native, lower graph optimisation to basic. This was run, and passed:options.level = BASIC" in box
+    assert (
+        "On native: Lower graph optimisation, with this session option. Tried: it passes.options.level = BASIC" in box
+    )
     assert "On web: Reload the page." in box
 
 
 def test_a_pipeline_is_headed_by_its_first_wrong_stage_and_not_by_the_error_that_follows():
     found = pipeline_result()
-    said = "The first stage to fail is 'encoder', at step 2. Add 'wrong' is at fault on web."
+    said = "The first stage to fail is 'encoder', at step 2. Add 'wrong' gives wrong values on web."
     assert found.verdict == "error"
     assert said in verdict_box(found)
     assert said in terminal.plain_text(found).splitlines()[1]
@@ -67,7 +70,8 @@ def test_a_culprit_is_shown_with_the_nodes_around_it_and_a_subgraph_with_its_own
     for render in (terminal.plain_text, verdict_box, junit.render, markdown.render):
         assert "Add 'n' inside 'loop' inside 'if'" in render(result(inner))
     together = result(with_target(case("mismatch"), replay=Replay(9, subgraph=("cast", "div"))))
-    assert "fail together (web): 'cast', 'div'" in terminal.plain_text(together)
+    assert "'cast' and 'div' give wrong values together on web" in terminal.plain_text(together)
+    assert "fail together (web): 'cast', 'div'" in terminal.plain_text(together, verbose=True)
     assert re.search("Nodes that fail together.*'cast'.*'div'", read(html.render_body(together)))
 
 
@@ -76,7 +80,7 @@ def test_no_target_is_blamed_for_the_models_own_fault():
     assert terminal.plain_text(invalid).startswith("ERROR  model: the model is not valid ONNX")
     fidelity = Fidelity("model.onnx", 0.5, (Likeness("logits", 0.5, 0.25, 8, True, 6.0),), {"web": 0.49})
     export = result(on_targets(case(fidelity=fidelity), case("mismatch", spec="export", cause="unfaithful")))
-    for text in (" ".join(terminal.plain_text(export).split()), read(html.render_body(export))):
+    for text in (" ".join(terminal.plain_text(export, verbose=True).split()), read(html.render_body(export))):
         assert "export is not faithful to its original" in text
         assert re.search(r"logits ?0.5000 ?25.0% of 8 rows ?6.00.*0.4900 on web", text)
 
@@ -90,7 +94,7 @@ def test_numbers_are_written_as_people_write_them(value, text):
 
 def test_the_error_is_explained_where_it_is_shown():
     found = result(with_target(case("rounding"), outputs=(OutputDiff("y", "rounding", 0.002),)))
-    assert wording.ERROR_MEANS in terminal.plain_text(found)
+    assert wording.ERROR_MEANS in " ".join(terminal.plain_text(found, verbose=True).split())
     assert wording.ERROR_MEANS in read(html.render_body(found))
 
 
@@ -109,5 +113,6 @@ def test_commands_are_code_and_urls_are_links_but_a_name_stays_as_it_is():
 def test_long_evidence_is_cut_between_words():
     url = "http://127.0.0.1:8000/models/model.onnx"
     one = with_target(case("error"), findings=(Finding("crash", "error", "It broke.", evidence=(f"{url} " * 30,)),))
-    (shown,) = (line for line in terminal.plain_text(result(one)).splitlines() if url in line)
-    assert set(shown.split()) == {url, "..."}
+    for verbose in (False, True):
+        shown = (line for line in terminal.plain_text(result(one), verbose=verbose).splitlines() if "/" in line)
+        assert set(" ".join(shown).split()) == {url, "..."}

@@ -87,7 +87,7 @@ def test_rows_from_unlike_machines_keep_their_own_adapter_and_versions():
     text = " ".join(terminal.plain_text(merged).split())
     assert "web [laptop.json] Iris web [1.json, 2.json] GeForce" in text
     assert "a match mismatch b - mismatch" in text
-    assert "culprit (web [1.json, 2.json])" in text
+    assert "Add 'n' gives wrong values on web [1.json, 2.json]" in text
     assert "[laptop.json] parity 0, browser 150" in text
     suites = ElementTree.fromstring(junit.render(merged))
     assert {each.get("name"): each.find(".//*[@name='browser']").get("value") for each in suites} == {

@@ -69,7 +69,7 @@ def command(
 
 def _print_files(files: list["ExportFile"], stream: TextIO) -> None:
     from parity.records.limits import size_text
-    from parity.report.terminal import table
+    from parity.report.text import table
 
     rows = {}
     for file in files:

@@ -27,7 +27,7 @@ def command(
     from parity.checker import Checker, engine_of
     from parity.cli.console import progress, show
     from parity.records.limits import size_text
-    from parity.report.terminal import line
+    from parity.report.text import line
     from parity.report.wording import plural
     from parity.workflows.sites.export import export
     from parity.workflows.suites.settings import find_settings, read_layer

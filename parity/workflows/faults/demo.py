@@ -13,7 +13,7 @@ from parity.records.jobs import Array, Case
 from parity.records.results import Result, TargetResult
 from parity.records.status import passes
 
-HEALTHY, BROKEN = "healthy classifier", "classifier with a block-quantised bias"
+HEALTHY, BROKEN = "healthy classifier", "quantised classifier"
 _WRONG_NODE = "dequantize_bias"
 # The provider 0.5.0 has mended it. These builds are known to have it, so there the demo must find it.
 _WITH_THE_BUG = ("web:webgpu@1.31.1", "web:jspi@1.31.1", "web:jsep@1.31.1", "node@1.31.1")

@@ -1,0 +1,188 @@
+"""One case on the terminal, in short: what is wrong, where, and what to do. case_text.py is the long form."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from rich.text import Text
+
+from parity.records.results import Culprit, Finding, TargetResult
+from parity.records.status import passes
+from parity.report import problems, wording
+from parity.report.case_view import CaseView, Seen
+from parity.report.next_steps import NextStep, steps_for
+from parity.report.sections import step_lines, what_to_do
+from parity.report.text import (
+    WIDTH,
+    Cell,
+    clipped,
+    finding_message,
+    line,
+    marked,
+    paragraph,
+    source_lines,
+    spaced,
+    table,
+)
+
+# Remarks are shortened or left out, to keep a report within these. What is wrong and what to do never are.
+_LINES_OF_A_PASS = 8
+_LINES_OF_A_FAILURE = 20
+_CULPRITS_SHOWN = 5
+_SOURCES_SHOWN = 3
+_LONGEST_NAME = 80
+_WORTH_TELLING = ("faithful-export", "project-build", "random-operator")
+
+
+def heading(case: CaseView) -> list[Text]:
+    tone, word = wording.outcome(case.verdict, case.runs, ok=not case.fails)
+    summary = problems.summary(case)
+    if not case.fails and not passes(case.verdict):
+        summary = f"the baseline knows that {summary}"
+    name = wording.shortened_path(case.name, _LONGEST_NAME)
+    return paragraph(marked(tone, word.upper()), "  ", (name, "bold"), f": {summary}", indent=0, hanging=2)
+
+
+def status_cell(target: TargetResult) -> Cell:
+    text = wording.status_text(target)
+    return (text, "dim") if target.known else marked(target.status, text)
+
+
+def brief_lines(case: CaseView, *, with_table: bool = True, with_steps: bool = True) -> list[Text]:
+    """A suite and a pipeline leave out the table, as they have their own."""
+    steps = steps_for(case) if with_steps else []
+    targets = _target_table(case) if with_table else []
+    top = [*heading(case), *_where(case)]
+    notes = [text for note in _notes_asked_for(case) for text in paragraph(note)]
+    if not case.fails:
+        return _pass(case, top, targets, notes, steps)
+    if len(spaced(top, targets, notes, what_to_do(steps))) > _LINES_OF_A_FAILURE - 2:
+        steps = [step for step in steps if not step.minor] or steps
+    to_do = what_to_do(steps)
+    room = _LINES_OF_A_FAILURE - len(spaced(top, targets, to_do)) - len(notes) - 1
+    remarks = notes + _remarks(case, room)
+    layout = spaced(top, targets, remarks, to_do)
+    just_too_long = _LINES_OF_A_FAILURE < len(layout) <= _LINES_OF_A_FAILURE + 3
+    return [*top, *targets, *remarks, *to_do] if just_too_long else layout
+
+
+def _pass(
+    case: CaseView, top: list[Text], targets: list[Text], notes: list[Text], steps: Sequence[NextStep]
+) -> list[Text]:
+    """Steps are remarks here, and empty lines are the first to go."""
+    room = _LINES_OF_A_PASS - len(top) - len(targets) - len(notes)
+    remarks = notes + _remarks(case, room, [step_lines(step) for step in steps])
+    for layout in (spaced(top, targets, remarks), top + spaced(targets, remarks)):
+        if len(layout) <= _LINES_OF_A_PASS:
+            return layout
+    return [*top, *targets, *remarks]
+
+
+def _target_table(case: CaseView) -> list[Text]:
+    targets = [seen.what for seen in case.targets.values()]
+    head = ("target", "status", f"nodes on {wording.device_word(targets)}", "error", "runs on")
+    rows = [
+        (
+            target.spec,
+            status_cell(target),
+            wording.nodes_text(target),
+            wording.error_text(target),
+            wording.runs_on(target),
+        )
+        for target in targets
+    ]
+    drawn = list(table(head, rows))
+    if all(each.cell_len <= WIDTH for each in drawn):
+        return drawn
+    narrow = table((*head[:2], f"on {wording.device_word(targets)}", *head[3:]), rows)
+    return [clipped(each) for each in narrow]
+
+
+def _where(case: CaseView) -> Iterator[Text]:
+    """The nodes at fault with their source lines, and the findings that explain a failure."""
+    if passes(case.verdict):
+        return
+    yield from _culprits(case.culprits)
+    if not case.fails:
+        return
+    for seen in case.findings:
+        if seen.what.severity == "error":
+            yield from _error(case, seen)
+    for spec, target in case.failing.items():
+        output = problems.worst_output(target)
+        if output and target.status == "mismatch" and not case.culprits_of(spec) and not wording.cause_of(target):
+            yield from paragraph(f"'{output.name}' ({spec}): {wording.output_text(output)}")
+
+
+def _culprits(culprits: Sequence[Seen[Culprit]]) -> Iterator[Text]:
+    """A lone culprit is named in the heading. Its inputs and attributes stand in for a source line."""
+    nodes = [seen.what for seen in culprits]
+    if len(nodes) == 1:
+        (culprit,) = nodes
+        yield from source_lines(culprit.source) or [clipped(line("  ", (wording.culprit_inputs(culprit), "dim")))]
+        return
+    for culprit in nodes[:_CULPRITS_SHOWN]:
+        yield line("  ", (wording.culprit_name(culprit), "bold"))
+        yield from source_lines(culprit.source, indent=4)
+    if rest := nodes[_CULPRITS_SHOWN:]:
+        yield line(f"  and {len(rest)} more, which --json has")
+
+
+def _error(case: CaseView, seen: Seen[Finding]) -> Iterator[Text]:
+    finding = seen.what
+    said = wording.runtime_words(finding)
+    if finding.code == "kernel-error" and said:  # Its message says only that a kernel threw.
+        yield from paragraph(marked("error", finding.code), f" ({', '.join(seen.where)}): {wording.cut(said, 160)}")
+        return
+    yield from finding_message(finding, ", ".join(seen.where))
+    if said:
+        yield from paragraph((wording.cut(said, 180), "dim"), indent=4)
+    if finding.code == "cpu-fallback":
+        yield from (text for lines in _cpu_sources(case) for text in lines)
+
+
+def _cpu_sources(case: CaseView) -> list[list[Text]]:
+    """The first few source lines whose nodes ran on the CPU."""
+    placements = (seen.what.placement for seen in case.targets.values() if seen.what.placement)
+    sources = (node.source for placement in placements for node in placement.beyond_shapes if node.source)
+    by_place = {(source.file, source.line): source for source in sources if source.file}
+    return [source_lines(source, indent=4) for source in list(by_place.values())[:_SOURCES_SHOWN]]
+
+
+def _notes_asked_for(case: CaseView) -> list[str]:
+    """What --explore covered or found, and what --repro saved."""
+    notes = [run.notes[-1] for run in case.runs if run.notes and (run.details.explored or run.details.found)]
+    saved = [f"{seen.what.message} {seen.what.fix}".strip() for seen in case.findings if seen.what.code == "repro"]
+    return notes + saved
+
+
+def _remarks(case: CaseView, room: int, steps: Sequence[list[Text]] = ()) -> list[Text]:
+    """Every warning has at least a line. The rest follow, most useful first, as far as each fits whole."""
+    warnings = [seen for seen in case.findings if seen.what.severity == "warning" and seen.what.code != "repro"]
+    lines = _warnings(warnings, room)
+    optional = []
+    if any(seen.what.code == "cpu-fallback" for seen in warnings):
+        optional += _cpu_sources(case)[:1]
+    optional += [finding_message(seen.what, ", ".join(seen.where)) for seen in _worth_telling(case)]
+    optional += steps
+    optional += [paragraph((note, "dim")) for note in case.notes if note not in _notes_asked_for(case)]
+    for block in optional:
+        if len(lines) + len(block) <= room:
+            lines += block
+    return lines
+
+
+def _warnings(warnings: Sequence[Seen[Finding]], room: int) -> list[Text]:
+    whole = [text for seen in warnings for text in finding_message(seen.what, ", ".join(seen.where))]
+    if len(whole) <= room:
+        return whole
+    if len(warnings) > max(room, 1):
+        codes = ", ".join(dict.fromkeys(seen.what.code for seen in warnings))
+        return paragraph(marked("warning", "Warnings"), f", which --verbose explains: {codes}")
+    return [clipped(line("  ", marked("warning", seen.what.code), f": {seen.what.message}")) for seen in warnings]
+
+
+def _worth_telling(case: CaseView) -> Iterator[Seen[Finding]]:
+    """The table names a software adapter. It is remarked on once, and only beside a culprit."""
+    yield from case.software_adapter_findings()
+    yield from (seen for seen in case.findings if seen.what.severity == "info" and seen.what.code in _WORTH_TELLING)

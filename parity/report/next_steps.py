@@ -1,0 +1,231 @@
+"""What to do about a result. The terminal, the pages, Markdown, JUnit and pytest all show this one list."""
+
+from __future__ import annotations
+
+import json
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import PurePosixPath
+
+from parity.records.releases import install_command
+from parity.records.results import CaseResult, Finding, TargetResult, WayOut
+from parity.records.status import passes
+from parity.report import origins, wording
+from parity.report.case_view import CaseView
+
+TRIED = "Tried: it passes."
+# Their advice is to find the node or to report it, which the steps for a known node replace.
+_STOCK_ADVICE = ("kernel-error", "shader-compile", "validation-error", "load-error", "needs-context", "unknown")
+_PYTHON_LEVELS = {"basic": "ORT_ENABLE_BASIC", "disabled": "ORT_DISABLE_ALL"}
+
+
+@dataclass(frozen=True)
+class NextStep:
+    text: str
+    code: str = ""  # To be typed or pasted as it stands. It follows the text.
+    continues: bool = False  # It is the second half of the step before it, and no other choice.
+    minor: bool = False  # It cures nothing, so a report that is short of room leaves it out.
+
+
+def steps_for(case: CaseView) -> list[NextStep]:
+    """Cures that were tried come first. Warnings get their steps only once nothing fails."""
+    if not case.fails:
+        return [*_for_warnings(case), *wider_checks([case])]
+    steps = _as_choices([*_cures(case), *_rewrites(case)])
+    remedies = _on_their_targets(case, _remedies(case))
+    if case.verdict == "fallback":
+        return [*_as_choices([*remedies[:1], *steps]), *remedies[1:]]
+    return [*steps, *remedies, *_bug_report(case)]
+
+
+def wider_checks(cases: Sequence[CaseView]) -> Iterator[NextStep]:
+    """What a run that passes has left untested."""
+    runs = [run for case in cases for run in case.runs]
+    if any(each.source == "made-up" for run in runs for each in run.inputs):
+        if len(cases) == 1:
+            yield NextStep("Inputs were made up, and real ones test more. Add:", "-i inputs.npz")
+        else:
+            yield NextStep("Inputs were made up. Store real ones in each case, as:", "test_data_set_0/input_0.pb")
+    targets = [target for run in runs for target in run.targets]
+    default_web = any(target.spec == "web" and "onnxruntime-web" in target.runtime for target in targets)
+    if default_web and not any(target.id.startswith("web:jsep") for target in targets):
+        yield NextStep('A plain import "onnxruntime-web" has other kernels. Check those with:', "-t web:jsep")
+
+
+def command_for(name: str, arguments: Sequence[str], specs: Iterable[str], *more: str) -> str:
+    """A parity command on a case. `arguments` are the case's path and then its flags."""
+    targets = [word for spec in specs for word in ("-t", spec)]
+    return shlex.join(["parity", name, arguments[0], *targets, *arguments[1:], *more])
+
+
+def fixed_name(path: str) -> str:
+    """Where `fix` is advised to write: in the working folder, under a name like the model's."""
+    return f"{PurePosixPath(path).name.removesuffix('.onnx') or 'model'}.fixed.onnx"
+
+
+def _as_choices(steps: Sequence[NextStep]) -> list[NextStep]:
+    """Each step after the first begins with "Or", unless it is for other targets."""
+    choices = list(steps[:1])
+    for step in steps[1:]:
+        stands_alone = step.continues or step.text.startswith("On ")
+        choices.append(step if stands_alone else replace(step, text=f"Or {_in_lower_case(step.text)}"))
+    return choices
+
+
+def _in_lower_case(sentence: str) -> str:
+    return sentence[:1].lower() + sentence[1:]
+
+
+def _on_their_targets(case: CaseView, found: Iterable[tuple[str, NextStep]]) -> list[NextStep]:
+    """Each step once. One that is not for every failing target names its own."""
+    specs_of: dict[NextStep, list[str]] = {}
+    for spec, step in found:
+        specs_of.setdefault(step, []).append(spec)
+    steps = []
+    for step, specs in specs_of.items():
+        if step.continues or set(specs) >= case.failing.keys():
+            steps.append(step)
+        else:
+            steps.append(replace(step, text=f"On {wording.listed(specs)}: {step.text}"))
+    return steps
+
+
+def _cures(case: CaseView) -> list[NextStep]:
+    found = []
+    for spec in case.failing:
+        rows = case.rows_of(spec)
+        found += [(spec, step) for step in _upgrade(case, rows)]
+        if cured := next((row for row in rows if row.way_out), None):
+            found += [(spec, step) for step in _way_out(cured)]
+    return _on_their_targets(case, found)
+
+
+def _upgrade(case: CaseView, rows: Sequence[TargetResult]) -> Iterator[NextStep]:
+    """A newer release that passed: as a follow-up, or as another target of the run."""
+    if tried := _finding(rows, "newer-release"):
+        yield NextStep(f"Upgrade the runtime. {TRIED}", tried.fix)
+        return
+    for other in (seen.what for seen in case.targets.values()):
+        if passes(other.status) and (command := _upgrade_command(rows[0], other)):
+            yield NextStep(f"Upgrade the runtime. {TRIED}", command)
+            return
+
+
+def _upgrade_command(old: TargetResult, new: TargetResult) -> str:
+    """What installs the newer releases that `new` has of the same build. Empty where it has none, or an older one."""
+    same_build = old.id.partition("@")[0] == new.id.partition("@")[0]
+    if not same_build or old.releases.keys() != new.releases.keys():
+        return ""
+    return install_command(old.releases, new.releases)
+
+
+def _way_out(target: TargetResult) -> Iterator[NextStep]:
+    way = target.way_out
+    finding = _finding([target], "way-out", "no-way-out")
+    if way is None or finding is None:
+        return
+    if way.target and not finding.fix:
+        yield NextStep(f"Change to a library whose build is {way.target}. {TRIED}")
+        return
+    if way.target:
+        yield NextStep(f"Import the other build instead. {TRIED}", finding.fix)
+        return
+    place, code = _option(way, finding.fix)
+    if way.opt_level:
+        change = "Switch graph optimisation off" if way.opt_level == "disabled" else "Lower graph optimisation"
+        yield NextStep(f"{change}, with {place}. {TRIED}", code)
+        return
+    nodes = "the node" if len(way.cpu_nodes) == 1 else "the nodes"
+    if way.naming:
+        yield NextStep(f"Keep {nodes} on the CPU. That takes names, so first write a model that has them:", way.naming)
+        yield NextStep(f"Then load that model with {place}. {TRIED}", code, continues=True)
+    else:
+        yield NextStep(f"Keep {nodes} on the CPU, with {place}. {TRIED}", code)
+
+
+def _option(way: WayOut, snippet: str) -> tuple[str, str]:
+    """Where the option goes, and its one line. For Python the finding has a whole program instead."""
+    if "\n" not in snippet:
+        return "this session option", snippet
+    if way.opt_level:
+        level = f"ort.GraphOptimizationLevel.{_PYTHON_LEVELS[way.opt_level]}"
+        return "this line", f"options.graph_optimization_level = {level}"
+    return "this provider option", json.dumps({"forceCpuNodeNames": "\n".join(way.cpu_nodes)}, ensure_ascii=False)
+
+
+def _rewrites(case: CaseView) -> Iterator[NextStep]:
+    if any(seen.what.code == "invalid-model" for seen in case.findings):
+        yield NextStep("Export or convert the model again.")
+        yield _fix_step(case, "Mend the types, if a float16 converter left them wrong", list(case.failing))
+    elif specs := _with_nodes_at_fault(case):
+        nodes = "the node" if len(case.culprits) == 1 and not case.subgraphs else "the nodes"
+        yield _fix_step(case, f"Rewrite {nodes}", specs)
+    elif case.verdict == "fallback" and any(_has_movable_nodes(target) for target in case.failing.values()):
+        yield _fix_step(case, "Try to rewrite those nodes for the GPU", list(case.failing), "--gpu")
+
+
+def _has_movable_nodes(target: TargetResult) -> bool:
+    return target.placement is not None and any(node.reason != "forced" for node in target.placement.cpu_nodes)
+
+
+def _fix_step(case: CaseView, text: str, specs: Sequence[str], *flags: str) -> NextStep:
+    run = case.targets[specs[0]].run
+    arguments = _arguments(run)
+    if not arguments:
+        return NextStep(f"{text}: give the model and its inputs to `parity fix`.")
+    typed = [origins.as_typed(spec, run) for spec in specs]
+    return NextStep(f"{text}:", command_for("fix", arguments, typed, *flags, "--out", fixed_name(arguments[0])))
+
+
+def _arguments(run: CaseResult) -> tuple[str, ...]:
+    """A result of an earlier release has only the case's path."""
+    return run.arguments or ((run.details.path,) if run.details.path else ())
+
+
+def _with_nodes_at_fault(case: CaseView) -> list[str]:
+    blamed = {spec for seen in case.culprits for spec in seen.where}
+    blamed |= {spec for seen in case.subgraphs for spec in seen.where}
+    return [spec for spec in case.failing if spec in blamed]
+
+
+def _remedies(case: CaseView) -> Iterator[tuple[str, NextStep]]:
+    """The fixes that the failing targets' own findings give."""
+    located = _with_nodes_at_fault(case)
+    for seen in case.findings:
+        finding = seen.what
+        explains_failure = finding.severity == "error" or finding.code == "no-replay"
+        if not finding.fix or not explains_failure or finding.code == "invalid-model":
+            continue
+        for spec in seen.where:
+            if spec in case.failing and not (spec in located and finding.code in _STOCK_ADVICE):
+                yield spec, step_from(finding.fix)
+
+
+def step_from(fix: str) -> NextStep:
+    """A finding's fix as a step."""
+    if wording.is_code(fix):
+        return NextStep("Use this:", fix)
+    return NextStep(" ".join(fix.split("\n")))
+
+
+def _bug_report(case: CaseView) -> Iterator[NextStep]:
+    specs = _with_nodes_at_fault(case)
+    if not specs or any(seen.what.code == "repro" for seen in case.findings):
+        return
+    run = case.targets[specs[0]].run
+    if run.arguments:
+        typed = [origins.as_typed(spec, run) for spec in specs]
+        command = command_for("check", run.arguments, typed, "--repro", "repro")
+        yield NextStep("Write a bug report for ONNX Runtime:", command, minor=True)
+    else:
+        yield NextStep("For a bug report to ONNX Runtime, run it again with:", "--repro repro", minor=True)
+
+
+def _for_warnings(case: CaseView) -> Iterator[NextStep]:
+    fixes = (seen.what.fix for seen in case.findings if seen.what.severity == "warning")
+    return map(step_from, filter(None, dict.fromkeys(fixes)))
+
+
+def _finding(rows: Iterable[TargetResult], *codes: str) -> Finding | None:
+    return next((finding for row in rows for finding in row.findings if finding.code in codes), None)
