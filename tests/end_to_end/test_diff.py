@@ -8,7 +8,7 @@ from support import CASES, RELU, build, normal, run_cli, save, valid_json
 import parity
 from parity.checker import engine_of
 from parity.workflows.shipping.diff import diff
-from parity.workflows.shipping.perf import Plan, perf
+from parity.workflows.shipping.perf import TimingPlan, perf
 
 
 def test_perf_fails_when_it_is_worse_than_its_baseline(tmp_path, cli):
@@ -26,7 +26,7 @@ def test_perf_fails_when_it_is_worse_than_its_baseline(tmp_path, cli):
 def test_a_page_tells_the_most_that_its_buffers_held():
     model = build("g (float[1,1024] x) => (float[1,512] y) { y = MatMul(x, w) }", w=normal(1024, 512))
     with parity.Checker("web") as own:
-        (web,) = perf(engine_of(own), model, {"x": normal(1, 1024)}, Plan(0, 2)).targets
+        (web,) = perf(engine_of(own), model, {"x": normal(1, 1024)}, TimingPlan(0, 2)).targets
     assert 2**21 < web.peak_gpu_bytes < 2**23  # The weights, and perhaps the buffer that they came in.
 
 

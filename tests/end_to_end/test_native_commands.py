@@ -21,7 +21,7 @@ from parity.records.results import Adapter
 from parity.report import analysis, machine, timing
 from parity.workflows.shipping import doctor
 from parity.workflows.shipping.analyze import analyze
-from parity.workflows.shipping.perf import Plan, perf
+from parity.workflows.shipping.perf import TimingPlan, perf
 
 WEBGPU, CPU = "WebGpuExecutionProvider", "CPUExecutionProvider"
 # Conv and Relu are fused, which the native placement API does not show.
@@ -138,7 +138,7 @@ def test_analyze_warns_of_an_opset_that_one_target_cannot_load(engine):
 
 def test_perf_times_each_target_and_each_operator(engine):
     model = build(CROSSING, w=normal(1, 1, 1, 1))
-    found = perf(engine(runs=1), model, None, Plan(warmup=1, iterations=7, profile=True))
+    found = perf(engine(runs=1), model, None, TimingPlan(warmup=1, iterations=7, profile=True))
     valid_json(found.to_json())
     assert (found.exit_code, found.verdict) == (0, "match")
     for target in found.targets:
@@ -161,7 +161,7 @@ def test_perf_shows_a_wrong_result_beside_its_times(wrong_kernel, tmp_path, cli)
 
 def test_perf_of_an_absent_provider_has_no_times():
     with parity.Checker("native:vitisai") as checker:
-        found = perf(engine_of(checker), build(RELU), None, Plan())
+        found = perf(engine_of(checker), build(RELU), None, TimingPlan())
     assert (found.exit_code, found.targets[0].median_ms, codes(found.targets[0])) == (3, None, ["no-provider"])
 
 

@@ -34,13 +34,17 @@ def command(
     from parity.records.options import Options
     from parity.report.timing import lines
     from parity.workflows.shipping.diff import changes_between
-    from parity.workflows.shipping.perf import Plan, perf
+    from parity.workflows.shipping.perf import TimingPlan, perf
     from parity.workflows.suites.settings import with_settings
 
     earlier = _earlier(baseline, updating=update_baseline)
     with progress() as tell, Checker(progress=tell, **with_settings(options, model)) as checker:
         timing = perf(
-            engine_of(checker), model, inputs or None, Plan(warmup, iterations, profile), Options().updated(**options)
+            engine_of(checker),
+            model,
+            inputs or None,
+            TimingPlan(warmup, iterations, profile),
+            Options().updated(**options),
         )
     if earlier and not update_baseline:
         timing = replace(timing, changes=changes_between(earlier, timing))

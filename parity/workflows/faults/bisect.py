@@ -1,14 +1,17 @@
-"""The two adjacent releases of a runtime, or of the native provider, between which a verdict changes."""
+"""Finds the two adjacent releases of a runtime, or of the native provider, between which a verdict changes."""
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 from parity.checking.engine import Engine
 from parity.model.cases import Inputs, find_cases
 from parity.records.bisection import Bisection, Tried
 from parity.records.errors import UnavailableError, UsageError
+from parity.records.jobs import Case
 from parity.records.options import Options
+from parity.records.results import Result
 from parity.records.status import passes
 from parity.report.wording import cause_of
 from parity.targets import npm
@@ -21,74 +24,112 @@ _CANNOT_LOAD = ("model-version", "unsupported-type")
 
 
 def bisect(engine: Engine, path: str, inputs: Inputs | None, options: Options, ends: tuple[str, str]) -> Bisection:
+    """Search the releases between `ends`, the versions of --from and --to. One that cannot run the model is skipped."""
     spec = parse_spec(options.targets[0])
     if len(options.targets) > 1 or spec.kind not in ("web", "native") or spec.source:
         raise UsageError("bisect takes one web or native target with no version, such as -t web:jsep or -t native.")
-    if len(cases := find_cases(path)) > 1:
+    cases = find_cases(path)
+    if len(cases) > 1:
         raise UsageError(f"bisect takes one model or case, and {path} holds {len(cases)}.")
     engine.prepare(cases[0], options, inputs)  # Bad input is refused before any release is fetched.
     target = _target_to_follow(engine, options)
-    candidates = _releases_between(spec.kind, *ends)
-    tried: dict[str, Tried] = {}
-
-    def attempt(version: str) -> Tried:
-        own = replace(options, targets=(f"{target}@{version}",))
-        try:
-            result = engine.result(engine.check_case(cases[0], own, inputs, label=version))
-        except (MissingVariantError, releases.NoProviderError) as error:
-            return tried.setdefault(version, Tried(version, None, str(error)))
-        engine.pool.discard(engine.pool.get(own.targets[0], own))
-        outcome, cause = result.targets[0], cause_of(result.targets[0])
-        if cause and result.verdict == "untestable":
-            raise UnavailableError(cause.code, f"{version}: {cause.message}", cause.fix)
-        note = cause.message if cause else ""
-        unloaded = result.verdict == "error" and (outcome.placement is None and not result.culprits)
-        if unloaded or (cause and cause.code in _CANNOT_LOAD):
-            return tried.setdefault(version, Tried(version, None, f"It cannot load the model. {note}"))
-        return tried.setdefault(version, Tried(version, result.verdict, note, result.culprits))
-
-    # An end that must be skipped moves inwards.
-    for end in (0, -1):
-        while candidates and (tried.get(candidates[end]) or attempt(candidates[end])).verdict is None:
-            del candidates[end]
-    if len(candidates) < 2:
-        why = next(each.note for each in tried.values() if each.verdict is None)
+    search = _ReleaseSearch(engine, cases[0], inputs, options, target)
+    versions = search.with_usable_ends(_releases_between(spec.kind, *ends))
+    if len(versions) < 2:
+        why = next(each.note for each in search.tried.values() if each.verdict is None)
         raise UsageError(f"Fewer than two releases from {ends[0]} to {ends[1]} can run this as {target}. {why}")
-    first = _side(tried[candidates[0]])
-    changes = first != _side(tried[candidates[-1]])
-    while changes and len(candidates) > 2:
-        middle = len(candidates) // 2
-        found = attempt(candidates[middle])
-        if found.verdict is None:
-            del candidates[middle]
-        else:
-            candidates = candidates[middle:] if _side(found) == first else candidates[: middle + 1]
-    ordered = tuple(tried[version] for version in sorted(tried, key=npm.version_order))
-    return Bisection(target, candidates[0] if changes else None, candidates[-1] if changes else None, ordered)
+    before, after = search.find_change(versions) or (None, None)
+    tried = tuple(search.tried[version] for version in sorted(search.tried, key=npm.version_order))
+    return Bisection(target, before, after, tried)
+
+
+@dataclass
+class _ReleaseSearch:
+    """Checks one case on releases of one target, each at most once."""
+
+    engine: Engine
+    case: Case
+    inputs: Inputs | None
+    options: Options
+    target: str
+    tried: dict[str, Tried] = field(default_factory=dict)
+
+    def with_usable_ends(self, versions: Sequence[str]) -> list[str]:
+        """Drop releases from both ends until the one at each end can run the model."""
+        versions = list(versions)
+        for end in (0, -1):
+            while versions and self._answer(versions[end]) is None:
+                del versions[end]
+        return versions
+
+    def find_change(self, versions: Sequence[str]) -> tuple[str, str] | None:
+        """Return the last release that answers as the first does, and the next. Return None if both ends agree."""
+        versions = list(versions)
+        first_answer = self._answer(versions[0])
+        if first_answer == self._answer(versions[-1]):
+            return None
+        while len(versions) > 2:
+            middle = len(versions) // 2
+            answer = self._answer(versions[middle])
+            if answer is None:
+                del versions[middle]
+            elif answer == first_answer:
+                versions = versions[middle:]
+            else:
+                versions = versions[: middle + 1]
+        return versions[0], versions[1]
+
+    def _answer(self, version: str) -> str | None:
+        """Return a release's verdict, with `match` and `rounding` as one, or None if it must be skipped."""
+        if version not in self.tried:
+            self.tried[version] = self._check(version)
+        verdict = self.tried[version].verdict
+        return "passes" if verdict and passes(verdict) else verdict
+
+    def _check(self, version: str) -> Tried:
+        engine = self.engine
+        spec = f"{self.target}@{version}"
+        options = replace(self.options, targets=(spec,))
+        try:
+            result = engine.result(engine.check_case(self.case, options, self.inputs, label=version))
+        except (MissingVariantError, releases.NoProviderError) as error:
+            return Tried(version, None, str(error))
+        engine.pool.discard(engine.pool.get(spec, options))
+        return _read_result(version, result)
+
+
+def _read_result(version: str, result: Result) -> Tried:
+    outcome = result.targets[0]
+    cause = cause_of(outcome)
+    if cause and result.verdict == "untestable":
+        raise UnavailableError(cause.code, f"{version}: {cause.message}", cause.fix)
+    note = cause.message if cause else ""
+    failed_to_load = result.verdict == "error" and outcome.placement is None and not result.culprits
+    if failed_to_load or (cause and cause.code in _CANNOT_LOAD):
+        return Tried(version, None, f"It cannot load the model. {note}")
+    return Tried(version, result.verdict, note, result.culprits)
 
 
 def _target_to_follow(engine: Engine, options: Options) -> str:
-    """With its variant, so that every release is tried as the same build."""
+    """Return the target's spec with its variant spelt out, so that every release is tried as the same build."""
     spec = parse_spec(options.targets[0])
     imported = [parse_spec(each).variant for each in engine.pool.builds_meant(options.targets[0])]
     if len(set(imported)) > 1:
         choices = " or ".join(f"-t web:{variant}" for variant in dict.fromkeys(imported))
         raise UsageError(f"bisect follows one build, and `web` stands for several in this project. Give {choices}.")
-    unnamed = options.ep if spec.kind == "native" else next(iter(imported), None)
-    return f"{spec.kind}:{spec.variant or unnamed or 'webgpu'}"
-
-
-def _side(tried: Tried) -> str | None:
-    """`match` and `rounding` are the same answer."""
-    return "passes" if tried.verdict and passes(tried.verdict) else tried.verdict
+    implied_variant = options.ep if spec.kind == "native" else next(iter(imported), None)
+    return f"{spec.kind}:{spec.variant or implied_variant or 'webgpu'}"
 
 
 def _releases_between(kind: str, one: str, other: str) -> list[str]:
-    """Oldest first: both ends, which may be dev builds, and the stable releases between them."""
+    """Return both ends, which may be dev builds, and the stable releases between them, oldest first."""
     if kind == "web":
-        registry, package, published = "npm", PACKAGE, npm.versions(PACKAGE)
+        registry = "npm"
+        package = PACKAGE
+        published = npm.versions(PACKAGE)
     else:
-        registry, package = "PyPI", releases.package_of(other if one == "latest" else one)
+        registry = "PyPI"
+        package = releases.package_of(other if one == "latest" else one)
         published = releases.published(package)
     stable = [version for version in published if "-" not in version]
     ends = [stable[-1] if end == "latest" else end.removeprefix("v") for end in (one, other)]
@@ -97,6 +138,7 @@ def _releases_between(kind: str, one: str, other: str) -> list[str]:
             raise UsageError(f"{registry} has no {package} {end}. Its latest releases are {', '.join(stable[-8:])}.")
     if ends[0] == ends[1]:
         raise UsageError("--from and --to are the same release.")
-    low, high = sorted(ends, key=npm.version_order)
-    between = [v for v in stable if npm.version_order(low) < npm.version_order(v) < npm.version_order(high)]
-    return [low, *between, high]
+    order = npm.version_order
+    oldest, newest = sorted(ends, key=order)
+    between = [version for version in stable if order(oldest) < order(version) < order(newest)]
+    return [oldest, *between, newest]

@@ -13,9 +13,10 @@ from parity.records.jobs import Array, Case
 from parity.records.results import Result, TargetResult
 from parity.records.status import passes
 
-HEALTHY, BROKEN = "healthy classifier", "quantised classifier"
+HEALTHY = "healthy classifier"
+BROKEN = "quantised classifier"
 _WRONG_NODE = "dequantize_bias"
-# The provider 0.5.0 has mended it. These builds are known to have it, so there the demo must find it.
+# The demo must find the bug in these builds, which are known to have it. The native provider 0.5.0 does not.
 _WITH_THE_BUG = ("web:webgpu@1.31.1", "web:jspi@1.31.1", "web:jsep@1.31.1", "node@1.31.1")
 _CLASSIFIER = """
 <ir_version: 10, opset_import: ["" : 21]>
@@ -31,28 +32,32 @@ classifier (float[batch, 16] features) => (float[batch, 8] logits) {
 _QUANTISED_BIAS = f"[{_WRONG_NODE}] bias = DequantizeLinear<axis=0, block_size=4>(bias_steps, bias_scale)"
 
 
-def _model(first_node: str, **bias: Array) -> bytes:
+def _classifier(bias_node: str, **bias: Array) -> bytes:
+    """Build the model. `bias_node` computes its bias from the initializers `bias`, or is empty if they hold it."""
     random = np.random.default_rng(0)
     weights = {
         "first": random.standard_normal((16, 32), np.float32) / 4,
         "second": random.standard_normal((32, 8), np.float32) / 4,
     }
-    model = onnx.parser.parse_model(_CLASSIFIER % first_node)
+    model = onnx.parser.parse_model(_CLASSIFIER % bias_node)
     model.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in {**weights, **bias}.items())
     return model.SerializeToString()
 
 
 def run_demo(engine: Engine) -> tuple[Result, Result]:
-    """The healthy model's result, and the broken one's."""
-    steps, scale = np.array([12, -7, 30, 4, -21, 9, 15, -3], "i1"), np.array([0.02, 0.1], "f4")
-    healthy = Case(HEALTHY, _model("", bias=steps * np.repeat(scale, 4)))
-    broken = Case(BROKEN, _model(_QUANTISED_BIAS, bias_steps=steps, bias_scale=scale))
-    first, second = (engine.check_case(case, replace(engine.options, runs=1)) for case in (healthy, broken))
-    return engine.result(first), engine.result(second)
+    """Check both models. Return the healthy one's result, and the broken one's."""
+    steps = np.array([12, -7, 30, 4, -21, 9, 15, -3], np.int8)
+    scale = np.array([0.02, 0.1], np.float32)
+    healthy = Case(HEALTHY, _classifier("", bias=steps * np.repeat(scale, 4)))
+    broken = Case(BROKEN, _classifier(_QUANTISED_BIAS, bias_steps=steps, bias_scale=scale))
+    options = replace(engine.options, runs=1)
+    healthy_cases = engine.check_case(healthy, options)
+    broken_cases = engine.check_case(broken, options)
+    return engine.result(healthy_cases), engine.result(broken_cases)
 
 
 def as_expected(healthy: Result, broken: Result) -> bool:
-    """The healthy model passes everywhere. The other is wrong at its one node, or passes where the bug is mended."""
+    """Return True if the healthy model passes, and the other is wrong at its one node wherever the bug is."""
     return passes(healthy.verdict) and all(_is_as_expected(target, broken) for target in broken.targets)
 
 

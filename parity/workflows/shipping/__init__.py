@@ -1,1 +1,1 @@
-"""Before a release: the machine, placement, speed, and the choice of an export."""
+"""What to find out before shipping a model: the machine, placement, speed, the best export, and what has changed."""

@@ -28,11 +28,12 @@ from parity.targets.cache import cached
 from parity.targets.native.target import NativeTarget
 from parity.targets.spec import parse_spec
 
-_MODEL, _WEIGHTS = "model.onnx", "model.onnx.data"
+_MODEL = "model.onnx"
+_WEIGHTS = "model.onnx.data"
 
 
 class _NotCompiledError(Exception):
-    """Keeps the cache from taking an empty folder. With no failure in `run`, the provider compiles nothing."""
+    """Nothing was compiled, so the cache must keep nothing. If `run` did not fail, the provider never compiles."""
 
     def __init__(self, run: Run) -> None:
         self.run = run
@@ -41,14 +42,11 @@ class _NotCompiledError(Exception):
 def compile_model(
     engine: Engine, given: ModelLike, inputs: Inputs | None = None, typed: Options | None = None
 ) -> Compilation:
-    options, (spec, *others) = engine.options, engine.options.targets
-    if others or parse_spec(spec).kind not in ("native", "cpu"):
-        raise UsageError("A model is compiled for one native provider, such as --ep openvino or -t native:qnn@winml.")
-    target = engine.pool.get("native:cpu" if parse_spec(spec).kind == "cpu" else spec, options)
-    assert isinstance(target, NativeTarget)
+    """Compile the model into the cache, or find it there, and compare its outputs with the original's."""
+    target = _only_target(engine)
     target.warm_up()
     case = one_case(given)
-    prepared = engine.prepare(case, options, inputs, must_fit=typed)
+    prepared = engine.prepare(case, engine.options, inputs, must_fit=typed)
     if not (isinstance(case.model, Path) and prepared.model.has_graph):
         raise UsageError(f"{case.name} cannot be compiled: that needs an .onnx file.")
     session = replace(prepared.session, placement=False)
@@ -56,47 +54,63 @@ def compile_model(
     outcome = Compilation(str(case.model), False, False, target.id, target.found.get("provider", ""))
     outcome = replace(outcome, versions=engine.versions | target.found.get("versions", {}))
     if described.failure:
-        return _failed(outcome, described)
+        return _with_failure(outcome, described)
     try:
-        path, was_cached = _compiled(target, prepared, case.model.absolute(), session)
+        path, was_cached = _compile_or_find(target, prepared, case.model.absolute(), session)
     except _NotCompiledError as stopped:
         if stopped.run.failure:
-            return _failed(outcome, stopped.run)
+            return _with_failure(outcome, stopped.run)
         message = f"{outcome.provider} compiles nothing of this model ahead of time, so use the original."
         return replace(outcome, findings=(Finding("nothing-compiled", "info", message), *target.advice(session)))
+    outcome = replace(outcome, path=str(path), compiled=True, cached=was_cached)
     prepared.progress("checking the compiled model against the original")
-    outcome = _checked(replace(outcome, path=str(path), compiled=True, cached=was_cached), target, prepared, session)
+    outcome = _with_verdict(outcome, target, prepared, session)
     return replace(outcome, findings=(*outcome.findings, *target.advice(session)))
 
 
-def _compiled(
+def _only_target(engine: Engine) -> NativeTarget:
+    spec, *others = engine.options.targets
+    if others or parse_spec(spec).kind not in ("native", "cpu"):
+        raise UsageError("A model is compiled for one native provider, such as --ep openvino or -t native:qnn@winml.")
+    if parse_spec(spec).kind == "cpu":
+        spec = "native:cpu"
+    target = engine.pool.get(spec, engine.options)
+    assert isinstance(target, NativeTarget)
+    return target
+
+
+def _compile_or_find(
     target: NativeTarget, prepared: PreparedCase, original: Path, session: SessionOptions
 ) -> tuple[Path, bool]:
-    """The compiled model, and whether the cache had it."""
+    """Return the path of the compiled model, and whether the cache already had it."""
     weights = [original.parent / location for location in weight_locations(original)]
-    made = False
+    was_cached = True
 
-    def fill(folder: Path) -> None:
-        nonlocal made
+    def compile_into(folder: Path) -> None:
+        nonlocal was_cached
+        was_cached = False
         prepared.progress(f"compiling for {target.id}")
-        answer = Run(target.load(prepared.model.files, session))
-        if not answer.failure:
-            asked = dataclasses.asdict(replace(session, ep_options=target.provider_options(session)))
-            job = {
-                "model": str(original),
-                "output": str(folder / _MODEL),
-                "weights_file": _WEIGHTS if weights else None,
-            }
-            answer = target.ask({"job": "compile", "options": asked, **job})
+        load = Run(target.load(prepared.model.files, session))
+        if load.failure:
+            raise _NotCompiledError(load)
+        job = {
+            "job": "compile",
+            "options": dataclasses.asdict(replace(session, ep_options=target.provider_options(session))),
+            "model": str(original),
+            "output": str(folder / _MODEL),
+            "weights_file": _WEIGHTS if weights else None,
+        }
+        answer = target.ask(job)
         if not answer.extra.get("compiled"):
             raise _NotCompiledError(answer)
-        made = True
 
-    return cached(f"compiled/{_key([original, *weights], target, session)}", fill) / _MODEL, not made
+    key = _cache_key([original, *weights], target, session)
+    folder = cached(f"compiled/{key}", compile_into)
+    return folder / _MODEL, was_cached
 
 
-def _key(files: list[Path], target: NativeTarget, session: SessionOptions) -> str:
-    """Of the model's bytes, the provider, its version, the device and the options."""
+def _cache_key(files: list[Path], target: NativeTarget, session: SessionOptions) -> str:
+    """Return a key that changes with the model's bytes, the provider, its version, the device and the options."""
     digests = []
     for path in files:
         with path.open("rb") as file:
@@ -104,21 +118,25 @@ def _key(files: list[Path], target: NativeTarget, session: SessionOptions) -> st
     library = target.selection.library
     options = [session.opt_level, dict(session.ep_options), dict(session.session_config)]
     facts = [digests, target.found, library and file_stamp(library), options]
-    name = re.sub(r"\W", "", target.found["provider"].removesuffix("ExecutionProvider")).lower()
-    return f"{name}-{hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:24]}"
+    digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
+    provider = re.sub(r"\W", "", target.found["provider"].removesuffix("ExecutionProvider")).lower()
+    return f"{provider}-{digest[:24]}"
 
 
-def _checked(
+def _with_verdict(
     outcome: Compilation, target: NativeTarget, prepared: PreparedCase, session: SessionOptions
 ) -> Compilation:
-    """Both on the same provider, and also from the cache: a new driver can spoil what the old one compiled."""
+    """Run the compiled model and the original on the same provider, and compare them.
+
+    A model from the cache is checked too, since a new driver can break what the old one compiled.
+    """
     path = Path(outcome.path)
     compiled = ModelFiles(file_stamp(path), path, size=path.stat().st_size)
     decisions = []
     for data_set in prepared.data_sets:
         original = target.run(Job(prepared.model.files, data_set.feeds, session))
         if original.sound_outputs is None:
-            return _failed(outcome, original)
+            return _with_failure(outcome, original)
         run = target.run(Job(compiled, data_set.feeds, session))
         if run.sound_outputs is None:
             message = "The provider compiled the model, and cannot run what it compiled."
@@ -127,11 +145,11 @@ def _checked(
             return replace(outcome, status="error", findings=(finding,))
         diffs = compare_all(run.sound_outputs, original.sound_outputs, prepared.options.tolerance)
         decisions.append(status_of(Facts(prepared.traits, diffs)))
-    decision = min(decisions, key=lambda each: WORST_FIRST.index(each.status))
-    return replace(outcome, status=decision.status, outputs=decision.outputs, findings=decision.findings)
+    worst = min(decisions, key=lambda each: WORST_FIRST.index(each.status))
+    return replace(outcome, status=worst.status, outputs=worst.outputs, findings=worst.findings)
 
 
-def _failed(outcome: Compilation, run: Run) -> Compilation:
+def _with_failure(outcome: Compilation, run: Run) -> Compilation:
     findings = diagnose(run.evidence, None)
     status = failure_status(findings, unavailable=any(event.kind == "unavailable" for event in run.evidence))
     return replace(outcome, status=status or "error", findings=tuple(findings))
