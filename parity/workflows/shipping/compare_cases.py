@@ -168,7 +168,7 @@ def _prepare_originals(suite: Suite, files: Mapping[str, ExportFile], inputs: In
         if not inputs_were_given or any(map(_has_real_inputs, originals.values())):
             return originals
         # No part took the inputs. The strict preparation below raises the reason.
-    must_fit = suite.named(suite.options_at(None))
+    must_fit = suite.must_fit(suite.options_at(None))
     return {part: _prepare_original(suite, file, inputs, must_fit) for part, file in files.items()}
 
 

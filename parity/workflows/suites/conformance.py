@@ -25,80 +25,101 @@ from parity.workflows.suites.shards import incomplete
 
 # One run, so that a case whose inputs cannot be stored, such as sequences, still counts once.
 DEFAULTS: dict[str, Any] = {"allow_fallback": "shape", "timeout": 60, "runs": 1}
-_AHEAD = 32  # Cases. While one target compiles a shader or gets a fresh worker, the others go on.
+_CASES_AHEAD = 32  # While one target compiles a shader or gets a fresh worker, the others go on by up to this many.
 
 
 def select_tests(operators: Sequence[str] = (), keywords: str | None = None, *, expanded: bool) -> list[OperatorTest]:
+    """Return the tests of these operators, or of all, whose names match the `-k` expression."""
     matches = matcher(keywords or "")
     tests = operator_tests()
-    known = {test.operator.lower(): test.operator for test in tests}
-    wanted = [name.strip() for given in operators for name in given.split(",")]
-    for name in wanted:
-        if name.lower() not in known:
-            raise unknown_name("operator", name, sorted(known.values()))
-    chosen = {known[name.lower()] for name in wanted} or set(known.values())
-    fitting = [test for test in tests if test.operator in chosen and matches(test.case.name)]
-    selected = [test for test in fitting if expanded or not test.expanded]
+    chosen = _read_operators(operators, tests)
+    if chosen:
+        tests = [test for test in tests if test.operator in chosen]
+    matching = [test for test in tests if matches(test.case.name)]
+    selected = [test for test in matching if expanded or not test.expanded]
     if not selected:
-        hint = " Those that do are _expanded twins: add --expanded." * bool(fitting)
-        raise UsageError(f"No operator test of onnx {version('onnx')} fits these filters.{hint}")
+        message = f"No operator test of onnx {version('onnx')} fits these filters."
+        if matching:
+            message += " Those that do are _expanded twins: add --expanded."
+        raise UsageError(message)
     return selected
 
 
+def _read_operators(lists: Sequence[str], tests: Sequence[OperatorTest]) -> set[str]:
+    """Read comma-separated names of operators, in any case, and return them as ONNX spells them."""
+    known = {test.operator.lower(): test.operator for test in tests}
+    names = [name.strip() for text in lists for name in text.split(",")]
+    for name in names:
+        if name.lower() not in known:
+            raise unknown_name("operator", name, sorted(known.values()))
+    return {known[name.lower()] for name in names}
+
+
 class Sweep:
-    """`result` holds what has finished, whenever it is asked for."""
+    """Runs operator tests, and writes each result to a journal in the cache, from which `resume` goes on.
+
+    `result` may be read at any time, also after an interrupt. It holds the cases that have finished.
+    """
 
     def __init__(self, engine: Engine, tests: Sequence[OperatorTest], *, resume: bool) -> None:
-        self._engine, self._tests = engine, {test.case.name: test for test in tests}
+        self._engine = engine
+        self._tests = {test.case.name: test for test in tests}
         self._journal = _journal_folder(engine, engine.options)
         self._done: dict[str, tuple[CaseResult, ...]] = {}
         self._versions = {"onnx": version("onnx")}
         if resume:
-            for name in self._tests:
-                self._recall(name)
+            self._read_journal()
         else:
-            self._forget()
-        self._resumed = len(self._done)
+            self._clear_journal()
+        self._resumed_count = len(self._done)
 
     def run(self) -> None:
-        left = [test.case for name, test in self._tests.items() if name not in self._done]
-        self._engine.check_suite(left, lambda case: self._engine.options, ahead=_AHEAD, finished=self._keep)
-        self._forget()
+        engine = self._engine
+        remaining = [test.case for name, test in self._tests.items() if name not in self._done]
+        engine.check_suite(remaining, lambda case: engine.options, ahead=_CASES_AHEAD, finished=self._on_finished)
+        self._clear_journal()
 
-    def _keep(self, case: Case, results: Sequence[CaseResult]) -> None:
+    def _on_finished(self, case: Case, results: Sequence[CaseResult]) -> None:
         operator = self._tests[case.name].operator
         cases = tuple(each.with_details(operator=operator) for each in results)
+        # A failure of the machine is not journalled, so that a resumed sweep tries the case again.
         if not any(machine_failed(target) for each in cases for target in each.targets):
-            write_atomically(self._file(case.name), self._engine.result(cases).to_json())
+            write_atomically(self._journal_file(case.name), self._engine.result(cases).to_json())
         self._done[case.name] = cases
 
     @property
     def result(self) -> Result:
-        notes = [f"Resumed: {plural(self._resumed, 'case')} came from the interrupted run."] * bool(self._resumed)
+        notes = []
+        if self._resumed_count:
+            notes.append(f"Resumed: {plural(self._resumed_count, 'case')} came from the interrupted run.")
         cases = tuple(case for name in self._tests for case in self._done.get(name, ()))
         result = Result(cases, self._versions | self._engine.versions, notes=tuple(notes))
-        stopped = f"stopped after {len(self._done):,} of {len(self._tests):,} cases. --resume goes on."
-        return incomplete(result, [stopped] * (len(self._done) < len(self._tests)))
+        if len(self._done) < len(self._tests):
+            reason = f"stopped after {len(self._done):,} of {len(self._tests):,} cases. --resume goes on."
+            return incomplete(result, [reason])
+        return result
 
-    def _file(self, name: str) -> Path:
+    def _journal_file(self, name: str) -> Path:
         return self._journal / f"{name}.json"
 
-    def _recall(self, name: str) -> None:
-        try:
-            earlier = Result.load(self._file(name))
-        except UsageError:  # Not reached, or damaged: it runs again.
-            return
-        self._done[name] = earlier.cases
-        self._versions |= earlier.versions
-
-    def _forget(self) -> None:
+    def _read_journal(self) -> None:
         for name in self._tests:
-            self._file(name).unlink(missing_ok=True)
+            try:
+                earlier = Result.load(self._journal_file(name))
+            except UsageError:  # The test was not reached, or its file is damaged: it runs again.
+                continue
+            self._done[name] = earlier.cases
+            self._versions |= earlier.versions
+
+    def _clear_journal(self) -> None:
+        for name in self._tests:
+            self._journal_file(name).unlink(missing_ok=True)
 
 
 def _journal_folder(engine: Engine, options: Options) -> Path:
-    """One for each set of targets, options and installed runtimes, so that no result is taken for another's."""
+    """Return a folder that is specific to the targets, options and installed runtimes, so that sweeps never mix."""
     ids = [target.id for target in engine.start(options)]
     packages = sorted(f"{each.name} {each.version}" for each in distributions() if "onnx" in (each.name or ""))
-    asked = json.dumps([ids, vars(replace(options, timeout=0)), packages, engine.versions["parity"]], sort_keys=True)
-    return cache_folder() / "conformance" / "unfinished" / hashlib.sha256(asked.encode()).hexdigest()[:16]
+    without_timeout = replace(options, timeout=0)  # A sweep may be resumed with a longer one.
+    setup = json.dumps([ids, vars(without_timeout), packages, engine.versions["parity"]], sort_keys=True)
+    return cache_folder() / "conformance" / "unfinished" / hashlib.sha256(setup.encode()).hexdigest()[:16]

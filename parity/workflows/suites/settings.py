@@ -1,4 +1,8 @@
-"""[tool.parity] in pyproject.toml, and how it lies under what the user typed."""
+"""Reads the project's settings from [tool.parity] in pyproject.toml.
+
+Options come in layers, each overriding the one before: the settings for all models, those for the model at hand, and
+what the user typed.
+"""
 
 from __future__ import annotations
 
@@ -17,13 +21,13 @@ from parity.records.options import EVERY_OUTPUT, OPTION_NAMES, read_options
 from parity.targets.spec import parse_spec
 
 Layer = dict[str, Any]  # Options by name, each already read and checked.
-_OWN_KEYS = ("baseline", "models")
+_KEYS_BESIDE_OPTIONS = ("baseline", "models")
 
 
 def with_settings(typed: Mapping[str, Any], model: str | Path | None = None) -> Layer:
-    """The typed flags over the project's settings, as `Checker(**options)` takes them.
+    """Return the project's settings, overridden by the typed flags, as `Checker(**options)` takes them.
 
-    The settings may name inputs that this model lacks, so check it with `must_fit`.
+    The settings may name inputs that this model lacks, so pass the typed flags alone as `must_fit` to the engine.
     """
     settings = find_settings()
     return merge(settings.shared, *settings.for_model(model), read_layer(typed))
@@ -31,28 +35,30 @@ def with_settings(typed: Mapping[str, Any], model: str | Path | None = None) -> 
 
 @dataclass(frozen=True)
 class Settings:
-    root: Path
+    root: Path  # The folder of pyproject.toml.
     shared: Layer = field(default_factory=dict)
     models: dict[str, Layer] = field(default_factory=dict)  # By pattern, in the file's order.
     baseline: Path | None = None
 
     def for_model(self, model: str | Path | None, name: str = "") -> list[Layer]:
-        """The overrides whose pattern fits a case's name, or the model's path or a folder on it, from the root."""
-        names = {name, str(model or "")} - {""}
+        """Return the layers whose pattern matches the case's name, or the model's path or one of its folders."""
+        names = {name} if name else set()
         if model:
-            path = Path(os.path.abspath(model))  # noqa: PTH100 - links keep their name
-            inside = path.relative_to(self.root) if path.is_relative_to(self.root) else path
-            names |= {path.name, *(each.as_posix() for each in (inside, *inside.parents[:-1]))}
-        return [
-            layer
-            for pattern, layer in self.models.items()
-            if any(each == pattern or fnmatchcase(each, _plain(pattern)) for each in names)
-        ]
+            names |= self._names_of(model)
+        return [layer for pattern, layer in self.models.items() if _matches_any(pattern, names)]
+
+    def _names_of(self, model: str | Path) -> set[str]:
+        """Return the model's path as given, its file name, and its path and its folders' paths from the root."""
+        path = Path(os.path.abspath(model))  # noqa: PTH100 - links keep their name
+        from_root = path.relative_to(self.root) if path.is_relative_to(self.root) else path
+        folders = from_root.parents[:-1]
+        return {str(model), path.name, from_root.as_posix(), *(folder.as_posix() for folder in folders)}
 
 
-def _plain(pattern: str) -> str:
-    """`*` crosses folders already, so `**/` may stand for no folder at all."""
-    return pattern.replace("\\", "/").replace("**/", "*").removeprefix("./").rstrip("/")
+def _matches_any(pattern: str, names: set[str]) -> bool:
+    # In fnmatch, `*` already crosses folders. `**/` becomes `*`, so that it also matches no folder at all.
+    glob = pattern.replace("\\", "/").replace("**/", "*").removeprefix("./").rstrip("/")
+    return any(name == pattern or fnmatchcase(name, glob) for name in names)
 
 
 def read_layer(options: Mapping[str, Any]) -> Layer:
@@ -60,17 +66,22 @@ def read_layer(options: Mapping[str, Any]) -> Layer:
 
 
 def merge(*layers: Layer) -> Layer:
-    """The later wins. Tables merge name by name, but a limit for every output replaces the earlier ones."""
+    """Merge layers, of which the later wins.
+
+    An option that is a table is merged name by name, except that a limit for every output replaces all earlier limits.
+    """
     merged: Layer = {}
     for layer in layers:
         for name, value in layer.items():
-            adds = isinstance(value, Mapping) and EVERY_OUTPUT not in value
-            merged[name] = {**merged.get(name, {}), **value} if adds else value
+            if isinstance(value, Mapping) and EVERY_OUTPUT not in value:
+                merged[name] = {**merged.get(name, {}), **value}
+            else:
+                merged[name] = value
     return merged
 
 
 def find_settings(start: Path | None = None) -> Settings:
-    """From the nearest pyproject.toml that has the table, in `start` or above it."""
+    """Read the nearest pyproject.toml that has [tool.parity], in `start` or above it."""
     start = start or Path.cwd()
     for folder in (start, *start.parents):
         path = folder / "pyproject.toml"
@@ -78,7 +89,7 @@ def find_settings(start: Path | None = None) -> Settings:
         if isinstance(tools, dict) and "parity" in tools:
             file_list.reads(path, "the project's settings")
             try:
-                return _settings(tools["parity"], folder)
+                return _read_settings(tools["parity"], folder)
             except UsageError as error:
                 raise UsageError(f"{path}: {error}") from error
     return Settings(start)
@@ -95,58 +106,81 @@ def _read_toml(path: Path) -> dict[str, Any]:
         raise UsageError(f"{path} is not valid TOML: {error}.") from error
 
 
-def _settings(table: Any, root: Path) -> Settings:
-    shared = _layer(table, "[tool.parity]", root, _OWN_KEYS)
-    models, baseline = table.get("models", {}), table.get("baseline")
+def _read_settings(table: Any, root: Path) -> Settings:
+    shared = _read_table(table, "[tool.parity]", root, _KEYS_BESIDE_OPTIONS)
+    models = table.get("models", {})
     if not isinstance(models, dict):
         raise UsageError('`models` must hold a table for each model, such as [tool.parity.models."encoder.onnx"].')
+    baseline = table.get("baseline")
     if not isinstance(baseline, str | None):
         raise UsageError("`baseline` must be the path of a file.")
-    overrides = {key: _layer(each, f'[tool.parity.models."{key}"]', root) for key, each in models.items()}
-    return Settings(root, shared, overrides, root / baseline if baseline else None)
+    by_pattern = {}
+    for pattern, model_table in models.items():
+        by_pattern[pattern] = _read_table(model_table, f'[tool.parity.models."{pattern}"]', root)
+    return Settings(root, shared, by_pattern, root / baseline if baseline else None)
 
 
-def _layer(table: Any, where: str, root: Path, own: tuple[str, ...] = ()) -> Layer:
+def _read_table(table: Any, heading: str, root: Path, other_keys: tuple[str, ...] = ()) -> Layer:
+    """Read the options in a TOML table. `other_keys` are allowed in it too, and left to the caller."""
     if not isinstance(table, dict):
-        raise UsageError(f"{where} must be a table.")
+        raise UsageError(f"{heading} must be a table.")
+    known = (*OPTION_NAMES, *other_keys)
     given: Layer = {}
     for key, value in table.items():
         name = key.replace("-", "_")
-        if name not in (*OPTION_NAMES, *own):
-            known = [each if "_" in key else each.replace("_", "-") for each in (*OPTION_NAMES, *own)]
-            raise unknown_name(f"{where} key", key, sorted(known))
+        if name not in known:
+            raise unknown_name(f"{heading} key", key, _spelt_like(key, known))
         if name in given:
-            raise UsageError(f"{where} sets {key} twice, once with - and once with _.")
-        if name not in own:
-            given[name] = _flat(value)
-    layer = {name: _anchored(name, value, root) for name, value in read_options(given).items()}
+            raise UsageError(f"{heading} sets {key} twice, once with - and once with _.")
+        if name not in other_keys:
+            given[name] = _with_dotted_keys(value) if isinstance(value, dict) else value
+    layer = read_options(given)
+    if root != Path.cwd():
+        layer = {name: _with_paths_from(root, name, value) for name, value in layer.items()}
     for spec in layer.get("targets", ()):
-        parse_spec(spec)
+        parse_spec(spec)  # A bad spec is reported now, with the name of the file.
     return layer
 
 
-def _flat(value: Any, prefix: str = "") -> Any:
-    """TOML reads a name with dots in it, such as `session.use_env_allocators`, as tables in tables."""
-    if not isinstance(value, dict):
-        return value
+def _spelt_like(key: str, names: tuple[str, ...]) -> list[str]:
+    """Return the names with underscores if the user's key has one, and else with hyphens."""
+    separator = "_" if "_" in key else "-"
+    return sorted(name.replace("_", separator) for name in names)
+
+
+def _with_dotted_keys(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Flatten nested tables. TOML reads a key with dots, such as `session.use_env_allocators`, as tables in tables."""
     flat: dict[str, Any] = {}
-    for key, item in value.items():
-        flat |= _flat(item, f"{prefix}{key}.") if isinstance(item, dict) else {prefix + key: item}
+    for key, value in table.items():
+        if isinstance(value, dict):
+            flat |= _with_dotted_keys(value, f"{prefix}{key}.")
+        else:
+            flat[prefix + key] = value
     return flat
 
 
-def _anchored(name: str, value: Any, root: Path) -> Any:
-    """A path in the file starts at the file's folder, wherever the command was run."""
-    if root == Path.cwd():
-        return value
+def _with_paths_from(root: Path, name: str, value: Any) -> Any:
+    """Return an option's value with its paths made to start at `root`, wherever the command was run."""
     if name == "targets":
-        return tuple(_anchored("reference", spec, root) for spec in value)
+        return tuple(_spec_from(root, spec) for spec in value)
     if name in ("reference", "ep"):
-        return re.sub(r"(?<=@)\.\.?[/\\].*", lambda found: Path(os.path.relpath(root / found[0])).as_posix(), value)
-    if name in ("image", "audio", "text"):
-        return tuple(str(root / each) if name != "text" or os.path.isfile(root / each) else each for each in value)  # noqa: PTH113
-    if name in ("original", "processor"):
+        return _spec_from(root, value)
+    if name in ("image", "audio"):
+        return tuple(str(root / file) for file in value)
+    if name == "text":  # Each is a file or the text itself, which can be too long for Path.is_file.
+        return tuple(str(root / text) if os.path.isfile(root / text) else text for text in value)  # noqa: PTH113
+    if name in ("original", "processor"):  # A path, or a name on a hub.
         return str(root / value) if (root / value).exists() else value
-    if name == "repro" or (name in ("browser", "native_python") and len(Path(value).parts) > 1):
+    is_path_of_program = name in ("browser", "native_python") and len(Path(value).parts) > 1
+    if name == "repro" or is_path_of_program:
         return str(root / Path(value).expanduser())
     return value
+
+
+def _spec_from(root: Path, spec: str) -> str:
+    """Rewrite the relative path in a spec such as `web@./build`, so that it leads there from the working folder."""
+
+    def from_working_folder(path: re.Match[str]) -> str:
+        return Path(os.path.relpath(root / path[0])).as_posix()
+
+    return re.sub(r"(?<=@)\.\.?[/\\].*", from_working_folder, spec)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from typing import TypeVar
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, TypeVar
 
 from parity.records.errors import UsageError
 from parity.records.lists import first_few
@@ -17,21 +17,26 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Shard:
+    """Share number `index` of `count`, counted from 1."""
+
     index: int = 1
     count: int = 1
 
     @classmethod
     def parse(cls, text: str | None) -> Shard:
-        match = re.fullmatch(r"\s*(\d{1,6})\s*/\s*(\d{1,6})\s*", "1/1" if text is None else text)
+        if text is None:
+            return cls()
+        match = re.fullmatch(r"\s*(\d{1,6})\s*/\s*(\d{1,6})\s*", text)
         if not match or not 1 <= int(match[1]) <= int(match[2]):
             raise UsageError(f"'{text}' is no shard. Write I/N with I from 1 to N, such as 1/4.")
         return cls(int(match[1]), int(match[2]))
 
     def of(self, items: Sequence[T]) -> list[T]:
-        """Dealt out in turn, since neighbours tend to cost alike."""
+        """Return this shard's items. They are dealt out round-robin, since neighbours tend to cost alike."""
         return list(items[self.index - 1 :: self.count])
 
     def noted_in(self, result: Result) -> Result:
+        """Return the result, marked as this shard's."""
         if self.count == 1:
             return result
         return replace(result, notes=(*result.notes, _shard_note(str(self))), shards=(str(self),))
@@ -41,100 +46,159 @@ class Shard:
 
 
 def incomplete(result: Result, reasons: Iterable[str]) -> Result:
-    """With the reasons why cases are missing from it. They stand in the notes too, for whoever reads only those."""
+    """Add the reasons why cases are missing from a result. They go into its notes too, which some read alone."""
     missing = tuple(INCOMPLETE + reason for reason in reasons)
     return replace(result, notes=(*result.notes, *missing), missing=(*result.missing, *missing))
 
 
 def merge_results(results: Sequence[Result], names: Sequence[str] = ()) -> Result:
-    """As if one run had made them. A case that ran on other targets elsewhere becomes one case with all of them.
+    """Merge results as if one run had made them. A case that ran on other targets elsewhere becomes one case.
 
-    Given the `names` of their files, results from unlike machines stay apart, and each case says where it is from.
+    Given the `names` of their files, cases from different machines stay apart, and each says where it is from.
     """
-    cases = _cases(_with_origins(results, names) if names else results)
-    versions: dict[str, dict[str, None]] = {}
-    for name, version in (item for result in results for item in result.versions.items()):
-        versions.setdefault(name, {})[version] = None
-    held = tuple(dict.fromkeys(shard for result in results for shard in result.shards))
-    # What each said of its own shards is said anew of them all.
-    outdated = {*map(_shard_note, held), *(INCOMPLETE + gap for each in results for gap in _lacking(each.shards))}
-    lacking = _lacking(held)
+    cases = _merge_cases(_with_origins(results, names) if names else results)
+    shards = _unique(result.shards for result in results)
+    outdated = _remarks_on_shards(results)
+    missing_shards = _missing_shard_reasons(shards)
     merged = Result(
         cases=cases,
-        versions={name: ", ".join(each) for name, each in versions.items()},
+        versions=_merge_versions(results),
         command=results[0].command if len(results) == 1 else (),
-        notes=tuple(dict.fromkeys(note for each in results for note in each.notes if note not in outdated)),
-        missing=tuple(dict.fromkeys(gap for each in results for gap in each.missing if gap not in outdated)),
-        shards=held if lacking else (),
+        notes=_unique((result.notes for result in results), without=outdated),
+        missing=_unique((result.missing for result in results), without=outdated),
+        shards=shards if missing_shards else (),
     )
-    return incomplete(merged, lacking or ["no shard ran a case."] * bool(held and not cases and not merged.missing))
+    if missing_shards:
+        return incomplete(merged, missing_shards)
+    if shards and not cases and not merged.missing:
+        return incomplete(merged, ["no shard ran a case."])
+    return merged
+
+
+def _unique(groups: Iterable[Iterable[str]], without: Container[str] = ()) -> tuple[str, ...]:
+    """Return each text of the groups once, in order."""
+    return tuple(dict.fromkeys(text for group in groups for text in group if text not in without))
+
+
+def _merge_versions(results: Sequence[Result]) -> dict[str, str]:
+    versions: dict[str, list[str]] = {}
+    for result in results:
+        for name, version in result.versions.items():
+            versions.setdefault(name, []).append(version)
+    return {name: ", ".join(dict.fromkeys(found)) for name, found in versions.items()}
 
 
 def _shard_note(shard: str) -> str:
     return f"This is shard {shard}."
 
 
-def _lacking(held: Sequence[str]) -> list[str]:
-    counts = dict.fromkeys(Shard.parse(shard).count for shard in held)
-    wholes = ([str(Shard(index, count)) for index in range(1, count + 1)] for count in counts)
-    absent = ([shard for shard in whole if shard not in held] for whole in wholes)
-    return [f"no result was given for shard {', '.join(shards)}." for shards in absent if shards]
+def _remarks_on_shards(results: Sequence[Result]) -> set[str]:
+    """Return what the results say of the shards that each has and lacks, which no longer holds once they are merged."""
+    remarks = set()
+    for result in results:
+        remarks |= {_shard_note(shard) for shard in result.shards}
+        remarks |= {INCOMPLETE + reason for reason in _missing_shard_reasons(result.shards)}
+    return remarks
+
+
+def _missing_shard_reasons(present: Sequence[str]) -> list[str]:
+    """Return a reason for each division of a suite, such as that into four, of which some shards are absent."""
+    reasons = []
+    for count in dict.fromkeys(Shard.parse(shard).count for shard in present):
+        all_shards = [str(Shard(index, count)) for index in range(1, count + 1)]
+        absent = [shard for shard in all_shards if shard not in present]
+        if absent:
+            reasons.append(f"no result was given for shard {', '.join(absent)}.")
+    return reasons
+
+
+@dataclass
+class _Machine:
+    """Results whose setups agree wherever they overlap, and which therefore count as one machine's."""
+
+    setup: dict[object, object] = field(default_factory=dict)
+    results: list[Result] = field(default_factory=list)
+    file_names: list[str] = field(default_factory=list)
+
+    def agrees_with(self, setup: Mapping[object, object]) -> bool:
+        return all(self.setup.get(key, value) == value for key, value in setup.items())
+
+    def cases_with_origin(self) -> Iterator[CaseResult]:
+        origin = first_few(self.file_names, 2)
+        versions: dict[str, str] = {}
+        for result in self.results:
+            versions |= result.versions
+        for result in self.results:
+            for case in result.cases:
+                if case.versions:  # An earlier merge has given it its origin.
+                    yield case
+                else:
+                    yield replace(case, versions=versions).with_details(origin=origin)
 
 
 def _with_origins(results: Sequence[Result], names: Sequence[str]) -> Sequence[Result]:
-    """Results that contradict each other in nothing count as one machine's, which is named after its files."""
-    machines: list[tuple[dict[object, object], list[int]]] = []
-    for position, result in enumerate(results):
+    """If the results come from several machines, mark each case with its machine's files and versions."""
+    machines: list[_Machine] = []
+    for result, name in zip(results, names, strict=True):
         setup = _setup(result)
-        alike = (each for each in machines if all(each[0].get(key, value) == value for key, value in setup.items()))
-        if (machine := next(alike, None)) is None:
-            machines.append(machine := ({}, []))
-        machine[0].update(setup)
-        machine[1].append(position)
+        machine = next((machine for machine in machines if machine.agrees_with(setup)), None)
+        if machine is None:
+            machine = _Machine()
+            machines.append(machine)
+        machine.setup.update(setup)
+        machine.results.append(result)
+        machine.file_names.append(name)
     if len(machines) == 1:
         return results
-    marked: list[CaseResult] = []
-    for _, positions in machines:
-        origin = first_few([names[position] for position in positions], 2)
-        versions = {name: version for position in positions for name, version in results[position].versions.items()}
-        cases = (case for position in positions for case in results[position].cases)
-        marked += [
-            case if case.versions else replace(case, versions=versions).with_details(origin=origin) for case in cases
-        ]
-    return [Result((case,)) for case in marked]
+    return [Result((case,)) for machine in machines for case in machine.cases_with_origin()]
 
 
 def _setup(result: Result) -> dict[object, object]:
-    """Its versions, and for each spec the runtimes and adapters that stood behind it."""
-    seen: dict[object, set[str]] = {}
-    for target in (target for case in result.cases for target in case.targets if target.adapter):
-        seen.setdefault(("target", target.spec), set()).add(f"{target.id} {adapter_text(target.adapter)}")
-    return {**seen, **dict[object, object](result.versions.items())}
+    """Return what tells machines apart: the versions, and the runtimes and adapters that each spec ran on."""
+    hardware: dict[object, set[str]] = {}
+    for case in result.cases:
+        for target in case.targets:
+            if target.adapter:
+                hardware.setdefault(("target", target.spec), set()).add(f"{target.id} {adapter_text(target.adapter)}")
+    setup: dict[object, object] = dict(hardware)
+    setup.update(result.versions.items())
+    return setup
 
 
-def _cases(results: Sequence[Result]) -> tuple[CaseResult, ...]:
+class _CaseKey(NamedTuple):
+    test: str  # The pytest test that made the case, if one did.
+    name_parts: tuple[str, ...]
+    data_set: int
+
+
+def _merge_cases(results: Sequence[Result]) -> tuple[CaseResult, ...]:
     if len(results) == 1:
         return results[0].cases
-    groups: dict[tuple[str, tuple[str, ...], int], list[CaseResult]] = {}
-    for case in (case for result in results for case in result.cases):
-        key = (case.details.test or "", tuple(case.name.split("/")), case.data_set)
-        _join(groups.setdefault(key, []), case)
-    return tuple(case for key in sorted(groups, key=_place) for case in groups[key])
+    groups: dict[_CaseKey, list[CaseResult]] = {}
+    for result in results:
+        for case in result.cases:
+            key = _CaseKey(case.details.test or "", tuple(case.name.split("/")), case.data_set)
+            _add_to_group(groups.setdefault(key, []), case)
+    return tuple(case for key in sorted(groups, key=_sort_key) for case in groups[key])
 
 
-def _place(key: tuple[str, tuple[str, ...], int]) -> tuple[str, tuple[str, ...]]:
-    """By name, as a folder is walked. Within one pytest test the order stays, since it may be a pipeline's."""
-    test, name, _ = key
-    return test, () if test else name
+def _sort_key(key: _CaseKey) -> tuple[str, tuple[str, ...]]:
+    """Sort by name, as a folder is walked. Within one pytest test the order stays, since it may be a pipeline's."""
+    if key.test:
+        return key.test, ()
+    return "", key.name_parts
 
 
-def _join(group: list[CaseResult], case: CaseResult) -> None:
-    """The same target twice stays twice, so that one machine's pass never hides another's failure."""
+def _add_to_group(group: list[CaseResult], case: CaseResult) -> None:
+    """Join the case to an earlier one that has the same inputs and other targets, or else add it.
+
+    Two results of one target are both kept, so that one machine's pass never hides another's failure.
+    """
     specs = {target.spec for target in case.targets}
     for position, other in enumerate(group):
-        if repr(other) == repr(case):  # NaN equals nothing, but reads alike.
+        if repr(other) == repr(case):  # A duplicate. `==` would miss one that holds NaN.
             return
-        same_question = (other.inputs, other.reference) == (case.inputs, case.reference)
+        same_question = other.inputs == case.inputs and other.reference == case.reference
         same_machine = other.details.origin == case.details.origin
         if same_question and same_machine and specs.isdisjoint(target.spec for target in other.targets):
             group[position] = replace(

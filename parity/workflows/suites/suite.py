@@ -24,22 +24,33 @@ _PER_MODEL = [name for name, option in OPTIONS.items() if option.per_model]
 
 @dataclass(frozen=True)
 class Suite:
-    """From weakest to strongest: the engine's own options, the settings for a model, and what was typed."""
+    """An engine with a project's settings.
+
+    A model's options are the engine's own, overridden by the settings for that model, and then by what was `typed`.
+    """
 
     engine: Engine
     settings: Settings
     typed: Layer
 
     def options_for(self, case: Case) -> Options:
-        return self.options_at(case.model if isinstance(case.model, Path) else None, case.name)
+        path = case.model if isinstance(case.model, Path) else None
+        return self.options_at(path, case.name)
 
     def options_at(self, path: Path | None, name: str = "") -> Options:
+        """Return the options for the model at `path`, or the case called `name`. With neither, no model's apply."""
         base = self.engine.options
-        return replace(base, **merge(vars(base), *self.settings.for_model(path, name), self.typed))
+        merged = merge(vars(base), *self.settings.for_model(path, name), self.typed)
+        return replace(base, **merged)
 
-    def named(self, options: Options) -> Options:
-        """A name that was typed must be the model's, while the settings speak of many models."""
-        return replace(options, **{name: self.typed.get(name, getattr(Options(), name)) for name in _PER_MODEL})
+    def must_fit(self, options: Options) -> Options:
+        """Return the options, keeping only those names of inputs, outputs and nodes that were typed.
+
+        It is an error if the model lacks one of those. The settings may name things that only other models have.
+        """
+        defaults = Options()
+        typed_or_default = {name: self.typed.get(name, getattr(defaults, name)) for name in _PER_MODEL}
+        return replace(options, **typed_or_default)
 
     def check(
         self,
@@ -49,9 +60,17 @@ class Suite:
         expected: Inputs | None = None,
         save: str | os.PathLike[str] | None = None,
     ) -> Result:
-        first = self.options_at(Path(models[0]) if isinstance(models[0], str | Path) else None)
+        """Check the models, each under its own settings. `choose` picks the cases to run from all that are found."""
+        first_path = Path(models[0]) if isinstance(models[0], str | Path) else None
+        first = self.options_at(first_path)
         return self.engine.check(
-            models, inputs, self.named(first), choose=choose, options_for=self.options_for, expected=expected, save=save
+            models,
+            inputs,
+            self.must_fit(first),
+            choose=choose,
+            options_for=self.options_for,
+            expected=expected,
+            save=save,
         )
 
     def check_shard(
@@ -62,24 +81,25 @@ class Suite:
         expected: Inputs | None = None,
         save: str | None = None,
     ) -> Result:
-        own: list[Case] = []
+        """Check one shard's cases. The result names the shard and each case's path, also if it is interrupted."""
+        chosen: list[Case] = []
 
         def choose(cases: list[Case]) -> list[Case]:
-            own.extend(shard.of(cases))
-            return own
+            chosen.extend(shard.of(cases))
+            return chosen
 
-        def placed(result: Result) -> Result:
-            return shard.noted_in(with_paths(result, own, Path.cwd()))
+        def labelled(result: Result) -> Result:
+            return shard.noted_in(with_paths(result, chosen, Path.cwd()))
 
         try:
-            return placed(self.check(models, inputs, choose, expected, save))
+            return labelled(self.check(models, inputs, choose, expected, save))
         except Interrupted as stop:
-            stop.result = placed(stop.result)
+            stop.result = labelled(stop.result)
             raise
 
 
 def with_paths(result: Result, cases: Sequence[Case], start: Path) -> Result:
-    """Says where each case lies, by which a baseline knows it under another name."""
+    """Add each case's path from `start` to its details. By that, a baseline knows a case that is named differently."""
     paths = {
         case.name: relative_text(case.folder or case.model, start)
         for case in cases
