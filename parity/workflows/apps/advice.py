@@ -22,103 +22,140 @@ from parity.workflows.apps.capture import RanModel
 
 @dataclass(frozen=True)
 class WrongModel:
+    """A model that gave the page wrong values or failed in it, and what checking it again has shown."""
+
     name: str
     ran: RanModel
     path: Path | None  # Where the user has it: their capture, or the file that was served.
-    wrong: Sequence[tuple[CapturedRun, CaseResult]]
-    sampled: int
-    build: str | None  # The target that ran the page's inputs again on the page's own build.
-    way_out: WayOut | None = None  # One that the app can take as it is.
+    wrong_runs: Sequence[tuple[CapturedRun, CaseResult]]
+    sampled_count: int  # How many runs were judged.
+    build: str | None  # The spec of the page's own build, on which its inputs were run again.
+    way_out: WayOut | None = None  # A tested workaround that the app can take as it is.
     right_on_wasm: bool = False
 
     @property
     def reruns(self) -> list[TargetResult]:
-        return [target_of(case, self.build) for _, case in self.wrong if self.build]
+        """What the page's build gave, in a page of parity's, on the inputs of each wrong run."""
+        if not self.build:
+            return []
+        return [target_of(case, self.build) for _, case in self.wrong_runs]
 
     @property
     def only_in_page(self) -> bool:
-        return bool(self.reruns) and all(passes(each.status) for each in self.reruns)
+        return bool(self.reruns) and all(passes(rerun.status) for rerun in self.reruns)
 
     @property
     def culprits(self) -> list[Culprit]:
-        """Those proven on the page's build. The page's own outputs cannot tell a node from a bad copy."""
-        ids = {each.id for each in self.reruns}
-        return list(
-            {each.node: each for _, case in self.wrong for each in case.culprits if each.target in ids}.values()
-        )
+        """The nodes proven wrong in the reruns. The page's own outputs cannot tell a wrong node from a bad copy."""
+        rerun_ids = {rerun.id for rerun in self.reruns}
+        by_node = {}
+        for _, case in self.wrong_runs:
+            for culprit in case.culprits:
+                if culprit.target in rerun_ids:
+                    by_node[culprit.node] = culprit
+        return list(by_node.values())
 
 
 def target_of(case: CaseResult, spec: str) -> TargetResult:
     return next(target for target in case.targets if target.spec == spec)
 
 
-def wrong_values(found: WrongModel, terms: Terms) -> Finding:
-    message = f"The page got wrong values from {found.name}, in {len(found.wrong)} of "
-    message += f"{wording.plural(found.sampled, 'run')} judged against the CPU. {_where(found)}"
-    run, case = found.wrong[0]
-    outputs = [each for each in target_of(case, CAPTURED).outputs if each.status != "match"]
-    evidence = [f"Run {run.number}, '{each.name}': {wording.output_text(each)}" for each in outputs[:1]]
-    evidence += [f"{each.op} '{each.node}': {'; '.join(wording.culprit_lines(each))}" for each in found.culprits]
-    return Finding("wrong-values", "error", message.strip(), "\n".join(_fixes(found, terms)), tuple(evidence))
+def wrong_values_finding(model: WrongModel, library: Terms) -> Finding:
+    message = (
+        f"The page got wrong values from {model.name}, in {len(model.wrong_runs)} of "
+        f"{wording.plural(model.sampled_count, 'run')} judged against the CPU. {_cause_sentence(model)}"
+    )
+    run, case = model.wrong_runs[0]
+    evidence = []
+    differing = [output for output in target_of(case, CAPTURED).outputs if output.status != "match"]
+    if differing:
+        evidence.append(f"Run {run.number}, '{differing[0].name}': {wording.output_text(differing[0])}")
+    for culprit in model.culprits:
+        evidence.append(f"{culprit.op} '{culprit.node}': {'; '.join(wording.culprit_lines(culprit))}")
+    fix = "\n".join(_advice_lines(model, library))
+    return Finding("wrong-values", "error", message.strip(), fix, tuple(evidence))
 
 
-def way_around(found: WrongModel, terms: Terms) -> Finding | None:
-    """For runs that failed, which have a finding of their own."""
-    fix = "\n".join(_fixes(found, terms))
-    message = f"{found.name} fails in the same way in a page of parity's. {_where(found) if found.culprits else ''}"
-    return Finding("way-out", "info", message.strip(), fix) if fix else None
+def workaround_finding(model: WrongModel, library: Terms) -> Finding | None:
+    """Return advice for a run that threw, if there is any. The failure itself already has a finding."""
+    fix = "\n".join(_advice_lines(model, library))
+    if not fix:
+        return None
+    message = f"{model.name} fails in the same way in a page of parity's."
+    if model.culprits:
+        message += f" {_cause_sentence(model)}"
+    return Finding("way-out", "info", message.strip(), fix)
 
 
-def _where(found: WrongModel) -> str:
-    if culprits := found.culprits:
-        nodes = first_few([f"{each.op} '{each.node}'" for each in culprits], 4)
-        return f"Wrong on {found.ran.build}: {nodes}."
-    if found.only_in_page:
+def _cause_sentence(model: WrongModel) -> str:
+    """Name the wrong nodes, or say why none is named."""
+    if model.culprits:
+        nodes = first_few([f"{culprit.op} '{culprit.node}'" for culprit in model.culprits], 4)
+        return f"Wrong on {model.ran.build}: {nodes}."
+    if model.only_in_page:
         return "The same build gets the same inputs right in a page of parity's, so no node is at fault."
-    causes = (cause.message for each in found.reruns if (cause := wording.cause_of(each)))
-    return next(causes, "" if found.build else "No node is named, as the page's build of the runtime is not at hand.")
+    if not model.build:
+        return "No node is named, as the page's build of the runtime is not at hand."
+    for rerun in model.reruns:
+        cause = wording.cause_of(rerun)
+        if cause:
+            return cause.message
+    return ""
 
 
-def _fixes(found: WrongModel, terms: Terms) -> Iterator[str]:
-    """The mildest first."""
-    if any(run.preallocated for run, _ in found.wrong):
+def _advice_lines(model: WrongModel, library: Terms) -> Iterator[str]:
+    """Yield what to change, the smallest change first."""
+    if any(run.preallocated for run, _ in model.wrong_runs):
         yield "Let run() allocate its outputs: onnxruntime-web does not fill a CPU tensor that the page passes for one."
         return
-    if found.only_in_page:
+    if model.only_in_page:
         yield "Look at how the page fills and reads GPU buffers, and at what it ran before."
         yield "To repeat its first runs in their order: watch with --capture cases, then parity check cases"
         return
-    transformers = terms == "transformers.js"
+    transformers = library == "transformers.js"
+    yield from _tested_workaround(model, transformers=transformers)
+    dtype = model.ran.session.dtype
+    if transformers and dtype not in (None, "fp32"):
+        yield f'Or stay on the GPU with another file than "{dtype}", and watch again: dtype: "fp32"'
+    if model.culprits:
+        yield from _fix_command(model)
+
+
+def _tested_workaround(model: WrongModel, *, transformers: bool) -> Iterator[str]:
     call = "pipeline() or from_pretrained()" if transformers else "InferenceSession.create()"
-    if found.way_out and found.way_out.target:
-        yield f"Take the other build. It was run and passed, as {found.way_out.target}:"
-        yield f"  {snippets.javascript(found.way_out, transformers=transformers)}"
-    elif found.way_out:
-        yield f"Add this to the options of {call}. It was run and passed:"
-        yield f"  {snippets.javascript(found.way_out, transformers=transformers)}"
-    elif found.right_on_wasm:
+    if model.way_out:
+        if model.way_out.target:
+            yield f"Take the other build. It was run and passed, as {model.way_out.target}:"
+        else:
+            yield f"Add this to the options of {call}. It was run and passed:"
+        yield f"  {snippets.javascript(model.way_out, transformers=transformers)}"
+    elif model.right_on_wasm:
         yield f"Run it on the CPU, with this in the options of {call}. It was run and passed:"
-        yield f"  {_on_wasm(found.ran.session.dtype)}" if transformers else '  executionProviders: ["wasm"]'
-    if transformers and found.ran.session.dtype not in (None, "fp32"):
-        yield f'Or stay on the GPU with another file than "{found.ran.session.dtype}", and watch again: dtype: "fp32"'
-    if found.culprits:
-        model = shlex.quote(relative_text(found.path)) if found.path else "cases/model_1"
-        first = "" if found.path else "watch with --capture cases, then "
-        command = f"parity fix {model} --out fixed.onnx -t {found.ran.build}"
-        if any(map(_copies_to_jsep, found.reruns)):
-            yield "JSEP can spoil copies from the CPU, so --gpu moves the quantised nodes too. That is not exact."
-            command += " --gpu"
-        yield f"To mend the model itself: {first}{command}"
+        yield f"  {_wasm_options(model.ran.session.dtype, transformers=transformers)}"
 
 
-def _on_wasm(dtype: str | None) -> str:
-    """Without a dtype, transformers.js takes q8 on wasm, which is another file than the one that passed."""
-    if dtype is None:
+def _wasm_options(dtype: str | None, *, transformers: bool) -> str:
+    if not transformers:
+        return 'executionProviders: ["wasm"]'
+    if dtype is None:  # On wasm, transformers.js would then take q8, which is not the file that passed.
         return 'device: "wasm" /* and the dtype of this same file, or "q8" is loaded */'
     return f'device: "wasm", dtype: "{dtype}"'
 
 
+def _fix_command(model: WrongModel) -> Iterator[str]:
+    flags = f"--out fixed.onnx -t {model.ran.build}"
+    if any(map(_copies_to_jsep, model.reruns)):
+        yield "JSEP can spoil copies from the CPU, so --gpu moves the quantised nodes too. That is not exact."
+        flags += " --gpu"
+    if model.path:
+        steps = f"parity fix {shlex.quote(relative_text(model.path))} {flags}"
+    else:
+        steps = f"watch with --capture cases, then parity fix cases/model_1 {flags}"
+    yield f"To mend the model itself: {steps}"
+
+
 def _copies_to_jsep(rerun: TargetResult) -> bool:
+    """Return True on JSEP if some nodes are on the CPU that only an inexact rewrite can move to the GPU."""
     from parity.workflows.faults.fix.moves import needs_inexact  # It loads every rewrite rule.
 
     return rerun.placement is not None and rerun.placement.provider == JSEP and needs_inexact(rerun.placement)

@@ -59,11 +59,6 @@ class SiteFolder:
     def sizes(self) -> dict[str, int]:
         return {name: (self._root / name).stat().st_size for name in self.names()}
 
-    def measure(self) -> tuple[int, int]:
-        """Return the number of files, and their total size in bytes."""
-        sizes = self.sizes()
-        return len(sizes), sum(sizes.values())
-
 
 def _data_file_name(digest: str, suffix: str) -> str:
     return f"data/{digest[:16]}{suffix}"
