@@ -16,6 +16,7 @@ VENV = ROOT / ".venv"
 LOCK = ROOT / "build_scripts" / "lock.txt"
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 _FIND_BROWSER = "import sys; from parity.targets.installed import find_browser; find_browser(None)"
+# For each package manager, the command that updates its index, and the one that installs.
 _SYSTEM_INSTALLERS = {
     "apt-get": (["apt-get", "update", "-qq"], ["apt-get", "install", "-y", "-qq"]),
     "dnf": (None, ["dnf", "install", "-y"]),
@@ -28,12 +29,12 @@ def say(text: str) -> None:
 
 
 def succeeds(*command: str | Path) -> bool:
-    """Its output goes to standard error, which leaves standard output to `parity --json -`."""
+    """Run a command. Its output goes to standard error, which leaves standard output to `parity --json -`."""
     return subprocess.run(command, stdout=sys.stderr, check=False).returncode == 0
 
 
 def install(extra: str = "") -> None:
-    """Installs the project into .venv, unless that was done for this pyproject.toml and lock file.
+    """Install the project into .venv, unless that was done for this pyproject.toml and lock file.
 
     With an extra it is the development environment, which is locked. A user's install is not.
     """
@@ -60,14 +61,19 @@ def pip_install(*arguments: str | Path) -> None:
 
 
 def install_system_packages(*packages: str) -> bool:
-    found = next((commands for name, commands in _SYSTEM_INSTALLERS.items() if shutil.which(name)), None)
-    if found is None:
+    """Install packages with the system's package manager, and return whether that worked."""
+    manager = next((name for name in _SYSTEM_INSTALLERS if shutil.which(name)), None)
+    if manager is None:
         return False
-    update, add = found
-    sudo = ["sudo"] if hasattr(os, "geteuid") and os.geteuid() != 0 else []
-    if sudo and not shutil.which("sudo"):
-        return False
-    say(f"installing {' '.join(packages)} from the system's packages" + (", which needs sudo" if sudo else ""))
+    update, add = _SYSTEM_INSTALLERS[manager]
+    message = f"installing {' '.join(packages)} from the system's packages"
+    sudo = []
+    if hasattr(os, "geteuid") and os.geteuid() != 0:
+        if not shutil.which("sudo"):
+            return False
+        sudo = ["sudo"]
+        message += ", which needs sudo"
+    say(message)
     if update:
         succeeds(*sudo, *update)
     return succeeds(*sudo, *add, *packages)
@@ -92,7 +98,7 @@ def ensure_browser() -> None:
 
 
 def hand_over(*arguments: str, folder: Path | None = None) -> None:
-    """Ends by running the environment's Python, with its scripts on PATH."""
+    """Replace this process with the environment's Python, with its scripts on PATH."""
     os.environ["PATH"] = os.pathsep.join([str(PYTHON.parent), os.environ.get("PATH", "")])
     os.chdir(folder or ".")
     if os.name == "nt":  # There, exec returns before the program has ended.

@@ -15,6 +15,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from parity.checker import Checker, engine_of
+from parity.records.details import FaultKind
 from parity.records.files import write_atomically
 from parity.records.results import CaseResult, Result
 from parity.records.status import passes
@@ -23,6 +24,9 @@ from parity.workflows.faults.fix import fix_model
 from parity.workflows.faults.fuzz import fuzz
 
 PATH = Path(__file__).resolve().parent.parent / "docs" / "reference" / "faults.md"
+_MARKS = {True: "✓", False: "✗", None: "?"}
+_CORES_PER_BROWSER = 3
+_MOST_BROWSERS = 5
 _INTRODUCTION = """\
 # Faults found
 
@@ -35,40 +39,56 @@ it was not tried. `python build_scripts/faults_page.py` searches, tries `fix`, a
 
 
 def page(faults: Sequence[CaseResult], mended: Mapping[str, bool]) -> str:
+    """Return the page: a table with a row for each operator, and a column for each build."""
     builds = sorted({case.targets[0].id for case in faults})
     cells: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for case in faults:
-        cause, mark = case.details["cause"], {True: "✓", False: "✗", None: "?"}[mended.get(case.name)]
-        conditions = f" ({', '.join(cause['conditions'])})" * bool(cause["conditions"])
-        words = f"{cause['symptom'].partition('-')[0]}{conditions} {mark}"
-        cells[" + ".join(cause["operators"])][case.targets[0].id].append(words)
-    rows = [["Operator", *builds], ["---"] * (len(builds) + 1)]
-    rows += [[name, *("; ".join(cells[name][build]) for build in builds)] for name in sorted(cells)]
-    adapters = sorted({target.adapter.description for case in faults for target in case.targets if target.adapter})
-    return "\n".join(
-        [_INTRODUCTION.format(adapter=" and ".join(adapters)), *(f"| {' | '.join(row)} |" for row in rows), ""]
-    )
+        cause = case.details.cause
+        assert cause is not None
+        operators = " + ".join(cause.operators)
+        cells[operators][case.targets[0].id].append(_describe(cause, mended.get(case.name)))
+    head = ["Operator", *builds]
+    rows = [head, ["---"] * len(head)]
+    for operators in sorted(cells):
+        rows.append([operators, *("; ".join(cells[operators][build]) for build in builds)])
+    adapters = {target.adapter.description for case in faults for target in case.targets if target.adapter}
+    introduction = _INTRODUCTION.format(adapter=" and ".join(sorted(adapters)))
+    table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
+    return f"{introduction}\n{table}"
 
 
-def main(given: Path | None, scratch: Path) -> None:
-    """The page is written after each fix, so an interruption leaves a true one, and the same DIR goes on."""
-    result = Result.load(given / "result.json") if given else fuzz(600, scratch, targets=["web", "web:jsep"])
-    faults, answers = [case for case in result.cases if case.details.saved], (given or scratch) / "mended.json"
-    mended: dict[str, bool] = json.loads(answers.read_bytes()) if answers.exists() else {}
-    left = [case for case in faults if case.name not in mended]
+def _describe(cause: FaultKind, mended: bool | None) -> str:
+    text = cause.symptom.partition("-")[0]
+    if cause.conditions:
+        text += f" ({', '.join(cause.conditions)})"
+    return f"{text} {_MARKS[mended]}"
+
+
+def main(earlier: Path | None, scratch: Path) -> None:
+    """Try `fix` on each fault of the search in `earlier`, or of a new one.
+
+    The page is written after each fix. So an interrupted run leaves a true page, and goes on when given the same DIR.
+    """
+    folder = earlier or scratch
+    result = Result.load(earlier / "result.json") if earlier else fuzz(600, scratch, targets=["web", "web:jsep"])
+    faults = [case for case in result.cases if case.details.saved]
+    progress_file = folder / "mended.json"
+    mended: dict[str, bool] = json.loads(progress_file.read_bytes()) if progress_file.exists() else {}
+    untried = [case for case in faults if case.name not in mended]
 
     def mend(cases: Sequence[CaseResult]) -> None:
         with Checker(allow_fallback="all") as checker:
             engine = engine_of(checker)
             for case in cases:
                 options = engine.options.updated(targets=case.targets[0].spec)
-                fixed = fix_model(engine, (given or scratch) / case.name, scratch / f"{case.name}.onnx", None, options)
+                fixed = fix_model(engine, folder / case.name, scratch / f"{case.name}.onnx", None, options)
                 mended[case.name] = fixed.changed and passes(fixed.after)
-                write_atomically(answers, json.dumps(dict(mended)))
+                write_atomically(progress_file, json.dumps(dict(mended)))
                 write_atomically(PATH, page(faults, mended))
 
-    browsers = min(max((os.cpu_count() or 1) // 3, 1), 5)
-    side_by_side(mend, [left[first::browsers] for first in range(min(browsers, len(left)))])
+    browsers = min(max((os.cpu_count() or 1) // _CORES_PER_BROWSER, 1), _MOST_BROWSERS)
+    shares = [untried[first::browsers] for first in range(browsers)]
+    side_by_side(mend, [share for share in shares if share])
     write_atomically(PATH, page(faults, mended))
 
 

@@ -21,6 +21,7 @@ _SIMPLE = {str: "string", int: "integer", bool: "boolean", NoneType: "null", flo
 
 
 def build() -> str:
+    # Importing every module of records makes all the subclasses of Document known.
     for module in pkgutil.iter_modules(records.__path__):
         import_module(f"{records.__name__}.{module.name}")
     definitions: dict[str, Any] = {}
@@ -48,7 +49,9 @@ def build() -> str:
 
 
 def _schema(hint: Any, definitions: dict[str, Any]) -> dict[str, Any]:
-    origin, arguments = get_origin(hint), get_args(hint)
+    """Return the JSON Schema of a type. A record is added to `definitions`, and referred to there."""
+    origin = get_origin(hint)
+    arguments = get_args(hint)
     if hint is Any:
         return {}
     if origin in (Union, UnionType):
@@ -62,15 +65,24 @@ def _schema(hint: Any, definitions: dict[str, Any]) -> dict[str, Any]:
     if hint in _SIMPLE:
         return {"type": _SIMPLE[hint]}
     if hint.__name__ not in definitions:
-        derived = {name: get_type_hints(getattr(hint, name).fget)["return"] for name in derived_fields(hint)}
-        missing = dataclasses.MISSING
-        required = [f.name for f in dataclasses.fields(hint) if f.default is missing and f.default_factory is missing]
-        definitions[hint.__name__] = {
-            "type": "object",
-            "required": [*derived, *required],
-            "properties": {name: _schema(each, definitions) for name, each in (derived | field_types(hint)).items()},
-        }
+        definitions[hint.__name__] = _record_schema(hint, definitions)
     return {"$ref": f"#/$defs/{hint.__name__}"}
+
+
+def _record_schema(record: Any, definitions: dict[str, Any]) -> dict[str, Any]:
+    # A derived field is a property that is written to the JSON too.
+    derived = {name: get_type_hints(getattr(record, name).fget)["return"] for name in derived_fields(record)}
+    required = [field.name for field in dataclasses.fields(record) if not _has_default(field)]
+    hints = derived | field_types(record)
+    return {
+        "type": "object",
+        "required": [*derived, *required],
+        "properties": {name: _schema(hint, definitions) for name, hint in hints.items()},
+    }
+
+
+def _has_default(field: dataclasses.Field[Any]) -> bool:
+    return field.default is not dataclasses.MISSING or field.default_factory is not dataclasses.MISSING
 
 
 if __name__ == "__main__":

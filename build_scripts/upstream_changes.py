@@ -30,9 +30,13 @@ if sys.platform == "linux":
 import onnxruntime, onnxruntime_ep_webgpu as ep
 from onnxruntime.capi import onnxruntime_pybind11_state as state
 onnxruntime.register_execution_provider_library("webgpu", ep.get_library_path())
-names = lambda kernels: [f"{each.domain}.{each.op_name}".lstrip(".") for each in kernels]
-on_gpu, on_cpu = state.get_registered_ep_kernel_defs(ep.get_ep_name()), state.get_all_opkernel_def()
-print(json.dumps([names(on_gpu), names(on_cpu), webgpu_options.names_in(ep.get_library_path())]))
+def names(kernels):
+    return [f"{kernel.domain}.{kernel.op_name}".lstrip(".") for kernel in kernels]
+print(json.dumps({
+    "operators": names(state.get_registered_ep_kernel_defs(ep.get_ep_name())),
+    "cpu_operators": names(state.get_all_opkernel_def()),
+    "options": webgpu_options.names_in(ep.get_library_path()),
+}))
 """
 
 
@@ -44,7 +48,7 @@ class Provider:
 
 
 def provider_of(source: str) -> Provider:
-    """What the release that `native@SOURCE` names has registered."""
+    """Ask the release that `native@SOURCE` names which operators and options it has."""
     folders = releases.resolve(source, webgpu=True).import_path()
     variables = {
         **os.environ,
@@ -54,11 +58,11 @@ def provider_of(source: str) -> Provider:
     }
     command = [sys.executable, "-c", _ASK_PROVIDER, str(find_swiftshader(None) or "")]
     answer = subprocess.run(command, cwd=environment.ROOT / "native", env=variables, capture_output=True, check=True)
-    return Provider(*map(set, json.loads(answer.stdout)))
+    return Provider(**{field: set(names) for field, names in json.loads(answer.stdout).items()})
 
 
 def locked_versions() -> dict[str, list[str]]:
-    """A package has several where they differ by Python or system."""
+    """Return each package's versions in the lock file. It has several if they differ by Python or system."""
     versions: dict[str, list[str]] = {}
     for name, version in re.findall(r"^([\w.-]+)==(\S+)", environment.LOCK.read_text(), re.MULTILINE):
         versions.setdefault(name, []).append(version)
@@ -89,7 +93,7 @@ def provider_changes(locked: Provider, newest: Provider) -> Iterator[str]:
 
 
 def verdict_changes(locked_spec: str, newest_spec: str) -> Iterator[str]:
-    """On the bugs that were reported upstream."""
+    """Check the bugs that were reported upstream on both releases, and yield each whose verdict has changed."""
     result = parity.check(CASES, targets=[locked_spec, newest_spec], replay="never", allow_fallback="all")
     for case in result.cases:
         before, after = (target.status for target in case.targets)
@@ -112,7 +116,8 @@ def main() -> None:
     items = [f"- {change}" for change in dict.fromkeys(changes())] or ["Nothing."]
     text = "\n".join(["## What upstream changed", "", *items, ""])
     print(text)
-    if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+    summary = os.environ.get("GITHUB_STEP_SUMMARY")
+    if summary:
         Path(summary).write_text(text, "utf-8")
 
 

@@ -24,9 +24,12 @@ _FILES = ("tests/end_to_end/test_native_journeys.py", "tests/conftest.py", "buil
 
 
 def wine(home: Path, *arguments: str | Path, folder: Path | None = None) -> int:
+    """Run a Windows program, print its output, and return its exit code."""
     from parity.targets.installed import find_swiftshader
 
-    variables = {name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "PARITY"))} | {
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "PARITY"))}
+    variables = {
+        **inherited,
         "LC_ALL": "C.UTF-8",
         "VK_ICD_FILENAMES": str(find_swiftshader(None)),
         "WINEDEBUG": "-all",
@@ -44,6 +47,7 @@ def wine(home: Path, *arguments: str | Path, folder: Path | None = None) -> int:
 
 
 def make_windows(home: Path) -> None:
+    """Set up a Wine prefix in `home`, and a Windows Python beside it."""
     import tools
 
     python = home / _PYTHON_FOLDER
@@ -71,9 +75,8 @@ def install_wheel(python: Path, scratch: Path) -> None:
 def main() -> int:
     from parity.targets.cache import cached
 
-    if not all(map(shutil.which, ("wine", "xvfb-run", _LINKER))) and not environment.install_system_packages(
-        *_PACKAGES
-    ):
+    has_programs = all(shutil.which(program) for program in ("wine", "xvfb-run", _LINKER))
+    if not has_programs and not environment.install_system_packages(*_PACKAGES):
         sys.exit(f"Install these packages: {' '.join(_PACKAGES)}")
     home = cached(f"tools/wine-python-{_VERSION}", make_windows)
     with tempfile.TemporaryDirectory(prefix="parity été ") as name:
