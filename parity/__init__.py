@@ -39,7 +39,6 @@ if TYPE_CHECKING:
         TensorInfo,
         WayOut,
     )
-    from parity.records.status import Status
     from parity.workflows.faults.fix import fix
     from parity.workflows.faults.fuzz import fuzz
     from parity.workflows.pipelines.function import check_pipeline
@@ -85,7 +84,6 @@ __all__ = [
     "SkippedNode",
     "Source",
     "StageSummary",
-    "Status",
     "TargetResult",
     "TensorInfo",
     "Transfer",
@@ -111,7 +109,6 @@ _HOMES = {
     "ParityError": "records.errors",
     "UnavailableError": "records.errors",
     "UsageError": "records.errors",
-    "Status": "records.status",
     "Comparison": "records.comparison",
     "Diff": "records.changes",
     "Fix": "records.fixing",

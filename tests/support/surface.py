@@ -1,4 +1,7 @@
-"""The public surface, a line for each promise. On a release, `python tests/surface.py` prints released/surface.txt."""
+"""The public surface, a line for each promise.
+
+On a release, `python tests/support/surface.py` prints the lines. Those that its docs show go into released/surface.txt.
+"""
 
 import dataclasses
 import inspect

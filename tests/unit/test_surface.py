@@ -1,4 +1,4 @@
-"""What the first release promised still holds, and what it wrote still opens. It wrote all that is in released/."""
+"""What the last release's docs showed still holds, and the result and baseline that the first one wrote still open."""
 
 import json
 import typing
