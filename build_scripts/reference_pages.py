@@ -1,4 +1,4 @@
-"""Writes the pages of commands, finding codes and JSON from the code. A test fails when they are out of step."""
+"""Writes the pages of commands, finding codes, JSON and rewrites from the code. A test fails when one is stale."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from parity.cli import build_app
 from parity.cli.overview import EXAMPLES, JOBS
 from parity.diagnose.catalogue import CATALOGUE
 from parity.diagnose.known_failure import KnownFailure
+from parity.graph.rewrites import RULES, whole
 from parity.records import codes
 
 FOLDER = Path(__file__).resolve().parent.parent / "docs" / "reference"
@@ -33,6 +34,7 @@ def build() -> dict[Path, str]:
         "commands": ("Commands and flags", _commands()),
         "codes": ("Finding codes", _codes()),
         "json": ("JSON", _json()),
+        "rewrites": ("The rewrites of `fix`", _rewrites()),
     }
     return {
         FOLDER / f"{name}.md": "\n".join([f"# {title}\n", _GENERATED, *parts]) for name, (title, parts) in pages.items()
@@ -82,6 +84,24 @@ def _known(known: KnownFailure) -> str:
     )
     seen = f" Seen as: {known.seen_as}." * bool(known.seen_as)
     return f"### `{known.code}`\n\n{known.cause}{severity}{seen} **Fix:** {known.fix}\n"
+
+
+def _rewrites() -> list[str]:
+    rules = [
+        (f"`{name}`", ", ".join(sorted(rule.ops)) or "Any", _yes(rule.exact), _yes(rule.moves), rule.does)
+        for name, rule in sorted(RULES.items())
+    ]
+    return [
+        "[Fixing a model](../guides/fix.md) says how a rule is chosen and proven.\n",
+        "## Of one node\n",
+        _table(("Rule", "Operators", "Exact", "For `--gpu`", "What it does"), rules),
+        "## Of the whole graph\n",
+        _table(("Rule", "What it does"), ((f"`{name}`", does) for name, does in whole.CHANGES.items())),
+    ]
+
+
+def _yes(holds: bool) -> str:
+    return "yes" if holds else "no"
 
 
 def _json() -> list[str]:

@@ -15,6 +15,16 @@ class Rewrite:
     op: str
     rule: str
     exact: bool
+    added: int = 0  # The nodes that came, less those that went.
+    does: str = ""  # One sentence.
+
+
+@dataclass(frozen=True)
+class NodeCounts:
+    """Of the whole model, with its subgraphs and functions."""
+
+    before: int
+    after: int
 
 
 @dataclass(frozen=True)
@@ -28,7 +38,7 @@ class Left:
 
 @dataclass(frozen=True)
 class Standing:
-    """A model on one target. The time is taken with `--gpu` only."""
+    """A model on one target. A changed model is timed on a GPU, and with `--gpu` on any adapter."""
 
     status: Status
     on_cpu: int | None = None  # Nodes beyond shape arithmetic.
@@ -58,6 +68,8 @@ class Fix(Document):
     targets: tuple[FixedTarget, ...] = ()
     notes: tuple[str, ...] = ()
     versions: dict[str, str] = field(default_factory=dict)
+    nodes: NodeCounts | None = None
+    written: bool = True  # False where the run failed, and the file that was at `path` is kept.
 
     @property
     def exit_code(self) -> int:

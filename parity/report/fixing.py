@@ -7,23 +7,31 @@ from dataclasses import replace
 
 from rich.text import Text
 
-from parity.records.fixing import Fix, Left, Standing
+from parity.records.fixing import Fix, Left, Rewrite, Standing
 from parity.records.lists import first_few
 from parity.report.sections import section
 from parity.report.text import Cell, line, marked, table
 from parity.report.wording import plural
 
 TARGETS = ("target", "before", "after", "nodes on the CPU", "median ms")
-REWRITES = ("rule", "exact", "operator", "nodes")
+REWRITES = ("rule", "exact", "operator", "nodes", "adds")
+RULES = ("rule", "what it does")
+_KEPT = "Nothing was written: the file that was there is kept."
 
 
 def headline(fix: Fix) -> tuple[str, str]:
     """A word, and a sentence."""
     if fix.changed:
         word = "fixed" if fix.ok else "partly fixed" if fix.exit_code == 1 else "not proven"
-        return word, f"{plural(len(fix.rewrites), 'rewrite')}: {fix.before} before, {fix.after} now."
+        return word, f"{plural(len(fix.rewrites), 'rewrite')}: {fix.before} before, {fix.after} now.{_outcome(fix)}"
     word = "nothing to fix" if fix.ok else "not fixed" if fix.exit_code == 1 else "untestable"
-    return word, f"Written unchanged: {fix.after}."
+    return word, f"Written unchanged: {fix.after}." if fix.written else f"Status: {fix.after}. {_KEPT}"
+
+
+def _outcome(fix: Fix) -> str:
+    if not fix.written:
+        return f" {_KEPT}"
+    return f" From {fix.nodes.before:,} to {plural(fix.nodes.after, 'node')}." if fix.nodes else ""
 
 
 def target_rows(fix: Fix) -> list[tuple[str, ...]]:
@@ -38,17 +46,28 @@ def target_rows(fix: Fix) -> list[tuple[str, ...]]:
 
 
 def rewrite_rows(fix: Fix) -> list[tuple[str, ...]]:
-    groups: dict[tuple[str, ...], list[str]] = {}
+    groups: dict[tuple[str, ...], list[Rewrite]] = {}
     for each in fix.rewrites:
-        groups.setdefault((each.rule, "yes" if each.exact else "no", each.op or "-"), []).append(each.node)
-    return [(*group, first_few(nodes, 2) or "the whole graph") for group, nodes in groups.items()]
+        groups.setdefault((each.rule, "yes" if each.exact else "no", each.op or "-"), []).append(each)
+    rows = []
+    for group, rewrites in groups.items():
+        nodes = first_few([each.node for each in rewrites], 2) or "the whole graph"
+        rows.append((*group, nodes, f"{sum(each.added for each in rewrites):+,}"))
+    return rows
+
+
+def rule_rows(fix: Fix) -> list[tuple[str, str]]:
+    """Each rule that was used, and what it does."""
+    return list({each.rule: each.does for each in fix.rewrites if each.does}.items())
 
 
 def left_rows(fix: Fix) -> list[tuple[str, str, str]]:
     """What, why and the way out. Nodes that are left for one reason share a row."""
     groups: dict[Left, list[str]] = {}
     for each in fix.left:
-        groups.setdefault(replace(each, node=""), []).extend([f"'{each.node}'"] * bool(each.node))
+        nodes = groups.setdefault(replace(each, node=""), [])
+        if each.node:
+            nodes.append(f"'{each.node}'")
     return [
         (f"{left.op} {first_few(nodes, 2)} on {left.target}" if nodes else left.target, left.reason, left.way_out)
         for left, nodes in groups.items()
@@ -61,7 +80,9 @@ def notes(fix: Fix) -> list[str]:
         told.insert(
             0, f"Not exact: on the CPU, its outputs have a cosine of at least {fix.cosine:.4f} to the old model's."
         )
-    return told + [f"Ship its external weights with it: {first_few(fix.weights, 4)}."] * bool(fix.weights)
+    if fix.weights:
+        told.append(f"Ship its external weights with it: {first_few(fix.weights, 4)}.")
+    return told
 
 
 def lines(fix: Fix) -> Iterator[Text]:
@@ -72,9 +93,15 @@ def lines(fix: Fix) -> Iterator[Text]:
         [spec, marked(a), marked(b), *rest[: 1 + timed]] for spec, a, b, *rest in target_rows(fix)
     ]
     yield from table(TARGETS[: 4 + timed], rows)
-    yield from section("Rewrites", table(REWRITES, rewrite_rows(fix)) if fix.rewrites else ())
+    yield from section("Rewrites", _rewrite_lines(fix) if fix.rewrites else ())
     yield from section("Left", (text for row in left_rows(fix) for text in _left_lines(*row)))
     yield from section("Notes", (line("  ", note) for note in notes(fix)))
+
+
+def _rewrite_lines(fix: Fix) -> Iterator[Text]:
+    yield from table(REWRITES, rewrite_rows(fix))
+    yield Text()
+    yield from (line("  ", (rule, "bold"), ": ", does) for rule, does in rule_rows(fix))
 
 
 def _left_lines(what: str, why: str, way_out: str) -> Iterator[Text]:
@@ -91,13 +118,19 @@ def as_markdown(fix: Fix) -> str:
         markdown.escape(f"{fix.path}: {sentence}"),
         markdown.table(TARGETS, target_rows(fix)),
     ]
-    blocks += [markdown.table(REWRITES, rewrite_rows(fix))] * bool(fix.rewrites)
-    blocks += [markdown.table(("left", "why"), (row[:2] for row in left_rows(fix)))] * bool(fix.left)
+    if fix.rewrites:
+        blocks += [markdown.table(REWRITES, rewrite_rows(fix)), markdown.table(RULES, rule_rows(fix))]
+    if fix.left:
+        blocks.append(markdown.table(("left", "why"), (row[:2] for row in left_rows(fix))))
     return "\n\n".join([*blocks, *map(markdown.escape, notes(fix))]) + "\n"
 
 
 def as_html(fix: Fix) -> str:
     from parity.report.html import page
 
-    tables = {"Targets": (TARGETS, target_rows(fix)), "Rewrites": (REWRITES, rewrite_rows(fix))}
+    tables = {
+        "Targets": (TARGETS, target_rows(fix)),
+        "Rewrites": (REWRITES, rewrite_rows(fix)),
+        "Rules": (RULES, rule_rows(fix)),
+    }
     return page("fix.html", fix=fix, headline=headline(fix), tables=tables, notes=notes(fix), left=left_rows(fix))

@@ -2,10 +2,11 @@
 
 import json
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-from support import CASES, JSEP_1_31, NATIVE_0_4, build, normal, valid_json
+from support import CASES, JSEP_1_31, NATIVE_0_4, build, normal, save, valid_json
 from support.fixing_models import half_hifigan, wrong_weights
 from support.rewriting import on_cpu
 
@@ -47,12 +48,12 @@ def test_every_culprit_is_mended_and_all_else_is_kept(fix, tmp_path, out):
     onnx.save(model, path := tmp_path / "model.onnx")
     fixed, new = fix(path, runs=1), onnx.load(out)
     assert (fixed.before, fixed.after, fixed.changed, fixed.left) == ("error", "match", True, ())
-    assert sorted(rules(fixed)) == [("conv", "depth-as-channels"), ("dq", "fold-constant")]
+    assert sorted(rules(fixed)) == [("conv", "split-groups"), ("dq", "fold-constant")]
     assert onnx.load(path) == model
     onnx.checker.check_model(new, full_check=True)
     assert (new.graph.input, new.graph.output) == (model.graph.input, model.graph.output)
-    assert new.metadata_props == model.metadata_props
-    assert new.graph.initializer[-1].raw_data == model.graph.initializer[-1].raw_data
+    assert [each for each in new.metadata_props if not each.key.startswith("parity")] == list(model.metadata_props)
+    assert model.graph.initializer[-1] in new.graph.initializer
     feeds = {"x": normal(3, 2, 7, 2, 8)}
     np.testing.assert_allclose(on_cpu(new, feeds)["y"], on_cpu(model, feeds)["y"], rtol=1e-4, atol=1e-4)
     assert list(out.parent.iterdir()) == [out]
@@ -62,6 +63,24 @@ def test_a_graph_that_only_jsep_gets_wrong_stays_wholly_on_the_gpu(fix, checker,
     case = CASES / "dequant_uint8_below_zero_point"
     assert fix(case, targets=JSEP_1_31).after == "match"
     assert checker.check(out, case / "test_data_set_0", targets=JSEP_1_31, allow_fallback="none").ok
+
+
+def test_a_pool_that_rounds_up_stays_one_node_at_free_sizes(fix):
+    text = """g (float[1,2,h,w] x) => (float[1,2,a,b] y) {
+        [pool] y = AveragePool<kernel_shape=[3,3], strides=[2,2], ceil_mode=1, count_include_pad=1>(x) }"""
+    fixed = fix(build(text), {"x": normal(1, 2, 8, 8)}, targets=JSEP_1_31)
+    assert (fixed.ok, rules(fixed), fixed.nodes.after) == (True, [("pool", "ceil-as-pads")], 1)
+
+
+def test_a_table_of_4_bits_is_mended_on_a_build_that_has_no_cast_from_them(fix, tmp_path, out):
+    random, rows = np.random.default_rng(0), 2**15  # Large enough to stay in its file.
+    table, zeros = (random.integers(0, 16, (rows, width)).astype(ml_dtypes.uint4) for width in (64, 2))
+    text = """g (int64[n] ids) => (float[n,64] y) {
+        [embed] y = com.microsoft.GatherBlockQuantized<block_size=32>(table, ids, scales, zeros) }"""
+    path = save(tmp_path / "model.onnx", text, table=table, scales=normal(rows, 2), zeros=zeros)
+    fixed = fix(path, targets="web:jsep@1.22.0-dev.20250409-89f8206ba4", runs=1)
+    assert (fixed.before, fixed.after, rules(fixed)) == ("mismatch", "match", [("embed", "unpack-table")])
+    assert out.stat().st_size < 1.01 * path.stat().st_size
 
 
 def test_a_fused_operator_is_taken_apart_and_then_its_part_is_mended(fix):

@@ -1,5 +1,6 @@
 """`fix` from end to end. What each rule computes is in test_rewrites.py."""
 
+import json
 import os
 
 import numpy as np
@@ -124,7 +125,7 @@ def test_a_rewrite_that_holds_at_the_given_size_alone_is_no_cure(fix, monkeypatc
     only_rule(monkeypatch, lambda site: site.op("Neg", site.constant(-on_cpu(model, feeds)["b"])))
     fixed = fix(model, feeds)
     assert (fixed.changed, fixed.after) == (False, "mismatch")
-    assert "not the same on the CPU" in fixed.notes[0]
+    assert fixed.notes[0].startswith("Not kept: made-up for 'dq', as it gives")
 
 
 def test_a_rewrite_that_is_no_cure_gives_way_to_the_next_and_costs_no_other_node_its_own(
@@ -142,7 +143,7 @@ def test_a_rewrite_that_is_no_cure_gives_way_to_the_next_and_costs_no_other_node
     monkeypatch.setitem(RULES, "made-up", Rule("made-up", Cost.FOLD, frozenset(), memorised, exact=True, moves=False))
     fixed = fix(model, feeds)
     assert (fixed.after, {node for node, rule in rules(fixed) if rule != "made-up"}) == ("match", {"dq", "fixed"})
-    assert fixed.notes == ("Not kept: made-up, as the result is not the same on the CPU.",)
+    assert [note.partition(", as")[0] for note in fixed.notes] == ["Not kept: made-up for 'dq'"]
 
 
 def test_gpu_moves_a_quantised_product_and_says_what_that_costs(fix):
@@ -173,6 +174,14 @@ def test_gpu_moves_masks_and_positions(fix):
     assert {each.op for each in fixed.rewrites} >= {"IsNaN", "CumSum", "Mul"}
 
 
+def test_a_node_whose_rank_depends_on_a_size_is_left_and_the_reason_is_given(fix):
+    text = """g (float[b,1,4,8] x) => (float[n,8] y) {
+        s = Squeeze(x)\n [top] h = Hardmax<axis=-2>(s)\n y = Reshape(h, k) }"""
+    fixed = fix(build(text, k=np.int64([-1, 8])), {"x": normal(2, 1, 4, 8)}, gpu=True)
+    assert not fixed.changed
+    assert "does not show that 'top' gets the same one" in fixed.notes[-1]
+
+
 def test_int64_that_may_be_large_stays_int64():
     model = build("g (int64[4] x) => (int64[4] y) { y = Add(x, one) }", one=np.int64(1))
     assert rewritten(model, "int32") is None
@@ -181,6 +190,71 @@ def test_int64_that_may_be_large_stays_int64():
 def test_a_type_error_of_a_converter_is_mended(fix):
     fixed = fix(build("g (float[4] x) => (float[4] y) { half = Cast<to=10>(x)\n [add] y = Add(half, x) }"), runs=1)
     assert (fixed.before, fixed.after, rules(fixed)) == ("error", "match", [("add", "match-types")])
+
+
+def test_nodes_that_a_converter_left_out_of_order_around_a_subgraph_are_sorted(fix, out):
+    text = """g (float[4] x, bool flag) => (float[4] y) {
+        y = If(flag) <then_branch = a () => (float[4] t) { t = Relu(u)\n u = Neg(late) },
+                      else_branch = b () => (float[4] e) { e = Abs(late) }>
+        late = Sin(x) }"""
+    fixed = fix(build(text), runs=1)
+    assert (fixed.before, fixed.ok, rules(fixed)) == ("error", True, [("", "sort-nodes")])
+    x = normal(4)
+    y = on_cpu(onnx.load(out), {"x": x, "flag": np.array(True)})["y"]
+    np.testing.assert_allclose(y, np.maximum(-np.sin(x), 0), atol=1e-6)
+
+
+def test_namesakes_in_the_branches_of_a_merged_model_are_each_mended_for_their_own_sizes(fix, plant, out):
+    plant(Kernel("Trilu"))
+    text = """g (float[n,8] x, bool[1] cached) => (float[m,8] y) { y = If(cached) <
+        then_branch = a () => (float[1,8] o) { h = Gather(x, first)\n [mask] o = Trilu<upper=0>(h) },
+        else_branch = b () => (float[n,8] o) { h = Neg(x)\n [mask] o = Trilu<upper=0>(h) }> }"""
+    model = build(text, first=np.int64([0]))
+    fixed = fix(model, runs=2)
+    assert (fixed.before, fixed.ok, rules(fixed)) == ("mismatch", True, [("mask", "triangle-by-mask")] * 2)
+    for cached in (True, False):
+        feeds = {"x": normal(5, 8), "cached": np.array([cached])}
+        np.testing.assert_array_equal(on_cpu(onnx.load(out), feeds)["y"], on_cpu(model, feeds)["y"])
+
+
+def test_the_smaller_rewrite_wins_and_the_change_can_be_reviewed(fix, monkeypatch, out, wrong_dequantiser):
+    def roundabout(site):
+        return site.op("Neg", site.op("Neg", RULES["decode-by-cast"].build(site)))
+
+    monkeypatch.setitem(RULES, "roundabout", Rule("roundabout", Cost.FOLD, frozenset(), roundabout, True, False))
+    model = build("g (int32[n,8] q) => (float[n,8] b) { [dq] b = DequantizeLinear<axis=1>(q, s) }", s=STEPS["s"])
+    onnx.helper.set_model_props(model, {"labels": "cat", "parity.rewrites": '[{"rule": "earlier"}]'})
+    fixed = fix(model, runs=1)
+    (rewrite,), new = fixed.rewrites, onnx.load(out)
+    assert (rewrite.rule, rewrite.added, rewrite.does) == ("decode-by-cast", 1, RULES["decode-by-cast"].does)
+    assert (
+        json.loads(fixed.to_json())["nodes"] == {"before": 1, "after": len(new.graph.node)} == {"before": 1, "after": 2}
+    )
+    for text in ("\n".join(map(str, fixing.lines(fixed))), fixing.as_html(fixed), fixing.as_markdown(fixed)):
+        assert "Dequantises with Cast, Sub and Mul" in text
+        assert "From 1 to 2 nodes" in text
+    onnx.checker.check_model(new)  # It refuses a key that stands twice.
+    record = {each.key: each.value for each in new.metadata_props}
+    assert record["labels"] == "cat"
+    assert [each["rule"] for each in json.loads(record["parity.rewrites"])] == ["earlier", "decode-by-cast"]
+    assert [each["target"] for each in json.loads(record["parity.proven_on"])] == [fixed.targets[0].id]
+
+
+def test_a_run_that_mends_nothing_keeps_the_file_that_was_there(fix, monkeypatch, out, wrong_dequantiser):
+    model = build(WRONG, **STEPS)
+    assert fix(model, runs=1).changed
+    proven = out.read_bytes()
+    only_rule(monkeypatch, lambda site: site.again())
+    failed = fix(model, runs=1)
+    assert (failed.exit_code, failed.written, out.read_bytes()) == (1, False, proven)
+    assert "the file that was there is kept" in str(next(fixing.lines(failed)))
+
+
+def test_a_run_that_can_prove_nothing_keeps_the_file_that_was_there(fix, out):
+    out.parent.mkdir()
+    out.write_bytes(b"proven")
+    fixed = fix(build("g (string[2] x) => (string[2] y) { y = Identity(x) }"), {"x": np.array(["a", "b"], object)})
+    assert (fixed.exit_code, fixed.written, out.read_bytes()) == (3, False, b"proven")
 
 
 def test_the_command_reports_and_exits_0(cli, tmp_path, out, wrong_dequantiser):

@@ -2,19 +2,24 @@
 
 import itertools
 import os
+import re
 from random import Random
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
 from onnx import helper
 from support import build, normal
-from support.rewriting import on_cpu, rewritten
+from support.rewriting import changed, objections, on_cpu
 
 from parity.graph.generate import GPU_OPERATORS, random_graph
 from parity.graph.rewrites import RULES
+from parity.workflows.faults.fix.proof import undefined
 
-EXAMPLES = int(os.environ.get("PARITY_EXAMPLES", "12"))
+EXAMPLES = 4
+MANY_EXAMPLES = int(os.environ.get("PARITY_EXAMPLES", "60"))
+LARGEST_BY_DEFAULT = 2**12  # Elements.
 GENERATED = {name.rpartition(".")[2] for name in GPU_OPERATORS}
 
 
@@ -51,6 +56,26 @@ def odd_window(random):
         return graph(f"y = {op}<{settings}>(x, w)", {"x": normal(*shape)}, w=normal(2, 3, *kernel))
     settings += f", ceil_mode={random.randint(0, 1)}" + f", count_include_pad={random.randint(0, 1)}" * ("Av" in op)
     return graph(f"y = {op}<{settings}>(x)", {"x": normal(*shape)})
+
+
+def rounded_up(random):
+    op, rank = random.choice(["AveragePool", "MaxPool"]), random.randint(1, 2)
+    kernel = [size + 1 for size in sizes(random, rank, 3)]
+    pads = [random.randrange(size) for size in kernel * 2]
+    settings = f"kernel_shape={kernel}, strides={sizes(random, rank, 4)}, pads={pads}, ceil_mode=1"
+    if op == "AveragePool":
+        settings += f", count_include_pad={random.randint(0, 1)}"
+    return graph(f"y = {op}<{settings}>(x)", {"x": normal(1, 2, *(size + 3 for size in sizes(random, rank, 7)))})
+
+
+def attention_across(random):
+    """Causal, over more or fewer keys than there are queries."""
+    batch, queries, keys = sizes(random, 3)
+    feeds = {"q": normal(batch, queries, 8), "k": normal(batch, keys, 8, seed=1), "v": normal(batch, keys, 8, seed=2)}
+    mask = random.choice(["", ', "", mask'])
+    if mask:
+        feeds["mask"] = np.ones((batch, keys), "i4")
+    return graph(f"y = com.microsoft.MultiHeadAttention<num_heads=2, unidirectional=1>(q, k, v{mask})", feeds)
 
 
 def pool_with_ties(random):
@@ -149,6 +174,16 @@ def quantised_table(random):
     return graph(f"q = Gather<axis={axis}>(table, ids)\n y = DequantizeLinear(q, s, z)", {"ids": ids}, **weights)
 
 
+def table_of_nibbles(random):
+    """Too large to be folded, and with an odd number of elements at times."""
+    dtype, rows, width = random.choice([ml_dtypes.int4, ml_dtypes.uint4]), random.choice([129, 130]), 33
+    table, zeros = ((steps(random, rows, size) % 16).astype(dtype) for size in (width, 3))
+    body = "y = com.microsoft.GatherBlockQuantized<block_size=16>(table, ids, scales, zeros)"
+    return graph(
+        body, {"ids": steps(random, 5, dtype="int64") % rows}, table=table, scales=normal(rows, 3), zeros=zeros
+    )
+
+
 def there_and_back(random):
     shape, dtype = sizes(random, 3), random.choice(["uint8", "int8"])
     each = random.choice([[], [shape[1]]])
@@ -173,17 +208,18 @@ def quantised_at_run_time(random):
 ANY = generated(*sorted(GENERATED))
 # Where a rule's own operators from the generator would not bring it out, or not all of it.
 MAKERS = {
-    "attend-by-steps": [attention_with_a_cache],
+    "attend-by-steps": [attention_with_a_cache, attention_across],
     "attend-in-groups": [groups_of_several_lengths],
     "by-arithmetic": [logic, one_operand("Mish", "Selu", "Softsign"), several_operands, special_values],
     "by-comparison": [special_values, one_operand("Sign"), several_operands],
+    "ceil-as-pads": [rounded_up],
     "conv-as-matmul": [odd_window],
     "decode-table": [quantised_table],
     "explicit-window": [odd_window],
     "float-activations": [quantised_at_run_time],
     "float32": [ANY],
     "fold-constant": [all_constant],
-    "function-body": [one_operand("Mish", "Celu<alpha=2.0>", "Shrink<bias=0.3>", "HardSwish"), ANY],
+    "function-body": [one_operand("Shrink<bias=0.3>", "HardSwish", "LogSoftmax", "Softsign")],
     "highest-rank": [one_operand("Hardmax", "Hardmax<axis=1>", "Hardmax<axis=0>")],
     "int32": [small_integers],
     "keep-apart": [generated("Conv", "Gemm", "Split", "Cast")],
@@ -197,17 +233,26 @@ MAKERS = {
     "round-in-float": [there_and_back],
     "softmax-by-steps": [one_operand("LogSoftmax", "LogSoftmax<axis=1>")],
     "spread-and-convolve": [odd_window],
+    "unpack-table": [table_of_nibbles],
+    "standardise": [one_operand("MeanVarianceNormalization<axes=[0,2]>", "MeanVarianceNormalization<axes=[1]>")],
 }
 
 
 def with_free_sizes(proto):
+    """Each by itself, unless the kernel would read out of bounds. Then equal sizes stay equal."""
     free = onnx.ModelProto()
     free.CopyFrom(proto)
     del free.graph.value_info[:]
+    trusting = {*undefined.FOR_OTHER_SIZES, "MultiHeadAttention"} & {node.op_type for node in proto.graph.node}
+    held = {size for tensor in proto.graph.initializer for size in tensor.dims}
     for item in (*free.graph.input, *free.graph.output):
-        if item.type.tensor_type.elem_type != onnx.TensorProto.INT64 or item in free.graph.output:
-            for axis, dim in enumerate(item.type.tensor_type.shape.dim):
+        if item.type.tensor_type.elem_type == onnx.TensorProto.INT64 and item in free.graph.input and not trusting:
+            continue
+        for axis, dim in enumerate(item.type.tensor_type.shape.dim):
+            if not trusting or item in free.graph.output:
                 dim.dim_param = f"{item.name}_{axis}"
+            elif dim.dim_value not in {1, *held} and axis < len(item.type.tensor_type.shape.dim) - 1:
+                dim.dim_param = f"size_{dim.dim_value}"
     return free
 
 
@@ -223,19 +268,60 @@ def assert_same(got, expected, rule, shown):
         np.testing.assert_allclose(got[name], array, limit, limit * scale + 1e-6, err_msg=shown)
 
 
+def hold_to_the_cpu(rule, examples, first_seed=0):
+    own = sorted(RULES[rule].ops & GENERATED)
+    makers = [*MAKERS.get(rule, []), generated(*own)] if own else MAKERS[rule]
+    held = 0
+    for seed, make in zip(range(first_seed, first_seed + examples * 30), itertools.cycle(makers)):
+        proto, feeds = make(Random(f"{rule} {seed}"))
+        if examples <= EXAMPLES and sum(array.size for array in feeds.values()) > LARGEST_BY_DEFAULT:
+            continue
+        forms = [proto]
+        # Before opset 14, Reshape cannot be asked for two sizes of 0.
+        if proto.opset_import[0].version >= 14 or all(array.size for array in feeds.values()):
+            forms.append(with_free_sizes(proto))
+        changes = [change for form in forms if (change := changed(form, rule)).rewrites and on_cpu(form, feeds)]
+        if not changes or not (expected := on_cpu(proto, feeds)):
+            continue
+        shown = f"seed {seed}: {onnx.printer.to_text(proto)[:2000]}"
+        for change in changes:
+            assert_same(on_cpu(change.model.proto, feeds), expected, rule, shown)
+            assert objections(change, feeds) == [], shown  # It draws the awkward sizes and values.
+        held += 1
+        if held == examples:
+            break
+    assert held >= examples // 2, "The rule was hardly ever applied."
+
+
 @pytest.mark.parametrize("rule", RULES)
 def test_a_rule_computes_what_the_node_did(rule):
-    own = sorted(RULES[rule].ops & GENERATED)
-    makers, held = [*MAKERS.get(rule, []), *[generated(*own)] * bool(own)], 0
-    for seed, make in zip(range(EXAMPLES * 30), itertools.cycle(makers)):
-        proto, feeds = make(Random(f"{rule} {seed}"))
-        # Before opset 14, Reshape cannot be asked for a size of 0.
-        fixed = proto.opset_import[0].version < 14 and not all(array.size for array in feeds.values())
-        forms = [new for form in (proto, with_free_sizes(proto))[: 2 - fixed] if (new := rewritten(form, rule))]
-        if forms and (expected := on_cpu(proto, feeds)):
-            for new in forms:
-                shown = onnx.printer.to_text(proto)[:2000]
-                assert_same(on_cpu(new, feeds), expected, rule, f"seed {seed}: {shown}")
-            if (held := held + 1) == EXAMPLES:
-                break
-    assert held >= EXAMPLES // 2, "The rule was hardly ever applied."
+    hold_to_the_cpu(rule, EXAMPLES)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rule", RULES)
+def test_a_rule_computes_what_many_nodes_did(rule):
+    hold_to_the_cpu(rule, MANY_EXAMPLES, first_seed=1000)
+
+
+DEFINED = {
+    "CastLike": ("y = CastLike(x, like)", (2, 3), {"like": np.float16(0)}),
+    "CenterCropPad": ("y = CenterCropPad(x, size)", (5, 4), {"size": np.int64([2, 7])}),
+    "RMSNormalization": ("y = RMSNormalization(x, w)", (2, 5), {"w": normal(5)}),
+    "RotaryEmbedding": ("y = RotaryEmbedding(x, c, s)", (1, 2, 3, 4), {"c": normal(1, 3, 2), "s": normal(1, 3, 2)}),
+    **{op: (f"y = {op}(x, w)", (2, 5), {"w": normal(5)}) for op in ("GreaterOrEqual", "LessOrEqual", "PRelu")},
+}
+
+
+@pytest.mark.parametrize("op", sorted(RULES["function-body"].ops))
+def test_each_definition_that_is_used_gives_what_the_kernel_gives(op):
+    body, shape, weights = DEFINED.get(op, (f"y = {op}(x)", (3, 5), {}))
+    proto, feeds = graph(body, {"x": normal(*shape)}, 24, **weights)
+    change = changed(proto, "function-body")
+    assert change.rewrites
+    assert objections(change, feeds) == []
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_a_rule_says_what_it_does_in_one_sentence(rule):
+    assert re.fullmatch(r"[A-Z][^.]+\.", RULES[rule].does)

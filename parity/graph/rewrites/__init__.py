@@ -12,7 +12,8 @@ from parity.graph.rewrites import (  # noqa: F401
     sampling,
     windows,
 )
-from parity.graph.rewrites.draft import Draft
-from parity.graph.rewrites.registry import RULES, Cost, Rule, rules_for
+from parity.graph.rewrites.draft import Draft, ModelChange
+from parity.graph.rewrites.registry import RULES, Cost, Rule, cheapest_first, rules_for
+from parity.graph.rewrites.replacement import Replacement
 
-__all__ = ["RULES", "Cost", "Draft", "Rule", "rules_for"]
+__all__ = ["RULES", "Cost", "Draft", "ModelChange", "Replacement", "Rule", "cheapest_first", "rules_for"]

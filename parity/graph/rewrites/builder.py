@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -39,6 +39,7 @@ _FOLDS: dict[str, Callable[..., Any]] = {
     "Sub": np.subtract,
     "Where": np.where,
 }
+_NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
 
 
 class NotApplicable(Exception):
@@ -56,18 +57,25 @@ def _operator(op: str, *, swapped: bool = False) -> Callable[[Tensor, Operand], 
 
 @dataclass(eq=False)
 class Tensor:
-    builder: Builder
+    builder: ExpressionBuilder
     dtype: str  # Empty where it is not known.
     shape: Shape | None
     array: Array | None = None  # Of a small constant.
     value: ir.Value | None = None  # None until a node reads the constant.
 
-    __add__, __radd__ = _operator("Add"), _operator("Add", swapped=True)
-    __sub__, __rsub__ = _operator("Sub"), _operator("Sub", swapped=True)
-    __mul__, __rmul__ = _operator("Mul"), _operator("Mul", swapped=True)
-    __truediv__, __rtruediv__ = _operator("Div"), _operator("Div", swapped=True)  # Integers round towards zero.
-    __lt__, __gt__ = _operator("Less"), _operator("Less", swapped=True)
-    __mod__, __and__, equals = _operator("Mod"), _operator("And"), _operator("Equal")
+    __add__ = _operator("Add")
+    __radd__ = _operator("Add", swapped=True)
+    __sub__ = _operator("Sub")
+    __rsub__ = _operator("Sub", swapped=True)
+    __mul__ = _operator("Mul")
+    __rmul__ = _operator("Mul", swapped=True)
+    __truediv__ = _operator("Div")  # Integers round towards zero.
+    __rtruediv__ = _operator("Div", swapped=True)
+    __lt__ = _operator("Less")
+    __gt__ = _operator("Less", swapped=True)
+    __mod__ = _operator("Mod")
+    __and__ = _operator("And")
+    equals = _operator("Equal")
 
     def __bool__(self) -> bool:
         """A rule may branch only on what holds at every size."""
@@ -113,11 +121,19 @@ class Tensor:
             return self
         if self.array is not None and shape.array is not None:
             return self.builder.constant(self.array.reshape(shape.array))
-        require(self.builder.opset >= 14 or 0 not in dims)
-        literal_zeros = 1 if self.builder.opset >= 14 and (None in dims or 0 in dims) else None
-        reshaped = self.builder.op("Reshape", self, shape, allowzero=literal_zeros)
+        reshaped = self._reshaped(shape, dims)
         reshaped.shape = dims
         return reshaped
+
+    def _reshaped(self, shape: Tensor, dims: Shape) -> Tensor:
+        """Reshape reads a size of 0 as "the input's", unless told otherwise from opset 14. It works out one -1."""
+        builder = self.builder
+        if dims.count(None) + dims.count(0) <= 1:
+            return builder.op("Reshape", self, builder.vector([size or -1 for size in dims]))
+        if builder.opset >= 14:
+            return builder.op("Reshape", self, shape, allowzero=1)
+        require(0 not in dims)
+        return builder.op("Reshape", self, shape - shape.equals(0).cast("int64"))
 
     def along(self, axis: int, rank: int) -> Tensor:
         """Shaped to broadcast against a tensor of this rank, from that axis on."""
@@ -170,13 +186,15 @@ def _fixed(size: Size) -> int | None:
 
 
 @dataclass
-class Builder:
+class ExpressionBuilder:
     """Collects the nodes of one replacement."""
 
     opset: int
     prefix: str
     nodes: list[ir.Node] = field(default_factory=list)
     made: list[Tensor] = field(default_factory=list)
+    _constants: dict[bytes, ir.Value] = field(default_factory=dict)
+    _results: dict[Hashable, list[Tensor]] = field(default_factory=dict)  # So that nothing is computed twice.
 
     def constant(self, value: Any, dtype: str | None = None) -> Tensor:
         require(dtype != "")
@@ -214,8 +232,18 @@ class Builder:
             return [folded]
         schema = self.schema(op, domain)
         require(schema or domain)
-        formal = [each.name for each in schema.inputs] if schema else []
         proto = helper.make_node(op, [], [f"out{index}" for index in range(outputs)], domain=domain)
+        self._place_settings(settings, schema, proto, operands)
+        return self._added(schema, proto, operands)
+
+    def _place_settings(
+        self,
+        settings: dict[str, Any],
+        schema: onnx.defs.OpSchema | None,
+        proto: onnx.NodeProto,
+        operands: list[Tensor | None],
+    ) -> None:
+        formal = [each.name for each in schema.inputs] if schema else []
         for name, value in settings.items():
             if name in formal:
                 operands += [None] * (formal.index(name) + 1 - len(operands))
@@ -224,14 +252,23 @@ class Builder:
                 require(not schema or name in schema.attributes)
                 kind = schema.attributes[name].type.value if schema else None  # type: ignore[attr-defined]
                 proto.attribute.append(helper.make_attribute(name, _plain(value), attr_type=kind))
+
+    def _added(
+        self, schema: onnx.defs.OpSchema | None, proto: onnx.NodeProto, operands: Sequence[Tensor | None]
+    ) -> list[Tensor]:
         inferred = self._infer(schema, proto, operands) if schema else {}
         values = [None if each is None else self.value_of(each) for each in operands]
-        node = self._append(domain, op, values, [*map(ir.serde.deserialize_attribute, proto.attribute)], outputs)
+        key = (proto.SerializeToString(), *values)
+        if key in self._results:
+            return self._results[key]
+        attributes = [ir.serde.deserialize_attribute(each) for each in proto.attribute]
+        node = self._append(proto.domain, proto.op_type, values, attributes, len(proto.output))
         results = [
             Tensor(self, *inferred.get(name, ("", None)), value=value)
             for name, value in zip(proto.output, node.outputs, strict=True)
         ]
         self.made += results
+        self._results[key] = results
         return results
 
     def schema(self, op: str, domain: str = "") -> onnx.defs.OpSchema | None:
@@ -240,10 +277,19 @@ class Builder:
     def value_of(self, tensor: Tensor) -> ir.Value:
         if tensor.value is None:
             assert tensor.array is not None
-            held = ir.serde.deserialize_tensor(numpy_helper.from_array(tensor.array))
-            tensor.value = self._append("", "Constant", [], [ir.AttrTensor("value", held)], 1).outputs[0]
-            self.made.append(tensor)
+            tensor.value = self.weight(numpy_helper.from_array(tensor.array)).value
+        assert tensor.value is not None
         return tensor.value
+
+    def weight(self, held: onnx.TensorProto) -> Tensor:
+        """A constant that is not folded. Its data may lie in a file."""
+        key = held.SerializeToString()
+        if key not in self._constants:
+            attribute = ir.AttrTensor("value", ir.serde.deserialize_tensor(held))
+            self._constants[key] = self._append("", "Constant", [], [attribute], 1).outputs[0]
+        tensor = Tensor(self, dtypes.name_of(held.data_type) or "", tuple(held.dims), value=self._constants[key])
+        self.made.append(tensor)
+        return tensor
 
     def _tensor(self, operand: Operand, dtype: str | None) -> Tensor:
         if isinstance(operand, Tensor):
@@ -260,6 +306,10 @@ class Builder:
 
     def _folded(self, op: str, operands: Sequence[Tensor | None], settings: dict[str, Any]) -> Tensor | None:
         arrays = [each.array for each in operands if each is not None]
+        if op in _NEUTRAL and _is_whole_number(operands[1], _NEUTRAL[op]):
+            return operands[0]
+        if op in ("Add", "Mul") and _is_whole_number(operands[0], _NEUTRAL[op]):
+            return operands[1]
         if op not in _FOLDS or any(array is None for array in arrays):
             return None
         try:
@@ -286,9 +336,19 @@ class Builder:
             found = onnx.shape_inference.infer_node_outputs(schema, proto, types, data, opset_imports=opsets)
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
             raise NotApplicable from error  # Such as a type that the operator lacks in this opset.
-        first = operands[0].shape if operands and operands[0] is not None else None
-        same_rank = (None,) * len(first) if first is not None and proto.op_type in ("Pad", "Slice", "Tile") else None
+        same_rank = _rank_kept(proto.op_type, operands)
         return {name: _described(each.tensor_type, same_rank) for name, each in found.items()}
+
+
+def _rank_kept(op: str, operands: Sequence[Tensor | None]) -> Shape | None:
+    """ONNX infers no rank for these where their other inputs are computed."""
+    if op not in ("Pad", "Slice", "Tile") or operands[0] is None or operands[0].shape is None:
+        return None
+    return (None,) * operands[0].rank
+
+
+def _is_whole_number(tensor: Tensor | None, number: int) -> bool:
+    return tensor is not None and tensor.array is not None and tensor.dtype == "int64" and tensor.known() == number
 
 
 def _described(tensor: onnx.TypeProto.Tensor, otherwise: Shape | None) -> tuple[str, Shape | None]:

@@ -7,7 +7,7 @@ from functools import reduce
 
 from parity.graph.rewrites.builder import Tensor, require
 from parity.graph.rewrites.registry import Cost, rewrite
-from parity.graph.rewrites.site import Site
+from parity.graph.rewrites.site import NodeSite
 
 _NO_END = (2**31 - 1, 2**63 - 1)  # The CPU provider reads these as "all the way", in either direction.
 
@@ -23,11 +23,16 @@ def _from_start(index: Tensor, size: Tensor) -> Tensor:
 
 
 @rewrite("split-as-slices", Cost.SPELL_OUT, "Split", moves=True)
-def split_as_slices(site: Site) -> list[Tensor]:
-    """No node has an empty part beside a full one."""
-    axis, count = site.axis(), len(site.outputs)
+def split_as_slices(site: NodeSite) -> list[Tensor]:
+    """Makes each part with a Slice of its own.
+
+    No node then has an empty part beside a full one.
+    """
+    axis = site.axis()
+    count = len(site.outputs)
     lengths = _items(site.given("split"), count) or [(site.x.size(axis) + (count - 1)) / count] * count
-    parts, start = [], site.constant(0)
+    parts = []
+    start = site.constant(0)
     for length in lengths:
         parts.append(site.x.slice(axis, start, start + length))
         start = start + length
@@ -35,34 +40,43 @@ def split_as_slices(site: Site) -> list[Tensor]:
 
 
 @rewrite("slice-as-gather", Cost.DECOMPOSE, "Slice")
-def slice_as_gather(site: Site) -> Tensor:
-    x, given = site.x, site.given("starts")
+def slice_as_gather(site: NodeSite) -> Tensor:
+    """Gathers the elements of the slice, one axis at a time."""
+    x = site.x
+    given = site.given("starts")
     assert given is not None
     count = given.size(0).known()
-    axes, steps = site.setting("axes", range(count)), site.setting("steps", [1] * count)
+    axes = site.setting("axes", range(count))
+    steps = site.setting("steps", [1] * count)
     for axis, start, end, step in zip(
         axes, _items(given, count), _items(site.given("ends"), count), steps, strict=True
     ):
         size = x.size(axis)
-        first, last = _from_start(start, size).at_least(0), _from_start(end, size)
+        first = _from_start(start, size).at_least(0)
+        last = _from_start(end, size)
         if step > 0:
-            first, last = first.at_most(size), last.at_least(0).at_most(size)
+            first = first.at_most(size)
+            last = last.at_least(0).at_most(size)
         else:
             endless = end.array is not None and end.known() in _NO_END
-            first, last = first.at_most(size - 1), site.constant(-1) if endless else last.at_least(-1).at_most(size - 1)
+            first = first.at_most(size - 1)
+            last = site.constant(-1) if endless else last.at_least(-1).at_most(size - 1)
         x = x.take(axis % x.rank, site.op("Range", first, last, step))
     return x
 
 
 @rewrite("pad-as-gather", Cost.DECOMPOSE, "Pad", moves=True)
-def pad_as_gather(site: Site) -> Tensor:
-    x, mode = site.x, site.setting("mode", "constant")
+def pad_as_gather(site: NodeSite) -> Tensor:
+    """Gathers the padded tensor from the input, one axis at a time."""
+    x = site.x
+    mode = site.setting("mode", "constant")
     axes = [axis % x.rank for axis in site.setting("axes", range(x.rank))]
     pads = _items(site.given("pads"), 2 * len(axes))
     for axis, before, after in zip(axes, pads, pads[len(axes) :], strict=False):
         if all(each.array is not None and each.known() == 0 for each in (before, after)):
             continue
-        size, start = x.size(axis), (0 - before).at_least(0)
+        size = x.size(axis)
+        start = (0 - before).at_least(0)
         kept = size - start + after.at_most(0)  # A negative pad crops first.
         places = site.count(size + before + after) - before.at_least(0)
         if mode == "constant":
@@ -83,7 +97,8 @@ def pad_as_gather(site: Site) -> Tensor:
 
 
 @rewrite("repeat-as-gather", Cost.DECOMPOSE, "Expand Tile")
-def repeat_as_gather(site: Site) -> Tensor:
+def repeat_as_gather(site: NodeSite) -> Tensor:
+    """Repeats elements by gathering them, one axis at a time."""
     x, wanted = site.operands
     asked = _items(wanted, wanted.size(0).known())
     x = x.unsqueeze(range(len(asked) - x.rank))
@@ -96,7 +111,8 @@ def repeat_as_gather(site: Site) -> Tensor:
 
 
 @rewrite("transpose-as-gather", Cost.DECOMPOSE, "Transpose")
-def transpose_as_gather(site: Site) -> Tensor:
+def transpose_as_gather(site: NodeSite) -> Tensor:
+    """Gathers the elements in their new order from the flattened input."""
     x = site.x
     order = site.setting("perm") or list(reversed(range(x.rank)))
     if order == sorted(order):
@@ -119,8 +135,8 @@ def _offsets(places: Sequence[Tensor], sizes: Sequence[Tensor]) -> Tensor:
 
 
 @rewrite("concat-in-pairs", Cost.SPLIT, "Concat")
-def concat_in_pairs(site: Site) -> Tensor:
-    """Two at a time, and without the parts that are always empty."""
+def concat_in_pairs(site: NodeSite) -> Tensor:
+    """Joins two parts at a time, and leaves out those that are always empty."""
     axis = site.axis()
     parts = [each for each in site.operands if each.dims[axis] != 0] or site.operands[:1]
     require(len(parts) != 2 or len(site.operands) != 2)
@@ -128,9 +144,10 @@ def concat_in_pairs(site: Site) -> Tensor:
 
 
 @rewrite("three-axes", Cost.RESHAPE, "Gather GatherElements")
-def three_axes(site: Site) -> Tensor:
-    """The axes before the one that is indexed as one, and those after it too."""
-    (x, indices), axis = site.operands, site.axis()
+def three_axes(site: NodeSite) -> Tensor:
+    """Gathers from a tensor of rank 3, with the axes before and after the indexed one merged."""
+    x, indices = site.operands
+    axis = site.axis()
 
     def merged(x: Tensor) -> Tensor:
         return x.reshape([site.product(x.sizes(0, axis)), x.size(axis), site.product(x.sizes(axis + 1))])
@@ -145,9 +162,10 @@ def three_axes(site: Site) -> Tensor:
 
 
 @rewrite("flat-indices", Cost.DECOMPOSE, "Gather GatherElements GatherND ScatterND")
-def flat_indices(site: Site) -> Tensor:
-    """One index for each place, counted from the start."""
-    x, indices = site.x, site.operands[1].cast("int64")
+def flat_indices(site: NodeSite) -> Tensor:
+    """Turns the indices into one for each place, counted from the start."""
+    x = site.x
+    indices = site.operands[1].cast("int64")
     if site.op_type == "Gather":
         return x.take(site.axis(), _from_start(indices, x.size(site.axis())))
     if site.op_type == "GatherElements":
@@ -157,24 +175,27 @@ def flat_indices(site: Site) -> Tensor:
     rows, offsets = _rows_and_offsets(site)
     if site.op_type == "GatherND":
         return rows.take(0, offsets)
-    width, offsets = site.product(rows.sizes(1)), _flat(offsets).unsqueeze([1])
+    width = site.product(rows.sizes(1))
+    offsets = _flat(offsets).unsqueeze([1])
     updates = site.operands[2].reshape([offsets.size(0), width])
     return site.again(rows.reshape([rows.size(0), width]), offsets, updates)[0].reshape(x.sizes())
 
 
 @rewrite("scatter-singly", Cost.LAST_RESORT, "ScatterND")
-def scatter_singly(site: Site) -> Tensor:
-    """Into a vector, with an index for every element."""
+def scatter_singly(site: NodeSite) -> Tensor:
+    """Scatters into the flattened tensor, with an index for every element."""
     rows, offsets = _rows_and_offsets(site)
     width = site.product(rows.sizes(1))
     places = _flat(_flat(offsets).unsqueeze([1]) * width + site.count(width)).unsqueeze([1])
     return site.again(_flat(rows), places, _flat(site.operands[2]))[0].reshape(site.x.sizes())
 
 
-def _rows_and_offsets(site: Site) -> tuple[Tensor, Tensor]:
+def _rows_and_offsets(site: NodeSite) -> tuple[Tensor, Tensor]:
     """Of a GatherND or ScatterND: its data with the indexed axes as one, and the indices along that."""
-    x, indices = site.x, site.operands[1].cast("int64")
-    batch, last = site.setting("batch_dims", 0), indices.rank - 1
+    x = site.x
+    indices = site.operands[1].cast("int64")
+    batch = site.setting("batch_dims", 0)
+    last = indices.rank - 1
     every = [site.count(x.size(axis)).along(axis, last) for axis in range(batch)]
     for index in range(indices.size(last).known()):
         every.append(_from_start(indices.take(last, site.constant(index)), x.size(batch + index)))
@@ -182,8 +203,10 @@ def _rows_and_offsets(site: Site) -> tuple[Tensor, Tensor]:
 
 
 @rewrite("blocks-by-transpose", Cost.DECOMPOSE, "DepthToSpace SpaceToDepth", moves=True)
-def blocks_by_transpose(site: Site) -> Tensor:
-    block, (batch, depth, height, width) = site.setting("blocksize"), site.x.sizes()
+def blocks_by_transpose(site: NodeSite) -> Tensor:
+    """Moves the blocks with a Transpose between two Reshapes."""
+    block = site.setting("blocksize")
+    batch, depth, height, width = site.x.sizes()
     depth_first = site.setting("mode", "DCR") == "CRD"
     if site.op_type == "SpaceToDepth":
         x = site.x.reshape([batch, depth, height / block, block, width / block, block])
@@ -198,7 +221,8 @@ def blocks_by_transpose(site: Site) -> Tensor:
 
 
 @rewrite("triangle-by-mask", Cost.DECOMPOSE, "Trilu", moves=True)
-def triangle_by_mask(site: Site) -> Tensor:
+def triangle_by_mask(site: NodeSite) -> Tensor:
+    """Keeps the triangle with a Where on the places of rows and columns."""
     require(site.x.dtype != "bool")
     above = site.count(site.x.size(-1)) - site.count(site.x.size(-2)).unsqueeze([1])
     if (diagonal := site.input(1)) is not None:

@@ -7,12 +7,12 @@ from functools import partial
 
 from parity.graph.rewrites.builder import Tensor, require
 from parity.graph.rewrites.registry import Cost, rewrite
-from parity.graph.rewrites.site import Site
+from parity.graph.rewrites.site import NodeSite
 
 Multiply = Callable[[Tensor, Tensor], Tensor]
 
 
-def _matmul(site: Site, multiply: Multiply) -> Tensor:
+def _matmul(site: NodeSite, multiply: Multiply) -> Tensor:
     """`multiply` gets stacks of matrices, of one rank."""
     a, b = site.operands
     rank = max(a.rank, b.rank, 2)
@@ -21,11 +21,13 @@ def _matmul(site: Site, multiply: Multiply) -> Tensor:
     return y.squeeze([axis for axis, each in ((rank - 2, a), (rank - 1, b)) if each.rank == 1])
 
 
-def _gemm(site: Site, multiply: Multiply) -> Tensor:
+def _gemm(site: NodeSite, multiply: Multiply) -> Tensor:
+    site.widen()
     a, b = (
         x.transpose([1, 0]) if site.setting(f"trans{name}") else x for name, x in zip("AB", site.operands, strict=False)
     )
-    alpha, beta = site.setting("alpha", 1), site.setting("beta", 1)
+    alpha = site.setting("alpha", 1)
+    beta = site.setting("beta", 1)
     y = multiply(a, b) if alpha == 1 else multiply(a, b) * alpha
     if (c := site.input(2)) is None or beta == 0:
         return y
@@ -37,16 +39,16 @@ def _sum_of_products(a: Tensor, b: Tensor) -> Tensor:
 
 
 @rewrite("as-matrices", Cost.RESHAPE, "MatMul")
-def as_matrices(site: Site) -> Tensor:
-    """No vector, and both sides of one rank."""
+def as_matrices(site: NodeSite) -> Tensor:
+    """Gives both sides one rank, so that neither is a vector."""
     a, b = site.operands
     require(a.rank != b.rank or a.rank == 1)
     return _matmul(site, partial(site.op, "MatMul"))
 
 
 @rewrite("whole-bias", Cost.SPELL_OUT, "Gemm")
-def whole_bias(site: Site) -> list[Tensor]:
-    """The bias with a column for each of the result's."""
+def whole_bias(site: NodeSite) -> list[Tensor]:
+    """Expands the bias to a column for each of the result's."""
     require(len(site.operands) == 3)
     a, b, c = site.operands
     require(c.rank == 0 or c.dims[-1] == 1)
@@ -54,23 +56,30 @@ def whole_bias(site: Site) -> list[Tensor]:
 
 
 @rewrite("gemm-as-matmul", Cost.DECOMPOSE, "Gemm", moves=True)
-def gemm_as_matmul(site: Site) -> Tensor:
-    """With a batch axis, so that the optimiser does not make a Gemm of it again."""
+def gemm_as_matmul(site: NodeSite) -> Tensor:
+    """Computes the product with MatMul, then scales it and adds the bias.
+
+    It has a batch axis, so that the optimiser does not make a Gemm of it again.
+    """
     return _gemm(site, lambda a, b: site.op("MatMul", a.unsqueeze([0]), b.unsqueeze([0])).squeeze([0]))
 
 
 @rewrite("sum-of-products", Cost.LAST_RESORT, "Gemm MatMul")
-def sum_of_products(site: Site) -> Tensor:
+def sum_of_products(site: NodeSite) -> Tensor:
+    """Multiplies element by element and sums, which takes memory for every term."""
+    site.widen()
     return (_gemm if site.op_type == "Gemm" else _matmul)(site, _sum_of_products)
 
 
 @rewrite("einsum-as-matmul", Cost.DECOMPOSE, "Einsum", moves=True)
-def einsum_as_matmul(site: Site) -> Tensor:
+def einsum_as_matmul(site: NodeSite) -> Tensor:
+    """Contracts two operands at a time with Transpose and MatMul."""
     return _einsum(site, _contracted)
 
 
 @rewrite("einsum-as-sums", Cost.LAST_RESORT, "Einsum")
-def einsum_as_sums(site: Site) -> Tensor:
+def einsum_as_sums(site: NodeSite) -> Tensor:
+    """Contracts two operands at a time with Mul and ReduceSum, which takes memory for every term."""
     require(len(site.operands) > 1)
     return _einsum(site, _multiplied)
 
@@ -78,8 +87,9 @@ def einsum_as_sums(site: Site) -> Tensor:
 Term = tuple[Tensor, str]  # A tensor, and a label for each of its axes.
 
 
-def _einsum(site: Site, join: Callable[[Term, Term, str], Term]) -> Tensor:
+def _einsum(site: NodeSite, join: Callable[[Term, Term, str], Term]) -> Tensor:
     """Two terms at a time. `join` is also told which labels are still needed."""
+    site.widen()
     terms, result = _parsed(site)
     terms = [_diagonal(*term) for term in terms]
     while len(terms) > 1:
@@ -89,12 +99,13 @@ def _einsum(site: Site, join: Callable[[Term, Term, str], Term]) -> Tensor:
     return _arranged(_summed(terms[0], result), result)
 
 
-def _parsed(site: Site) -> tuple[list[Term], str]:
+def _parsed(site: NodeSite) -> tuple[list[Term], str]:
     """The axes of an ellipsis get digits as their labels, counted from the right."""
     left, arrow, result = site.setting("equation").replace(" ", "").partition("->")
     if not arrow:
         result = "..." + "".join(sorted(label for label in left if label.isalpha() and left.count(label) == 1))
-    terms, most = [], 0
+    terms = []
+    most = 0
     for x, labels in zip(site.operands, left.split(","), strict=True):
         covered = x.rank - len(labels.replace("...", ""))
         terms.append((x, labels.replace("...", _digits(covered))))
@@ -135,21 +146,41 @@ def _multiplied(a: Term, b: Term, needed: str) -> Term:
     return _summed((_arranged(a, labels) * _arranged(b, labels), labels), needed)
 
 
+def _shared(labels: str, others: str) -> str:
+    return "".join(label for label in labels if label in others)
+
+
+def _without(labels: str, others: str) -> str:
+    return "".join(label for label in labels if label not in others)
+
+
 def _contracted(a: Term, b: Term, needed: str) -> Term:
-    batch = "".join(label for label in a[1] if label in b[1] and label in needed)
-    inner = "".join(label for label in a[1] if label in b[1] and label not in needed)
-    rows, columns = (
-        "".join(label for label in ours if label not in theirs) for ours, theirs in ((a[1], b[1]), (b[1], a[1]))
-    )
+    batch = _shared(_shared(a[1], b[1]), needed)
+    inner = _without(_shared(a[1], b[1]), needed)
     if not inner:
         return _multiplied(a, b, needed)
-    left, right = _arranged(a, batch + rows + inner), _arranged(b, batch + inner + columns)
-    builder, start = left.builder, len(batch)
-    row_sizes, column_sizes = left.sizes(start, start + len(rows)), right.sizes(start + len(inner))
-    terms = builder.product(left.sizes(start + len(rows)))
+    rows = _without(a[1], b[1])
+    columns = _without(b[1], a[1])
+    left = _arranged(a, batch + rows + inner)
+    right = _arranged(b, batch + inner + columns)
+    builder = left.builder
+    start = len(batch)
+    row_sizes = left.sizes(start, start + len(rows))
+    column_sizes = right.sizes(start + len(inner))
+    left_batch = left.sizes(0, start)
+    right_batch = right.sizes(0, start)
+    summed = left.sizes(start + len(rows))
+    summed_dims = left.dims[start + len(rows) :]
+    if None in summed_dims or summed_dims != right.dims[start : start + len(inner)]:
+        # Einsum broadcasts a size of 1 along what it sums, and MatMul does not.
+        pairs = zip(summed, right.sizes(start, start + len(inner)), strict=True)
+        summed = [builder.where(ours.equals(1), theirs, ours) for ours, theirs in pairs]
+        left = builder.op("Expand", left, shape=summed)
+        right = builder.op("Expand", right, shape=[*summed, *[1] * len(columns)])
+    terms = builder.product(summed)
     y = builder.op(
         "MatMul",
-        left.reshape([*left.sizes(0, start), builder.product(row_sizes), terms]),
-        right.reshape([*right.sizes(0, start), terms, builder.product(column_sizes)]),
+        left.reshape([*left_batch, builder.product(row_sizes), terms]),
+        right.reshape([*right_batch, terms, builder.product(column_sizes)]),
     )
     return y.reshape([*y.sizes(0, start), *row_sizes, *column_sizes]), batch + rows + columns

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from enum import IntEnum, auto
 
 from parity.graph.rewrites.builder import Tensor
-from parity.graph.rewrites.site import Site
+from parity.graph.rewrites.site import NodeSite
 
-Build = Callable[[Site], Tensor | Sequence[Tensor]]
+Build = Callable[[NodeSite], Tensor | Sequence[Tensor]]
 
 
 class Cost(IntEnum):
@@ -36,6 +36,11 @@ class Rule:
     exact: bool  # Whether it computes the same function, to rounding.
     moves: bool  # Whether it can take a node off the CPU: it leaves no node of that operator and type.
 
+    @property
+    def does(self) -> str:
+        """One sentence for reports and the reference: the first paragraph of the rule's docstring."""
+        return " ".join((self.build.__doc__ or "").partition("\n\n")[0].split())
+
 
 RULES: dict[str, Rule] = {}
 
@@ -52,5 +57,10 @@ def rewrite(
     return register
 
 
+def cheapest_first() -> list[Rule]:
+    """Names settle ties, so that no choice depends on the order of imports."""
+    return sorted(RULES.values(), key=lambda rule: (rule.cost, rule.name))
+
+
 def rules_for(op: str) -> list[Rule]:
-    return sorted((rule for rule in RULES.values() if op in rule.ops or not rule.ops), key=lambda rule: rule.cost)
+    return [rule for rule in cheapest_first() if op in rule.ops or not rule.ops]

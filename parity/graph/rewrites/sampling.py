@@ -9,23 +9,35 @@ from itertools import product
 from parity.graph.rewrites.builder import NotApplicable, Tensor, require
 from parity.graph.rewrites.elementwise import rounded
 from parity.graph.rewrites.registry import Cost, rewrite
-from parity.graph.rewrites.site import Site
+from parity.graph.rewrites.site import NodeSite
+
+_TIE = 1e-6  # The CPU provider takes a place this near to a half for a tie.
 
 
 @rewrite("resize-by-axis", Cost.DECOMPOSE, "Resize", moves=True)
-def resize_by_axis(site: Site) -> Tensor:
-    """Coordinates are worked out in float32, as on the CPU."""
+def resize_by_axis(site: NodeSite) -> Tensor:
+    """Gathers each output's neighbours and weights them, one axis at a time.
+
+    Coordinates are worked out in float32, as on the CPU.
+    """
     require(site.opset >= 11)
-    x, mode = site.x, site.setting("mode", "nearest")
+    mode = site.setting("mode", "nearest")
+    if mode != "nearest":
+        site.widen()
+    x = site.x
     require(mode == "nearest" or "float" in x.dtype)
     axes = [axis % x.rank for axis in site.setting("axes", range(x.rank))]
     cropped = site.setting("coordinate_transformation_mode") == "tf_crop_and_resize"
-    for index, (axis, (scale, out)) in enumerate(zip(axes, _scales_and_sizes(site, axes), strict=True)):
+    steps = _scales_and_sizes(site, axes)
+    copied = _keeps_its_shape(site, axes, [out for _, out in steps])
+    for index, (axis, (scale, out)) in enumerate(zip(axes, steps, strict=True)):
         if scale.array is not None and scale.known() == 1:
             continue
-        size, region = x.size(axis), site.setting("roi")[index :: len(axes)] if cropped else []
+        size = x.size(axis)
+        region = site.setting("roi")[index :: len(axes)] if cropped else []
         places = _places(site, scale, size.cast("float32"), out, region)
-        if cropped:  # The CPU leaves an axis with a scale of 1 as it is, whatever its region.
+        places = site.where(copied, site.count(out).cast("float32"), places)
+        if cropped or mode == "nearest":  # The CPU leaves an axis with a scale of 1 as it is.
             places = site.where(scale.equals(1), site.count(out).cast("float32"), places)
         if mode == "nearest":
             x = x.take(axis, _nearest(site, places).cast("int64").at_least(0).at_most(size - 1))
@@ -37,9 +49,16 @@ def resize_by_axis(site: Site) -> Tensor:
     return x
 
 
-def _scales_and_sizes(site: Site, axes: list[int]) -> list[tuple[Tensor, Tensor]]:
+def _keeps_its_shape(site: NodeSite, axes: list[int], outs: list[Tensor]) -> Tensor:
+    """The CPU then copies the tensor, whatever the scales."""
+    changes = (site.op("Abs", out - site.x.size(axis)) for axis, out in zip(axes, outs, strict=True))
+    return reduce(Tensor.__add__, changes).equals(0)
+
+
+def _scales_and_sizes(site: NodeSite, axes: list[int]) -> list[tuple[Tensor, Tensor]]:
     lengths = [site.x.size(axis).cast("float32") for axis in axes]
-    sizes, scales = site.given("sizes"), site.given("scales")
+    sizes = site.given("sizes")
+    scales = site.given("scales")
     if sizes is None or sizes.dims == (0,):
         assert scales is not None
         factors = [scales.take(0, site.constant(index)) for index in range(len(axes))]
@@ -53,15 +72,22 @@ def _scales_and_sizes(site: Site, axes: list[int]) -> list[tuple[Tensor, Tensor]
     return [(scale, (scale * length + 0.5).cast("int64")) for length in lengths]
 
 
-def _places(site: Site, scale: Tensor, length: Tensor, out: Tensor, region: list[float]) -> Tensor:
+def _places(site: NodeSite, scale: Tensor, length: Tensor, out: Tensor, region: list[float]) -> Tensor:
     """Where in the input each element of the output lies."""
-    steps, count = site.count(out).cast("float32"), out.cast("float32")
-    centred, gaps = (steps + 0.5) / scale - 0.5, (count - 1).at_least(1)
+    steps = site.count(out).cast("float32")
+    count = out.cast("float32")
+    centred = (steps + 0.5) / scale - 0.5
+    gaps = (count - 1).at_least(1)
     match site.setting("coordinate_transformation_mode", "half_pixel"):
         case "half_pixel":
             return centred
         case "half_pixel_symmetric":
-            return length / 2 * (1 - count / (scale * length)) + (steps + 0.5) / scale - 0.5
+            offset = length / 2 * (1 - count / (scale * length))
+            if site.setting("mode", "nearest") != "nearest":
+                return offset + centred
+            # The CPU adds these up in float64, which decides ties. No GPU has that, so the sizes must be fixed.
+            exact = offset.cast("float64") + (steps.cast("float64") + 0.5) / scale.cast("float64") - 0.5
+            return site.constant(exact.known(), "float32")
         case "pytorch_half_pixel":
             return site.where(out > 1, centred, 0)
         case "asymmetric":
@@ -75,12 +101,13 @@ def _places(site: Site, scale: Tensor, length: Tensor, out: Tensor, region: list
     raise NotApplicable
 
 
-def _nearest(site: Site, places: Tensor) -> Tensor:
+def _nearest(site: NodeSite, places: Tensor) -> Tensor:
     mode = site.setting("nearest_mode", "round_prefer_floor")
-    op, shift = {"floor": ("Floor", 0), "ceil": ("Ceil", 0), "round_prefer_ceil": ("Floor", 0.5)}.get(
-        mode, ("Ceil", -0.5)
-    )
-    return site.op(op, places + shift)
+    if mode in ("floor", "ceil"):
+        return site.op(mode.title(), places)
+    floor = site.op("Floor", places)
+    past_half = places - floor - 0.5
+    return floor + (past_half > (_TIE if mode == "round_prefer_floor" else -_TIE)).cast("float32")
 
 
 def _weights(distance: Tensor, cubic: float | None) -> Tensor:
@@ -88,11 +115,12 @@ def _weights(distance: Tensor, cubic: float | None) -> Tensor:
     t = distance.builder.op("Abs", distance)
     if cubic is None:
         return (1 - t).at_least(0)
-    near, far = ((cubic + 2) * t - (cubic + 3)) * t * t + 1, (((t - 5) * t + 8) * t - 4) * cubic
+    near = ((cubic + 2) * t - (cubic + 3)) * t * t + 1
+    far = (((t - 5) * t + 8) * t - 4) * cubic
     return t.builder.where(t < 1, near, t.builder.where(t < 2, far, 0))
 
 
-def _interpolated(site: Site, x: Tensor, axis: int, places: Tensor, scale: Tensor) -> Tensor:
+def _interpolated(site: NodeSite, x: Tensor, axis: int, places: Tensor, scale: Tensor) -> Tensor:
     cubic = site.setting("cubic_coeff_a", -0.75) if site.setting("mode") == "cubic" else None
     squeeze = min(scale.known(), 1) if site.setting("antialias") else 1
     reach = math.ceil((1 if cubic is None else 2) / squeeze)
@@ -103,13 +131,23 @@ def _interpolated(site: Site, x: Tensor, axis: int, places: Tensor, scale: Tenso
         weights = weights * ((taps > -1) & (taps < last + 1)).cast("float32")
     total = weights.reduce("ReduceSum", [0], keep=True)
     weights = (weights / site.where(total.equals(0), 1, total)).cast(x.dtype).along(axis, x.rank + 1)
-    return (x.take(axis, taps.at_least(0).at_most(last)) * weights).reduce("ReduceSum", [axis])
+    return _weighted(x.take(axis, taps.at_least(0).at_most(last)), weights).reduce("ReduceSum", [axis])
+
+
+def _weighted(values: Tensor, weights: Tensor) -> Tensor:
+    """A value with no weight counts for nothing, even if it is infinite."""
+    return values.builder.where(weights.equals(0), 0, values * weights)
 
 
 @rewrite("sample-by-gather", Cost.DECOMPOSE, "GridSample", moves=True)
-def sample_by_gather(site: Site) -> Tensor:
-    """Places stay floats until the Gather, since the GPU has no int64."""
-    x, grid = site.operands
+def sample_by_gather(site: NodeSite) -> Tensor:
+    """Gathers the neighbours of each grid point and weights them.
+
+    Places stay floats until the Gather, since the GPU has no int64.
+    """
+    site.widen()
+    x = site.x
+    grid = _finite(site.operands[1])
     axes = range(2, x.rank)
     lengths = [x.size(axis).cast("float32") for axis in axes]
     batch, channels = x.sizes(0, 2)
@@ -117,22 +155,31 @@ def sample_by_gather(site: Site) -> Tensor:
     parts = [grid.cast("float32").take(x.rank - 1, site.constant(x.rank - 1 - axis)) for axis in axes]
     terms = []
     for corner in product(*(_neighbours(site, part, length) for part, length in zip(parts, lengths, strict=True))):
-        row, weight = site.count(batch).cast("int32").along(0, x.rank - 1), site.constant(1, "float32")
+        row = site.count(batch).cast("int32").along(0, x.rank - 1)
+        weight = site.constant(1, "float32")
         for (place, share), length in zip(corner, lengths, strict=True):
-            row, weight = row * length.cast("int32") + place.cast("int32"), weight * share
-        terms.append(table.take(0, row) * weight.cast(x.dtype).unsqueeze([x.rank - 1]))
+            row = row * length.cast("int32") + place.cast("int32")
+            weight = weight * share
+        terms.append(_weighted(table.take(0, row), weight.cast(x.dtype).unsqueeze([x.rank - 1])))
     return reduce(Tensor.__add__, terms).transpose([0, x.rank - 1, *range(1, x.rank - 1)])
 
 
-def _neighbours(site: Site, coordinate: Tensor, length: Tensor) -> list[tuple[Tensor, Tensor]]:
+def _finite(grid: Tensor) -> Tensor:
+    """The CPU provider reads NaN and the infinities as -1."""
+    return grid.builder.where(grid.builder.op("Abs", grid) < math.inf, grid, -1)
+
+
+def _neighbours(site: NodeSite, coordinate: Tensor, length: Tensor) -> list[tuple[Tensor, Tensor]]:
     """Along one axis: each place that is read, and its weight."""
-    mode, padding = site.setting("mode", "linear").removeprefix("bi"), site.setting("padding_mode", "zeros")
+    mode = site.setting("mode", "linear").removeprefix("bi")
+    padding = site.setting("padding_mode", "zeros")
     corners = site.setting("align_corners", 0)
     place = (coordinate + 1) / 2 * (length - 1) if corners else ((coordinate + 1) * length - 1) / 2
     if mode == "nearest":
         taps = [(rounded(place), place * 0 + 1)]
     else:
-        floor, cubic = site.op("Floor", place), -0.75 if mode == "cubic" else None
+        floor = site.op("Floor", place)
+        cubic = -0.75 if mode == "cubic" else None
         taps = [(floor + step, _weights(floor + step - place, cubic)) for step in ((-1, 0, 1, 2) if cubic else (0, 1))]
     found = []
     for tap, weight in taps:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 
 import onnx
@@ -15,19 +16,16 @@ _CHUNK = 2**22
 Piece = bytes | tuple[int, int]  # Or the offset and length of bytes in the model's own file.
 
 
-def weight_names(model: Model, name: str) -> dict[str, str]:
-    """For each file of external weights, its name beside a model of this name, as transformers.js looks for them."""
-    locations = [location for location in model.weight_files if location != OWN_FILE]
-    return {location: f"{name}_data" + f"_{index}" * bool(index) for index, location in enumerate(locations)}
+def save(model: Model, path: Path, renamed: Mapping[str, str]) -> None:
+    """Weights that were inside the model's file go inside this one. External ones are copied to files beside it.
 
-
-def save(model: Model, path: Path) -> None:
-    """Weights that were inside the model's file go inside this one. External ones are copied to files beside it."""
-    proto, renamed = onnx.ModelProto(), weight_names(model, path.name)
+    `renamed` gives those files their names, by their present locations. The others keep theirs.
+    """
+    proto = onnx.ModelProto()
     proto.CopyFrom(model.proto)
     entries = [entry for tensor in walk.all_tensors(proto) for entry in tensor.external_data if entry.key == "location"]
-    for location in {entry.value for entry in entries} & renamed.keys():
-        shutil.copyfile(model.weight_files[location], path.with_name(renamed[location]))
+    for location in {entry.value for entry in entries} & (model.weight_files.keys() - {OWN_FILE}):
+        shutil.copyfile(model.weight_files[location], path.with_name(renamed.get(location, location)))
     for entry in entries:
         entry.value = renamed.get(entry.value, entry.value)
     weights = [piece for tensor in proto.graph.initializer for piece in _weight(tensor)]
@@ -45,7 +43,8 @@ def save(model: Model, path: Path) -> None:
 
 
 def _weight(tensor: onnx.TensorProto) -> list[Piece]:
-    place, data = external_place(tensor), list[Piece]()
+    place = external_place(tensor)
+    data = list[Piece]()
     if place and place[0] == OWN_FILE:
         tensor.ClearField("external_data")
         tensor.ClearField("data_location")

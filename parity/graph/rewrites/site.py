@@ -2,59 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
 import onnx
 import onnx_ir as ir
-from onnx import helper
 
-from parity.graph.rewrites.builder import SMALL, Builder, NotApplicable, Operand, Shape, Tensor, require
-from parity.model import dtypes
-from parity.model.model import Model, constant_of
-from parity.records.jobs import Tensors, TensorSpec
+from parity.graph.rewrites.bounds import Interval, interval_of, interval_of_type
+from parity.graph.rewrites.builder import SMALL, ExpressionBuilder, NotApplicable, Operand, Tensor, require
+from parity.graph.rewrites.invariants import ONE_RANK
+from parity.graph.rewrites.knowledge import Knowledge, attributes_of
 
-
-@dataclass
-class Knowledge:
-    """What is known of a graph's tensors. A size is given only if it holds for every input."""
-
-    model: Model
-    specs: Mapping[str, TensorSpec]
-    on_cpu: Callable[[Model], Tensors | None]  # Runs a model that has no inputs.
-    made: dict[ir.Value, tuple[str, Shape | None]] = field(default_factory=dict)
-
-    def describe(self, value: ir.Value) -> tuple[str, Shape | None]:
-        if value in self.made:
-            return self.made[value]
-        if (held := self.held(value)) is not None:
-            return dtypes.name_of(held.data_type) or "", tuple(held.dims)
-        spec = self.specs.get(value.name or "")
-        if spec is None or spec.shape is None:
-            return (spec and spec.dtype) or "", None
-        return spec.dtype or "", tuple(size if isinstance(size, int) else None for size in spec.shape)
-
-    def held(self, value: ir.Value) -> onnx.TensorProto | None:
-        """A constant, perhaps with its data still in the file. A default that a caller may override is none."""
-        if (node := value.producer()) is not None:
-            return constant_of(ir.serde.serialize_node(node)) if node.op_type == "Constant" else None
-        if value.const_value is None or (value.is_graph_input() and self.model.proto.ir_version >= 4):
-            return None
-        return ir.serde.serialize_tensor(value.const_value)
+HALF = ("float16", "bfloat16")
 
 
-class Site(Builder):
+class NodeSite(ExpressionBuilder):
     """A rule returns what stands for the outputs of `last`: the node itself, unless the rule used `follow`."""
 
-    def __init__(self, node: ir.Node, knowledge: Knowledge, opset: int, prefix: str) -> None:
-        super().__init__(opset, prefix)
-        self.original = self.last = node
-        self.knowledge, self.op_type = knowledge, node.op_type
+    def __init__(self, node: ir.Node, knowledge: Knowledge, prefix: str) -> None:
+        super().__init__(knowledge.model.opset, prefix)
+        self.original = node
+        self.taken = [node]  # The nodes that the rule replaces.
+        self.knowledge = knowledge
+        self.op_type = node.op_type
+        self.needs_bounds = False
+        self.widened = False
         self.inputs = [self.tensor(value) if value is not None and value.name else None for value in node.inputs]
-        self.operands = [each for each in self.inputs if each is not None]
         self.outputs = [self.tensor(value) for value in node.outputs if value.name]
         self.attributes = attributes_of(node)
+
+    @property
+    def last(self) -> ir.Node:
+        return self.taken[-1]
+
+    @property
+    def operands(self) -> list[Tensor]:
+        return [each for each in self.inputs if each is not None]
 
     @property
     def x(self) -> Tensor:
@@ -66,10 +48,29 @@ class Site(Builder):
 
     def tensor(self, value: ir.Value) -> Tensor:
         tensor = Tensor(self, *self.knowledge.describe(value), value=value)
+        if tensor.shape is None and self.op_type in ONE_RANK and value is self.original.inputs[0]:
+            tensor.shape = self.knowledge.seen_rank(value)
         held = self.knowledge.held(value)
         if held is not None and ir.serde.deserialize_tensor(held).size <= SMALL:
             tensor.array = onnx.numpy_helper.to_array(self.knowledge.model.embedded(held))
         return tensor
+
+    def widen(self) -> None:
+        """From here on the inputs are float32 where they were narrower. The results get their own types back.
+
+        A kernel keeps its sums wide, or scales first. Separate steps in float16 overflow where it does not.
+        """
+        self.widened = True
+        self.inputs = [
+            each.cast("float32") if each is not None and each.dtype in HALF else each for each in self.inputs
+        ]
+
+    def require_within(self, interval: Interval, tensor: Tensor) -> None:
+        """For a rule that holds only for these integers. The graph must show them, whatever the model's inputs."""
+        if interval_of_type(tensor.dtype).within(interval):
+            return
+        require(tensor.value is not None and interval_of(tensor.value, self.knowledge).within(interval))
+        self.needs_bounds = True
 
     def is_constant(self, tensor: Tensor) -> bool:
         return tensor.value is None or self.knowledge.held(tensor.value) is not None
@@ -114,7 +115,7 @@ class Site(Builder):
         readers = result.consumers()
         require(len(readers) == 1 and not result.is_graph_output())
         require(readers[0].op_type == op and readers[0].graph is self.last.graph)
-        self.last = readers[0]
+        self.taken.append(readers[0])
         return [None if value is None else self.tensor(value) for value in self.last.inputs]
 
     def source(self, tensor: Tensor | None, op: str) -> ir.Node:
@@ -123,8 +124,3 @@ class Site(Builder):
         if node is None or node.op_type != op:
             raise NotApplicable
         return node
-
-
-def attributes_of(node: ir.Node) -> dict[str, Any]:
-    values = {each.name: helper.get_attribute_value(each) for each in ir.serde.serialize_node(node).attribute}
-    return {name: value.decode() if isinstance(value, bytes) else value for name, value in values.items()}

@@ -1,28 +1,43 @@
-"""For each node that fails alone, the cheapest rule with which it passes alone on every target."""
+"""For each node that fails alone, the smallest rewrite with which it passes alone on every target."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx
 
 from parity.graph import derive
-from parity.graph.derive import Part
-from parity.graph.inline import own_name
-from parity.graph.rewrites import Cost, Draft, Rule, rules_for
+from parity.graph.rewrites import Cost, Draft, ModelChange, Replacement, Rule, rules_for
+from parity.graph.rewrites.invariants import invariant_specs
 from parity.judge.facts import Answer
-from parity.model.model import Model, attributes
-from parity.model.walk import writes
-from parity.records.fixing import Rewrite
+from parity.model.model import attributes
 from parity.records.jobs import Array, Expected, Tensors, TensorSpec
 from parity.records.results import Placement
 from parity.targets.base import Target
-from parity.workflows.faults.fix.survey import Change, Survey, placement_of
+from parity.workflows.faults.fix.survey import Survey, placement_of
 
-_MOST_STRETCHED, _MOST_ELEMENTS = 8, 2**24
+_MOST_STRETCHED = 8
+_MOST_ELEMENTS = 2**24
+
+
+@dataclass(frozen=True)
+class _Failure:
+    """A node as it ran, with subgraphs inlined, and the inputs on which a target gets it wrong."""
+
+    node: onnx.NodeProto
+    inputs: Tensors
+    target: Target
+
+    def feeds_for(self, replacement: Replacement) -> Tensors | None:
+        """None where the replacement reads more than this node, or stands for a namesake in another branch."""
+        own = replacement.before.proto.graph.node[0]
+        names = dict(zip(own.input, self.node.input, strict=False))
+        wanted = (spec.name for spec in replacement.after.inputs)
+        feeds = {name: self.inputs[names[name]] for name in wanted if names.get(name) in self.inputs}
+        return feeds if replacement.takes(feeds) else None
 
 
 class Culprits:
@@ -30,107 +45,114 @@ class Culprits:
 
     def __init__(self) -> None:
         self.tried: dict[str, list[str]] = {}  # By node: the rules that did not help.
-        self.unsound: set[Rewrite] = set()  # These held for the node alone, and changed the model on other inputs.
         self._helped: dict[str, Rule] = {}  # By operator and attributes. The next such node tries it first.
 
-    def mended(self, survey: Survey) -> Change:
-        found: dict[str, tuple[Part, Target]] = {}
-        largest: dict[str, tuple[Array, Target, Tensors]] = {}  # By operator: a culprit's input, and where it failed.
-        for target, outcome, _ in survey.wrong():
-            for ref in outcome.decision.culprits:
-                assert outcome.replayed is not None
-                suspect = outcome.proofs[ref].suspect
-                # With its unread outputs too, as a rule must know their types.
-                part = derive.cut_out(outcome.replayed.model, [suspect.node], suspect.inputs, writes(suspect.node))
-                found.setdefault(ref.name, (_with_free_sizes(survey, part), target))
-                for x in list(part.feeds.values())[:1]:
-                    if ref.op not in largest or sum(x.shape) > sum(largest[ref.op][0].shape):
-                        largest[ref.op] = (x, target, outcome.feeds)
-        for op, (x, target, feeds) in largest.items():
-            others = [node for node in survey.model.nodes if node.op_type == op and node.name not in found]
-            for name, part in _stretched(survey, others[:_MOST_STRETCHED], x, feeds):
-                survey.case.progress(f"running {op} '{name}' at a culprit's size on {target.id}")
-                if survey.oracle(target).ask(part.model, part.feeds) is Answer.FAILS:
-                    found[name] = (part, target)
-        cures = {name: self._cure(survey, name, *each) for name, each in found.items()}
+    def mended(self, survey: Survey) -> ModelChange | None:
+        if not (failures := _failures(survey)):
+            return None
+        draft = survey.draft()
+        cures = {name: self._cure(survey, draft, name, failure) for name, failure in failures.items()}
         return survey.applied((name, rule) for name, rule in cures.items() if rule)
 
-    def _cure(self, survey: Survey, name: str, part: Part, failing: Target) -> Rule | None:
-        (node,), draft = part.model.nodes, survey.draft()
-        kind = f"{node.op_type} {attributes(node)}"
-        rules = [rule for rule in rules_for(node.op_type) if rule.cost is not Cost.APART and draft.offers(rule, name)]
-        rules = [rule for rule in rules if Rewrite(name, node.op_type, rule.name, rule.exact) not in self.unsound]
-        rules.sort(key=lambda rule: rule is not self._helped.get(kind))
-        targets = sorted(survey.testable, key=lambda target: target is not failing)
+    def _cure(self, survey: Survey, draft: Draft, name: str, failure: _Failure) -> Rule | None:
+        kind = f"{failure.node.op_type} {attributes(failure.node)}"
+        offered = sorted(_offers(draft, name, failure), key=lambda offer: _preference(offer[0]))
+        offers = [(each, feeds) for each, feeds in offered if (name, each.rule.name) not in survey.refused]
+        offers.sort(key=lambda offer: offer[0].rule is not self._helped.get(kind))
+        targets = sorted(survey.testable, key=lambda target: target is not failure.target)
         # What a failed try left in a worker's caches can fail a sound one, so the last word is a fresh worker's.
         for confirm in () if name in self.tried else (False, True):
             passed = []
-            for rule, on_cpu in _passing(survey, part, rules, targets, confirm=confirm):
-                passed.append((on_cpu, rule))
+            for replacement, feeds in offers:
+                if (on_cpu := _left_on_cpu(survey, replacement, feeds, targets, confirm=confirm)) is None:
+                    continue
+                passed.append((on_cpu, replacement.rule))
                 if not any(on_cpu):
                     break
             if passed:
                 self._helped[kind] = min(passed, key=lambda each: each[0])[1]
                 return self._helped[kind]
-        self.tried[name] = [*(each.rule for each in self.unsound if each.node == name), *(rule.name for rule in rules)]
+        self.tried[name] = [each.rule.name for each, _ in offered]
         # The fault may lie in a kernel that the fused operator shares with one of its parts, which a later round mends.
-        return next((rule for rule in rules if rule.cost is Cost.UNFUSE), None)
+        return next((each.rule for each, _ in offers if each.rule.cost is Cost.UNFUSE), None)
+
+
+def _failures(survey: Survey) -> dict[str, _Failure]:
+    """By name: the culprits, and the nodes of their operators that fail at a culprit's size."""
+    found: dict[str, _Failure] = {}
+    largest: dict[str, tuple[Array, Target, Tensors]] = {}  # By operator: a culprit's input, and where it failed.
+    for target, outcome, _ in survey.wrong():
+        for ref in outcome.decision.culprits:
+            suspect = outcome.proofs[ref].suspect
+            found.setdefault(ref.name, _Failure(suspect.node, suspect.inputs, target))
+            x = next((suspect.inputs[name] for name in suspect.node.input if name in suspect.inputs), None)
+            if x is not None and (ref.op not in largest or sum(x.shape) > sum(largest[ref.op][0].shape)):
+                largest[ref.op] = (x, target, outcome.feeds)
+    for op, (x, target, feeds) in largest.items():
+        others = [node for node in survey.model.nodes if node.op_type == op and node.name not in found]
+        for node, inputs in _stretched(survey, others[:_MOST_STRETCHED], x, feeds):
+            survey.case.progress(f"running {op} '{node.name}' at a culprit's size on {target.id}")
+            if survey.oracle(target).ask(derive.cut_out(survey.model, [node], inputs).model, inputs) is Answer.FAILS:
+                found[node.name] = _Failure(node, inputs, target)
+    return found
 
 
 def _stretched(
     survey: Survey, nodes: Sequence[onnx.NodeProto], like: Array, feeds: Tensors
-) -> Iterator[tuple[str, Part]]:
+) -> Iterator[tuple[onnx.NodeProto, Tensors]]:
     """Each node with its free sizes grown to a culprit's, as a longer input would grow them."""
-    model, specs = survey.model, {**survey.model.inferred, **survey.tensors}
+    specs = invariant_specs(survey.model, survey.tensors) if nodes else {}
     for node in nodes:
-        fed = [specs.get(name) for name in derive.needs([node]) if name not in model.constants]
-        if len(fed) != 1 or fed[0] is None or fed[0].dtype != like.dtype.name or len(fed[0].shape or ()) != like.ndim:
-            continue
-        free = [axis for axis, size in enumerate(fed[0].shape or ()) if isinstance(size, str)]
-        x = survey.case.reference.inner([fed[0].name], feeds).get(fed[0].name) if free else None
+        fed = [name for name in derive.needs([node]) if name not in survey.model.constants]
+        free = _free_axes(specs.get(fed[0]), like) if len(fed) == 1 else []
+        x = survey.case.reference.inner([fed[0]], feeds).get(fed[0]) if free else None
         if x is None or not x.size:
             continue
         shape = [max(size, like.shape[axis]) if axis in free else size for axis, size in enumerate(x.shape)]
         if x.size < math.prod(shape) <= _MOST_ELEMENTS:
-            yield node.name, _with_free_sizes(survey, derive.cut_out(model, [node], {fed[0].name: np.resize(x, shape)}))
+            yield node, {fed[0]: np.resize(x, shape)}
 
 
-def _with_free_sizes(survey: Survey, part: Part) -> Part:
-    """A rule must be tried in the form that it will have in the model."""
-    proto, specs = derive.expose(part.model, ()).proto, {**survey.model.inferred, **survey.tensors}
-    for item in proto.graph.input:
-        shape = specs[own_name(item.name)].shape if own_name(item.name) in specs else None
-        for axis, dim in enumerate(item.type.tensor_type.shape.dim):
-            if shape is None or shape[axis : axis + 1] != (dim.dim_value,):
-                dim.dim_param = f"{item.name}.{axis}"
-    return Part(Model(proto, part.model.weight_files), part.feeds)
+def _free_axes(spec: TensorSpec | None, like: Array) -> list[int]:
+    """Of a tensor that has the type and rank of `like`."""
+    if spec is None or spec.shape is None or (spec.dtype, len(spec.shape)) != (like.dtype.name, like.ndim):
+        return []
+    return [axis for axis, size in enumerate(spec.shape) if isinstance(size, str)]
 
 
-def _passing(
-    survey: Survey, part: Part, rules: list[Rule], targets: list[Target], *, confirm: bool
-) -> Iterator[tuple[Rule, tuple[int, int]]]:
-    """Each rule that gives the reference's result of the node, with how many nodes it leaves to the CPU."""
-    reference, (node,) = survey.case.reference, part.model.nodes
-    if (outputs := reference.run(part.model, part.feeds)) is None:
-        return
-    has_free_sizes = any(isinstance(size, str) for spec in part.model.inputs for size in spec.shape or ())
-    for rule in rules:
-        draft = Draft(part.model, lambda constant: reference.run(constant, {}), _typed(outputs))
-        if not draft.apply(rule, node.name):
-            continue
-        model, placements = draft.model(), list[Placement]()
-        for target in targets:
-            survey.case.progress(f"trying {rule.name} for {node.op_type} '{own_name(node.name)}' on {target.id}")
-            oracle, expected = survey.oracle(target), Expected(reference.runtime.id, outputs)
-            session = replace(oracle.session, placement=True)
-            outcome = oracle.judge(model, part.feeds, session=session, expected=expected, confirm=confirm)
-            if outcome.answer is not Answer.PASSES:
+def _offers(draft: Draft, name: str, failure: _Failure) -> Iterator[tuple[Replacement, Tensors]]:
+    """Each rule's replacement in the form that it will have in the model, with the inputs to try it on."""
+    for rule in (rule for rule in rules_for(failure.node.op_type) if rule.cost is not Cost.APART):
+        for replacement in draft.offers(rule, name):
+            if (feeds := failure.feeds_for(replacement)) is not None:
+                yield replacement, feeds
                 break
-            placements += filter(None, [placement_of(model, target, outcome.run.loaded)])
-        else:
-            work = sum(len(each.beyond_shapes) + each.all_on_cpu for each in placements)
-            yield rule, (work, 0 if has_free_sizes else sum(each.on_cpu for each in placements))
 
 
-def _typed(outputs: Tensors) -> dict[str, TensorSpec]:
-    return {name: TensorSpec(name, array.dtype.name, ("",) * array.ndim) for name, array in outputs.items()}
+def _preference(replacement: Replacement) -> tuple[bool, int, Cost]:
+    """The fewest nodes first. A last resort may have few, and needs much memory or time."""
+    cost = replacement.rule.cost
+    return cost is Cost.LAST_RESORT, len(replacement.after.nodes), cost
+
+
+def _left_on_cpu(
+    survey: Survey, replacement: Replacement, feeds: Tensors, targets: Sequence[Target], *, confirm: bool
+) -> tuple[int, int] | None:
+    """How much work and how many nodes it leaves to the CPU. None unless it gives the reference's result everywhere."""
+    reference = survey.case.reference
+    if (outputs := reference.run(derive.for_workers(replacement.before), feeds)) is None:
+        return None
+    model = derive.for_workers(replacement.after)
+    expected = Expected(reference.runtime.id, outputs)
+    placements: list[Placement] = []
+    for target in targets:
+        survey.case.progress(f"trying {replacement.rule.name} for {replacement.op} '{replacement.node}' on {target.id}")
+        oracle = survey.oracle(target)
+        session = replace(oracle.session, placement=True)
+        outcome = oracle.judge(model, feeds, session=session, expected=expected, confirm=confirm)
+        if outcome.answer is not Answer.PASSES:
+            return None
+        placements += filter(None, [placement_of(model, target, outcome.run.loaded)])
+    work = sum(len(each.beyond_shapes) + each.all_on_cpu for each in placements)
+    has_free_sizes = any(spec.shape is None or "" in spec.shape for spec in model.inputs)
+    return work, 0 if has_free_sizes else sum(each.on_cpu for each in placements)

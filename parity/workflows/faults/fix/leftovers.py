@@ -16,30 +16,52 @@ from parity.targets.base import Target
 from parity.workflows.faults.fix.moves import needs_inexact
 from parity.workflows.faults.fix.survey import Survey
 
+_GPU_HINT = " `--gpu` takes the quantised nodes off the CPU, by a rewrite that is not exact."
+
 
 def left_in(survey: Survey, tried: Mapping[str, Sequence[str]], *, gpu: bool) -> Iterator[Left]:
     for target, status in survey.statuses.items():
         wrong = [(outcome, sequence) for each, outcome, sequence in survey.wrong() if each is target]
         placement = survey.placement(target)
-        on_cpu = () if placement is None else placement.beyond_shapes or placement.cpu_nodes
-        inexact = not gpu and needs_inexact(placement)
-        hint = " `--gpu` takes the quantised nodes off the CPU, by a rewrite that is not exact." * inexact
+        hint = _GPU_HINT if not gpu and needs_inexact(placement) else ""
         if wrong:
-            way, snippet = _way_out(survey, target, *wrong[0])
-            culprits = {culprit.node: culprit for outcome, _ in wrong for culprit in outcome.culprits}
-            for name, culprit in culprits.items():
-                reason = f"{culprit.reason.rstrip('.')}. {_tried(tried.get(name))}{way}"
-                yield Left(name, culprit.op, reason[0].upper() + reason[1:], target.id, snippet)
-            if not culprits:
-                yield Left(
-                    "", "", f"{_cause([wrong[0][0]])}{hint * wrong[0][0].has('needs-context')}{way}", target.id, snippet
-                )
-        elif status == "fallback":
-            for node in on_cpu:
+            yield from _still_wrong(survey, target, wrong, tried, hint)
+        elif status == "fallback" and placement:
+            for node in placement.beyond_shapes or placement.cpu_nodes:
                 reason = f"It runs on the CPU ({node.reason}), and no rewrite that was kept moves it.{hint}"
                 yield Left(node.node, node.op, reason, target.id, "--allow-fallback all")
         elif not passes(status):
             yield Left("", "", f"Nothing could be proven here. {_cause(survey.outcomes[target])}", target.id)
+
+
+def _still_wrong(
+    survey: Survey,
+    target: Target,
+    wrong: Sequence[tuple[Outcome, Sequence[Tensors]]],
+    tried: Mapping[str, Sequence[str]],
+    hint: str,
+) -> Iterator[Left]:
+    first, sequence = wrong[0]
+    way, snippet = _way_out(survey, target, first, sequence)
+    culprits = {culprit.node: culprit for outcome, _ in wrong for culprit in outcome.culprits}
+    for name, culprit in culprits.items():
+        reason = f"{culprit.reason.rstrip('.')}. {_tried(tried.get(name))}{way}"
+        yield Left(name, culprit.op, reason[0].upper() + reason[1:], target.id, snippet)
+    if not culprits:
+        yield Left("", "", f"{_cause([first])}{hint if first.has('needs-context') else ''}{way}", target.id, snippet)
+
+
+def open_rank_notes(survey: Survey, *, gpu: bool) -> Iterator[str]:
+    """Why rules had nothing to offer for some of the nodes that are left."""
+    names = sorted(survey.culprits)
+    if gpu or "fallback" in survey.statuses.values():
+        names += [node.node for node in survey.work_on_cpu()]
+    draft = survey.draft() if names else None
+    if draft and (found := [f"'{name}'" for name in dict.fromkeys(names) if draft.reads_an_open_rank(name)]):
+        yield (
+            f"Most rules need a fixed rank, and the graph does not show that {first_few(found, 3)} gets the same one "
+            "for every input. A Squeeze without axes is a common cause."
+        )
 
 
 def _tried(rules: Sequence[str] | None) -> str:
@@ -53,7 +75,9 @@ def _cause(outcomes: Sequence[Outcome]) -> str:
     cause = next((each for level in ("error", "warning") for each in findings if each.severity == level), None)
     if cause is None:
         return "`parity check` on the written model tells more."
-    return " ".join(filter(None, [cause.message, *cause.evidence[:1] * (cause.code in ("unknown", "kernel-error"))]))
+    if cause.code in ("unknown", "kernel-error") and cause.evidence:
+        return f"{cause.message} {cause.evidence[0]}"
+    return cause.message
 
 
 def _way_out(survey: Survey, target: Target, outcome: Outcome, sequence: Sequence[Tensors]) -> tuple[str, str]:

@@ -2,51 +2,60 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache
 
 import onnx
 
-from parity.graph.rewrites import RULES
+from parity.graph.rewrites import RULES, ModelChange, cheapest_first
 from parity.locate.reference import lenient
 from parity.model import walk
 from parity.model.model import Model
 from parity.records.results import CpuNode, Placement
-from parity.workflows.faults.fix.survey import Change, Survey, placement_of
+from parity.workflows.faults.fix.survey import Survey, placement_of
 
 
-def moved(survey: Survey, *, inexact: bool) -> Change:
+def moved(survey: Survey, *, inexact: bool) -> ModelChange:
     """Each rule goes to all the CPU's nodes at once, so that neighbours stay together, and stays if fewer remain."""
-    strict = survey.case.options.allow_fallback == "none"
-    targets = [target for target in survey.testable if (placed := survey.placement(target)) and placed.on_cpu]
-    session, change = replace(lenient(survey.case.session), placement=True), Change(survey.model, ())
-
-    def work(placements: Sequence[Placement | None]) -> list[CpuNode]:
-        nodes = (each.cpu_nodes if strict or each.all_on_cpu else each.beyond_shapes for each in placements if each)
-        return [node for each in nodes for node in each if node.reason != "forced"]
-
-    on_cpu = work([survey.placement(target) for target in targets])
-    for rule in sorted(RULES.values(), key=lambda rule: rule.cost):
-        if not (on_cpu and rule.moves and (rule.exact or inexact)):
-            continue
-        names = _names(change.model, on_cpu, rule.ops, fused=not rule.exact)
-        tried = survey.applied(((name, rule) for name in names), change.model) if names else Change(change.model, ())
-        if not tried.rewrites:
+    change = ModelChange(survey.model)
+    on_cpu = _work(survey, filter(None, map(survey.placement, survey.testable)))
+    for rule in (rule for rule in cheapest_first() if rule.moves and (rule.exact or inexact)):
+        names = _names(change.model, on_cpu, rule.ops, fused=not rule.exact) if on_cpu else []
+        tried = survey.applied(((name, rule) for name in names), change.model) if names else None
+        if tried is None or not tried.rewrites:
             continue
         survey.case.progress(f"trying {rule.name} on {len(tried.rewrites)} of the CPU's nodes")
-        placements = []
-        for target in survey.testable:
-            placements.append(placement_of(tried.model, target, target.load(tried.model.files, session)))
-            target.release(tried.model.files)
-        if all(placements) and len(work(placements)) < len(on_cpu):
-            change, on_cpu = Change(tried.model, (*change.rewrites, *tried.rewrites)), work(placements)
+        left = _work_in(tried.model, survey)
+        if left is not None and len(left) < len(on_cpu):
+            change = change.then(tried)
+            on_cpu = left
+    return _with_tables_decoded(survey, change)
+
+
+def _work(survey: Survey, placements: Iterable[Placement]) -> list[CpuNode]:
+    """The CPU's nodes that count against the model."""
+    strict = survey.case.options.allow_fallback == "none"
+    nodes = (each.cpu_nodes if strict or each.all_on_cpu else each.beyond_shapes for each in placements)
+    return [node for each in nodes for node in each if node.reason != "forced"]
+
+
+def _work_in(model: Model, survey: Survey) -> list[CpuNode] | None:
+    """None where a target does not load the model."""
+    session = replace(lenient(survey.case.session), placement=True)
+    placements = []
+    for target in survey.testable:
+        placements.append(placement_of(model, target, target.load(model.files, session)))
+        target.release(model.files)
+    return _work(survey, filter(None, placements)) if all(placements) else None
+
+
+def _with_tables_decoded(survey: Survey, change: ModelChange) -> ModelChange:
     if all(each.exact for each in change.rewrites):
         return change
     # Its tables go the way of its other weights, also where these targets can gather bytes: not every build can.
     gathers = (node.name for node in walk.nested(change.model.nodes) if node.op_type == "Gather")
-    tables = survey.applied(((name, RULES["decode-table"]) for name in gathers), change.model)
-    return Change(tables.model, (*change.rewrites, *tables.rewrites))
+    return change.then(survey.applied(((name, RULES["decode-table"]) for name in gathers), change.model))
 
 
 def needs_inexact(placement: Placement | None) -> bool:
@@ -57,7 +66,8 @@ def needs_inexact(placement: Placement | None) -> bool:
 
 def _names(model: Model, on_cpu: Sequence[CpuNode], ops: frozenset[str], *, fused: bool) -> list[str]:
     """`fused`: also the nodes that a runtime may have told of under the name of a fusion."""
-    nodes, told = list(walk.nested(model.proto.graph.node)), {each.node for each in on_cpu}
+    nodes = list(walk.nested(model.proto.graph.node))
+    told = {each.node for each in on_cpu}
     unknown = fused and bool(told - {node.name for node in nodes})
     unnamed = {each.op for each in on_cpu if not each.node}
     fitting = (node for node in nodes if node.op_type in ops or not ops)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 
 from parity.checking.assemble import Entry, assemble
@@ -12,32 +11,38 @@ from parity.checking.job import check_target
 from parity.diagnose.placement import read_placement
 from parity.graph import derive
 from parity.graph.inline import own_name
-from parity.graph.rewrites import Draft, Rule
+from parity.graph.rewrites import Draft, ModelChange, Rule
+from parity.graph.rewrites.scopes import with_scoped_names
 from parity.locate.oracle import Oracle
 from parity.locate.outcome import Outcome
-from parity.locate.reference import lenient
+from parity.locate.reference import Reference, lenient
 from parity.locate.retry import NoAnswerError
 from parity.model.model import Model
 from parity.model.traits import node_facts
 from parity.records.fixing import Rewrite, Standing
 from parity.records.jobs import Loaded, Tensors, TensorSpec
-from parity.records.results import Placement
+from parity.records.results import CpuNode, Placement
 from parity.records.status import Status, passes, worst
 from parity.targets.base import Target
 from parity.targets.lanes import Lanes, finish
 
-
-@dataclass(frozen=True)
-class Change:
-    model: Model
-    rewrites: tuple[Rewrite, ...]
+_MOST_BRANCHES = 4
 
 
 class Survey:
-    """`rewrites` are those that led to this version."""
+    """`rewrites` are those that led to this version. `refused` has each node and rule that the proof has refused."""
 
-    def __init__(self, case: PreparedCase, targets: Sequence[Target], rewrites: Sequence[Rewrite] = ()) -> None:
-        self.case, self.model, self.rewrites = case, case.model, tuple(rewrites)
+    def __init__(
+        self,
+        case: PreparedCase,
+        targets: Sequence[Target],
+        refused: Container[tuple[str, str]],
+        rewrites: Sequence[Rewrite] = (),
+    ) -> None:
+        self.case = case
+        self.model = case.model
+        self.refused = refused
+        self.rewrites = tuple(rewrites)
         case.progress("running")
         with Lanes() as lanes:
             checks = {
@@ -66,6 +71,11 @@ class Survey:
 
     def placement(self, target: Target) -> Placement | None:
         return self.outcomes[target][0].facts.placement
+
+    def work_on_cpu(self) -> list[CpuNode]:
+        """The nodes beyond shape arithmetic that any target leaves to the CPU."""
+        placements = filter(None, map(self.placement, self.testable))
+        return list(dict.fromkeys(node for each in placements for node in each.beyond_shapes))
 
     def standing(self, target: Target) -> Standing:
         placement = self.placement(target)
@@ -97,42 +107,44 @@ class Survey:
         """Of this version, or of a model made from it."""
         return Draft(model or self.model, lambda constant: self.case.reference.run(constant, {}), self.tensors)
 
-    def applied(self, steps: Iterable[tuple[str, Rule]], model: Model | None = None) -> Change:
+    def applied(self, steps: Iterable[tuple[str, Rule]], model: Model | None = None) -> ModelChange:
         """Each rule on the node of that name, where it applies."""
         draft = self.draft(model)
-        done = [Rewrite(name, op, rule.name, rule.exact) for name, rule in steps if (op := draft.apply(rule, name))]
-        return Change(draft.model() if done else model or self.model, tuple(done))
+        for name, rule in dict.fromkeys(steps):
+            if (name, rule.name) not in self.refused:
+                draft.apply(rule, name)
+        return draft.finished()
 
     @cached_property
     def tensors(self) -> Mapping[str, TensorSpec]:
-        """Types and ranks from a run on the CPU. A size is fixed only where ONNX's inference says so, and rightly."""
+        """As runs on the CPU show them, by scoped name. With subgraphs, each data set may reach others."""
+        scoped = with_scoped_names(self.model)
+        data_sets = self.case.data_sets[:1] if scoped is self.model else self.case.data_sets[:_MOST_BRANCHES]
+        seen: dict[str, TensorSpec] = {}
         try:
-            reference, flat = self.case.reference.inlined(self.case.data_sets[0].feeds)
-            types = reference.types()
-            shapes = (
-                reference.run(derive.measure(flat.model, types), flat.feeds, reference.cpu) if types else {}
-            ) or {}
+            with self.case.reference.of(scoped) as reference:
+                for data_set in reversed(data_sets):
+                    seen |= _tensors_in_a_run(reference, data_set.feeds)
         except NoAnswerError:
             return {}
-        specs = {
-            each.name: TensorSpec(each.name, each.dtype, ("",) * flat.feeds[each.name].ndim)
-            for each in self.model.inputs
-            if each.shape is None
-        }
-        for tensor, dtype in types.items():
-            name, seen = own_name(tensor), shapes.get(tensor + derive.REPLAYED)
-            shape = self.model.inferred[name].shape if name in self.model.inferred else None
-            if seen is not None:
-                told = shape if shape is not None and len(shape) == len(seen) else [""] * len(seen)
-                shape = tuple(size if size == actual else "" for size, actual in zip(told, seen.tolist(), strict=True))
-            specs[name] = TensorSpec(name, dtype, shape)
-        return specs
+        return seen
 
     def close(self) -> None:
         """Lets go of its files."""
         self.case.reference.close()
         for target in (*self.outcomes, self.case.reference.cpu, self.case.reference.runtime):
             target.release(self.model.files)
+
+
+def _tensors_in_a_run(whole: Reference, feeds: Tensors) -> dict[str, TensorSpec]:
+    reference, flat = whole.inlined(feeds)
+    types = reference.types()
+    shapes = (reference.run(derive.measure(flat.model, types), flat.feeds, reference.cpu) if types else None) or {}
+    specs = {name: TensorSpec(name, array.dtype.name, array.shape) for name, array in feeds.items()}
+    for tensor, dtype in types.items():
+        shape = shapes.get(tensor + derive.REPLAYED)
+        specs[own_name(tensor)] = TensorSpec(own_name(tensor), dtype, None if shape is None else tuple(shape.tolist()))
+    return specs
 
 
 def placement_of(model: Model, target: Target, loaded: Loaded) -> Placement | None:
