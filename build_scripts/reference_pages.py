@@ -6,7 +6,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import schema
 import typer.main
@@ -48,23 +48,53 @@ def _table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 def _commands() -> list[str]:
     commands: dict[str, Any] = vars(typer.main.get_command(build_app([])))["commands"]
-    users: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
-    for name in EXAMPLES:
-        for each in commands[name].params:
-            flags = ", ".join(each.opts) if each.opts[0].startswith("-") else ""
-            shown = " ".join(filter(None, (flags, each.metavar))) or each.name.upper()
-            users[f"`{shown}`", getattr(each, "help", "") or ""].append(name)
-    shared = [flag for flag, names in users.items() if len(names) >= _SHARED_FROM and flag[0].startswith("`-")]
+    users = _commands_by_parameter(commands)
+    shared = [parameter for parameter, names in users.items() if parameter.is_flag and len(names) >= _SHARED_FROM]
     parts = []
     for job, names in JOBS.items():
         parts.append(f"## {job}\n")
         for name in names:
-            own = [flag for flag in users if name in users[flag] and flag not in shared]
-            text = commands[name].help.split("\n\n", 1)[1]
-            parts += [f"### `{name}`\n", f"```console\n$ {EXAMPLES[name]}\n```\n", f"{text}\n"]
-            parts += [_table(("Its own", "Means"), own)] * bool(own)
-    rows = ((*flag, ", ".join(users[flag])) for flag in shared)
+            own = [parameter for parameter in users if name in users[parameter] and parameter not in shared]
+            parts += _command_section(name, commands[name], own)
+    rows = [(flag.usage, flag.help, ", ".join(users[flag])) for flag in shared]
     return [*parts, "## Flags that several commands share\n", _table(("Flag", "Means", "In"), rows)]
+
+
+class _Parameter(NamedTuple):
+    """A flag or an argument, as a row of a table."""
+
+    usage: str
+    help: str
+
+    @property
+    def is_flag(self) -> bool:
+        return self.usage.startswith("`-")
+
+
+def _commands_by_parameter(commands: dict[str, Any]) -> dict[_Parameter, list[str]]:
+    users = defaultdict(list)
+    for name in EXAMPLES:
+        for parameter in commands[name].params:
+            help_text = getattr(parameter, "help", "") or ""
+            users[_Parameter(f"`{_usage(parameter)}`", help_text)].append(name)
+    return users
+
+
+def _usage(parameter: Any) -> str:
+    words = []
+    if parameter.opts[0].startswith("-"):
+        words.append(", ".join(parameter.opts))
+    if parameter.metavar:
+        words.append(parameter.metavar)
+    return " ".join(words) or str(parameter.name).upper()
+
+
+def _command_section(name: str, command: Any, own: Sequence[_Parameter]) -> list[str]:
+    _, description = command.help.split("\n\n", 1)  # The help begins with the example.
+    parts = [f"### `{name}`\n", f"```console\n$ {EXAMPLES[name]}\n```\n", f"{description}\n"]
+    if own:
+        parts.append(_table(("Its own", "Means"), own))
+    return parts
 
 
 def _codes() -> list[str]:
@@ -74,16 +104,18 @@ def _codes() -> list[str]:
             (f"[`{code}`](#{code})" if code in CATALOGUE else f"`{code}`", means) for code, means in section.items()
         ]
         parts += [f"## {title}\n", _table(("Code", "Means"), rows)]
-    return [*parts, *map(_known, CATALOGUE.values())]
+    return [*parts, *map(_known_failure_section, CATALOGUE.values())]
 
 
-def _known(known: KnownFailure) -> str:
-    both = known.signs and (known.warnings or known.severity == "warning")
-    severity = (
-        " (a warning where the page still works)" if both else f" ({known.severity})" * (known.severity != "error")
-    )
-    seen = f" Seen as: {known.seen_as}." * bool(known.seen_as)
-    return f"### `{known.code}`\n\n{known.cause}{severity}{seen} **Fix:** {known.fix}\n"
+def _known_failure_section(known: KnownFailure) -> str:
+    text = known.cause
+    if known.signs and (known.warnings or known.severity == "warning"):
+        text += " (a warning where the page still works)"
+    elif known.severity != "error":
+        text += f" ({known.severity})"
+    if known.seen_as:
+        text += f" Seen as: {known.seen_as}."
+    return f"### `{known.code}`\n\n{text} **Fix:** {known.fix}\n"
 
 
 def _rewrites() -> list[str]:
@@ -106,28 +138,33 @@ def _yes(holds: bool) -> str:
 
 def _json() -> list[str]:
     whole = json.loads(schema.build())
-    kinds = ((f"`{each['if']['properties']['kind']['const']}`", _type(each["then"])) for each in whole["allOf"])
+    kinds = ((f"`{each['if']['properties']['kind']['const']}`", _type_text(each["then"])) for each in whole["allOf"])
     parts = [
         "Every document has `schema`, which is 1, and a `kind`. `parity/schema.json` says the same to a validator.\n"
     ]
     parts.append(_table(("Kind", "Record"), kinds))
     for name, record in whole["$defs"].items():
-        fields = ((f"`{field}`", _type(kind)) for field, kind in record["properties"].items())
+        fields = ((f"`{field}`", _type_text(kind)) for field, kind in record["properties"].items())
         parts += [f"### {name}\n", _table(("Field", "Type"), fields)]
     return parts
 
 
-def _type(kind: dict[str, Any]) -> str:
+def _type_text(kind: dict[str, Any]) -> str:
+    """Put a JSON Schema type into words."""
     if "$ref" in kind:
         name = kind["$ref"].rpartition("/")[2]
         return f"[{name}](#{name.lower()})"
-    if "anyOf" in kind or "enum" in kind:
-        return " or ".join([*map(_type, kind.get("anyOf", ())), *(f"`{value}`" for value in kind.get("enum", ()))])
-    if kind.get("type") in ("array", "object"):
-        return (
-            f"list of {_type(kind['items'])}" if "items" in kind else f"{_type(kind['additionalProperties'])} by name"
-        )
-    return "number" if isinstance(kind.get("type"), list) else str(kind.get("type", "anything"))
+    if "anyOf" in kind:
+        return " or ".join(map(_type_text, kind["anyOf"]))
+    if "enum" in kind:
+        return " or ".join(f"`{value}`" for value in kind["enum"])
+    if kind.get("type") == "array":
+        return f"list of {_type_text(kind['items'])}"
+    if kind.get("type") == "object":
+        return f"{_type_text(kind['additionalProperties'])} by name"
+    if isinstance(kind.get("type"), list):  # A float, which is null if it is not finite.
+        return "number"
+    return str(kind.get("type", "anything"))
 
 
 if __name__ == "__main__":
