@@ -170,6 +170,8 @@ def test_a_baseline_that_is_updated_overwrites_no_input(project, command):
     "call",
     [
         "fix model.onnx --out new.onnx --json new.onnx",
+        "fix model.onnx --out new.onnx --json new.onnx_data",
+        "check model.onnx --save saved --json saved/model.onnx",
         "export model.onnx --out exported --json exported/index.html",
         "fuzz --out faults/new --json faults",
         "check model.onnx --json r --repro r/bugs",

@@ -42,7 +42,7 @@ def explored(checker, model):
 @pytest.mark.parametrize("text", MODELS.values(), ids=MODELS)
 def test_attention_is_explored_as_far_as_its_scores_fit(checker, monkeypatch, text):
     monkeypatch.setattr(growth, "LARGEST_INNER_TENSOR", LIMIT)
-    longest = max(explored(checker, build(text, yes=np.True_))["sizes"]["n"])
+    longest = max(explored(checker, build(text, yes=np.True_)).sizes["n"])
     assert LIMIT / 4 < HEADS * longest**2 * 4 <= LIMIT
 
 
@@ -52,4 +52,4 @@ def test_a_size_for_which_the_reference_has_no_memory_is_not_called_refused(chec
         filled = ConstantOfShape(count)  y = ReduceSum<keepdims=0>(filled) }"""
     model = build(text, most=np.array([40]), huge=np.array([2**58]))
     coverage = explored(checker, model)
-    assert (coverage["refused"], coverage["unjudged"] > 0) == (0, True)
+    assert (coverage.refused, coverage.unjudged > 0) == (0, True)
