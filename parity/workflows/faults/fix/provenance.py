@@ -8,10 +8,10 @@ from pathlib import Path
 
 import onnx
 
-from parity import __version__
 from parity.graph import derive
 from parity.model.model import Model
 from parity.records.fixing import Rewrite
+from parity.records.version import VERSION
 from parity.targets.base import Target
 
 _REWRITES = "parity.rewrites"
@@ -35,7 +35,7 @@ def append_record(path: Path, old: Model, rewrites: Sequence[Rewrite], proven_on
     record = onnx.ModelProto()
     record.metadata_props.add(key=_REWRITES, value=json.dumps([*_earlier_rewrites(old), *made]))
     record.metadata_props.add(key=_PROVEN_ON, value=json.dumps(builds))
-    record.metadata_props.add(key=_VERSION, value=__version__)
+    record.metadata_props.add(key=_VERSION, value=VERSION)
     with path.open("ab") as file:
         file.write(record.SerializeToString())
 
