@@ -101,7 +101,8 @@ def _codes() -> list[str]:
     parts = [_OF_CODES]
     for title, section in codes.SECTIONS.items():
         rows = [
-            (f"[`{code}`](#{code})" if code in CATALOGUE else f"`{code}`", means) for code, means in section.items()
+            (f"[`{name}`](#{name})" if name in CATALOGUE else f"`{name}`", code.meaning)
+            for name, code in section.items()
         ]
         parts += [f"## {title}\n", _table(("Code", "Means"), rows)]
     return [*parts, *map(_known_failure_section, CATALOGUE.values())]

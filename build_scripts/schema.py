@@ -31,7 +31,10 @@ def build() -> str:
         for document in documents
     ]
     # Later releases add codes, so any is valid.
-    known = {"examples": list(CODES), "description": "\n".join(f"{code}: {means}" for code, means in CODES.items())}
+    known = {
+        "examples": list(CODES),
+        "description": "\n".join(f"{name}: {code.meaning}" for name, code in CODES.items()),
+    }
     definitions["Finding"]["properties"]["code"] |= known
     schema = {
         "$schema": "https://json-schema.org/draft/2020-12/schema",

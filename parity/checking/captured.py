@@ -18,10 +18,10 @@ from parity.locate.replay import Replayed, judge_nodes
 from parity.locate.rerun import Setup
 from parity.locate.retry import NoAnswerError
 from parity.locate.suspect import Proof, ref_of
+from parity.records.codes import Property, codes_with
 from parity.records.jobs import DataSet, Loaded, Run
 
 CAPTURED = "captured"
-_CAUSES = ("needs-context", "overflow", "nan", "amplified", "unexplained")
 
 
 def captured_outcome(case: PreparedCase, data_set: DataSet, of_targets: Sequence[Outcome]) -> Outcome:
@@ -69,5 +69,5 @@ def _judged_like(captured: Outcome, twin: Outcome) -> Outcome:
     """A target that gave the same values has been examined in full."""
     judged = {output.name: output for output in twin.decision.outputs}
     outputs = tuple(judged[each.name] if each.in_doubt else each.diff for each in outputs_of(captured.facts))
-    causes = [finding for finding in twin.findings if finding.code in _CAUSES]
+    causes = [finding for finding in twin.findings if finding.code in codes_with(Property.EXPLAINS_VALUES)]
     return replace(captured, facts=Facts(None, outputs, findings=(*captured.facts.findings, *causes)))

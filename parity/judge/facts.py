@@ -11,15 +11,11 @@ from parity.diagnose.findings import diagnose
 from parity.diagnose.placement import CPU, fallback_finding, read_placement
 from parity.judge.compare import Tolerance, compare_all
 from parity.judge.effect import Effect
+from parity.records.codes import Property, codes_with
 from parity.records.graph import NodeFacts, Noise, Traits
 from parity.records.jobs import Expected, Run
 from parity.records.results import Finding, OutputDiff, Placement
 from parity.records.status import Status
-
-# Failures that say what this machine lacks, and nothing about the model or the runtime.
-UNTESTABLE_CODES = frozenset(
-    {"no-browser", "no-provider", "no-adapter", "no-webgpu", "jspi-missing", "shader-f16", "shader-compiler"}
-)
 
 
 class Answer(Enum):
@@ -113,7 +109,7 @@ def failure_status(findings: Sequence[Finding], *, unavailable: bool = False) ->
     cause = next((finding for finding in findings if finding.severity == "error"), None)
     if cause is None:
         return None
-    return "untestable" if unavailable or cause.code in UNTESTABLE_CODES else "error"
+    return "untestable" if unavailable or cause.code in codes_with(Property.MACHINE_LACKS) else "error"
 
 
 def with_placement(

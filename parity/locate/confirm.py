@@ -9,7 +9,7 @@ from parity.graph import derive
 from parity.graph.inline import Inlined
 from parity.judge.facts import Answer, NodeRef, facts_of
 from parity.judge.nodes import Fault
-from parity.locate.outcome import NO_NODE, NOTHING_EXPECTED, Outcome, incomplete
+from parity.locate.outcome import NOTHING_EXPECTED, Outcome, incomplete
 from parity.locate.reference import lenient
 from parity.locate.replay import Replayed, judge_nodes
 from parity.locate.rerun import Setup
@@ -17,6 +17,7 @@ from parity.locate.retry import NoAnswerError
 from parity.locate.suspect import Proof, SuspectNode, describe, ref_of
 from parity.locate.thrower import named_in
 from parity.model.traits import traits_of
+from parity.records.codes import Property, codes_with
 from parity.records.jobs import Run
 from parity.records.results import Culprit, Finding
 
@@ -121,7 +122,7 @@ def _fault_in(alone: Setup, part: derive.Part, run: Run) -> Culprit | None:
         judge_nodes(alone.reference, [node], {**part.feeds, **run.sound_outputs}, found, target.id)
         return found.suspects[0].fault if found.suspects else None
     facts = facts_of(run, NOTHING_EXPECTED, traits_of(part.model), alone.options.tolerance)
-    if facts.failure != "error" or any(finding.code in NO_NODE for finding in facts.findings):
+    if facts.failure != "error" or any(finding.code in codes_with(Property.NO_NODE) for finding in facts.findings):
         raise NoAnswerError(f"{target.id}: {run.failure}", lost=False)
     if _cannot_be_fed(alone, part) and not named_in(run, [node]):
         return None

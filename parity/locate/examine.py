@@ -21,7 +21,7 @@ from parity.locate.confirm import Confirmer
 from parity.locate.coverage import Coverage
 from parity.locate.exposure import exposed_errors, steadily_cured
 from parity.locate.faults import faults_of
-from parity.locate.outcome import NO_NODE, Outcome, incomplete
+from parity.locate.outcome import Outcome, incomplete
 from parity.locate.replay import Replayed, replay
 from parity.locate.rerun import Setup
 from parity.locate.retry import NoAnswerError
@@ -29,6 +29,7 @@ from parity.locate.thrower import named_in, replay_around_throwers
 from parity.locate.unspecified import open_elements
 from parity.locate.unstable import with_stable_reference
 from parity.model.traits import RANDOM_OPS, traits_of
+from parity.records.codes import Property, codes_with
 from parity.records.jobs import Expected, Run, Tensors
 from parity.records.lists import first_few
 from parity.records.results import Finding
@@ -118,7 +119,9 @@ class Examiner:
         return any(mode == "always" or output.in_doubt or output.random for output in outputs_of(outcome.facts))
 
     def _a_node_may_have_thrown(self, outcome: Outcome) -> bool:
-        if outcome.facts.reference == "useless inputs" or any(each.code in NO_NODE for each in outcome.facts.findings):
+        if outcome.facts.reference == "useless inputs" or any(
+            each.code in codes_with(Property.NO_NODE) for each in outcome.facts.findings
+        ):
             return False
         loads_somewhere = outcome.run.loaded.ok or outcome.expected.outputs is not None
         return loads_somewhere or named_in(outcome.run, self._reference.model.nodes) is not None

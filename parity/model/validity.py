@@ -10,8 +10,8 @@ from onnx import helper
 from parity.diagnose.catalogue import CATALOGUE
 from parity.model import walk
 from parity.model.model import Model, external_place
+from parity.records.codes import Property, codes_with
 
-_LACKS = ("model-version", "external-data", "unsupported-type")
 # The runtime runs ONNX's checks too, with the schemas of its own operators.
 _REJECTED = re.compile(r"(Node \(.*\) Op \(\w+\) \[\w+InferenceError\]|Type Error:|(?<=nvalid model\. )).+")
 _NODE_IN_FULL = re.compile(r'^In Node, \("(.*?)", (\w+), .* , Error')  # With all its inputs and outputs.
@@ -19,7 +19,9 @@ _NODE_IN_FULL = re.compile(r'^In Node, \("(.*?)", (\w+), .* , Error')  # With al
 
 def why_invalid(model: Model, refusal: str) -> str | None:
     """Why the model breaks ONNX's rules, naming the node, or None. `refusal` is what the CPU provider threw."""
-    if not model.has_graph or any(CATALOGUE[code].shows("sign", refusal) for code in _LACKS):
+    if not model.has_graph or any(
+        CATALOGUE[code].shows("sign", refusal) for code in codes_with(Property.VALID_BUT_REFUSED)
+    ):
         return None  # Whatever else the checker minds, that is not why it does not load.
     if _onnx_knows_every_operator(model):
         return _checker_error(model)

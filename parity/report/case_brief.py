@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
+from parity.records.codes import Property, codes_with
 from parity.records.results import Culprit, Finding, TargetResult
 from parity.records.status import passes
 from parity.report import problems, wording
@@ -31,7 +32,6 @@ _LINES_OF_A_FAILURE = 20
 _CULPRITS_SHOWN = 5
 _SOURCES_SHOWN = 3
 _LONGEST_NAME = 80
-_WORTH_TELLING = ("faithful-export", "project-build", "random-operator")
 
 
 def heading(case: CaseView) -> list[Text]:
@@ -185,4 +185,5 @@ def _warnings(warnings: Sequence[Seen[Finding]], room: int) -> list[Text]:
 def _worth_telling(case: CaseView) -> Iterator[Seen[Finding]]:
     """The table names a software adapter. It is remarked on once, and only beside a culprit."""
     yield from case.software_adapter_findings()
-    yield from (seen for seen in case.findings if seen.what.severity == "info" and seen.what.code in _WORTH_TELLING)
+    worth_telling = codes_with(Property.WORTH_TELLING)
+    yield from (seen for seen in case.findings if seen.what.severity == "info" and seen.what.code in worth_telling)

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
+from parity.records.codes import Property, codes_with
 from parity.records.releases import install_command
 from parity.records.results import CaseResult, Finding, TargetResult, WayOut
 from parity.records.status import passes
@@ -15,8 +16,6 @@ from parity.report import origins, wording
 from parity.report.case_view import CaseView
 
 TRIED = "Tried: it passes."
-# Their advice is to find the node or to report it, which the steps for a known node replace.
-_STOCK_ADVICE = ("kernel-error", "shader-compile", "validation-error", "load-error", "needs-context", "unknown")
 _PYTHON_LEVELS = {"basic": "ORT_ENABLE_BASIC", "disabled": "ORT_DISABLE_ALL"}
 
 
@@ -122,7 +121,7 @@ def _upgrade_command(old: TargetResult, new: TargetResult) -> str:
 
 def _way_out(target: TargetResult) -> Iterator[NextStep]:
     way = target.way_out
-    finding = _finding([target], "way-out", "no-way-out")
+    finding = _finding([target], *codes_with(Property.WAY_OUT))
     if way is None or finding is None:
         return
     if way.target and not finding.fix:
@@ -198,7 +197,7 @@ def _remedies(case: CaseView) -> Iterator[tuple[str, NextStep]]:
         if not finding.fix or not explains_failure or finding.code == "invalid-model":
             continue
         for spec in seen.where:
-            if spec in case.failing and not (spec in located and finding.code in _STOCK_ADVICE):
+            if spec in case.failing and not (spec in located and finding.code in codes_with(Property.STOCK_ADVICE)):
                 yield spec, step_from(finding.fix)
 
 

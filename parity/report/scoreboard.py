@@ -9,6 +9,7 @@ from textwrap import shorten
 
 from rich.text import Text
 
+from parity.records.codes import Property, codes_with
 from parity.records.results import CaseResult, Result, TargetResult
 from parity.records.status import WORST_FIRST, passes
 from parity.report import text, wording
@@ -28,7 +29,6 @@ LEGEND = (
     "Right: on the GPU, or whatever the target asks for. On CPU: right, but it fell back. "
     "Not supported: the runtime refused the type or opset. Untestable: it cannot be fed, or this machine cannot run it."
 )
-_REFUSALS = ("unsupported-type", "model-version")
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def is_conformance(result: Result) -> bool:
 def outcome(target: TargetResult) -> str:
     if target.status == "error":
         cause = wording.cause_of(target)
-        return "not supported" if cause and cause.code in _REFUSALS else "throws"
+        return "not supported" if cause and cause.code in codes_with(Property.NOT_SUPPORTED) else "throws"
     return {"mismatch": "wrong", "fallback": "on CPU", "untestable": "untestable"}.get(target.status, "right")
 
 

@@ -20,13 +20,13 @@ from parity.locate.reference import Reference
 from parity.locate.retry import NoAnswerError, attempt
 from parity.model.made_up import InputMaker, Style
 from parity.model.size_plan import SizePoint, sizes_to_try, strides_of
+from parity.records.codes import Property, codes_with
 from parity.records.details import Coverage
 from parity.records.jobs import DataSet, Expected, Job
 from parity.targets.base import Target
 from parity.targets.lanes import side_by_side
 
 _NO_MEMORY = re.compile("bad_alloc|bad allocation|failed to allocate|out of memory|MemoryError", re.IGNORECASE)
-_PAST_THE_DEVICE = ("buffer-limit", "wasm-memory")
 _SETTING_ELEMENTS = 8
 # A reference keeps the inputs that it was asked about, so it is replaced after so many, or after large ones.
 _POINTS_A_REFERENCE = 16
@@ -160,7 +160,7 @@ class Points:
         return Expected(self._reference.runtime.id, outputs)
 
     def _answer(self, point: SizePoint, target: Target, outcome: Outcome) -> Answer:
-        if outcome.has(*_PAST_THE_DEVICE, "incomplete"):
+        if outcome.has(*codes_with(Property.OUT_OF_ROOM), "incomplete"):
             self._too_large.append(point)
             return Answer.CANNOT_TELL
         if not outcome.run.loaded.ok:

@@ -15,6 +15,7 @@ from parity.diagnose.catalogue import CATALOGUE
 from parity.diagnose.page_log import CapturedRun, PageLog
 from parity.judge.output import hides_errors
 from parity.model.cases import one_case
+from parity.records.codes import Property, codes_with
 from parity.records.errors import UsageError
 from parity.records.jobs import Case
 from parity.records.limits import size_text
@@ -27,7 +28,6 @@ from parity.workflows.apps.advice import WrongModel, target_of, workaround_findi
 from parity.workflows.apps.capture import RanModel, tensors_of, write_case
 
 MAX_JUDGED_BYTES = 2**29  # Of a model and its weights, which must be sent out of the page.
-_OF_A_NODE = ("kernel-error", "shader-compile", "storage-buffers")
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,9 @@ class ValueJudge:
 
     def judged(self, watched: Watched, models: Sequence[RanModel]) -> Watched:
         """Return the visit's result, with each model's verdict and the findings about its values added."""
-        may_be_one_node = any(each.code in _OF_A_NODE and each.severity == "error" for each in watched.findings)
+        may_be_one_node = any(
+            each.code in codes_with(Property.ONE_NODE) and each.severity == "error" for each in watched.findings
+        )
         judged = []
         findings: list[Finding | None] = list(self._unsampled_findings(watched))
         for number, ran in enumerate(models, 1):

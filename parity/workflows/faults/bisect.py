@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from parity.checking.engine import Engine
 from parity.model.cases import Inputs, find_cases
 from parity.records.bisection import Bisection, Tried
+from parity.records.codes import Property, codes_with
 from parity.records.errors import UnavailableError, UsageError
 from parity.records.jobs import Case
 from parity.records.options import Options
@@ -18,9 +19,6 @@ from parity.targets import npm
 from parity.targets.native import releases
 from parity.targets.spec import parse_spec
 from parity.targets.web.runtime import PACKAGE, MissingVariantError
-
-# The release cannot load the model, which says nothing about its kernels.
-_CANNOT_LOAD = ("model-version", "unsupported-type")
 
 
 def bisect(engine: Engine, path: str, inputs: Inputs | None, options: Options, ends: tuple[str, str]) -> Bisection:
@@ -105,7 +103,7 @@ def _read_result(version: str, result: Result) -> Tried:
         raise UnavailableError(cause.code, f"{version}: {cause.message}", cause.fix)
     note = cause.message if cause else ""
     failed_to_load = result.verdict == "error" and outcome.placement is None and not result.culprits
-    if failed_to_load or (cause and cause.code in _CANNOT_LOAD):
+    if failed_to_load or (cause and cause.code in codes_with(Property.NOT_SUPPORTED)):
         return Tried(version, None, f"It cannot load the model. {note}")
     return Tried(version, result.verdict, note, result.culprits)
 

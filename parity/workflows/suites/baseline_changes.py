@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from parity.records.codes import Property, codes_with
 from parity.records.lists import first_few
 from parity.records.results import CaseResult, CpuNode, Culprit, TargetResult
 from parity.records.status import passes, worst
@@ -15,10 +16,6 @@ from parity.workflows.suites.baseline_nodes import cpu_kinds, culprit_kinds, und
 
 KNOWN = "known-failure"
 NEW = "not-in-baseline"
-# Reasons for `untestable` that lie in the case. Any other, such as a lost browser, can never become known.
-_LASTING = {"shader-f16", "unsupported-type", "needs-inputs", "no-replay", "no-reference", "random-operator"}
-# A later parity may put a name to an `unknown` error. These it could always tell, so they are another failure.
-_NEVER_UNKNOWN = {"crash", "timeout", "unreadable-case"}
 
 
 def row_of(case: CaseResult, target: TargetResult, names: Names) -> Entry:
@@ -58,7 +55,9 @@ def as_it_ran(target: TargetResult) -> TargetResult:
 
 def machine_failed(target: TargetResult) -> bool:
     """Whether the result says something of this machine today, and nothing of the case."""
-    return target.status == "untestable" and (cut_short(target) or _cause(target) not in _LASTING)
+    return target.status == "untestable" and (
+        cut_short(target) or _cause(target) not in codes_with(Property.LIES_IN_THE_CASE)
+    )
 
 
 def cut_short(target: TargetResult) -> bool:
@@ -104,7 +103,7 @@ def _new_status_or_cause(known: Entry, now: Entry) -> str | None:
     if not passes(now.status) and now.status != known.status and not only_placement_is_left:
         before = "passed" if passes(known.status) else f"had {known.status}"
         return f"{now.status}, where it {before}"
-    only_named_now = known.cause == "unknown" and now.cause not in _NEVER_UNKNOWN
+    only_named_now = known.cause == "unknown" and now.cause not in codes_with(Property.ALWAYS_RECOGNISED)
     if now.cause != known.cause and now.cause and known.cause and not only_named_now:
         return f"the cause is {now.cause}, where it was {known.cause}"
     return None
@@ -130,7 +129,9 @@ def in_order(names: Iterable[str]) -> tuple[str, ...]:
 
 
 def _cause(target: TargetResult) -> str:
-    cause = cause_of(target) or next((each for each in target.findings if each.code in _LASTING), None)
+    cause = cause_of(target) or next(
+        (each for each in target.findings if each.code in codes_with(Property.LIES_IN_THE_CASE)), None
+    )
     return cause.code if cause else ""
 
 

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from parity.checking.session import Session
 from parity.checking.way_out import with_way_out
-from parity.locate.outcome import NO_NODE, Outcome
+from parity.locate.outcome import Outcome
+from parity.records.codes import Property, codes_with
 from parity.records.fixing import Left
 from parity.records.jobs import Tensors
 from parity.records.lists import first_few
@@ -82,7 +83,7 @@ def _cause(outcomes: Sequence[Outcome]) -> str:
 
 def _way_out(survey: Survey, target: Target, outcome: Outcome, sequence: Sequence[Tensors]) -> tuple[str, str]:
     """A sentence, and the option to paste."""
-    if outcome.has(*NO_NODE) or outcome.expected.contradicted:
+    if outcome.has(*codes_with(Property.NO_NODE)) or outcome.expected.contradicted:
         return "", ""
     way = with_way_out(Session(survey.case, target, survey.case.session), outcome, sequence).way_out
     if way is None:

@@ -11,11 +11,11 @@ from pathlib import Path
 from parity.checking.case import PreparedCase
 from parity.checking.engine import Engine
 from parity.graph.rewrites import RULES, ModelChange, saving, whole
-from parity.locate.outcome import NO_NODE
 from parity.locate.reference import UNOPTIMISED, lenient
 from parity.locate.retry import NoAnswerError
 from parity.model import walk
 from parity.model.model import Model
+from parity.records.codes import Property, codes_with
 from parity.records.fixing import Rewrite
 from parity.records.jobs import Job, SessionOptions, Tensors
 from parity.records.lists import first_few
@@ -180,7 +180,11 @@ def _searches_in_context(survey: Survey) -> Iterator[Strategy]:
     """One for each target that is wrong with no culprit."""
     searched = {target for target, outcome, _ in survey.wrong() if outcome.culprits}
     for target, outcome, sequence in survey.wrong():
-        hopeless = outcome.has(*NO_NODE) or outcome.expected.contradicted or outcome.expected.outputs is None
+        hopeless = (
+            outcome.has(*codes_with(Property.NO_NODE))
+            or outcome.expected.contradicted
+            or outcome.expected.outputs is None
+        )
         if target not in searched and not hopeless:
             searched.add(target)
             yield Context(survey, target, outcome, sequence).mended

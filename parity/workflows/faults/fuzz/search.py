@@ -24,6 +24,7 @@ from parity.locate.rerun import Setup
 from parity.locate.retry import NoAnswerError
 from parity.locate.shrink import fewest
 from parity.model.reading import read_model
+from parity.records.codes import Property, codes_with
 from parity.records.jobs import DataSet, Expected
 from parity.records.options import Options
 from parity.records.results import CaseResult
@@ -31,8 +32,6 @@ from parity.targets.base import Target
 from parity.targets.pool import Pool
 from parity.workflows.faults.fuzz.causes import Cause, symptom_of
 
-# What a build does not offer, and what the graph itself does with rounding, is no fault of a kernel.
-_NO_FAULT = ("model-version", "unsupported-type", "amplified", "overflow", "nan")
 # Counted, not timed, so that a seed repeats a run. A try that costs the worker its life takes seconds.
 _TRIES = 60
 _LOST_WORKERS = 3
@@ -115,7 +114,7 @@ class TargetSearch:
             return "unsupported"
         if outcome.answer is Answer.CANNOT_TELL:
             return "unjudged"
-        if outcome.wrong and outcome.has(*_NO_FAULT):
+        if outcome.wrong and outcome.has(*codes_with(Property.NOT_SUPPORTED, Property.MODELS_DOING)):
             return "unsupported"
         self.operators.update(node.op_type for node in sample.graph.nodes)
         return self._followed(_Failure(sample, outcome), found) if outcome.wrong else "passed"
@@ -145,7 +144,7 @@ class TargetSearch:
         checked, outcome = self._checked(failure.sample, "")
         if outcome.has("incomplete") and not outcome.wrong:
             return Answer.CANNOT_TELL
-        if not outcome.wrong or outcome.has(*_NO_FAULT):
+        if not outcome.wrong or outcome.has(*codes_with(Property.NOT_SUPPORTED, Property.MODELS_DOING)):
             return Answer.PASSES
         if not self._known(_Failure(failure.sample, outcome)):
             self._causes.append(cause := Cause.of(failure.sample, outcome))
@@ -190,7 +189,7 @@ class TargetSearch:
         except NoAnswerError:
             return None
         self._workers_left -= not self.target.runs
-        if not outcome or not outcome.wrong or outcome.has(*_NO_FAULT):
+        if not outcome or not outcome.wrong or outcome.has(*codes_with(Property.NOT_SUPPORTED, Property.MODELS_DOING)):
             return None
         other = _Failure(sample, outcome)
         alike = symptom_of(outcome) == symptom_of(failure.outcome) and other.error >= failure.error / 2

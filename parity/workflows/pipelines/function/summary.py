@@ -10,6 +10,7 @@ from pathlib import Path
 
 from parity.judge.facts import Facts
 from parity.judge.status import status_of
+from parity.records.codes import Property, codes_with
 from parity.records.details import Details
 from parity.records.pipeline import FREE_RUN, REFERENCE, Pipeline, StageSummary, Transfer
 from parity.records.results import CaseResult, Finding, Pair, Placement, TargetResult
@@ -19,8 +20,6 @@ from parity.workflows.pipelines.function.free_run import FreeRun
 from parity.workflows.pipelines.function.returned import compare_returned, preview
 from parity.workflows.pipelines.function.stages import PipelineContext, Stage
 from parity.workflows.pipelines.function.trace import Trace
-
-_OF_PLACEMENT = ("cpu-fallback", "no-placement")
 
 
 @dataclass(frozen=True)
@@ -128,7 +127,7 @@ def _judge_placement(stage_results: Sequence[TargetResult]) -> tuple[Status, lis
     errors = []
     for result in stage_results:
         for finding in result.findings:
-            if finding.code in _OF_PLACEMENT and finding.severity == "error":
+            if finding.code in codes_with(Property.PLACEMENT) and finding.severity == "error":
                 statuses.append("fallback" if result.placement else "untestable")
                 errors.append(finding)
     return worst(statuses), list(dict.fromkeys(errors))
