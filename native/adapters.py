@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import vulkan
-from serving import UnavailableError
+from serving import WorkerUnavailableError
 from sources import WEBGPU, Offer
 
 HARDWARE_FIX = "Run on a machine that has a GPU, with its driver installed, or leave out --adapter and --device."
@@ -52,7 +52,7 @@ class Adapters:
         if self._wanted != "auto" and found[0]["software"] != (self._wanted == "software"):
             message = f"A {self._wanted} adapter was asked for, but the one at hand is {found[0]['description']}."
             fix = HARDWARE_FIX if self._wanted == "hardware" else "Leave out --adapter and --device."
-            raise UnavailableError("no-adapter", message, fix)
+            raise WorkerUnavailableError("no-adapter", message, fix)
         if luid := self._settings.get("luid"):
             named = [offer.described()["id"] for offer in self._offers if offer.described()["luid"] == luid]
             first = [each for each in found if each["software"] == found[0]["software"]]
@@ -60,7 +60,7 @@ class Adapters:
                 names = " or ".join(each["description"] for each in first)
                 message = f"WebGPU cannot be held to the LUID {luid}: it picks its own adapter, here {names}."
                 fix = "Leave out --device-luid, and pick one with --ep-options adapterIndex=N."
-                raise UnavailableError("no-adapter", message, fix)
+                raise WorkerUnavailableError("no-adapter", message, fix)
         return found
 
     def _any_by_index(self, found: list[dict[str, Any]], asked: dict[str, str]) -> list[dict[str, Any]]:
@@ -80,20 +80,20 @@ class Adapters:
         loaders = [folder / vulkan.WINDOWS_LOADER for folder in folders]
         return next(filter(Path.is_file, loaders), loaders[0])
 
-    def _none(self) -> UnavailableError:
+    def _none(self) -> WorkerUnavailableError:
         fix = "Install the GPU's Vulkan driver, or Chromium for its SwiftShader: playwright install chromium"
         if (loader := self._windows_loader()) and not loader.is_file():
             manifest = self._settings["swiftshader"]
             source = Path(manifest).parent if manifest else Path(os.environ.get("SYSTEMROOT", ""), "System32")
             message = f"On Windows, Vulkan and a software adapter need {loader.name} beside the provider."
-            return UnavailableError("no-adapter", message, f'copy "{source / loader.name}" "{loader.parent}"')
+            return WorkerUnavailableError("no-adapter", message, f'copy "{source / loader.name}" "{loader.parent}"')
         if chosen := vulkan.chosen_drivers():
             fix = "Point it at the driver's .json manifest, or unset it."
-            return UnavailableError("no-adapter", f"Vulkan finds no adapter with {chosen}.", fix)
+            return WorkerUnavailableError("no-adapter", f"Vulkan finds no adapter with {chosen}.", fix)
         if self._wanted == "hardware":
             message = "A hardware adapter was asked for, and Vulkan finds none."
-            return UnavailableError("no-adapter", message, HARDWARE_FIX)
-        return UnavailableError("no-adapter", "Vulkan finds no GPU, and no software adapter is in use.", fix)
+            return WorkerUnavailableError("no-adapter", message, HARDWARE_FIX)
+        return WorkerUnavailableError("no-adapter", "Vulkan finds no GPU, and no software adapter is in use.", fix)
 
 
 def _as_adapter(offer: Offer) -> dict[str, Any]:

@@ -15,12 +15,15 @@ _WEBGPU = "webgpuexecutionprovider"
 
 
 def read(wanted: str, *, install: bool) -> dict[str, Any]:
-    """`providers`, the `windows_build`, whether the package is `installed`, and an `error` if it could not be read."""
+    """Reads the catalog in a subprocess, and makes the wanted providers ready.
+
+    Gives `providers`, the `windows_build`, whether the package is `installed`, and an `error` if it could not be read.
+    """
     command = [sys.executable, __file__, wanted, str(int(install))]
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, encoding="utf-8", errors="replace")
     if done.returncode:
-        said = done.stderr.strip().rpartition("\n")[2] or f"its reader ended with exit code {done.returncode}"
-        return {"providers": [], "installed": True, "error": said, "windows_build": _windows_build()}
+        reason = done.stderr.strip().rpartition("\n")[2] or f"its reader ended with exit code {done.returncode}"
+        return {"providers": [], "installed": True, "error": reason, "windows_build": _windows_build()}
     listing: dict[str, Any] = json.loads(done.stdout.splitlines()[-1])
     return listing
 
@@ -32,23 +35,20 @@ def _listing(wanted: str, *, install: bool) -> dict[str, Any]:
         return {"providers": [], "installed": False, "error": str(error)}
     with windowsml.EpCatalog() as catalog:  # A provider's handle dies with the catalog.
         found = [each for each in catalog.find_all_providers() if wanted in (EVERY, each.name.lower())]
-        # Of all, Windows ML's own rule installs the certified ones, which WebGPU is never among.
-        return {
-            "providers": [
-                _readied(each, install=install and (each.name.lower() in (wanted, _WEBGPU) or _certified(each)))
-                for each in found
-            ],
-            "installed": True,
-            "error": None,
-        }
+        providers = [_readied(each, install=install and _may_install(each, wanted)) for each in found]
+        return {"providers": providers, "installed": True, "error": None}
 
 
-def _certified(provider: Any) -> bool:
-    return bool(provider.certification.name == "Certified")
+def _may_install(provider: Any, wanted: str) -> bool:
+    """True for the provider that was named, for certified ones, and for WebGPU, which is never certified."""
+    return provider.name.lower() in (wanted, _WEBGPU) or provider.certification.name == "Certified"
 
 
 def _readied(provider: Any, *, install: bool) -> dict[str, Any]:
-    """For one that is present, `ensure_ready` only adds it to this app. For one that is not, it is the download."""
+    """Makes a provider ready, and gives its name with its library or an error.
+
+    `ensure_ready` adds a provider that is present to this app, and downloads one that is not.
+    """
     entry = {"name": provider.name, "library": None, "error": None}
     state = provider.ready_state.name
     if state == "NotPresent" and not install:

@@ -11,10 +11,8 @@ from typing import Any
 from serving import require_runtime, serve
 from wire import Frame
 
-_NAMING = ("description", "vendor", "id")
 
-
-class Inventory:
+class InventoryJobs:
     def __init__(self) -> None:
         require_runtime()
         import onnxruntime as ort
@@ -22,15 +20,16 @@ class Inventory:
         from adapters import Adapters
         from sources import WEBGPU, Sources
 
-        settings, sources = json.loads(sys.argv[1]), Sources()
+        settings = json.loads(sys.argv[1])
+        sources = Sources()
         providers.add_all(settings, sources)
         adapters = Adapters(settings, sources.offers)
         offers = []
-        for offer in (providers.as_really_run(each, adapters) for each in sources.offers):
+        for listed in sources.offers:
+            offer = providers.as_really_run(listed, adapters)
             device = offer.described()
             if offer.provider == WEBGPU and adapters.on_vulkan({}):
-                found = adapters.found({})
-                device = {"type": offer.kind} | {key: found[0][key] for key in _NAMING} if found else {}
+                device = _first_adapter(offer.kind, adapters.found({}))
             names = {"name": offer.provider, "source": offer.source, "package": offer.package}
             offers.append({**names, "version": offer.version, "device": device})
         self._listing: dict[str, Any] = {
@@ -45,5 +44,12 @@ class Inventory:
         return Frame({"extra": self._listing})
 
 
+def _first_adapter(kind: str, adapters: list[dict[str, Any]]) -> dict[str, Any]:
+    """The adapter that WebGPU will use, as a device. Empty if there is none."""
+    if not adapters:
+        return {}
+    return {"type": kind, **{key: adapters[0][key] for key in ("description", "vendor", "id")}}
+
+
 if __name__ == "__main__":
-    serve(Inventory)
+    serve(InventoryJobs)

@@ -33,7 +33,7 @@ function runtime({ package: folder, adapters }) {
   return ort;
 }
 
-/** From the browser's form. Here there are no GPU buffers, and weights are given as bytes. */
+/** Converts the browser's session options to Node's, which has no GPU buffers and takes weights as bytes. */
 function nodeOptions({ executionProviders: [provider], preferredOutputLocation: _, externalData, ...rest }) {
   const given = Object.entries(provider).filter(([, value]) => value !== undefined);
   const typed = given.map(([key, value]) => [key, key === "enableRobustness" ? value === "1" : value]);
@@ -69,12 +69,14 @@ function start(settings) {
   };
 }
 
-/** The bytes so far, and more from standard input up to `size`. The worker ends with that. */
+/** Extends `begun` to `size` bytes from standard input. Ends the process if the input closes first. */
 function readOn(begun, size) {
   const bytes = new Uint8Array(size);
   bytes.set(begun);
   for (let filled = begun.length; filled < size; ) {
-    filled += readSync(0, bytes, filled, Math.min(size - filled, CHUNK_BYTES)) || process.exit();
+    const count = readSync(0, bytes, filled, Math.min(size - filled, CHUNK_BYTES));
+    if (count === 0) process.exit();
+    filled += count;
   }
   return bytes;
 }
@@ -104,7 +106,7 @@ async function serve(settings) {
   }
 }
 
-/** On a thread of its own, so that even a worker that hangs ends with the orchestrator. */
+/** Ends this process once the orchestrator is gone. It runs on its own thread, so it works even if a job hangs. */
 function endWith(orchestrator) {
   setInterval(() => {
     try {

@@ -9,7 +9,7 @@ from typing import Any
 import onnxruntime as ort
 import webgpu_options
 from adapters import HARDWARE_FIX, Adapters
-from serving import UnavailableError
+from serving import WorkerUnavailableError
 from sources import CPU, PYPI, WEBGPU, WINML, Offer, Sources
 
 _KINDS = ("npu", "gpu", "cpu")
@@ -31,6 +31,7 @@ class Provider:
         return self.offer.provider
 
     def attach(self, options: Any, provider_options: dict[str, str]) -> None:
+        """Adds this provider, with its own options, to a session's options."""
         if self.adapters:
             provider_options = self.adapters.options(provider_options)
         if self.policy:
@@ -43,7 +44,7 @@ class Provider:
             options.add_provider_for_devices([self.offer.device], provider_options)
 
     def described(self, provider_options: dict[str, str]) -> dict[str, Any]:
-        """Raises UnavailableError where these options leave no adapter of the kind that was chosen."""
+        """The provider's source, device and versions. Raises if these options leave it no fitting adapter."""
         offer = self.offer
         own = {offer.package: offer.version} if offer.source == PYPI else {f"{self.name}@{offer.source}": offer.version}
         facts = {
@@ -64,7 +65,10 @@ CPU_PROVIDER = Provider(Offer(CPU, PYPI, "onnxruntime", ort.__version__, "cpu"))
 
 
 def choose(settings: dict[str, Any], sources: Sources) -> Provider:
-    """`settings` is a Selection of parity/targets/selection.py, and where Chromium's SwiftShader lies."""
+    """The provider and device that `settings` ask for.
+
+    `settings` has the fields of `Selection` in parity/targets/selection.py, and says where the software adapters lie.
+    """
     if settings["provider"] == CPU:
         return CPU_PROVIDER
     if settings["provider"]:
@@ -85,8 +89,9 @@ def add_all(settings: dict[str, Any], sources: Sources) -> None:
 
 
 def _add_one(settings: dict[str, Any], sources: Sources) -> None:
-    """With no source named, the first that has the provider."""
-    name, source = settings["provider"], settings["source"]
+    """Registers the named provider from the named source, or else from the first source that has it."""
+    name = settings["provider"]
+    source = settings["source"]
     if source not in (None, PYPI, WINML):
         sources.add_library(name, settings["library"], source, source)
     if source in (None, PYPI):
@@ -97,53 +102,76 @@ def _add_one(settings: dict[str, Any], sources: Sources) -> None:
 
 
 def as_really_run(offer: Offer, adapters: Adapters) -> Offer:
-    """WebGPU runs on the adapter that Dawn finds, whichever device the runtime lists it under."""
+    """The offer, with WebGPU's kind set by the adapter that Dawn finds, whatever the runtime lists it under."""
     if offer.provider != WEBGPU:
         return offer
     return replace(offer, kind="cpu" if all(each["software"] for each in adapters.found({})) else "gpu")
 
 
 def _picked(settings: dict[str, Any], offers: list[Offer], sources: Sources) -> Offer:
-    name, kind, luid = settings["provider"], settings["device"], settings["luid"]
-    # A name with a dot, such as OpenVINOExecutionProvider.AUTO, stands for several devices at once.
-    offers = [
-        offer for offer in offers if (offer.provider.lower() == name.lower() if name else "." not in offer.provider)
-    ]
+    name = settings["provider"]
+    kind = settings["device"]
+    luid = settings["luid"]
+    if name:
+        offers = [offer for offer in offers if offer.provider.lower() == name.lower()]
+    else:  # A name with a dot, such as OpenVINOExecutionProvider.AUTO, stands for several devices at once.
+        offers = [offer for offer in offers if "." not in offer.provider]
     if not offers:
         raise _absent(settings, sources)
     fitting = [
         offer for offer in offers if kind in (None, "auto", offer.kind) and luid in (None, offer.described()["luid"])
     ]
-    if fitting:
-        # On the CPU, WebGPU is a stand-in that nobody wants unless they name it.
-        first = {"npu": "", "gpu": WEBGPU, "cpu": CPU}
-        return min(fitting, key=lambda offer: (_KINDS.index(offer.kind), offer.provider != first[offer.kind]))
+    if not fitting:
+        raise _no_such_device(name, kind, luid)
+    return min(fitting, key=_preference)
+
+
+def _preference(offer: Offer) -> tuple[int, bool]:
+    """Sorts an NPU before a GPU before the CPU. On a GPU WebGPU comes first, and on the CPU the CPU provider."""
+    preferred = {"gpu": WEBGPU, "cpu": CPU}.get(offer.kind)
+    return _KINDS.index(offer.kind), offer.provider != preferred
+
+
+def _no_such_device(name: str | None, kind: str, luid: str | None) -> WorkerUnavailableError:
     if name == WEBGPU and not luid:
-        raise UnavailableError("no-adapter", f"WebGPU has no {kind.upper()} adapter on this machine.", HARDWARE_FIX)
+        return WorkerUnavailableError(
+            "no-adapter", f"WebGPU has no {kind.upper()} adapter on this machine.", HARDWARE_FIX
+        )
     wanted = f"the device with the LUID {luid}" if luid else f"any {kind.upper()}"
     message = f"{name} does not offer {wanted} here." if name else f"No provider offers {wanted} here."
-    raise UnavailableError("no-provider", message, "See what this machine has: parity doctor --list-device")
+    return WorkerUnavailableError("no-provider", message, "See what this machine has: parity doctor --list-device")
 
 
-def _absent(settings: dict[str, Any], sources: Sources) -> UnavailableError:
-    name, source = settings["provider"], settings["source"]
-    windows = source == WINML or sys.platform == "win32"
+def _absent(settings: dict[str, Any], sources: Sources) -> WorkerUnavailableError:
+    """The error for a provider that no source offers."""
+    name = settings["provider"]
+    source = settings["source"]
+    # That Windows ML's catalog as a whole cannot be read matters only if it was asked for.
     absences = [each for each in sources.absences if each.provider or each.source != WINML or source == WINML]
     if absences:
-        other = settings["other_package"] if absences[0].source == PYPI else ""
-        advice = f" Or try {other}, in an environment of its own, with --native-python." * bool(other)
-        return UnavailableError("no-provider", absences[0].why, absences[0].fix + advice)
+        fix = absences[0].fix
+        if absences[0].source == PYPI and settings["other_package"]:
+            fix += f" Or try {settings['other_package']}, in an environment of its own, with --native-python."
+        return WorkerUnavailableError("no-provider", absences[0].why, fix)
     if source not in (None, PYPI, WINML):
         offered = ", ".join(dict.fromkeys(offer.provider for offer in sources.offers))
-        return UnavailableError("no-provider", f"{source} offers {offered}, and not {name}.", "Name that provider.")
+        return WorkerUnavailableError(
+            "no-provider", f"{source} offers {offered}, and not {name}.", "Name that provider."
+        )
     where = "is not in Windows ML's catalog for this machine" if source == WINML else "is not installed"
-    fixes = [f"{sys.executable} -m pip install {settings['package']}"] if settings["package"] else []
-    if other := settings["other_package"]:
-        fixes.append(f"install {other} in an environment of its own, and use --native-python")
-    if windows and source != WINML:
-        fixes.append(f"take it from Windows ML: pip install windowsml, then --ep {settings['alias']}@winml")
-    fix = "; or ".join(fixes) or "See what this machine has: parity doctor --list-ep"
-    return UnavailableError("no-provider", f"{name} {where}.", fix)
+    return WorkerUnavailableError("no-provider", f"{name} {where}.", _how_to_install(settings))
+
+
+def _how_to_install(settings: dict[str, Any]) -> str:
+    ways = []
+    if settings["package"]:
+        ways.append(f"{sys.executable} -m pip install {settings['package']}")
+    if settings["other_package"]:
+        ways.append(f"install {settings['other_package']} in an environment of its own, and use --native-python")
+    on_windows = sys.platform == "win32"
+    if on_windows and settings["source"] != WINML:
+        ways.append(f"take it from Windows ML: pip install windowsml, then --ep {settings['alias']}@winml")
+    return "; or ".join(ways) or "See what this machine has: parity doctor --list-ep"
 
 
 def _policy(name: str) -> Any:

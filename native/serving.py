@@ -15,12 +15,13 @@ from typing import Any, Protocol
 import wire
 
 
-class UnavailableError(Exception):
+class WorkerUnavailableError(Exception):
     """This machine lacks something. The orchestrator reports it under `code`, as untestable."""
 
     def __init__(self, code: str, message: str, fix: str) -> None:
         super().__init__(message)
-        self.code, self.fix = code, fix
+        self.code = code
+        self.fix = fix
 
 
 class Handler(Protocol):
@@ -35,16 +36,16 @@ def require_runtime() -> None:
         import onnxruntime
     except ImportError as error:
         fix = f"{sys.executable} -m pip install numpy onnxruntime"
-        raise UnavailableError("no-provider", f"The runtime cannot be imported: {error}.", fix) from error
+        raise WorkerUnavailableError("no-provider", f"The runtime cannot be imported: {error}.", fix) from error
     if not hasattr(onnxruntime, "get_ep_devices"):
         message = f"onnxruntime {onnxruntime.__version__} is too old to choose a provider's device."
-        raise UnavailableError("no-provider", message, f"{sys.executable} -m pip install --upgrade onnxruntime")
+        raise WorkerUnavailableError("no-provider", message, f"{sys.executable} -m pip install --upgrade onnxruntime")
 
 
 def serve(start: Callable[[], object]) -> None:
-    """Answers each job by the method of its name, until the orchestrator goes.
+    """Answers jobs until the orchestrator ends. `start` gives an object with a method for each job.
 
-    If `start` fails, its error is the answer to each.
+    If `start` fails, its error is the answer to every job.
     """
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the orchestrator's to handle.
     replies = os.fdopen(os.dup(1), "wb")
@@ -65,7 +66,7 @@ def serve(start: Callable[[], object]) -> None:
 
 
 def _receive(jobs: queue.SimpleQueue[wire.Frame]) -> None:
-    """On a thread of its own, so that even a worker that hangs ends with the orchestrator."""
+    """Queues the jobs from standard input, and ends the process when that closes, even if a job hangs."""
     try:
         while True:
             jobs.put(wire.from_stream(sys.stdin.buffer))
@@ -85,7 +86,7 @@ def _answer(handler: object, job: wire.Frame) -> wire.Frame:
 
 
 def _event(error: Exception) -> dict[str, Any]:
-    if isinstance(error, UnavailableError):
+    if isinstance(error, WorkerUnavailableError):
         return {"kind": "unavailable", "text": str(error), "data": {"code": error.code, "fix": error.fix}}
     if isinstance(error, UnicodeDecodeError):  # The runtime's own message, with a path in Windows' code page.
         return {"kind": "thrown", "text": error.object.decode(locale.getpreferredencoding(False), "replace")}

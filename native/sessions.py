@@ -1,4 +1,4 @@
-"""The jobs on onnxruntime. It reports what happened and judges nothing."""
+"""The native worker's jobs, on onnxruntime. They report what happened, and judge nothing."""
 
 from __future__ import annotations
 
@@ -24,6 +24,7 @@ _LEVELS = {
     "extended": ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED,
     "all": ort.GraphOptimizationLevel.ORT_ENABLE_ALL,
 }
+_Nodes = list[list[str]]  # Each is a name, an operator and a provider.
 _VERBOSE = 0
 _RELEASE = tuple(int(part) for part in ort.__version__.split(".")[:2])
 
@@ -45,37 +46,29 @@ class Sessions:
         extra = provider.described(asked["ep_options"])
         options = self._session_options(asked, provider)
         model = job.header["model"] or bytes(job.blobs[0].data)
-        if job.header["weights"] and not job.header["model"]:
-            # A derived model lies in no folder, so it gets its weight files by name.
-            mapped = [np.memmap(path, mode="r") for path in job.header["weights"].values()]
-            options.add_external_initializers_from_files_in_memory(
-                list(job.header["weights"]), mapped, [len(file) for file in mapped]
-            )
+        _mapped_weights = _attach_weights(options, job)
         if _is_ort_format(model):
             options.add_session_config_entry("session.load_model_format", "ORT")
-        # The placement API came with onnxruntime 1.24, and says nothing of an .ort model. Then the log must tell.
-        told = hasattr(ort.InferenceSession, "get_provider_graph_assignment_info") and not _is_ort_format(model)
-        # Up to 1.30 it leaves out the nodes of a plugin provider.
-        whole = told and (provider.name == CPU or _RELEASE >= (1, 31))
-        if asked["placement"] and (asked["extra"].get("log") or not whole):
-            options.log_severity_level = _VERBOSE
+        if asked["placement"] and (asked["extra"].get("log") or not _api_lists_every_node(model, provider)):
+            options.log_severity_level = _VERBOSE  # The orchestrator then reads the placement from the log.
+
         started = time.perf_counter()
         names = [CPU] if provider.name == CPU and not provider.policy else None
         with webgpu_options.refusals_explained(asked["ep_options"]):
             session = ort.InferenceSession(model, options, names, enable_fallback=False)
         elapsed = _ms_since(started)
+
         captures = asked["ep_options"].get("enableGraphCapture") == "1"
         self._open[job.header["session"]] = Binding(session, asked["io"], captures=captures)
-        nodes = _placed(session) if asked["placement"] and told else None
-        whole = whole or any(node[2] == provider.name for node in nodes or ())  # One that is built in is listed.
-        if nodes is not None and not whole:
-            extra["cpu_nodes"] = [node for node in nodes if node[2] == CPU]
+        nodes, cpu_nodes = _placement(session, model, provider) if asked["placement"] else (None, None)
+        if cpu_nodes is not None:
+            extra["cpu_nodes"] = cpu_nodes
         return Frame(
             {
                 "ms": elapsed,
                 "inputs": values.signature(session.get_inputs()),
                 "outputs": values.signature(session.get_outputs()),
-                "nodes": nodes if whole else None,
+                "nodes": nodes,
                 "extra": extra,
             }
         )
@@ -87,7 +80,7 @@ class Sessions:
         if "repeat" in job.header:
             extra: dict[str, Any] = {"times": _timed(binding.as_users_call_it(feeds) or run, **job.header["repeat"])}
             if job.header.get("end_profile"):
-                extra["trace"] = _taken_trace(Path(binding.session.end_profiling()))
+                extra["trace"] = _read_trace(Path(binding.session.end_profiling()))
             return Frame({"extra": extra})
         started = time.perf_counter()
         outputs = run()
@@ -99,7 +92,7 @@ class Sessions:
         return Frame({})
 
     def compile(self, job: Frame) -> Frame:
-        """WebGPU aborts in the compiler unless one of its sessions is alive, so load the model first."""
+        """Compiles a model for the provider. Load it first: WebGPU aborts unless one of its sessions is alive."""
         asked = job.header["options"]
         compiler = ort.ModelCompiler(
             self._session_options(asked, self._provider),
@@ -141,6 +134,40 @@ class Sessions:
         return options
 
 
+def _attach_weights(options: Any, job: Frame) -> list[Any]:
+    """Gives a derived model, which lies in no folder, its weight files.
+
+    Returns their memory maps, which the caller must hold until the session exists.
+    """
+    weights = job.header["weights"]
+    if job.header["model"] or not weights:
+        return []
+    mapped = [np.memmap(path, mode="r") for path in weights.values()]
+    options.add_external_initializers_from_files_in_memory(list(weights), mapped, [len(file) for file in mapped])
+    return mapped
+
+
+def _has_placement_api(model: str | bytes) -> bool:
+    """True from onnxruntime 1.24 on, unless the model is an .ort file, of which the API says nothing."""
+    return hasattr(ort.InferenceSession, "get_provider_graph_assignment_info") and not _is_ort_format(model)
+
+
+def _api_lists_every_node(model: str | bytes, provider: providers.Provider) -> bool:
+    # Up to 1.30 it leaves out the nodes of a plugin provider.
+    return _has_placement_api(model) and (provider.name == CPU or _RELEASE >= (1, 31))
+
+
+def _placement(session: Any, model: str | bytes, provider: providers.Provider) -> tuple[_Nodes | None, _Nodes | None]:
+    """Every node if the API lists them all, or else, as the second value, those that it lists on the CPU."""
+    if not _has_placement_api(model):
+        return None, None
+    nodes = _assigned_nodes(session)
+    is_built_in = any(on == provider.name for _, _, on in nodes)  # Every release lists such a provider's nodes.
+    if is_built_in or _api_lists_every_node(model, provider):
+        return nodes, None
+    return None, [[name, op, on] for name, op, on in nodes if on == CPU]
+
+
 def _is_ort_format(model: str | bytes) -> bool:
     return model.lower().endswith(".ort") if isinstance(model, str) else model[4:8] == b"ORTM"
 
@@ -150,7 +177,7 @@ def _ms_since(started: float) -> float:
 
 
 def _timed(run: Callable[[], object], count: int, seconds: float) -> list[float]:
-    """Up to `count` runs, and no new one after `seconds`."""
+    """The milliseconds of up to `count` runs. No run but the first begins after `seconds`."""
     times: list[float] = []
     deadline = time.perf_counter() + seconds
     while len(times) < count and (not times or time.perf_counter() < deadline):
@@ -160,13 +187,13 @@ def _timed(run: Callable[[], object], count: int, seconds: float) -> list[float]
     return times
 
 
-def _taken_trace(path: Path) -> list[dict[str, Any]]:
-    """Without the arguments that nothing reads, which are most of the file."""
+def _read_trace(path: Path) -> list[dict[str, Any]]:
+    """The profiler's events, without the arguments that nothing reads, which are most of the file."""
     events = json.loads(path.read_bytes())
     return [{**each, "args": {key: each["args"].get(key) for key in ("op_name", "provider")}} for each in events]
 
 
-def _placed(session: Any) -> list[list[str]]:
+def _assigned_nodes(session: Any) -> _Nodes:
     return [
         [node.name, node.op_type, part.ep_name]
         for part in session.get_provider_graph_assignment_info()

@@ -16,7 +16,8 @@ import onnxruntime as ort
 
 CPU = "CPUExecutionProvider"
 WEBGPU = "WebGpuExecutionProvider"
-PYPI, WINML = "pypi", "winml"
+PYPI = "pypi"
+WINML = "winml"
 _PLUGIN_MODULE = re.compile(r"onnxruntime_(ep_\w+|qnn)")
 # A provider that is built into the runtime may list no device. It is then asked for by name, with these options.
 _BY_NAME: dict[str, dict[str, dict[str, str]]] = {
@@ -44,14 +45,17 @@ class Offer:
     library: str = ""  # Empty for one that is built in.
 
     def described(self) -> dict[str, Any]:
-        hardware = self.device and self.device.device
-        told = hardware.metadata if hardware else {}
-        luid = told.get("LUID", "")
+        """The device, with the fields of `Device` in parity/records/machine.py."""
+        hardware = self.device.device if self.device else None
+        if not hardware:
+            return {"type": self.kind, "vendor": "", "id": self.kind.upper(), "description": "", "luid": None}
+        metadata = hardware.metadata
+        luid = metadata.get("LUID", "")
         return {
             "type": self.kind,
-            "vendor": hardware.vendor if hardware else "",
-            "id": f"{hardware.vendor_id:04x}:{hardware.device_id:04x}" if hardware else self.kind.upper(),
-            "description": told.get("Description", ""),
+            "vendor": hardware.vendor,
+            "id": f"{hardware.vendor_id:04x}:{hardware.device_id:04x}",
+            "description": metadata.get("Description", ""),
             "luid": f"0x{int(luid) >> 32:08X}_0x{int(luid) & 0xFFFFFFFF:08X}" if luid.isdigit() else None,
         }
 
@@ -79,19 +83,17 @@ class Sources:
     def add_built_in(self, wanted: str = catalog.EVERY) -> None:
         names, devices = self._built_in
         package = ort.package_name or "onnxruntime"  # Several packages install the same module.
-        for name in (name for name in names if wanted in (catalog.EVERY, name.lower())):
+        for name in names:
+            if wanted not in (catalog.EVERY, name.lower()):
+                continue
             listed = [_offer(each, PYPI, package) for each in devices if each.ep_name == name]
-            self.offers += listed or [
-                Offer(name, PYPI, package, ort.__version__, kind, None, options)
-                for kind, options in _BY_NAME.get(name, {}).items()
-                if _can_be_made(name, options)
-            ]
+            self.offers += listed or _offers_by_name(name, package)
             if name in _BY_NAME and not any(offer.provider == name for offer in self.offers):
                 why = f"{package} has {name}, but it starts on no device of this machine."
                 self.absences.append(Absence(name, PYPI, why, "Install the device's driver and libraries."))
 
     def add_packages(self, alias: str | None = None) -> None:
-        """The plugin package of that alias, or all that are installed."""
+        """Registers the plugin package of that alias, or all that are installed."""
         if alias:
             names = [f"onnxruntime_ep_{alias}", f"onnxruntime_{alias}"]
         else:
@@ -104,7 +106,8 @@ class Sources:
         package = module_name.replace("_", "-")
         try:
             module = importlib.import_module(module_name)
-            name, library = module.get_ep_name(), str(module.get_library_path())
+            name = module.get_ep_name()
+            library = str(module.get_library_path())
         except Exception as error:  # Another maker's code, and one broken package must not hide the rest.
             fix = f"{sys.executable} -m pip install --force-reinstall {package}"
             self.absences.append(Absence("", PYPI, f"The package {package} does not load: {error}", fix))
@@ -145,7 +148,7 @@ class Sources:
             self.absences.append(Absence(name, source, why, "It needs its maker's hardware and driver."))
 
     def unregister(self) -> None:
-        """Every session must be gone by now, or the process aborts."""
+        """Unloads the libraries. Every session must be gone by now, or the process aborts."""
         self.offers = []
         while self._registered:
             ort.unregister_execution_provider_library(self._registered.pop())
@@ -157,6 +160,15 @@ def _offer(device: Any, source: str, package: str, library: str = "") -> Offer:
     except UnicodeDecodeError:  # On Windows it holds the library's path in the system's code page.
         version = importlib.metadata.version(package) if source == PYPI else ""
     return Offer(device.ep_name, source, package, version, device.device.type.name.lower(), device, library=library)
+
+
+def _offers_by_name(name: str, package: str) -> list[Offer]:
+    """The devices on which a built-in provider starts, for one that lists none."""
+    return [
+        Offer(name, PYPI, package, ort.__version__, kind, None, options)
+        for kind, options in _BY_NAME.get(name, {}).items()
+        if _can_be_made(name, options)
+    ]
 
 
 def _can_be_made(name: str, options: dict[str, str]) -> bool:

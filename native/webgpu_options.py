@@ -8,14 +8,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from serving import UnavailableError
+from serving import WorkerUnavailableError
 
 _KEY = re.compile(rb"ep\.webgpuexecutionprovider\.(\w+)")
 
 
 @functools.cache
 def names_in(library: str) -> list[str] | None:
-    """No API lists a provider's options, but its library holds the key of each. None for one that is built in."""
+    """The names of a provider's options, or None for a built-in one. No API lists them, so its file is searched."""
     if not library:
         return None
     return sorted({name.decode() for name in _KEY.findall(Path(library).read_bytes())}) or None
@@ -23,7 +23,7 @@ def names_in(library: str) -> list[str] | None:
 
 @contextmanager
 def refusals_explained(options: Mapping[str, str]) -> Iterator[None]:
-    """A provider that cannot be made with an option has not seen the model, so no node of it is at fault."""
+    """Reports a provider that refuses one of its options as unavailable, so that no node gets the blame."""
     try:
         yield
     except Exception as error:  # The runtime's errors have no common base.
@@ -35,4 +35,6 @@ def refusals_explained(options: Mapping[str, str]) -> Iterator[None]:
         if not refused:
             raise
         message = f"The WebGPU provider does not start here with {' and '.join(refused)}: {reason}"
-        raise UnavailableError("no-adapter", message, "Give a value that this machine has, or leave it out.") from error
+        raise WorkerUnavailableError(
+            "no-adapter", message, "Give a value that this machine has, or leave it out."
+        ) from error

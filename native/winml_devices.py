@@ -7,11 +7,12 @@ import uuid
 from typing import Any
 
 import windowsml
-from serving import UnavailableError
+from serving import WorkerUnavailableError
 from windowsml import runtime as winml
 
 CPU = "CPUExecutionProvider"
-NOT_FOUND, _NOT_SUPPORTED = 0x80070490, 0x80070032
+NOT_FOUND = 0x80070490
+_NOT_SUPPORTED = 0x80070032
 _ABSENT = (NOT_FOUND, _NOT_SUPPORTED)
 _DXCORE_FACTORY = uuid.UUID("78ee5945-c36e-4b13-a669-005dd11c0f06").bytes_le
 _DXCORE_ADAPTER = uuid.UUID("f0db4c7f-fe5a-42a2-bd62-f2a6cf6fc83e").bytes_le
@@ -20,7 +21,8 @@ _GET_ADAPTER_BY_LUID = 4  # Its place in the factory's table of methods.
 
 def choose(runtime: Any, settings: dict[str, Any]) -> Any:
     """The first of `kinds` that this machine has, with the `provider` and the adapter `luid` where they are given."""
-    provider, luid = settings["provider"], settings["luid"]
+    provider = settings["provider"]
+    luid = settings["luid"]
     if provider and not settings["install"]:
         _require_installed(provider)
     refusals = []
@@ -28,7 +30,7 @@ def choose(runtime: Any, settings: dict[str, Any]) -> Any:
         try:
             hardware = _of_kind(runtime, kind) if luid is None else _by_luid(runtime, kind, luid)
             return _pinned(runtime, provider, hardware, exact=luid is not None) if provider else hardware
-        except UnavailableError as refusal:
+        except WorkerUnavailableError as refusal:
             refusals.append(refusal)
     raise refusals[-1]
 
@@ -42,24 +44,27 @@ def _of_kind(runtime: Any, kind: str) -> Any:
         if error.hresult not in _ABSENT:
             raise
         fix = "Install the device's driver, or ask for another class: winml:cpu, winml:gpu or winml:npu"
-        raise UnavailableError("no-adapter", f"Windows ML finds no {kind.upper()} on this machine.", fix) from error
+        raise WorkerUnavailableError(
+            "no-adapter", f"Windows ML finds no {kind.upper()} on this machine.", fix
+        ) from error
 
 
 def _by_luid(runtime: Any, kind: str, luid: int) -> Any:
     fix = "`parity doctor --list-device` lists the adapters. A LUID changes when Windows restarts."
     adapter = _dxcore_adapter(luid)
     if not adapter:
-        raise UnavailableError("no-adapter", f"No adapter has the LUID {luid}.", fix)
+        raise WorkerUnavailableError("no-adapter", f"No adapter has the LUID {luid}.", fix)
     target = runtime.create_target_from_adapter(adapter)
     if target.kind.name.lower() != kind:
-        raise UnavailableError("no-adapter", f"The adapter with the LUID {luid} is no {kind.upper()}.", fix)
+        raise WorkerUnavailableError("no-adapter", f"The adapter with the LUID {luid} is no {kind.upper()}.", fix)
     return target
 
 
 def _dxcore_adapter(luid: int) -> int | None:
     """The address of an IDXCoreAdapter. It and its factory live as long as the worker."""
     windows: Any = ctypes
-    factory, adapter = ctypes.c_void_p(), ctypes.c_void_p()
+    factory = ctypes.c_void_p()
+    adapter = ctypes.c_void_p()
     windows.OleDLL("dxcore").DXCoreCreateAdapterFactory(_DXCORE_FACTORY, ctypes.byref(factory))
     methods = ctypes.cast(factory, ctypes.POINTER(ctypes.POINTER(ctypes.c_void_p)))[0]
     by_luid = windows.WINFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 4)(methods[_GET_ADAPTER_BY_LUID])
@@ -76,15 +81,15 @@ def _pinned(runtime: Any, provider: str, hardware: Any, *, exact: bool) -> Any:
         raise no_provider(provider, hardware.kind.name) from error
 
 
-def no_provider(provider: str, kind: str) -> UnavailableError:
+def no_provider(provider: str, kind: str) -> WorkerUnavailableError:
     message = f"Windows ML has no {provider} for this machine's {kind}."
-    return UnavailableError("no-provider", message, "Leave out --ep, or see `parity doctor --list-ep`.")
+    return WorkerUnavailableError("no-provider", message, "Leave out --ep, or see `parity doctor --list-ep`.")
 
 
 def _require_installed(provider: str) -> None:
-    """Building a stage would download its provider unasked."""
+    """Raises if the provider is not installed, since building a stage would download it unasked."""
     with windowsml.EpCatalog() as catalog:
         for each in catalog.find_all_providers():
             if each.name == provider and each.ready_state == windowsml.EpReadyState.NotPresent:
                 fix = "Add --install-ep, which downloads it and accepts its licence."
-                raise UnavailableError("no-provider", f"{provider} is in the catalog, but not installed.", fix)
+                raise WorkerUnavailableError("no-provider", f"{provider} is in the catalog, but not installed.", fix)

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 import winml_devices
-from serving import UnavailableError
+from serving import WorkerUnavailableError
 from windowsml import runtime as winml
 from winml_devices import CPU
 from wire import Blob, Frame
@@ -23,7 +23,7 @@ _STRICT = "session.disable_cpu_ep_fallback"
 
 
 @dataclass
-class _Built:
+class _LoadedStage:
     model: Any
     stage: Any
     pipeline: Any
@@ -37,7 +37,7 @@ class Stages:
     def __init__(self, settings: dict[str, Any]) -> None:
         self._settings = settings
         self._runtime = winml.Runtime()
-        self._open: dict[int, _Built] = {}
+        self._open: dict[int, _LoadedStage] = {}
 
     def load(self, job: Frame) -> Frame:
         asked = job.header["options"]
@@ -53,18 +53,25 @@ class Stages:
         except winml.WinMLError as error:
             self._explain(error, model, target, asked)
             raise
-        resolved, provider = built.stage.execution_target.kind.name, built.stage.ort_diagnostics().selected_provider
-        fell = provider == CPU or resolved == "CPU" != target.kind.name
-        if not fell:
+        resolved = built.stage.execution_target.kind.name
+        provider = built.stage.ort_diagnostics().selected_provider
+        fell_back = provider == CPU or (resolved == "CPU" and target.kind.name != "CPU")
+        if not fell_back:
             self._require_as_asked(target.kind.name, resolved, None if on_cpu else provider)
         self._open[job.header["session"]] = built
-        told = {"asked": target.kind.name, "on_cpu": on_cpu, "device": resolved, "provider": provider, "fell": fell}
+        placement = {
+            "asked": target.kind.name,
+            "on_cpu": on_cpu,
+            "device": resolved,
+            "provider": provider,
+            "fell": fell_back,
+        }
         return Frame(
             {
                 "inputs": built.inputs,
                 "outputs": built.outputs,
-                "nodes": provider and [["model", "stage", CPU if fell else provider]],
-                "extra": {**told, "versions": {"windowsml": importlib.metadata.version("windowsml")}},
+                "nodes": provider and [["model", "stage", CPU if fell_back else provider]],
+                "extra": {**placement, "versions": {"windowsml": importlib.metadata.version("windowsml")}},
             }
         )
 
@@ -90,7 +97,7 @@ class Stages:
             self._open.pop(number, None)
         return Frame({})
 
-    def _run_once(self, built: _Built, feeds: dict[str, Blob]) -> dict[str, Blob]:
+    def _run_once(self, built: _LoadedStage, feeds: dict[str, Blob]) -> dict[str, Blob]:
         tensors = {name: self._tensor(blob, built.tensor_target) for name, blob in feeds.items()}
         for index, declared in enumerate(built.inputs):
             if declared["name"] not in tensors:  # Or the stage would run on what was bound the last time.
@@ -109,7 +116,7 @@ class Stages:
         return self._runtime.load_model(str(path))
 
     def _folder_with(self, weights: dict[str, str]) -> Path:
-        """A derived model lies in no folder, so it is given one, with a copy of the files that it names."""
+        """A folder with a copy of these weight files, for a derived model, which has no folder of its own."""
         stamps = [(location, path, Path(path).stat().st_mtime_ns) for location, path in sorted(weights.items())]
         folder = Path(self._settings["scratch"], hashlib.sha256(repr(stamps).encode()).hexdigest()[:16])
         for location, path in weights.items():
@@ -118,29 +125,31 @@ class Stages:
                 shutil.copyfile(path, folder / "partial").replace(folder / location)
         return folder
 
-    def _build(self, model: Any, target: Any, asked: dict[str, Any]) -> _Built:
+    def _build(self, model: Any, target: Any, asked: dict[str, Any]) -> _LoadedStage:
         builder = self._runtime.create_pipeline_builder()
         stage = builder.add_model_stage(model, target)
-        for key, value in ({} if asked["on_cpu"] else asked["ep_options"]).items():
-            stage.ort_options().set_provider_option(key, value)
+        if not asked["on_cpu"]:
+            for key, value in asked["ep_options"].items():
+                stage.ort_options().set_provider_option(key, value)
         for key, value in asked["session_config"].items():
             stage.ort_options().set_session_config(key, value)
-        schema, names = model.schema(), model.ort_schema()
+        schema = model.schema()
+        names = model.ort_schema()
         inputs = [_declared(names.input_name(n), *each) for n, each in enumerate(schema.inputs())]
         outputs = [_declared(names.output_name(n), *each) for n, each in enumerate(schema.outputs())]
         for index in range(len(outputs)):
             stage.request_output(index)
-        return _Built(model, stage, builder.build(), inputs, outputs, target if asked["io"] == "gpu" else None)
+        return _LoadedStage(model, stage, builder.build(), inputs, outputs, target if asked["io"] == "gpu" else None)
 
     def _require_runtime(self, error: Any) -> None:
-        """The API comes without ONNX Runtime, and first misses it when a model is loaded."""
+        """Raises if the error is for want of ONNX Runtime, which the API misses only when a model loads."""
         if not any(importlib.metadata.distributions(name="onnxruntime-windowsml")):
             fix = f'{sys.executable} -m pip install "windowsml[with-ort]=={self._settings["version"]}"'
             message = f"Windows ML's own ONNX Runtime is not installed, and the model does not load: {error}"
-            raise UnavailableError("no-provider", message, fix) from error
+            raise WorkerUnavailableError("no-provider", message, fix) from error
 
     def _explain(self, error: Any, model: Any, target: Any, asked: dict[str, Any]) -> None:
-        """A failed build gives a number and no words."""
+        """Raises a clearer error for a failed build, if its cause can be found. The API gives only a number."""
         provider = None if asked["on_cpu"] else self._settings["provider"]
         if provider and error.hresult == winml_devices.NOT_FOUND:
             raise winml_devices.no_provider(provider, target.kind.name) from error
@@ -151,12 +160,12 @@ class Stages:
     def _require_as_asked(self, kind: str, resolved: str, provider: str | None) -> None:
         if resolved != kind:
             message = f"Windows ML put the stage on the {resolved}, where the {kind} was asked for."
-            raise UnavailableError("no-adapter", message, "Pin a provider for that device with --ep.")
+            raise WorkerUnavailableError("no-adapter", message, "Pin a provider for that device with --ep.")
         if provider and self._settings["provider"] not in (None, provider):
             raise winml_devices.no_provider(self._settings["provider"], kind)
 
     def _tensor(self, blob: Blob, target: Any) -> Any:
-        """Not by `tensor_from_numpy`, which turns a scalar into a vector of one."""
+        # `tensor_from_numpy` would turn a scalar into a vector of one.
         kind = winml.TensorDataType[blob.dtype.upper()]
         return self._runtime.create_tensor(kind, blob.shape, blob.data, target=target)
 

@@ -6,7 +6,7 @@ import json
 import os
 import sys
 
-from serving import Handler, UnavailableError, serve
+from serving import Handler, WorkerUnavailableError, serve
 
 
 def start() -> Handler:
@@ -17,10 +17,10 @@ def start() -> Handler:
     except (ImportError, OSError) as error:
         if sys.platform != "win32":
             fix = "Run this target on Windows 11. Here, -t native runs the same ONNX Runtime."
-            raise UnavailableError("no-provider", "Windows ML exists only on Windows.", fix) from error
+            raise WorkerUnavailableError("no-provider", "Windows ML exists only on Windows.", fix) from error
         fix = f'{sys.executable} -m pip install numpy "windowsml[with-ort]=={settings["version"]}"'
         message = f"Windows ML's Runtime API cannot be imported: {error}."
-        raise UnavailableError("no-provider", message, f"{fix}, in an environment for --native-python") from error
+        raise WorkerUnavailableError("no-provider", message, f"{fix}, in an environment for --native-python") from error
     return winml_stages.Stages(settings)
 
 

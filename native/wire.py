@@ -38,7 +38,10 @@ def encode(frame: Frame) -> list[bytes | memoryview]:
 
 
 def decode(read: Callable[[int], memoryview]) -> Frame:
-    """`read(n)` gives the next n bytes, or fewer at the end. Raises EOFError, or ValueError for what is no frame."""
+    """Reads a frame. Raises EOFError if it is cut short, and ValueError if it is no frame.
+
+    `read(n)` gives the next n bytes, or fewer at the end.
+    """
 
     def take(count: int) -> memoryview:
         data = read(count)
@@ -62,7 +65,7 @@ def decode(read: Callable[[int], memoryview]) -> Frame:
 
 
 def from_stream(stream: Any) -> Frame:
-    """Each tensor gets a buffer of its own, so that keeping one does not keep the rest."""
+    """Reads a frame. Each tensor gets a buffer of its own, so that keeping one does not keep the rest."""
     import numpy as np
 
     def read(count: int) -> memoryview:
@@ -77,7 +80,8 @@ def from_buffer(buffer: bytes | memoryview) -> Frame:
 
     def read(count: int) -> memoryview:
         nonlocal rest
-        data, rest = rest[:count], rest[count:]
+        data = rest[:count]
+        rest = rest[count:]
         return data
 
     return decode(read)

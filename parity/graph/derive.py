@@ -1,4 +1,7 @@
-"""Models made from a model: with inner tensors exposed, with nodes cut out, or with each node on its own."""
+"""Models made from a model: with inner tensors exposed, with nodes cut out, or with each node on its own.
+
+"Feeds" are a model's input tensors, by name.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,7 @@ from onnx import helper, numpy_helper
 from parity.model import dtypes, walk
 from parity.model.model import Model, external_place
 from parity.model.traits import is_random
-from parity.records.jobs import Tensors
+from parity.records.jobs import Array, Tensors
 
 REPLAYED = "::replayed"
 _HALF = ("float16", "bfloat16")
@@ -46,18 +49,23 @@ def expose(model: Model, tensors: Iterable[str]) -> Model:
 
 
 def without_idle_dropout(model: Model) -> Model:
-    """As Identity. A build may have no kernel for it, and its optimiser cannot remove one whose result is exposed."""
+    """The model with an Identity in place of each Dropout that drops nothing and whose mask is unused.
+
+    A build may have no kernel for Dropout, and its optimiser cannot remove one whose result is exposed.
+    """
     dropouts = (node for node in model.nodes if node.op_type == "Dropout" and not is_random(model, node))
-    if not (idle := {node.output[0] for node in dropouts if model.live.isdisjoint(node.output[1:])}):
+    idle = {node.output[0] for node in dropouts if model.live.isdisjoint(node.output[1:])}
+    if not idle:
         return model
     proto = _copy(model)
-    for node in (node for node in proto.graph.node if idle.intersection(node.output)):
-        node.CopyFrom(helper.make_node("Identity", node.input[:1], node.output[:1], node.name))
+    for node in proto.graph.node:
+        if idle.intersection(node.output):
+            node.CopyFrom(helper.make_node("Identity", node.input[:1], node.output[:1], node.name))
     return Model(proto, model.weight_files)
 
 
 def measure(model: Model, tensors: Iterable[str]) -> Model:
-    """Gives each tensor's shape in place of the outputs, so that none has to be kept."""
+    """A model whose outputs are the shapes of these tensors, as NAME::replayed, so that no tensor is kept."""
     proto = _copy(model)
     sizes = [helper.make_node("Shape", [name], [name + REPLAYED], name + REPLAYED) for name in tensors]
     proto.graph.node.extend(sizes)
@@ -75,7 +83,7 @@ def with_weights(model: Model, weights: Tensors) -> Model:
 
 
 def self_contained(model: Model) -> Model:
-    """With every weight inside, so that a worker need not fetch a large file for a small part of it."""
+    """The model with every weight inside it, so that a worker need not fetch a large file for a small part."""
     proto = _copy(model)
     for tensor in walk.all_tensors(proto):
         if external_place(tensor):
@@ -89,13 +97,13 @@ def for_workers(part: Model) -> Model:
 
 
 def needs(nodes: Sequence[onnx.NodeProto]) -> list[str]:
-    """What the nodes read and do not compute themselves."""
+    """The tensors that the nodes read and do not compute themselves."""
     computed = {name for node in nodes for name in node.output}
     return list(dict.fromkeys(name for node in nodes for name in walk.reads(node) if name not in computed))
 
 
 def ends(model: Model, nodes: Sequence[onnx.NodeProto]) -> list[str]:
-    """What the nodes write for the rest of the model alone, or as its outputs."""
+    """The nodes' results: what they write that is a model output, or is read only by other nodes."""
     used = {name for node in nodes for name in walk.reads(node)} - {spec.name for spec in model.outputs}
     return [name for node in nodes for name in walk.writes(node) if name in model.live and name not in used]
 
@@ -108,15 +116,12 @@ def cut_out(
     *,
     embed: bool = True,
 ) -> Part:
-    """The nodes as a model. What they need comes from `tensors`, else from the weights."""
+    """The nodes as a model of their own. Their inputs are fed from `tensors`, or else are the model's weights."""
     feeds = {name: tensors[name] for name in needs(nodes) if name in tensors}
     inputs = [_declare(name, array.dtype.name, array.shape) for name, array in feeds.items()]
-    declared = [
-        _declare(name, tensors[name].dtype.name, [None] * tensors[name].ndim)
-        if name in tensors
-        else onnx.ValueInfoProto(name=name)
-        for name in (ends(model, nodes) if outputs is None else outputs)
-    ]
+    if outputs is None:
+        outputs = ends(model, nodes)
+    declared = [_declare_output(name, tensors.get(name)) for name in outputs]
     part = _assemble(model, nodes, inputs, declared)
     return Part(for_workers(part) if embed else part, feeds)
 
@@ -152,23 +157,35 @@ def side_by_side(
     fed = {name: array.dtype.name for name, array in feeds.items()}
     weights = (name for node in nodes for name in node.input if name in model.constants)
     types = {name: dtypes.name_of(model.constants[name].data_type) for name in weights}
-    before, last = [], {}
-    for name, dtype in (types | fed).items():
-        if wide and dtype in _HALF:
-            last[name] = f"{name}::wide"
-            before.append(helper.make_node("Cast", [name], [last[name]], last[name], to=onnx.TensorProto.FLOAT))
-        if absolute and "float" in str(dtype):
-            signed, last[name] = last.get(name, name), f"{name}::absolute"
-            before.append(helper.make_node("Abs", [signed], [last[name]], last[name]))
-    renamed = [_renamed(node, last, REPLAYED) for node in nodes]
+    before, converted = _input_conversions(types | fed, wide=wide, absolute=absolute)
+    renamed = [_renamed(node, converted, REPLAYED) for node in nodes]
     inputs = [_declare(name, dtype) for name, dtype in fed.items()]
     outputs = _untyped(name for node in renamed for name in walk.writes(node))
     return _with_onnx_domain(_assemble(model, [*before, *renamed], inputs, outputs))
 
 
+def _input_conversions(
+    types: Mapping[str, str | None], *, wide: bool, absolute: bool
+) -> tuple[list[onnx.NodeProto], dict[str, str]]:
+    """The Cast and Abs nodes for these tensors, and the name of each tensor that they change."""
+    nodes = []
+    converted = {}
+    for name, dtype in types.items():
+        if wide and dtype in _HALF:
+            widened = f"{name}::wide"
+            nodes.append(helper.make_node("Cast", [name], [widened], widened, to=onnx.TensorProto.FLOAT))
+            converted[name] = widened
+        if absolute and "float" in str(dtype):
+            unsigned = f"{name}::absolute"
+            nodes.append(helper.make_node("Abs", [converted.get(name, name)], [unsigned], unsigned))
+            converted[name] = unsigned
+    return nodes, converted
+
+
 def _renamed(
     node: onnx.NodeProto, inputs: Mapping[str, str], suffix: str, only: Container[str] | None = None
 ) -> onnx.NodeProto:
+    """A copy that reads the tensors that `inputs` maps to, and adds `suffix` to its outputs, or to `only` some."""
     copy = onnx.NodeProto()
     copy.CopyFrom(node)
     copy.input[:] = [inputs.get(name, name) for name in node.input]
@@ -178,6 +195,12 @@ def _renamed(
 
 def _declare(name: str, dtype: str, shape: Sequence[int | None] | None = None) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, dtypes.onnx_type_of(dtype), shape)
+
+
+def _declare_output(name: str, example: Array | None) -> onnx.ValueInfoProto:
+    if example is None:
+        return onnx.ValueInfoProto(name=name)
+    return _declare(name, example.dtype.name, [None] * example.ndim)
 
 
 def _assemble(

@@ -63,6 +63,6 @@ class Analysis(Document):
 
     @property
     def exit_code(self) -> int:
-        """That a target cannot load the opset is one of the answers asked for."""
+        """The exit code of the worst failure. A target too old for the model's opset is an answer, not one."""
         too_new = [t for t in self.targets if any(finding.code == "model-version" for finding in t.findings)]
         return EXIT_CODES[worst(t.failure for t in self.targets if t.failure and t not in too_new)]

@@ -14,7 +14,7 @@ DIRECTIONS: tuple[Direction, ...] = get_args(Direction)
 
 @dataclass(frozen=True)
 class Change:
-    """Of one row: a target on a data set. The status is None on the side that lacks the row."""
+    """How one row, which is a target on a data set, changed. The status is None on the side that lacks the row."""
 
     name: str
     data_set: int
@@ -45,7 +45,9 @@ class Diff(Document):
 
     @property
     def exit_code(self) -> int:
-        return 1 if any(change.direction == "worse" for change in self.changes) else 3 if self.untested else 0
+        if any(change.direction == "worse" for change in self.changes):
+            return 1
+        return 3 if self.untested else 0
 
     @property
     def ok(self) -> bool:

@@ -51,7 +51,7 @@ class Choice:
 
 
 @dataclass(frozen=True)
-class Part:
+class ComparedPart:
     """One of a model's graphs, such as its encoder, whose exports stand in for each other."""
 
     name: str
@@ -66,7 +66,7 @@ class Comparison(Document):
     DERIVED: ClassVar = ("reference", "best")
 
     exports: tuple[ComparedExport, ...]
-    parts: tuple[Part, ...] = ()
+    parts: tuple[ComparedPart, ...] = ()
     versions: dict[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     command: tuple[str, ...] = ()
@@ -77,13 +77,14 @@ class Comparison(Document):
 
     @property
     def best(self) -> dict[str, str]:
-        """For each target on which every part has an export that is right."""
+        """The exports to use, by target. A target is left out if some part has no export that is right on it."""
         names: dict[str, list[str | None]] = {}
-        for choice in (choice for part in self.parts for choice in part.choices):
-            names.setdefault(choice.spec, []).append(choice.name)
+        for part in self.parts:
+            for choice in part.choices:
+                names.setdefault(choice.spec, []).append(choice.name)
         return {spec: ", ".join(filter(None, each)) for spec, each in names.items() if all(each)}
 
-    def exports_of(self, part: Part) -> list[ComparedExport]:
+    def exports_of(self, part: ComparedPart) -> list[ComparedExport]:
         return [export for export in self.exports if export.part == part.name]
 
     @property

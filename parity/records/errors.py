@@ -19,7 +19,9 @@ class UnavailableError(ParityError):
 
     def __init__(self, code: str, message: str, fix: str) -> None:
         super().__init__(message)
-        self.code, self.message, self.fix = code, message, fix
+        self.code = code
+        self.message = message
+        self.fix = fix
 
 
 def unknown_name(what: str, name: str, known: Iterable[str]) -> UsageError:

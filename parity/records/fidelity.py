@@ -10,7 +10,7 @@ EXPORT = "export"  # The spec of the row that answers for the export itself, bes
 
 @dataclass(frozen=True)
 class Likeness:
-    """Of one output to the original's."""
+    """How near one output of an export is to the original's."""
 
     name: str
     cosine: float
@@ -25,7 +25,7 @@ class Likeness:
 
 @dataclass(frozen=True)
 class Fidelity:
-    """On one data set, with both on the CPU."""
+    """How near an export is to its original on one data set, with both run on the CPU."""
 
     original: str
     cosine: float
@@ -35,5 +35,5 @@ class Fidelity:
 
 
 def cosine_text(cosine: float | None) -> str:
-    """Cut and not rounded, so that none seems to meet a limit that it misses."""
+    """A cosine to four decimals, rounded down, so that none seems to meet a limit that it misses."""
     return "-" if cosine is None else f"{math.floor(round(cosine * 1e4, 3)) / 1e4:.4f}"

@@ -69,7 +69,10 @@ class FileList:
             self._overwritten[identity] = output
 
     def _in_the_way(self, place: str, identity: _Identity | None, *, folder: bool) -> Iterator[_Output]:
-        """Earlier outputs at this place, files where it needs a folder, and for a file whatever lies below it."""
+        """The earlier outputs that clash with a new one.
+
+        These are any at the same place, a file where it needs a folder, and any below it if it is a file.
+        """
         for each in (place, *map(str, Path(place).parents)):
             if each in self._outputs:
                 yield self._outputs[each]
@@ -105,7 +108,7 @@ def current() -> FileList:
 
 @contextmanager
 def opened() -> Iterator[None]:
-    """Goes around a command, or an API function that writes files. Inside another, it shares that one's list."""
+    """Keeps a list for the length of a command, or of an API function that writes files. Nested uses share one."""
     token = _open_list.set(current())
     try:
         yield
@@ -149,7 +152,10 @@ def _place(path: PathLike) -> str:
 
 
 def _identity(path: PathLike) -> _Identity | None:
-    """Tells a regular file from all others, by whatever name or link. A deleted file's inode may be used again."""
+    """A key that every name and link of one regular file shares. None for anything else.
+
+    It includes the size and time, since a deleted file's inode may be used again.
+    """
     try:
         status = Path(path).stat()
     except (OSError, ValueError):

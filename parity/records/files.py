@@ -44,19 +44,26 @@ def require_writable(given: str | os.PathLike[str], *, folder: bool = False) -> 
     path = Path(given)
     try:
         if path.exists() and path.is_dir() != folder:
-            raise UsageError(f"Cannot write {path}: it is {'not ' * folder}a folder.")
-        if path.exists() and not (folder or path.is_file()):  # A device or pipe is written in place.
-            needed = [path]
-        else:
-            real = Path(os.path.realpath(path))
-            nearest = next(each for each in (real, *real.parents) if each.is_dir() or (each != real and each.exists()))
-            if not nearest.is_dir():
-                raise UsageError(f"Cannot write {path}: {nearest} is not a folder.")
-            needed = [nearest, *[real] * real.exists()]
+            problem = "it is not a folder" if folder else "it is a folder"
+            raise UsageError(f"Cannot write {path}: {problem}.")
+        needed = _touched_by_writing(path)
     except OSError as error:
         raise UsageError(f"Cannot write {path}: {error.strerror}.") from error
     if not all(os.access(each, os.W_OK) for each in needed):
         raise UsageError(f"Cannot write {path}: permission denied.")
+
+
+def _touched_by_writing(path: Path) -> list[Path]:
+    """The existing files and folders that must be writable for `path` to be written."""
+    if path.exists() and not path.is_file():  # A folder; or a device or pipe, which is written in place.
+        return [path]
+    real = Path(os.path.realpath(path))
+    if real.is_dir():
+        return [real]
+    nearest = next(parent for parent in real.parents if parent.exists())
+    if not nearest.is_dir():
+        raise UsageError(f"Cannot write {path}: {nearest} is not a folder.")
+    return [nearest, real] if real.exists() else [nearest]
 
 
 def same_file(one: str | os.PathLike[str], other: str | os.PathLike[str]) -> bool:
@@ -68,7 +75,10 @@ def same_file(one: str | os.PathLike[str], other: str | os.PathLike[str]) -> boo
 
 
 def each_on_its_own(outputs: Iterable[Callable[[], object]]) -> None:
-    """Tries every output. Then raises a fault of our own if one met it, else one error that names all that failed."""
+    """Calls every function, even if some fail.
+
+    Then it raises the first unexpected error, if any, or else one UsageError with the messages of all.
+    """
     failures: list[Exception] = []
     for output in outputs:
         try:
@@ -83,7 +93,7 @@ def each_on_its_own(outputs: Iterable[Callable[[], object]]) -> None:
 
 
 def relative_text(path: Path, start: Path | str = ".") -> str:
-    """As results and baselines hold a path: alike on every system."""
+    """A relative path with forward slashes, so that results and baselines are alike on every system."""
     try:
         return Path(os.path.relpath(path, start)).as_posix()
     except ValueError:  # On another drive.

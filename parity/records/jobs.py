@@ -106,7 +106,7 @@ class Run:
 
     @property
     def failure(self) -> str:
-        """The first words of whatever ended the job."""
+        """The text of the first event that ended the job, or an empty string."""
         ended = ("thrown", "timeout", "crash", "unavailable", "gpu-error", "device-lost")
         return next((event.text for event in self.evidence if event.kind in ended), "")
 
@@ -120,6 +120,7 @@ class Run:
 
     @property
     def refused_inputs(self) -> bool:
+        """True if the model loaded, and the runtime then threw when it was run."""
         return any(event.kind == "thrown" for event in self.events) and not self.lost
 
     @property

@@ -6,6 +6,6 @@ from collections.abc import Sequence
 
 
 def first_few(items: Sequence[str], shown: int, before_rest: str = " and") -> str:
-    """As in `a, b and 3 more`."""
+    """Joins the first `shown` items, and counts the rest: `a, b and 3 more`."""
     rest = f"{before_rest} {len(items) - shown} more" if len(items) > shown else ""
     return ", ".join(items[:shown]) + rest

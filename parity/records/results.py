@@ -269,17 +269,17 @@ class Result(Document):
 
     @classmethod
     def _upgraded(cls, data: dict[str, Any]) -> dict[str, Any]:
-        """Release 0.1 told of shards and missing cases in notes alone."""
+        """Adds `missing` and `shards` to a result of release 0.1, which had them in its notes alone."""
         if "missing" in data:
             return data
         notes = [note for note in data.get("notes", ()) if isinstance(note, str)]
         missing = [note for note in notes if note.startswith(INCOMPLETE)]
-        shards = [found[1] for note in notes if (found := re.fullmatch(r"This is shard (\d+/\d+)\.", note))]
+        shards = []
+        for note in notes:
+            if own := re.fullmatch(r"This is shard (\d+/\d+)\.", note):
+                shards.append(own[1])
         for note in missing:
-            lacking = re.findall(r"\d+/(\d+)", note) if "no result was given for shard" in note else []
-            for count in map(int, lacking[:1]):
-                whole = (f"{index}/{count}" for index in range(1, count + 1))
-                shards += [shard for shard in whole if shard not in re.findall(r"\d+/\d+", note)]
+            shards += _shards_merged(note)
         return {**data, "missing": missing, "shards": shards}
 
     @property
@@ -293,7 +293,7 @@ class Result(Document):
         return EXIT_CODES[self._worst(statuses)]
 
     def _worst(self, statuses: Iterable[Status]) -> Status:
-        """Cases that are missing were not tested, which is never a pass."""
+        """The worst of the statuses, and at best `untestable` if cases are missing."""
         return worst((*statuses, "untestable" if self.missing else "match"))
 
     @property
@@ -328,6 +328,16 @@ class Result(Document):
         return f"<Result {self.verdict}, {len(self.cases)} case(s)>"
 
 
+def _shards_merged(note: str) -> list[str]:
+    """The shards that a merged result holds, from its note on those that it lacks."""
+    lacking = re.findall(r"\d+/\d+", note)
+    if "no result was given for shard" not in note or not lacking:
+        return []
+    count = int(lacking[0].partition("/")[2])
+    every_shard = (f"{index}/{count}" for index in range(1, count + 1))
+    return [shard for shard in every_shard if shard not in lacking]
+
+
 class ParityAssertionError(ParityError, AssertionError):
     """A check did not pass. The message is the report."""
 
@@ -341,4 +351,5 @@ class Interrupted(KeyboardInterrupt):
 
     def __init__(self, result: Result, exit_code: int) -> None:
         super().__init__()
-        self.result, self.exit_code = result, exit_code
+        self.result = result
+        self.exit_code = exit_code

@@ -79,34 +79,47 @@ def to_plain(value: Any) -> Any:
 
 
 def from_plain(record_type: type[T], data: Any) -> T:
-    """Raises TypeError or ValueError where the data does not fit. Unknown keys are passed over."""
+    """Builds a record from JSON data, and ignores unknown keys. Raises TypeError or ValueError for a misfit."""
     return cast(T, _read(record_type, data))
 
 
 def _read(hint: Any, data: Any) -> Any:
-    origin, arguments = get_origin(hint), get_args(hint)
+    origin = get_origin(hint)
+    arguments = get_args(hint)
     if hint is Any:
         return data
     if origin in (Union, UnionType):
-        if data is None and NoneType in arguments:
-            return None
-        if data is None and float in arguments:
-            return math.nan
-        return _read(type(data) if type(data) in arguments else arguments[0], data)
+        return _read_union(arguments, data)
     if origin is Literal:
-        if data not in arguments:
-            raise ValueError(f"{data!r} is not one of {', '.join(map(str, arguments))}")
-        return data
+        return _read_literal(arguments, data)
     if origin is tuple:
         return tuple(_read(arguments[0], item) for item in _expect(list, data))
     if origin in (dict, Mapping):
         return {key: _read(arguments[1], item) for key, item in _expect(dict, data).items()}
     if isinstance(hint, type) and dataclasses.is_dataclass(hint):
-        given, fields = _expect(dict, data), field_types(hint)
-        return hint(**{name: _read(fields[name], item) for name, item in given.items() if name in fields})
+        return _read_record(hint, _expect(dict, data))
     if hint is float:
-        return math.nan if data is None else float(data)
+        return math.nan if data is None else float(data)  # A float that is not finite is stored as null.
     return _expect(hint, data)
+
+
+def _read_union(options: tuple[Any, ...], data: Any) -> Any:
+    if data is None and NoneType in options:
+        return None
+    if data is None and float in options:
+        return math.nan
+    return _read(type(data) if type(data) in options else options[0], data)
+
+
+def _read_literal(options: tuple[Any, ...], data: Any) -> Any:
+    if data not in options:
+        raise ValueError(f"{data!r} is not one of {', '.join(map(str, options))}")
+    return data
+
+
+def _read_record(record_type: type, data: dict[str, Any]) -> Any:
+    fields = field_types(record_type)
+    return record_type(**{name: _read(fields[name], item) for name, item in data.items() if name in fields})
 
 
 def _expect(kind: type, data: Any) -> Any:

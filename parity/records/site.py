@@ -39,7 +39,7 @@ class SiteTarget:
 
 @dataclass(frozen=True)
 class RecordedRun:
-    """Of a target that is no browser, made when the site was."""
+    """The run of a target that is no browser, made when the site was exported."""
 
     id: str
     status: Status  # Of its outputs against the reference.

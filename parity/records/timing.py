@@ -13,7 +13,7 @@ from parity.records.status import EXIT_CODES, Status, worst
 
 @dataclass(frozen=True)
 class OperatorTime:
-    """For one run. On a GPU, `host_ms` is only the time to queue the work."""
+    """The time of one operator's nodes in one run. On a GPU, `host_ms` is only the time to queue the work."""
 
     op: str
     provider: str
@@ -60,7 +60,7 @@ class Timing(Document):
 
     @property
     def exit_code(self) -> int:
-        """Timing is the job, so only a target that has no times fails it, or one that is worse than its baseline."""
+        """Non-zero only if a target has no times, or is worse than its baseline. Wrong values do not count."""
         if any(change.direction == "worse" for change in self.changes):
             return 1
         untimed = [target.status for target in self.targets if target.median_ms is None]

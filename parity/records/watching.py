@@ -55,7 +55,7 @@ class Watched(Document):
 
     @property
     def exit_code(self) -> int:
-        """That of `untestable`, where the only error is that the page's values could not be judged."""
+        """1 for any error, or 3 if the only error is that the page's values could not be judged."""
         errors = {finding.code for finding in self.findings if finding.severity == "error"}
         if errors == {"values-not-judged"}:
             return EXIT_CODES["untestable"]

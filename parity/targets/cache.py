@@ -31,25 +31,29 @@ def cached(name: str, fill: Callable[[Path], None], *, checked: bool = False) ->
         return folder
     from filelock import FileLock
 
-    draft = folder.with_name(f"{folder.name}.partial")
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_name(f"{folder.name}.lock")):
             if not is_ready(folder):
-                shutil.rmtree(draft, ignore_errors=True)
-                draft.mkdir()
-                try:
-                    fill(draft)
-                    if checked:
-                        _list_contents(draft)
-                    shutil.rmtree(folder, ignore_errors=True)
-                    draft.rename(folder)
-                finally:
-                    shutil.rmtree(draft, ignore_errors=True)
+                _fill_atomically(folder, fill, checked)
     except OSError as error:
         message = f"Cannot write to the cache {cache_folder()}: {error.strerror or error}."
         raise UnavailableError("no-provider", message, "Free some room, or point PARITY_CACHE elsewhere.") from error
     return folder
+
+
+def _fill_atomically(folder: Path, fill: Callable[[Path], None], checked: bool) -> None:
+    draft = folder.with_name(f"{folder.name}.partial")
+    shutil.rmtree(draft, ignore_errors=True)
+    draft.mkdir()
+    try:
+        fill(draft)
+        if checked:
+            _list_contents(draft)
+        shutil.rmtree(folder, ignore_errors=True)
+        draft.rename(folder)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
 
 
 def _list_contents(folder: Path) -> None:
@@ -59,7 +63,7 @@ def _list_contents(folder: Path) -> None:
 
 
 def _is_intact(folder: Path) -> bool:
-    """A file is read only if its size or time has changed, as the time does when a cache is copied."""
+    """True if every listed file is unchanged. A checksum is taken only where the size or time differs."""
     try:
         return all(
             _stamp(folder / name) == stamp or zlib.crc32((folder / name).read_bytes()) == checksum

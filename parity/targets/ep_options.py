@@ -1,4 +1,4 @@
-"""WebGPU's provider options: which build heeds which, and the values that it takes. It ignores the rest silently."""
+"""WebGPU's provider options: their values, and which builds heed each. A build ignores any other silently."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ from parity.records.jobs import SessionOptions
 from parity.records.results import Finding
 from parity.targets.npm import version_order
 
-WEBGPU, JSEP = "WebGpuExecutionProvider", "JsExecutionProvider"
+WEBGPU = "WebGpuExecutionProvider"
+JSEP = "JsExecutionProvider"
 _WITH_DEVICE_MEMORY = ("CUDAExecutionProvider", "NvTensorRTRTXExecutionProvider", "DmlExecutionProvider")
 _SWITCH = ("0", "1")
 _SWITCH_WORDS = {"true": "1", "false": "0", "on": "1", "off": "0"}
@@ -71,7 +72,7 @@ class Support:
 
 
 def support_of(build: str, version: str) -> Support:
-    """By the table, for a JavaScript package. The native provider tells its own options."""
+    """The options of a JavaScript package, from the table above. The native provider reports its own."""
     if re.match(r"\d+(\.\d+)*(-|$)", version) and version_order(version) <= version_order(_KNOWN_UP_TO):
         return Support(build, [name for name, option in _OPTIONS.items() if build in option.builds])
     return Support(build, None)
@@ -82,13 +83,13 @@ def captures_graph(options: Mapping[str, str]) -> bool:
 
 
 def as_wanted(options: Mapping[str, str], provider: str) -> dict[str, str]:
-    """With each value as WebGPU spells it. Another provider gets its own options as typed, and none of WebGPU's."""
+    """The options to pass to a provider: WebGPU's in its own spelling, or another's as typed without WebGPU's."""
     if provider not in (WEBGPU, JSEP):
         return {key: value for key, value in options.items() if key not in _OPTIONS}
-    return {key: _spelt(key, value) for key, value in options.items()}
+    return {key: _canonical_value(key, value) for key, value in options.items()}
 
 
-def _spelt(key: str, value: str) -> str:
+def _canonical_value(key: str, value: str) -> str:
     option = _OPTIONS.get(key, _Option())
     if option.least is not None:
         return _whole_number(key, value, option.least)
@@ -111,16 +112,16 @@ def _whole_number(key: str, value: str, least: int) -> str:
 
 
 def of_the_device(options: Mapping[str, str]) -> dict[str, str]:
-    """The options that are read once, when the first session makes the device. One that is new may be such."""
+    """The options that are read once, when the first session makes the device. Unknown ones may be, too."""
     return {key: value for key, value in options.items() if key not in _OPTIONS or _OPTIONS[key].of_the_device}
 
 
 def warnings(session: SessionOptions, provider: str, support: Support) -> list[Finding]:
-    """One for each option that will do nothing on this target, or not what it should."""
+    """A finding for each option that will do nothing on this target, or not what it should."""
     if session.on_cpu:
         return []
     if provider in (WEBGPU, JSEP):
-        findings = [finding for key in session.ep_options if (finding := _if_ignored(key, support))]
+        findings = list(filter(None, (_if_ignored(key, support) for key in session.ep_options)))
     else:
         findings = _of_another_provider(session, provider)
     if session.io == "preallocated" and support.build != "native":
@@ -141,13 +142,16 @@ def _of_another_provider(session: SessionOptions, provider: str) -> list[Finding
 
 
 def _if_ignored(key: str, support: Support) -> Finding | None:
-    """A release that parity does not know may have any option, so there only a respelt name is pointed out."""
+    """A finding if the build ignores this option.
+
+    A release that parity does not know may have any option, so there only a misspelling of a known one is reported.
+    """
     if key in _OPTIONS:
         return _lacking(key, support.build) if support.lacks(key) else None
     names = {name.lower(): name for name in (*_OPTIONS, *(support.heeded or ()))}
     word = key.rpartition(".")[2].lower().replace("_", "")
-    is_respelt = support.heeded is None and word in names
-    if not is_respelt and not support.lacks(key):
+    is_misspelt = support.heeded is None and word in names
+    if not is_misspelt and not support.lacks(key):
         return None
     if nearest := get_close_matches(word, names, n=1, cutoff=0.7):
         fix = f"Did you mean '{names[nearest[0]]}'?"

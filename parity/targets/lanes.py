@@ -16,11 +16,11 @@ R = TypeVar("R")
 
 
 class Lanes:
-    """Each lane does its work in the order given, and waits for no other. Leaving drops what has not begun."""
+    """Threads, one for each key, that each do their work in order. On exit, work that has not begun is dropped."""
 
     def __init__(self) -> None:
         self._queues: dict[Hashable, queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None]] = {}
-        self._left = False
+        self._exited = False
 
     def submit(self, lane: Hashable, work: Callable[[], R]) -> Future[R]:
         if lane not in self._queues:
@@ -31,7 +31,7 @@ class Lanes:
         return future
 
     def _serve(self, lane: Hashable) -> None:
-        while (task := self._queues[lane].get()) and not self._left:
+        while (task := self._queues[lane].get()) and not self._exited:
             _attempt(*task)
             del task  # It holds tensors, and the next may be long in coming.
 
@@ -39,7 +39,7 @@ class Lanes:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._left = True
+        self._exited = True
         for waiting in self._queues.values():
             waiting.put(None)
 
@@ -59,13 +59,15 @@ def finish(futures: Iterable[Future[Any]]) -> None:
         # On Windows a wait with no end cannot be interrupted.
         done, pending = wait(pending, timeout=0.5, return_when=FIRST_EXCEPTION)
         for future in done:
-            if isinstance(refusal := future.exception(), UsageError):
-                raise refusal
+            error = future.exception()
+            if isinstance(error, UsageError):
+                raise error
     for future in awaited:
         future.result()
 
 
 def side_by_side(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """Applies `work` to all the items at once, each on a thread of its own."""
     with Lanes() as lanes:
         futures = [lanes.submit(number, partial(work, item)) for number, item in enumerate(items)]
         finish(futures)

@@ -18,7 +18,7 @@ CANDIDATES = 64  # Asked for at each step. The whole vocabulary would take secon
 
 
 class LlamaTarget(Target):
-    """A `run` job has one of two actions.
+    """A target that runs a .gguf model with llama.cpp. Its `run` job has one of two actions.
 
     `score` takes the tensor `tokens`, and answers with the `ids` and `logprobs` of the likeliest next tokens.
     `tokenise` takes a `text`, and answers in `extra` with `literal`, its ids when no special token is parsed or
@@ -54,10 +54,13 @@ class Llama:
     """One model, loaded on one target."""
 
     def __init__(self, target: LlamaTarget, model: GgufModel, context: int) -> None:
-        self.target, self.model, self.context = target, model, context
+        self.target = target
+        self.model = model
+        self.context = context
         self.files, self._options = target.session_for(model, context)
         loaded = target.load(self.files, self._options)
-        self.loaded = (loaded.ok and target.on_gpu and target.why_no_gpu(loaded)) or loaded
+        refusal = target.why_no_gpu(loaded) if loaded.ok and target.on_gpu else None
+        self.loaded = refusal or loaded
 
     def score(self, tokens: Sequence[int]) -> Run:
         extra = {"action": "score", "candidates": min(CANDIDATES, self.model.vocabulary_size)}

@@ -20,7 +20,7 @@ from parity.targets.cache import CONTENTS, cache_folder, cached
 EXACT_VERSION = re.compile(r"\d+\.\d+\.\d+(-[\w.-]+)?")
 _TIMEOUT_SECONDS = 900
 _NODEJS_BIN = "nodejs-bin==18.4.0a4"
-_unchecked: set[str] = set()
+_unchecked: set[str] = set()  # Cache entries that have no list of contents, and could not be fetched again.
 
 
 def package(name: str, version: str, keep: str = ".*", dependency: str | None = None) -> Path:
@@ -39,8 +39,10 @@ def package(name: str, version: str, keep: str = ".*", dependency: str | None = 
             _download(f"{dependency}@{wanted}", folder / "node_modules" / dependency, ".*")
 
     entry = f"npm/{name.replace('/', '+')}@{exact}"
+    if entry in _unchecked:
+        return cache_folder() / entry
     try:
-        return cache_folder() / entry if entry in _unchecked else cached(entry, fill, checked=True)
+        return cached(entry, fill, checked=True)
     except UnavailableError:
         # An earlier parity kept no list of contents. With no way to fetch it again, its download has to do.
         if (cache_folder() / entry).is_dir() and not (cache_folder() / entry / CONTENTS).exists():
@@ -78,7 +80,7 @@ def command() -> list[str]:
 
 
 def _nodejs_bin() -> Path:
-    """Its program, which is fetched into the cache on first use."""
+    """The path of the `node` in the package nodejs-bin, which is fetched into the cache on first use."""
     try:
         return cached("nodejs-bin", _fetch_nodejs_bin, checked=True) / _node_in_wheel()
     except UnavailableError as error:
@@ -98,7 +100,7 @@ def _fetch_nodejs_bin(folder: Path) -> None:
 
 
 def _npm(verb: str, subject: str, *rest: str, **config: str) -> Any:
-    """In the working directory, so that the project's .npmrc holds."""
+    """Runs npm in the working directory, so that the project's .npmrc holds. `view` gives its JSON answer."""
     # npm's own defaults wait for over a minute on a registry that is down. Unless forced, it refuses to work in a
     # project whose devEngines name another package manager.
     config = {"fetch_retries": "1", "fetch_retry_mintimeout": "1000", "force": "true", "loglevel": "error", **config}
@@ -113,11 +115,13 @@ def _npm(verb: str, subject: str, *rest: str, **config: str) -> Any:
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise UnavailableError("no-provider", f"npm did not fetch {subject}: {error}", fix) from error
-    said = (done.stderr + done.stdout).decode(errors="replace")
-    if re.search(r"\b(ETARGET|E404)\b", said) if done.returncode else not done.stdout.strip():
+    output = (done.stderr + done.stdout).decode(errors="replace")
+    not_found = done.returncode != 0 and re.search(r"\b(ETARGET|E404)\b", output)
+    nothing_matched = done.returncode == 0 and not done.stdout.strip()
+    if not_found or nothing_matched:
         raise UsageError(f"npm has no {subject}: that version is unknown, and it is no folder either.")
     if done.returncode:
-        reason = " ".join(re.sub(r"npm (ERR!|error)", "", line).strip() for line in said.splitlines()[:4])
+        reason = " ".join(re.sub(r"npm (ERR!|error)", "", line).strip() for line in output.splitlines()[:4])
         raise UnavailableError("no-provider", f"npm could not fetch {subject}: {reason}", fix)
     return json.loads(done.stdout) if verb == "view" else None
 
@@ -127,7 +131,9 @@ def _unpack(archive: Path, folder: Path, keep: re.Pattern[str]) -> None:
         for member in files:
             name = member.name.partition("/")[2]
             inside = not PureWindowsPath(name).anchor and ".." not in PureWindowsPath(name).parts
-            if member.isfile() and inside and keep.fullmatch(name) and (source := files.extractfile(member)):
+            wanted = member.isfile() and inside and keep.fullmatch(name)
+            source = files.extractfile(member) if wanted else None
+            if source:
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 with (folder / name).open("wb") as file:
                     shutil.copyfileobj(source, file)

@@ -19,13 +19,15 @@ _KEPT_IDLE = 6  # A browser takes most of a gigabyte, and a test suite may go th
 
 
 class Pool:
+    """Makes each target once, and keeps its worker warm between checks."""
+
     def __init__(self) -> None:
         self.shared = Shared()
         self._targets: dict[tuple[Spec, Machine, str], Target] = {}  # The one asked for last comes last.
         self._builds: dict[tuple[Path, str | None], dict[str, str]] = {}  # By working directory and source.
 
     def with_project_builds(self, options: Options) -> Options:
-        """Where the project imports several builds, their full specs take the place of a bare `web`."""
+        """The options, with a bare `web` replaced by the project's builds if it imports several."""
         targets: list[str] = []
         reasons = dict(options.project_builds)
         for spec in options.targets:
@@ -57,7 +59,7 @@ class Pool:
         return target
 
     def cpu_reference(self, options: Options) -> Target:
-        """A worker of its own, on this interpreter, whatever was chosen for the targets."""
+        """The CPU reference. It has its own worker, on this interpreter, whatever the targets use."""
         require_consistent(options)
         return self._get(Spec("cpu"), Machine(), "reference", options.timeout)
 
@@ -77,7 +79,8 @@ class Pool:
                 file_list.reads(program, "a program that runs the model")
             kind: type[Target] = import_module(f"parity.targets.{spec.kind}").TARGET
             self._targets[key] = kind(spec, machine, self.shared)
-        self._targets[key] = target = self._targets.pop(key)
+        target = self._targets.pop(key)
+        self._targets[key] = target
         target.timeout = timeout
         return target
 
@@ -88,7 +91,7 @@ class Pool:
 
     @contextmanager
     def at_true_speed(self) -> Iterator[None]:
-        """For timing alone: a browser that runs as users' do keeps a core busy for minutes, optimising the runtime."""
+        """Runs browsers with users' own flags, for timing. They then spend minutes optimising the runtime."""
         self._set_true_speed(True)
         try:
             yield

@@ -12,7 +12,7 @@ from parity.records.errors import UnavailableError
 
 
 def download(requirement: str, folder: Path, *options: str) -> Path:
-    """The wheel, in a folder that has no other."""
+    """Downloads a wheel into a folder that has no other, and returns its path."""
     _pip("download", requirement, "--no-deps", "--dest", str(folder), *options)
     return next(folder.glob("*.whl"))
 
@@ -25,7 +25,7 @@ def unpack(requirement: str, folder: Path, *options: str, leave_out: str = "(?!)
 
 
 def versions(name: str) -> list[str]:
-    """Those that have a wheel for this Python."""
+    """The package's versions that have a wheel for this Python."""
     listed = _pip("index versions", name).partition("Available versions:")[2]
     return listed.partition("\n")[0].strip().split(", ")
 
@@ -35,7 +35,7 @@ def _pip(verb: str, subject: str, *options: str) -> str:
     command += ["--only-binary", ":all:", "--retries", "1", "--disable-pip-version-check"]
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
     if done.returncode:
-        said = done.stderr.strip().rpartition("\n")[2]
+        reason = done.stderr.strip().rpartition("\n")[2]
         fix = "Check the network and pip's index setting."
-        raise UnavailableError("no-provider", f"pip could not fetch {subject}: {said}", fix)
+        raise UnavailableError("no-provider", f"pip could not fetch {subject}: {reason}", fix)
     return done.stdout

@@ -42,6 +42,7 @@ class Shared:
     def close(self) -> None:
         with self._lock:
             self._closed = True
-            made, self._made = list(self._made.values()), {}
+            made = list(self._made.values())
+            self._made = {}
         for each in reversed(made):
             each.close()

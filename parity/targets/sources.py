@@ -63,9 +63,15 @@ def imports_below(project: Path, words: re.Pattern[str]) -> Imports:
         for name in sorted(files):
             found += _imports_of(folder / name, words)
         for name in sorted(folders):
-            if name not in _NOT_SOURCE_FOLDERS and not name.startswith(".") and not os.path.islink(folder / name):  # noqa: PTH114 - never raises
+            if _may_hold_sources(folder / name):
                 waiting.append(folder / name)
     return Imports(tuple(found), complete=not waiting)
+
+
+def _may_hold_sources(folder: Path) -> bool:
+    if folder.name in _NOT_SOURCE_FOLDERS or folder.name.startswith("."):
+        return False
+    return not os.path.islink(folder)  # noqa: PTH114 - never raises
 
 
 def _imports_of(file: Path, words: re.Pattern[str]) -> Iterator[Import]:

@@ -16,7 +16,9 @@ TRANSFORMERS = "@huggingface/transformers"
 _WORDS = re.compile(rf"{PACKAGE}|{TRANSFORMERS}|\bort\.[\w.]+\.m?js")
 # A package is named alone, after `npm:`, or in the URL of a CDN.
 _ENTRY_POINT = re.compile(rf"(?:^|npm:|//.*/){PACKAGE}(?:@[^/]+)?(?:/(?P<entry>[a-z]+))?(?:/\+esm)?$")
-_WRAPPER = re.compile(rf"(?:^|npm:|//.*/){TRANSFORMERS}(?:@(?P<version>[^/]+))?(?:$|/\+esm|/dist/transformers)")
+_TRANSFORMERS_IMPORT = re.compile(
+    rf"(?:^|npm:|//.*/){TRANSFORMERS}(?:@(?P<version>[^/]+))?(?:$|/\+esm|/dist/transformers)"
+)
 _BUNDLE = re.compile(r"(?:^|/)ort(?:\.(?!min\.|bundle\.)(?P<entry>[a-z]+))?(?:\.bundle)?(?:\.min)?\.m?js$")
 # By entry point of the package. `webgl` and `training` have no variant.
 _VARIANTS = {"": "jsep", "all": "jsep", "experimental": "jsep", "webgpu": "webgpu", "jspi": "jspi", "wasm": "wasm"}
@@ -31,13 +33,15 @@ class ImportedBuild:
 
 
 def imported_builds(project: Path, installed: packages.Package | None) -> list[ImportedBuild]:
-    """Empty where the project does not use the runtime, and both WebGPU builds where its sources do not tell.
+    """The builds that the project imports: none if it does not use the runtime, and both if it is unclear.
 
     `installed` is the runtime that the project's node_modules resolves.
     """
     imports = imports_below(project, _WORDS)
     builds = [build for each in imports.found for build in _direct_builds(each)]
-    builds += _wrapped_builds(imports.found, project, resolved=bool(installed and installed.through_transformers))
+    builds += _builds_through_transformers(
+        imports.found, project, resolved=bool(installed and installed.through_transformers)
+    )
     uses_runtime = PACKAGE in packages.dependencies_of(project) or installed is not None
     if uses_runtime and not builds:
         return list(_both(f"No source tells which build of {PACKAGE} the project imports"))
@@ -62,17 +66,19 @@ def _direct_builds(found: Import) -> Iterator[ImportedBuild]:
         yield from _both(f"{where} picks its build of {PACKAGE} as it runs")
 
 
-def _wrapped_builds(imports: Sequence[Import], project: Path, *, resolved: bool) -> Iterator[ImportedBuild]:
-    """transformers.js imports JSEP up to its release 3, and the `webgpu` entry point after it.
+def _builds_through_transformers(
+    imports: Sequence[Import], project: Path, *, resolved: bool
+) -> Iterator[ImportedBuild]:
+    """The builds that transformers.js imports: JSEP up to its release 3, and `webgpu` after it.
 
     `resolved` says that the project's runtime is the one of its transformers.js.
     """
     versions = []
     for each in imports:
-        if named := _WRAPPER.search(each.specifier):
-            versions.append(named["version"] or _wrapper_version(each.file.parent))
+        if named := _TRANSFORMERS_IMPORT.search(each.specifier):
+            versions.append(named["version"] or _transformers_version(each.file.parent))
     if not versions and (resolved or TRANSFORMERS in packages.dependencies_of(project)):
-        versions.append(_wrapper_version(project))
+        versions.append(_transformers_version(project))
     for version in dict.fromkeys(versions):
         major = re.match(r"[~^v]?(\d+)", version)
         if major is None:
@@ -84,8 +90,8 @@ def _wrapped_builds(imports: Sequence[Import], project: Path, *, resolved: bool)
             yield ImportedBuild("webgpu", reason, through_transformers=True)
 
 
-def _wrapper_version(folder: Path) -> str:
-    """The one that is installed, else the range that package.json asks for."""
+def _transformers_version(folder: Path) -> str:
+    """The version that is installed, else the range that package.json asks for."""
     if installed := packages.node_module(folder, TRANSFORMERS):
         return packages.version_of(installed)
     return packages.dependencies_of(packages.project_at(folder)).get(TRANSFORMERS, "")

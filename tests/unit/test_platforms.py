@@ -37,7 +37,7 @@ def adapter_on_direct3d(monkeypatch):
     def report(*gpus, **settings):
         try:
             found = adapters.Adapters({"adapter": "auto", **settings}, [offer(*gpu) for gpu in gpus]).require({})
-        except adapters.UnavailableError as error:
+        except adapters.WorkerUnavailableError as error:
             return error.code
         adapter = NativeTarget(Spec("native"), Machine(), None).read_adapter(Loaded(extra={"adapters": found}))
         return adapter.description, adapter.software

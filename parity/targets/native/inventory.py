@@ -15,7 +15,7 @@ from parity.targets.native.target import start_native
 
 @dataclass(frozen=True)
 class Inventory:
-    """`events` tells why, where the worker could list nothing."""
+    """The providers and devices of this machine. If the worker could list nothing, `events` says why."""
 
     providers: tuple[ProviderInfo, ...] = ()
     absences: tuple[dict[str, str], ...] = ()  # As native/sources.py words them.
@@ -36,7 +36,8 @@ def take_inventory(options: Options) -> Inventory:
     devices: dict[tuple[str, str, str, str], list[Device]] = {}
     for offer in found["offers"]:
         listed = devices.setdefault((offer["name"], offer["source"], offer["package"], offer["version"]), [])
-        listed += [from_plain(Device, offer["device"])] if offer["device"] else []
+        if offer["device"]:
+            listed.append(from_plain(Device, offer["device"]))
     providers = [
         ProviderInfo(name, tuple(listed), source, package, version, "" if listed else "It finds no adapter.")
         for (name, source, package, version), listed in devices.items()

@@ -26,6 +26,12 @@ _INSTALL = (
 )
 
 
+def _find_program(given: str | Path) -> str | None:
+    """The program at this path, or else the one of this name on PATH."""
+    path = Path(given).expanduser()
+    return shutil.which(str(path.absolute() if path.exists() else path))
+
+
 class LlamaServerTarget(LlamaTarget):
     def __init__(self, spec: Spec, machine: Machine, shared: Shared, executable: str | Path | None) -> None:
         if spec.variant or spec.source:
@@ -36,9 +42,7 @@ class LlamaServerTarget(LlamaTarget):
         self.provider = CPU_PROVIDER if spec.kind == "cpu" else "GPU"
         self.id = f"{spec.kind}:llama.cpp"
         self.runtime = f"llama-server, {'GPU' if self.on_gpu else 'CPU'}"
-        wanted = executable and Path(executable).expanduser()
-        command = wanted.absolute() if wanted and wanted.exists() else wanted or "llama-server"
-        self._executable = shutil.which(str(command))
+        self._executable = _find_program(executable) if executable else shutil.which("llama-server")
         if self._executable is None:
             message = f"There is no program at {executable}." if executable else "There is no llama-server on PATH."
             self._unavailable = UnavailableError("no-provider", message, _INSTALL)

@@ -28,8 +28,8 @@ _HOST = "127.0.0.1"
 _POLL_SECONDS = 0.02
 _DYING_SECONDS = 2
 _REFUSED_EXIT_CODE = 1
-_STARTS = 6  # On a busy machine, one refusal in ten loses its reason.
-_CERTAIN = 1e4  # A bias that no logit outweighs.
+_MOST_STARTS = 6  # On a busy machine, one refusal in ten loses its reason.
+_DECISIVE_BIAS = 1e4  # A bias that no logit outweighs.
 # Newer releases' switches go by the environment, which older releases ignore where they would refuse a flag.
 _SETTINGS = {"LLAMA_ARG_FIT": "off", "LLAMA_ARG_CACHE_RAM": "0", "LLAMA_OFFLINE": "1"}
 
@@ -39,7 +39,7 @@ class _RefusedError(Exception):
 
 
 class LlamaServerWorker:
-    """A server holds one model, so `load` starts it and `release` ends it."""
+    """Answers each job with the method of its name. A server holds one model, so `load` starts one."""
 
     def __init__(self, executable: Path, arguments: Sequence[str]) -> None:
         self._command = [str(executable), *arguments]
@@ -47,9 +47,11 @@ class LlamaServerWorker:
         self._listener: threading.Thread | None = None
         self._lines: deque[bytes] = deque()
         self._key = secrets.token_hex(16)
-        self._port, self._plain_token, self._deadline = 0, 0, 0.0
+        self._port = 0
+        self._plain_token = 0
+        self._deadline = 0.0
         self._stopped = False
-        self._changing = threading.Lock()
+        self._process_lock = threading.Lock()
 
     def locate(self, path: Path) -> str:
         return str(path)
@@ -61,15 +63,15 @@ class LlamaServerWorker:
         try:
             reply: wire.Frame = getattr(self, f"_{name}")(job)
         except TimeoutError:
-            return failed("timeout", f"llama-server gave no answer to `{name}` in {timeout:g} s.", self._said())
+            return failed("timeout", f"llama-server gave no answer to `{name}` in {timeout:g} s.", self._take_log())
         except (OSError, http.client.HTTPException) as error:
             text = self._how_it_ended(error)
-            return failed("crash", text, self._said())
+            return failed("crash", text, self._take_log())
         except _RefusedError as error:
-            return failed("thrown", f"llama-server refused `{name}`: {error}", self._said())
+            return failed("thrown", f"llama-server refused `{name}`: {error}", self._take_log())
         except (ValueError, LookupError, TypeError) as error:
-            return failed("thrown", f"llama-server's answer to `{name}` cannot be read: {error!r}", self._said())
-        header = {"ok": True, "ms": (time.monotonic() - started) * 1e3, "events": self._said(), **reply.header}
+            return failed("thrown", f"llama-server's answer to `{name}` cannot be read: {error!r}", self._take_log())
+        header = {"ok": True, "ms": (time.monotonic() - started) * 1e3, "events": self._take_log(), **reply.header}
         return wire.Frame(header, reply.blobs)
 
     def stop(self) -> None:
@@ -96,7 +98,7 @@ class LlamaServerWorker:
             temperature=0,
             cache_prompt=True,
             # The server fails on a token that is part of a character. A bias does not change the probabilities told.
-            logit_bias=[[self._plain_token, _CERTAIN]],
+            logit_bias=[[self._plain_token, _DECISIVE_BIAS]],
         )
         top = answer["completion_probabilities"][0]["top_logprobs"]
         ids = np.array([each["id"] for each in top], np.int32)
@@ -113,8 +115,11 @@ class LlamaServerWorker:
         return wire.Frame({"extra": {"text": self._request("/detokenize", tokens=job.header["ids"])["content"]}})
 
     def _start_until_ready(self, arguments: Sequence[str]) -> None:
-        """The server logs from a thread that it does not wait for, so it may exit before it has said why."""
-        for _ in range(_STARTS):
+        """Starts the server, and waits until it is ready.
+
+        One that refuses the model may exit before it has logged why, and is then started again.
+        """
+        for _ in range(_MOST_STARTS):
             self._lines.clear()
             process = self._start(arguments)
             while process.poll() is None:
@@ -136,7 +141,7 @@ class LlamaServerWorker:
         # The user's own settings for the server would change what is compared.
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("LLAMA_")}
         command = [*self._command, *arguments, "--host", _HOST, "--port", str(self._port), "-np", "1", "-lv", "4"]
-        with self._changing:
+        with self._process_lock:
             if self._stopped:
                 raise ConnectionError
             self._process = process = subprocess.Popen(
@@ -156,12 +161,12 @@ class LlamaServerWorker:
             for line in lines:
                 self._lines.append(line)
 
-    def _said(self) -> list[dict[str, Any]]:
+    def _take_log(self) -> list[dict[str, Any]]:
         lines = [self._lines.popleft().decode(errors="replace").rstrip() for _ in range(len(self._lines))]
         return [{"kind": "log", "text": line} for line in lines if line]
 
     def _end(self) -> None:
-        with self._changing:
+        with self._process_lock:
             if self._process and self._process.stdin and self._listener:
                 self._process.stdin.close()
                 self._process.wait()

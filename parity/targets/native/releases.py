@@ -15,7 +15,8 @@ from parity.targets import pypi
 from parity.targets.cache import cached
 from parity.targets.npm import version_order
 
-PACKAGE, PROVIDER_PACKAGE = "onnxruntime", "onnxruntime-ep-webgpu"
+PACKAGE = "onnxruntime"
+PROVIDER_PACKAGE = "onnxruntime-ep-webgpu"
 _OLDEST_WITH_PROVIDER = "1.24.4"
 _EXACT = re.compile(r"\d+\.\d+\.\d+")
 
@@ -26,14 +27,14 @@ class NoProviderError(UsageError):
 
 @dataclass(frozen=True)
 class Release:
-    """Exact versions. A package that has None is the installed one."""
+    """Exact versions of onnxruntime and of its WebGPU provider. None stands for the installed one."""
 
     runtime: str | None
     provider: str | None
 
     @property
     def name(self) -> str:
-        """As a spec's source."""
+        """The versions as a target spec has them after `@`."""
         return "+".join(version for version in (self.runtime, self.provider) if version)
 
     def import_path(self) -> list[Path]:
@@ -47,15 +48,16 @@ class Release:
 
 
 def package_of(version: str) -> str:
-    """The provider counts from 0.1, and no onnxruntime below 1.24 loads it, so a version tells whose it is."""
+    """The package that a version belongs to: the provider's begin with 0, and onnxruntime's with 1."""
     return PROVIDER_PACKAGE if version.lower().removeprefix("v").startswith("0.") else PACKAGE
 
 
 def resolve(source: str, *, webgpu: bool) -> Release:
-    """From RUNTIME, PROVIDER or RUNTIME+PROVIDER. `latest` alone is the newest of both."""
+    """The release that RUNTIME, PROVIDER or RUNTIME+PROVIDER names. `latest` alone is the newest of both."""
     runtime, _, provider = source.lower().partition("+")
     if not provider and package_of(runtime) == PROVIDER_PACKAGE:
-        runtime, provider = "", runtime
+        provider = runtime
+        runtime = ""
     elif not provider and webgpu and runtime == "latest":
         provider = "latest"
     if provider and not webgpu:
@@ -73,7 +75,7 @@ def published(package: str) -> list[str]:
 
 
 def _exact(package: str, wanted: str) -> str | None:
-    """`1.25` is the last of its series. Only that and `latest` need the network."""
+    """The exact version for `1.25.1`, for `1.25` (the last of that series) or for `latest`."""
     version = wanted.removeprefix("v")
     if not version:
         return None
@@ -92,7 +94,8 @@ def _unpacked(package: str, version: str) -> Path:
         return cached(f"pypi/{package}-{version}-{tag}", partial(pypi.unpack, f"{package}=={version}"), checked=True)
     except UnavailableError:
         # pip fails alike for a version that does not exist and an index that is down.
-        if version not in (releases := published(package)):
+        releases = published(package)
+        if version not in releases:
             raise _unknown(package, version, releases) from None
         raise
 

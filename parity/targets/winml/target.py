@@ -1,3 +1,5 @@
+"""The target `winml`, which runs a model as one stage of a Windows ML pipeline."""
+
 from __future__ import annotations
 
 import sys
@@ -48,13 +50,13 @@ class WinMLTarget(Target):
         return ProcessWorker(self.machine.native_python or sys.executable, "winml_worker.py", settings)
 
     def read_adapter(self, loaded: Loaded) -> Adapter | None:
-        """The API tells the class of device and the provider, and not the device's name."""
-        told = loaded.extra
-        if not told.get("provider") or told["on_cpu"]:
+        """The class of device and the provider, as an adapter. The API does not give the device's name."""
+        stage = loaded.extra
+        if not stage.get("provider") or stage["on_cpu"]:
             return None
-        if told["asked"] == "CPU" or not told["fell"]:
-            self.provider = told["provider"]
-        return Adapter(f"{told['device']}, {told['provider']}", software=False)
+        if stage["asked"] == "CPU" or not stage["fell"]:
+            self.provider = stage["provider"]
+        return Adapter(f"{stage['device']}, {stage['provider']}", software=False)
 
     def advice(self, options: SessionOptions) -> list[Finding]:
         findings = super().advice(options)
@@ -62,26 +64,35 @@ class WinMLTarget(Target):
             message = "Windows ML tells where a whole stage ran, and single nodes of it may have run on the CPU."
             findings.append(Finding("stage-placement", "info", message, "--allow-fallback none forbids that."))
         ignored = {"--opt-level": options.opt_level != "all", "--io preallocated": options.io == "preallocated"}
-        for flag in (flag for flag, given in ignored.items() if given):
-            findings.append(Finding("ignored-option", "warning", f"winml ran without {flag}, which it does not take."))
+        for flag, given in ignored.items():
+            if given:
+                message = f"winml ran without {flag}, which it does not take."
+                findings.append(Finding("ignored-option", "warning", message))
         return findings
 
 
 def _kinds(spec: Spec, machine: Machine, possible: tuple[str, ...]) -> list[str]:
     """The classes of device to try. There are several only where the user left the choice open."""
+    asked = _asked_kind(spec, machine)
+    by_luid = machine.device_luid is not None
+    if by_luid:
+        possible = tuple(kind for kind in possible if kind != "cpu")
+    if asked:
+        if asked not in possible:
+            flag = "--device-luid" if asked == "cpu" and by_luid else f"--ep {machine.ep}"
+            raise UsageError(f"{flag} contradicts the target winml:{asked}.")
+        return [asked]
+    if machine.device == "auto" or by_luid:
+        return [kind for kind in _KINDS if kind in possible]
+    return ["gpu" if possible == _KINDS else possible[0]]
+
+
+def _asked_kind(spec: Spec, machine: Machine) -> str | None:
+    """The class of device that the spec or --device names."""
     device = None if machine.device == "auto" else machine.device
     if spec.variant and device and spec.variant != device:
         raise UsageError(f"--device {device} contradicts the target winml:{spec.variant}.")
-    if machine.device_luid is not None:
-        possible = tuple(kind for kind in possible if kind != "cpu")
-    if asked := spec.variant or device:
-        if asked not in possible:
-            flag = "--device-luid" if asked == "cpu" and machine.device_luid is not None else f"--ep {machine.ep}"
-            raise UsageError(f"{flag} contradicts the target winml:{asked}.")
-        return [asked]
-    if machine.device == "auto" or machine.device_luid is not None:
-        return [kind for kind in _KINDS if kind in possible]
-    return ["gpu" if possible == _KINDS else possible[0]]
+    return spec.variant or device
 
 
 class _Scratch(tempfile.TemporaryDirectory[str]):
