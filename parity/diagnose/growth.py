@@ -32,7 +32,8 @@ def memory_growth(events: Iterable[Event]) -> list[Finding]:
 
 def _evidence_of_leak(events: Sequence[Event]) -> Iterator[str]:
     runs = [event for event in events if event.kind != "usage"]
-    held = events[-1].data.get("tensors", 0)  # A page may gather a batch of outputs, and then dispose of them all.
+    held = events[-1].data.get("tensors", 0)
+    # A page may gather outputs and then dispose of them all, so they leak only if it still holds as many at the end.
     outputs_leak = any(peak <= held for peak in _rising_peaks(runs, "kept"))
     if outputs_leak:
         yield f"{held} outputs in GPU buffers were never disposed of."

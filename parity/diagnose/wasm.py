@@ -35,8 +35,8 @@ _BR_TABLE = 0x0E
 _TRY_TABLE = 0x1F
 _SIMD = 0xFD
 
-_REFERENCE_PREFIXES = (0x63, 0x64)
-_NUMBER = rb"[\x80-\xff]{0,9}+[\x00-\x7f]"
+_REFERENCE_PREFIXES = (0x63, 0x64)  # Value types that a heap type follows.
+_NUMBER = rb"[\x80-\xff]{0,9}+[\x00-\x7f]"  # One LEB128 number, written N in the pattern of instructions.
 # Each of Asyncify's control functions sets a global, and then traps if data[0] > data[1]. That shape outlives minified
 # names. The loads are 64 bits wide in a 64-bit module.
 _ASYNCIFY_CHECK = re.compile(

@@ -11,7 +11,7 @@ import numpy as np
 
 from parity.records.jobs import Array
 
-_PACKED = ("int4", "uint4", "float4_e2m1fn", "int2", "uint2")
+_PACKED = ("int4", "uint4", "float4_e2m1fn", "int2", "uint2")  # ONNX stores several of these in a byte.
 
 
 def dtype_of(name: str) -> np.dtype[Any]:

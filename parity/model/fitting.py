@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,8 +37,8 @@ def fit_inputs(given: Mapping[str, Any], specs: Sequence[TensorSpec]) -> tuple[d
 def require_shape(spec: TensorSpec, shape: Sequence[int]) -> None:
     if spec.shape is None:
         return
-    fixed = (want == got for want, got in zip(spec.shape, shape, strict=False) if isinstance(want, int))
-    if len(shape) != len(spec.shape) or not all(fixed):
+    fixed_sizes_fit = (want == got for want, got in zip(spec.shape, shape, strict=False) if isinstance(want, int))
+    if len(shape) != len(spec.shape) or not all(fixed_sizes_fit):
         wanted = ", ".join(str(size) or "?" for size in spec.shape)
         raise UsageError(f"Input '{spec.name}' has shape {list(shape)}, but the model takes [{wanted}].")
 
@@ -52,14 +52,16 @@ def require_fit(model: Model, options: Options, named: Options) -> None:
     for name in options.shapes.keys() & inputs.keys():
         require_shape(inputs[name], options.shapes[name])
     dims = [dim for spec in model.inputs for dim in spec.shape or () if isinstance(dim, str) and dim]
-    limited = {*named.rtol, *named.atol, *named.min_cosine, *named.min_top1}
-    for what, given, known in (
-        ("input", [*named.shapes, *named.ranges], inputs),
-        ("dimension", [*named.dims, *named.dim_ranges], dict.fromkeys(dims)),
-        ("output", [*limited - {EVERY_OUTPUT}], dict.fromkeys(each.name for each in model.outputs)),
-    ):
-        if unknown := [name for name in given if name not in known]:
-            raise unknown_name(what, unknown[0], known)
+    outputs_with_limits = {*named.rtol, *named.atol, *named.min_cosine, *named.min_top1} - {EVERY_OUTPUT}
+    _require_known("input", [*named.shapes, *named.ranges], list(inputs))
+    _require_known("dimension", [*named.dims, *named.dim_ranges], dims)
+    _require_known("output", outputs_with_limits, [spec.name for spec in model.outputs])
+
+
+def _require_known(what: str, given: Iterable[str], known: Sequence[str]) -> None:
+    for name in given:
+        if name not in known:
+            raise unknown_name(what, name, dict.fromkeys(known))
 
 
 def _converted(spec: TensorSpec, array: Array) -> Array:
@@ -70,7 +72,8 @@ def _converted(spec: TensorSpec, array: Array) -> Array:
         return array if array.flags.c_contiguous else np.ascontiguousarray(array)
     refusal = f"Input '{spec.name}' has type {array.dtype.name}, but the model takes {wanted.name}"
     numeric = array.dtype.kind in "iufb" or any(kind in array.dtype.name for kind in ("float", "int"))
-    if not (numeric or array.dtype.kind == wanted.kind == "c"):
+    both_complex = array.dtype.kind == "c" and wanted.kind == "c"
+    if not numeric and not both_complex:
         raise UsageError(f"{refusal}.")
     require_tensor_fits(f"Input '{spec.name}', converted to {wanted.name},", array.shape, wanted.itemsize)
     with np.errstate(all="ignore"):

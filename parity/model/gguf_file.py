@@ -24,7 +24,7 @@ _FIXED_PART = 24  # The magic, the version and two counts.
 class GgufModel:
     files: tuple[Path, ...]  # Several for a split model. The first has the settings and the vocabulary.
     architecture: str
-    context: int | None
+    context: int | None  # The most tokens that it was trained for.
     layers: int
     weight_types: tuple[str, ...]  # Of the matrices, the type with most elements first.
     vocabulary_size: int
@@ -77,11 +77,11 @@ def _open(path: Path) -> gguf.GGUFReader:
             start = file.read(64)
         if start.startswith(b"version https://git-lfs"):
             raise UsageError(f"{path} is a Git LFS pointer, not the model. Fetch it: git lfs pull")
-        if not b"GGUF".startswith(start[:4]):
+        if not b"GGUF".startswith(start[:4]):  # A file that ends within the magic is reported as cut short.
             raise UsageError(f"{path} is no GGUF file: it does not begin with GGUF.")
         if len(start) < _FIXED_PART:
             raise EOFError
-        if start[4:6] == b"\0\0":
+        if start[4:6] == b"\0\0":  # The version is a small number, so its low bytes are not zero.
             raise ValueError("it is big-endian")
         return _Reader(path)
     except UsageError:

@@ -61,7 +61,8 @@ def with_expected(given: Sequence[DataSet], expected: Inputs, model: Model) -> l
     if not all(wanted):
         raise UsageError(_how_to_give("output"))
     given = given or [DataSet(0, {}, {})]
-    if lacking := [spec.name for each in given for spec in model.inputs if spec.name not in each.feeds]:
+    lacking = [spec.name for each in given for spec in model.inputs if spec.name not in each.feeds]
+    if lacking:
         raise UsageError(f"`expected` needs every input that gives it, and '{lacking[0]}' is missing. Give it with -i.")
     if len(wanted) != len(given):
         raise UsageError(f"There are {len(given)} sets of inputs, and {len(wanted)} of `expected`.")
@@ -124,12 +125,15 @@ def _read_entry(entry: str, side: _Side) -> list[Named]:
     name = None
     path = Path(entry)
     if "=" in entry and not path.exists():
-        name = max((each for each in types if entry.startswith(f"{each}=")), key=len, default=entry.partition("=")[0])
+        fitting = [each for each in types if entry.startswith(f"{each}=")]  # A tensor's name may contain "=".
+        name = max(fitting, key=len, default=entry.partition("=")[0])
         path = Path(entry[len(name) + 1 :]).expanduser()
 
-    def converted_to(own: str) -> str | None:
-        meant = name or (side.required[0].name if len(side.required) == 1 else "")
-        return types.get(own if own in types else meant)
+    def converted_to(name_in_file: str) -> str | None:
+        if name_in_file in types:
+            return types[name_in_file]
+        only_name = side.required[0].name if len(side.required) == 1 else ""
+        return types.get(name or only_name)
 
     if path.is_dir():
         folders = [folder for _, folder in data_set_folders(path)] or [path]
@@ -144,7 +148,7 @@ def _read_entry(entry: str, side: _Side) -> list[Named]:
 def _assigned(named: Named, name: str | None, path: Path, side: _Side) -> Named:
     """A file's tensors under the model's names. `name` is the NAME of NAME=FILE."""
     names = [spec.name for spec in side.required]
-    nameless = list(named) in ([""], ["arr_0"]) and "arr_0" not in names
+    nameless = list(named) in ([""], ["arr_0"]) and "arr_0" not in names  # np.savez calls an unnamed array so.
     if name is None and nameless:
         if len(names) != 1:
             choices = first_few(names, 20)

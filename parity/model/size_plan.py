@@ -13,11 +13,12 @@ from parity.model.made_up import Style
 from parity.model.model import Model, attributes
 from parity.records.lists import first_few
 
-# Vectors hold 4, tiles and workgroups 8 to 256. Float16 counts to 2,048, and a dispatch to 65,535.
-_EDGES = tuple(2**power for power in range(2, 17))
+# Kernels change paths at these sizes: a vector holds 4, and a tile or workgroup 8 to 256.
+# Float16 counts exactly to 2,048, and a dispatch has at most 65,535 workgroups.
+_POWERS_OF_TWO = tuple(2**power for power in range(2, 17))
 _SMALL = range(1, 13)
 _PRIMES = (13, 19, 23, 37, 61, 97, 251, 509, 1021, 4093)
-_LARGEST = _EDGES[-1] + 1
+_LARGEST = _POWERS_OF_TWO[-1] + 1
 
 
 @dataclass(frozen=True)
@@ -51,9 +52,9 @@ def sizes_to_try(strides: Sequence[int], span: tuple[int, int] | None) -> list[l
     """The sizes for one dimension, in two ascending rounds: one that climbs quickly, and one that fills in."""
     low, high = span or (1, _LARGEST)
     multiples = [stride * times for stride in strides for times in (1, 2, 3)]
-    climbing = {1, 3, *(edge + 1 for edge in _EDGES[1:]), *multiples[-3:], low, high}
+    climbing = {1, 3, *(power_of_two + 1 for power_of_two in _POWERS_OF_TWO[1:]), *multiples[-3:], low, high}
     climbing |= {2**power + 1 for power in range(17, high.bit_length())}
-    around = {size + step for size in (*_EDGES, *multiples) for step in (-1, 0, 1)}
+    around = {size + step for size in (*_POWERS_OF_TWO, *multiples) for step in (-1, 0, 1)}
     filling = {*around, *_PRIMES, *(low - 1 + size for size in _SMALL), high - 1} - climbing
     return [sorted(size for size in sizes if low <= size <= high) for sizes in (climbing, filling)]
 
@@ -78,15 +79,18 @@ def _one_at_a_time(base: SizePoint, dims: Sequence[str], sizes_by_dim: Sequence[
         for dim, size in zip(dims, sizes, strict=True):
             if size is not None:
                 yield base.at(dim, size)
-        after_first = set(sizes[1:])
-        if len(after_first) == 1 and sizes[1]:  # Heights and widths often have to be equal.
+        # Height and width often have to be equal, so all dimensions but the batch are also changed together.
+        if len(set(sizes[1:])) == 1 and sizes[1]:
             yield SizePoint({**base.sizes, **dict.fromkeys(dims[1:], sizes[1])})
 
 
 def _near(random: Random, sizes: Sequence[int]) -> int:
     """Draws one of the sizes, mostly a small one, or now and then a size between two of them."""
     position = math.floor(len(sizes) * random.random() ** 2)
-    return random.randint(sizes[max(position - 1, 0)], sizes[position]) if random.random() < 0.3 else sizes[position]
+    if random.random() < 0.3:
+        previous = sizes[max(position - 1, 0)]
+        return random.randint(previous, sizes[position])
+    return sizes[position]
 
 
 def where(label: str, failing: Collection[int], passing: Collection[int]) -> str:
@@ -99,6 +103,7 @@ def where(label: str, failing: Collection[int], passing: Collection[int]) -> str
     if len(bad) > 1 and min(passing) > bad[-1]:
         return f"up to {label} {bad[-1]:,}"
     step = math.gcd(*(later - earlier for earlier, later in pairwise(bad)))
-    if len(bad) > 2 and step > 1 and all(size < bad[0] or (size - bad[0]) % step for size in passing):
+    is_periodic = len(bad) > 2 and step > 1
+    if is_periodic and not any(size >= bad[0] and (size - bad[0]) % step == 0 for size in passing):
         return f"at {label} {bad[0]:,}, {bad[0] + step:,}, {bad[0] + 2 * step:,}..."
     return f"at {label} {first_few([f'{size:,}' for size in bad], 6)}"

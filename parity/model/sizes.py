@@ -31,16 +31,17 @@ LARGE = Sizes(batch=2, length=33, spatial=70, past=33, padded=True)
 
 def candidates(first: Sizes, longest_convolved_rank: int) -> Iterator[Sizes]:
     """The wanted sizes, then others that common models insist on."""
-    grown = first.padded
+    is_large = first.padded
     # Images are often halved five times, or cut into a fixed grid; audio comes in long fixed windows.
-    spatial = (96 if grown else 64, 224) if longest_convolved_rank > 3 else (3000, 16000)
+    image_sizes = (96 if is_large else 64, 224)
+    spatial = image_sizes if longest_convolved_rank > 3 else (3000, 16000)
     for batch in dict.fromkeys((first.batch, 1)):
         base = replace(first, batch=batch)
         yield base
         yield from (replace(base, spatial=size) for size in spatial)
         yield replace(base, length=1)
         yield replace(base, past=0)
-        yield replace(base, length=64 if grown else 32)
+        yield replace(base, length=64 if is_large else 32)
 
 
 def is_mask(name: str) -> bool:

@@ -13,17 +13,19 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import DecodeError
 
-OWN_FILE = "parity-original-model.bin"
-_WHOLE_BELOW = 2**20
-_LARGE_WEIGHT = 2**14
+OWN_FILE = "parity-original-model.bin"  # The external-data location that stands for the model's own file.
+_SMALL_FILE_BYTES = 2**20
+_LARGE_WEIGHT_BYTES = 2**14
+
+# Protobuf's wire types.
 _VARINT = 0
-_SIZED = 2
-_FIXED_WIDTHS = {1: 8, 5: 4}
+_LENGTH_DELIMITED = 2
+_FIXED_WIDTHS = {1: 8, 5: 4}  # The bytes of each of the other two.
 
 
 def read_skeleton(path: Path) -> onnx.ModelProto:
     """The model, with references in place of its large weights. Raises DecodeError for a damaged file."""
-    if path.stat().st_size < _WHOLE_BELOW:
+    if path.stat().st_size < _SMALL_FILE_BYTES:
         return onnx.ModelProto.FromString(path.read_bytes())
     model = onnx.ModelProto()
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
@@ -46,7 +48,7 @@ def read_tensor_header(path: Path) -> onnx.TensorProto:
 
 def _merge_graph(graph: onnx.GraphProto, data: mmap.mmap, start: int, stop: int) -> None:
     for number, head, body, end in _fields(data, start, stop):
-        if number == onnx.GraphProto.INITIALIZER_FIELD_NUMBER and end - body > _LARGE_WEIGHT:
+        if number == onnx.GraphProto.INITIALIZER_FIELD_NUMBER and end - body > _LARGE_WEIGHT_BYTES:
             _merge_weight(graph.initializer.add(), data, body, end)
         else:
             graph.MergeFromString(data[head:end])
@@ -73,7 +75,7 @@ def _fields(data: mmap.mmap, position: int, stop: int) -> Iterator[tuple[int, in
         number, wire_type = divmod(tag, 8)
         if wire_type == _VARINT:
             end = _varint(data, body, stop)[1]
-        elif wire_type == _SIZED:
+        elif wire_type == _LENGTH_DELIMITED:
             length, body = _varint(data, body, stop)
             end = body + length
         elif wire_type in _FIXED_WIDTHS:

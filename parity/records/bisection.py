@@ -20,7 +20,7 @@ class Tried:
 
 @dataclass(frozen=True)
 class Bisection(Document):
-    """`before` and `after` are None where both ends have the same verdict."""
+    """The two releases between which the verdict changes. Both are None if the ends have the same verdict."""
 
     kind: ClassVar = "bisect"
 

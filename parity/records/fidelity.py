@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 
-EXPORT = "export"  # The spec of the row that answers for the export itself, beside the targets' rows.
+EXPORT = "export"  # A result reports the export's own fidelity as a target of this name.
 
 
 @dataclass(frozen=True)

@@ -288,7 +288,7 @@ class Result(Document):
 
     @property
     def exit_code(self) -> int:
-        """Failures that a baseline knows do not count."""
+        """The exit code of the worst status, among those that no baseline knows."""
         statuses = (target.status for case in self.cases for target in case.targets if not target.known)
         return EXIT_CODES[self._worst(statuses)]
 

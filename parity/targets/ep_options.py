@@ -15,38 +15,38 @@ from parity.targets.npm import version_order
 WEBGPU = "WebGpuExecutionProvider"
 JSEP = "JsExecutionProvider"
 _WITH_DEVICE_MEMORY = ("CUDAExecutionProvider", "NvTensorRTRTXExecutionProvider", "DmlExecutionProvider")
-_SWITCH = ("0", "1")
-_SWITCH_WORDS = {"true": "1", "false": "0", "on": "1", "off": "0"}
+_BOOLEAN = ("0", "1")
+_BOOLEAN_WORDS = {"true": "1", "false": "0", "on": "1", "off": "0"}
 _CACHE_MODES = ("disabled", "lazyRelease", "simple", "bucket")
 _BUILDS = {"native": "the native provider", "web": "onnxruntime-web/webgpu", "jsep": "JSEP", "node": "onnxruntime-node"}
-_CPP = ("native", "web", "node")
+_CPP_BUILDS = ("native", "web", "node")  # Those with the provider that is written in C++, unlike JSEP.
 # The newest release of the JavaScript packages that the table below was read from.
 _KNOWN_UP_TO = "1.31.1"
 
 
 @dataclass(frozen=True)
 class _Option:
-    values: tuple[str, ...] = ()  # Any, where there are none.
+    values: tuple[str, ...] = ()  # Empty if it takes any value.
     builds: tuple[str, ...] = ("native", "web")
-    of_the_device: bool = False
+    of_the_device: bool = False  # It is read only when the first session creates the device.
     least: int | None = None  # For one that takes a whole number.
 
 
 _OPTIONS = {
     "preferredLayout": _Option(("NCHW", "NHWC"), tuple(_BUILDS)),
-    "enableGraphCapture": _Option(_SWITCH, ("native", "web", "jsep")),
-    "validationMode": _Option(("disabled", "wgpuOnly", "basic", "full"), _CPP, of_the_device=True),
-    "forceCpuNodeNames": _Option(builds=_CPP),
-    "storageBufferCacheMode": _Option(_CACHE_MODES, _CPP, of_the_device=True),
-    "uniformBufferCacheMode": _Option(_CACHE_MODES, _CPP, of_the_device=True),
-    "queryResolveBufferCacheMode": _Option(_CACHE_MODES, _CPP, of_the_device=True),
-    "defaultBufferCacheMode": _Option(_CACHE_MODES, _CPP, of_the_device=True),
+    "enableGraphCapture": _Option(_BOOLEAN, ("native", "web", "jsep")),
+    "validationMode": _Option(("disabled", "wgpuOnly", "basic", "full"), _CPP_BUILDS, of_the_device=True),
+    "forceCpuNodeNames": _Option(builds=_CPP_BUILDS),
+    "storageBufferCacheMode": _Option(_CACHE_MODES, _CPP_BUILDS, of_the_device=True),
+    "uniformBufferCacheMode": _Option(_CACHE_MODES, _CPP_BUILDS, of_the_device=True),
+    "queryResolveBufferCacheMode": _Option(_CACHE_MODES, _CPP_BUILDS, of_the_device=True),
+    "defaultBufferCacheMode": _Option(_CACHE_MODES, _CPP_BUILDS, of_the_device=True),
     "powerPreference": _Option(("high-performance", "low-power"), ("native", "web", "jsep"), of_the_device=True),
-    "enableInt64": _Option(_SWITCH),
-    "enableRobustness": _Option(_SWITCH, ("native", "node"), of_the_device=True),
-    "enableMatmulFp32Accumulation": _Option(_SWITCH, _CPP),
-    "enablePIXCapture": _Option(_SWITCH, ("native",)),
-    "preserveDevice": _Option(_SWITCH, ("native",), of_the_device=True),
+    "enableInt64": _Option(_BOOLEAN),
+    "enableRobustness": _Option(_BOOLEAN, ("native", "node"), of_the_device=True),
+    "enableMatmulFp32Accumulation": _Option(_BOOLEAN, _CPP_BUILDS),
+    "enablePIXCapture": _Option(_BOOLEAN, ("native",)),
+    "preserveDevice": _Option(_BOOLEAN, ("native",), of_the_device=True),
     "dawnBackendType": _Option(("D3D12", "Vulkan"), ("native",), of_the_device=True),
     "deviceId": _Option(builds=("native",)),
     "maxStorageBufferBindingSize": _Option(builds=("native",), of_the_device=True),
@@ -97,7 +97,7 @@ def _canonical_value(key: str, value: str) -> str:
     if not values:
         return value
     word = value.strip().lower()
-    word = _SWITCH_WORDS.get(word, word) if values == _SWITCH else word
+    word = _BOOLEAN_WORDS.get(word, word) if values == _BOOLEAN else word
     for known in values:
         if known.lower() == word:
             return known
@@ -134,8 +134,9 @@ def warnings(session: SessionOptions, provider: str, support: Support) -> list[F
 
 def _of_another_provider(session: SessionOptions, provider: str) -> list[Finding]:
     messages = []
-    if theirs := ", ".join(key for key in session.ep_options if key in _OPTIONS):
-        messages.append(f"{provider} does not take WebGPU's options, so it ran without {theirs}.")
+    webgpu_options = ", ".join(key for key in session.ep_options if key in _OPTIONS)
+    if webgpu_options:
+        messages.append(f"{provider} does not take WebGPU's options, so it ran without {webgpu_options}.")
     if session.io == "gpu" and provider not in _WITH_DEVICE_MEMORY:
         messages.append(f"{provider} works on host memory, so with --io gpu its tensors stayed there.")
     return [Finding("ignored-option", "info", message) for message in messages]

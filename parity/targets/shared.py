@@ -17,13 +17,15 @@ T = TypeVar("T", bound=Closable)
 
 
 class Shared:
-    """Makes each thing once, on first use, and closes all in reverse order."""
+    """Makes each shared resource once, on first use, and closes them all in reverse order."""
 
     def __init__(self) -> None:
         self._made: dict[Hashable, Closable] = {}
         self._lock = threading.RLock()
         self._closed = False
-        self.true_speed = False  # Browsers then run code as fast as users' do, at the price of a slower start.
+        self.true_speed = (
+            False  # Whether browsers optimise wasm as users' do. That is for timing, and slows their start.
+        )
 
     def get(self, key: Hashable, make: Callable[[], T]) -> T:
         with self._lock:

@@ -20,6 +20,7 @@ class Spec:
 
 @cache
 def kinds() -> list[str]:
+    """The kinds of target, which are the names of this package's subpackages."""
     return [module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)]) if module.ispkg]
 
 

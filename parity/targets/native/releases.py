@@ -18,7 +18,7 @@ from parity.targets.npm import version_order
 PACKAGE = "onnxruntime"
 PROVIDER_PACKAGE = "onnxruntime-ep-webgpu"
 _OLDEST_WITH_PROVIDER = "1.24.4"
-_EXACT = re.compile(r"\d+\.\d+\.\d+")
+_EXACT_VERSION = re.compile(r"\d+\.\d+\.\d+")
 
 
 class NoProviderError(UsageError):
@@ -62,7 +62,7 @@ def resolve(source: str, *, webgpu: bool) -> Release:
         provider = "latest"
     if provider and not webgpu:
         raise UsageError(f"@{source} names a release of the WebGPU provider, and this target has another provider.")
-    release = Release(_exact(PACKAGE, runtime), _exact(PROVIDER_PACKAGE, provider))
+    release = Release(_exact_version(PACKAGE, runtime), _exact_version(PROVIDER_PACKAGE, provider))
     if webgpu and release.runtime and version_order(release.runtime) < version_order(_OLDEST_WITH_PROVIDER):
         message = f"No native WebGPU provider loads in {PACKAGE} {release.runtime}."
         raise NoProviderError(f"{message} The oldest is {_OLDEST_WITH_PROVIDER}.")
@@ -71,15 +71,15 @@ def resolve(source: str, *, webgpu: bool) -> Release:
 
 def published(package: str) -> list[str]:
     """The stable releases that have a wheel for this Python, oldest first."""
-    return sorted(filter(_EXACT.fullmatch, pypi.versions(package)), key=version_order)
+    return sorted(filter(_EXACT_VERSION.fullmatch, pypi.versions(package)), key=version_order)
 
 
-def _exact(package: str, wanted: str) -> str | None:
+def _exact_version(package: str, wanted: str) -> str | None:
     """The exact version for `1.25.1`, for `1.25` (the last of that series) or for `latest`."""
     version = wanted.removeprefix("v")
     if not version:
         return None
-    if _EXACT.fullmatch(version):
+    if _EXACT_VERSION.fullmatch(version):
         return version
     releases = published(package)
     fitting = [each for each in releases if version == "latest" or each.startswith(f"{version}.")]
