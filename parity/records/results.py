@@ -42,6 +42,21 @@ class Adapter:
     features: tuple[str, ...] = ()
     vendor: str = ""
     limits: dict[str, int] = field(default_factory=dict)
+    architecture: str = ""
+    subgroup_sizes: tuple[int, ...] = ()  # The least and the most, where a browser tells them.
+    withheld: tuple[str, ...] = ()  # The features that the device which it plays does not have.
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a model asks of a device. Sizes are in bytes."""
+
+    features: tuple[str, ...] = ()  # Those that its shaders use. It does without `subgroups` where there are none.
+    largest_buffer: int = 0
+    largest_binding: int = 0
+    storage_buffers: int = 0  # The most in one shader.
+    peak_bytes: int = 0  # Of the buffers that its shaders use, held at once.
+    widest: str = ""  # The shader or node that binds the most buffers.
 
 
 @dataclass(frozen=True)
@@ -213,6 +228,8 @@ class TargetResult:
     runs_on: str = ""  # `runtime` in a few words.
     releases: dict[str, str] = field(default_factory=dict)  # Of ONNX Runtime's packages.
     browser: str = ""  # Its name and version.
+    played_as: str | None = None  # The device that this row plays. Its spec and id end in " as NAME".
+    needs: Needs | None = None  # Only a page can measure them.
     tensors: Mapping[str, Any] | None = field(default=None, repr=False, compare=False, metadata=NOT_STORED)
 
     @property
