@@ -10,7 +10,7 @@ from pathlib import Path
 from parity.checking.order import OrderCheck
 from parity.checking.session import Session
 from parity.checking.way_out import with_way_out
-from parity.graph.derive import Part
+from parity.graph.derive import ModelWithFeeds
 from parity.judge.facts import Answer
 from parity.locate import repro
 from parity.locate.operators import SOFTWARE_ADAPTER_FAULTS
@@ -93,9 +93,11 @@ class FollowUp:
             return outcome
         if self._oracle.rerun(outcome, FRESH_WORKER, after=sequence[:-1]).answer is not Answer.FAILS:
             return outcome.with_notes(_NOT_REPEATED)
-        return self._part_saved(outcome, Part(self._case.model, outcome.feeds), sequence, "wrong after earlier runs")
+        return self._part_saved(
+            outcome, ModelWithFeeds(self._case.model, outcome.feeds), sequence, "wrong after earlier runs"
+        )
 
-    def _part_saved(self, outcome: Outcome, part: Part, sequence: Sequence[Tensors], reason: str) -> Outcome:
+    def _part_saved(self, outcome: Outcome, part: ModelWithFeeds, sequence: Sequence[Tensors], reason: str) -> Outcome:
         ops = "+".join(dict.fromkeys(node.op_type for node in part.model.nodes[:4]))
         stand_in = Culprit(self._target.id, "subgraph", ops, reason)
         return self._saved(outcome, {"": lambda into: repro.save(self._oracle, into, part.model, sequence, stand_in)})

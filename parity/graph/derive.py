@@ -23,7 +23,7 @@ _EMBEDDED_UP_TO = 2**26
 
 
 @dataclass(frozen=True)
-class Part:
+class ModelWithFeeds:
     """A derived model, and its inputs."""
 
     model: Model
@@ -115,7 +115,7 @@ def cut_out(
     outputs: Sequence[str] | None = None,
     *,
     embed: bool = True,
-) -> Part:
+) -> ModelWithFeeds:
     """The nodes as a model of their own. Their inputs are fed from `tensors`, or else are the model's weights."""
     feeds = {name: tensors[name] for name in needs(nodes) if name in tensors}
     inputs = [_declare(name, array.dtype.name, array.shape) for name, array in feeds.items()]
@@ -123,10 +123,10 @@ def cut_out(
         outputs = ends(model, nodes)
     declared = [_declare_output(name, tensors.get(name)) for name in outputs]
     part = _assemble(model, nodes, inputs, declared)
-    return Part(for_workers(part) if embed else part, feeds)
+    return ModelWithFeeds(for_workers(part) if embed else part, feeds)
 
 
-def feed_in(model: Model, feeds: Tensors, values: Tensors) -> Part:
+def feed_in(model: Model, feeds: Tensors, values: Tensors) -> ModelWithFeeds:
     """The model with these values fed in place of inner tensors. It lacks the outputs that are among them."""
     nodes = [_renamed(node, {}, REPLAYED, only=values) for node in model.nodes]
     computed = {name for node in nodes for name in node.output}
@@ -134,11 +134,11 @@ def feed_in(model: Model, feeds: Tensors, values: Tensors) -> Part:
     return cut_out(model, walk.upstream(nodes, outputs), {**feeds, **values}, outputs, embed=False)
 
 
-def trivial_like(model: Model, op: str) -> Part:
+def trivial_like(model: Model, op: str) -> ModelWithFeeds:
     """A model of the same versions that any working runtime runs. With Neg or Abs, its output `y` is all ones."""
     node = helper.make_node(op, ["x"], ["y"], "control")
     trivial = _assemble(model, [node], [_declare("x", "float32", [4])], _untyped("y"))
-    return Part(_with_onnx_domain(trivial), {"x": np.full(4, -1, np.float32)})
+    return ModelWithFeeds(_with_onnx_domain(trivial), {"x": np.full(4, -1, np.float32)})
 
 
 def _with_onnx_domain(model: Model) -> Model:

@@ -114,7 +114,7 @@ class Confirmer:
             return _fault_in(alone, part, run)
 
 
-def _fault_in(alone: Setup, part: derive.Part, run: Run) -> Culprit | None:
+def _fault_in(alone: Setup, part: derive.ModelWithFeeds, run: Run) -> Culprit | None:
     (node,) = part.model.nodes
     target = alone.target
     if run.sound_outputs is not None:
@@ -130,7 +130,7 @@ def _fault_in(alone: Setup, part: derive.Part, run: Run) -> Culprit | None:
     return replace(describe(part.model, node, part.feeds, target.id, "", fault), throws=True)
 
 
-def _cannot_be_fed(alone: Setup, part: derive.Part) -> bool:
+def _cannot_be_fed(alone: Setup, part: derive.ModelWithFeeds) -> bool:
     """Whether any node would throw, with such an input or output."""
     unfed_types = (*alone.target.unfed_types, "object")
     if any(array.dtype.name.startswith(unfed_types) for array in part.feeds.values()):

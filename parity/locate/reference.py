@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 
 from parity.graph import derive, nudging
-from parity.graph.derive import Part
+from parity.graph.derive import ModelWithFeeds
 from parity.graph.inline import Inlined, inline, own_name
 from parity.judge import limits
 from parity.judge.compare import distance, spread
@@ -194,7 +194,7 @@ class Reference:
         part = derive.cut_out(self.model, walk.upstream(self.model.nodes, wanted), feeds, wanted, embed=False)
         return {**feeds, **(self.run(part.model, part.feeds) or {})}
 
-    def cut(self, nodes: Sequence[onnx.NodeProto], feeds: Tensors, target: Target) -> Part | None:
+    def cut(self, nodes: Sequence[onnx.NodeProto], feeds: Tensors, target: Target) -> ModelWithFeeds | None:
         """Some nodes as a model. What the others made is fed from the reference's run; None if that cannot be had."""
         hidden = self.out_of_reach(target)
         needed = [name for name in derive.needs(nodes) if name not in self.model.constants]

@@ -23,14 +23,14 @@ from parity.records.results import Culprit
 from parity.targets.snippets import write_reproduction
 
 
-def node_alone(oracle: Oracle, model: Model, suspect: SuspectNode) -> derive.Part:
+def node_alone(oracle: Oracle, model: Model, suspect: SuspectNode) -> derive.ModelWithFeeds:
     """The node as a model whose outputs have their types, as ONNX's checker wants."""
     with oracle.reference.of(model) as reference:
         outputs = suspect.expected or reference.replay([suspect.node], suspect.inputs)
     part = derive.cut_out(model, [suspect.node], {**suspect.inputs, **outputs})
     alone = derive.expose(part.model, ())
     alone.proto.graph.node[0].name = own_name(suspect.node.name)
-    return derive.Part(alone, part.feeds)
+    return derive.ModelWithFeeds(alone, part.feeds)
 
 
 def save(oracle: Oracle, into: Path, model: Model, sequence: Sequence[Tensors], culprit: Culprit) -> Path:

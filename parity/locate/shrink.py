@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import onnx
 
-from parity.graph.derive import Part
+from parity.graph.derive import ModelWithFeeds
 from parity.judge import limits
 from parity.judge.facts import Answer
 from parity.locate.oracle import Oracle
@@ -41,14 +41,14 @@ def fewest(items: Sequence[T], fails: Callable[[list[T]], Answer], tries: float 
     return kept
 
 
-def shrink(oracle: Oracle, whole: Outcome) -> Part:
+def shrink(oracle: Oracle, whole: Outcome) -> ModelWithFeeds:
     """The smallest part found in two minutes that fails in a fresh worker. `whole` is the model's own failure."""
     reference = oracle.reference
     deadline = time.monotonic() + _SECONDS
     # A fault that only replay shows makes each try slow, so one that the outputs show is followed by them.
     in_outputs = oracle.examiner.outputs_show_a_fault(whole)
     bar = min(_size(whole), 1.0) / limits.FAR_NEARER
-    best = Part(reference.model, whole.feeds)
+    best = ModelWithFeeds(reference.model, whole.feeds)
 
     def fails(nodes: list[onnx.NodeProto], *, confirm: bool) -> Answer:
         nonlocal best

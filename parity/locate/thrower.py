@@ -40,7 +40,7 @@ def replay_around_throwers(
     feeds = found.flat.feeds
     hidden = reference.out_of_reach(target)
     nodes = reference.model.nodes
-    part = derive.Part(reference.model, feeds)
+    part = derive.ModelWithFeeds(reference.model, feeds)
     failure = failed
     for _ in range(_ROUNDS):
         first = _named_and_throwing(reference, nodes, feeds, target, options, failure)
@@ -114,7 +114,7 @@ def named_in(run: Run, nodes: Sequence[onnx.NodeProto]) -> onnx.NodeProto | None
     return next((owners[name] for name in names if name in owners), None)
 
 
-def _throws(part: derive.Part, target: Target, options: SessionOptions, like: Run) -> bool:
+def _throws(part: derive.ModelWithFeeds, target: Target, options: SessionOptions, like: Run) -> bool:
     """Whether the part fails. One that does not load, where the whole did, says nothing of a failed run."""
     run = target.run_once(Job(part.model.files, part.feeds, lenient(options, part.model)))
     if run.saw("timeout"):
@@ -123,7 +123,7 @@ def _throws(part: derive.Part, target: Target, options: SessionOptions, like: Ru
 
 
 def _first_to_throw(
-    part: derive.Part, hidden: set[str], target: Target, options: SessionOptions, like: Run
+    part: derive.ModelWithFeeds, hidden: set[str], target: Target, options: SessionOptions, like: Run
 ) -> onnx.NodeProto | None:
     """Bisects for the shortest start of the graph that fails. It is a hint, which the oracle must confirm."""
     nodes = part.model.nodes

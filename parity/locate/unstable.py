@@ -102,7 +102,7 @@ def _in_float32(reference: Reference, feeds: Tensors) -> Tensors:
         reference.cpu.release(part.model.files)
 
 
-def _widened(model: Model, feeds: Tensors) -> derive.Part:
+def _widened(model: Model, feeds: Tensors) -> derive.ModelWithFeeds:
     half = {name for name, tensor in model.constants.items() if tensor.data_type in _HALF}
     half |= {name for name, array in feeds.items() if array.dtype.name in ("float16", "bfloat16")}
     half &= {name for node in model.nodes for name in walk.reads(node)}

@@ -51,7 +51,7 @@ class Choice:
 
 
 @dataclass(frozen=True)
-class ComparedPart:
+class Part:
     """One of a model's graphs, such as its encoder, whose exports stand in for each other."""
 
     name: str
@@ -66,7 +66,7 @@ class Comparison(Document):
     DERIVED: ClassVar = ("reference", "best")
 
     exports: tuple[ComparedExport, ...]
-    parts: tuple[ComparedPart, ...] = ()
+    parts: tuple[Part, ...] = ()
     versions: dict[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     command: tuple[str, ...] = ()
@@ -84,7 +84,7 @@ class Comparison(Document):
                 names.setdefault(choice.spec, []).append(choice.name)
         return {spec: ", ".join(filter(None, each)) for spec, each in names.items() if all(each)}
 
-    def exports_of(self, part: ComparedPart) -> list[ComparedExport]:
+    def exports_of(self, part: Part) -> list[ComparedExport]:
         return [export for export in self.exports if export.part == part.name]
 
     @property

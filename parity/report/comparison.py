@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from rich.text import Text
 
-from parity.records.comparison import ComparedExport, ComparedPart, Comparison, ExportOnTarget
+from parity.records.comparison import ComparedExport, Comparison, ExportOnTarget, Part
 from parity.records.fidelity import cosine_text
 from parity.records.limits import size_text
 from parity.records.results import Finding
@@ -50,7 +50,7 @@ def advice(comparison: Comparison) -> Iterator[tuple[str, str]]:
         yield spec, text
 
 
-def head(part: ComparedPart) -> list[str]:
+def head(part: Part) -> list[str]:
     per_target = ((choice.spec, "on GPU", "first result", "median") for choice in part.choices)
     return ["export", "size", "cosine", *(title for titles in per_target for title in titles)]
 
@@ -83,7 +83,7 @@ def adapters(comparison: Comparison) -> dict[str, str]:
     return {target.id: adapter_text(target.adapter) for target in targets}
 
 
-def _title(part: ComparedPart) -> str:
+def _title(part: Part) -> str:
     shapes = [f"{each.name} {'x'.join(map(str, each.shape)) or 'scalar'}" for each in part.inputs[:3]]
     return f"Against {part.reference} on the CPU" + f", timed on {', '.join(shapes)}" * bool(shapes)
 

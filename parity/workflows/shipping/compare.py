@@ -25,7 +25,7 @@ from parity.model.exports import (
     filtered,
     find_exports,
 )
-from parity.records.comparison import Choice, ComparedExport, ComparedPart, Comparison, ExportOnTarget
+from parity.records.comparison import Choice, ComparedExport, Comparison, ExportOnTarget, Part
 from parity.records.errors import UsageError
 from parity.records.fidelity import Fidelity
 from parity.records.jobs import Run
@@ -208,9 +208,9 @@ def _size_of(export: PreparedExport) -> int:
     return sum(path.stat().st_size for path in weight_files) or export.file.size
 
 
-def _part_summary(part: PreparedPart, specs: Sequence[str], rows: Sequence[ComparedExport]) -> ComparedPart:
+def _part_summary(part: PreparedPart, specs: Sequence[str], rows: Sequence[ComparedExport]) -> Part:
     part_rows = [row for row in rows if row.part == part.name]
-    return ComparedPart(
+    return Part(
         part.name,
         part.original_file.name if part.original_file else "nothing",
         tuple(_choose(spec, part_rows) for spec in specs),
