@@ -1,14 +1,18 @@
 """What `fix` mends, and what it costs.
 
-    python tests/benchmarks/fixing.py [-t SPEC]... [faulty] [generated] [int8] [hifigan] [time] [memory]
+    python tests/benchmarks/fixing.py [-t SPEC]... [faulty] [fuzzed] [generated] [int8] [hifigan] [time] [memory]
 
 `faulty` mends each graph of tests/faulty for the build that gets it wrong, unless targets are given. A graph counts
 if it then passes with no node on the CPU. With --keep, the results are a folder of cases for plain.py.
+
+`fuzzed` mends each fault that `fuzz` finds in --seconds. With --keep, a later run takes the same faults.
 """
 
 import argparse
+import fnmatch
 import json
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -26,7 +30,9 @@ import parity
 from parity.checker import engine_of
 from parity.graph.generate import random_graph
 from parity.model import hub
+from parity.records.results import Result
 from parity.workflows.faults.fix import fix_model
+from parity.workflows.faults.fuzz import fuzz
 
 FAULTY = Path(__file__).parents[1] / "faulty"
 INT8_MINILM = "hf:Xenova/all-MiniLM-L6-v2/onnx/model_quantized.onnx"
@@ -60,6 +66,29 @@ def faulty(checker, folder, arguments):
             mended(checker, case.name, case / "model.onnx", out, inputs, targets=arguments.target or failing)
         )
     print(f"faulty: {sum(results)} of {len(results)} mended, wholly on the GPU")
+
+
+def fuzzed(checker, folder, arguments):
+    found = folder / "faults"
+    if not (found / "result.json").exists():
+        result = fuzz(arguments.seconds, found, targets=arguments.target or ["web", "web:jsep"])
+        (found / "result.json").write_text(result.to_json(), "utf-8")
+    cases = {case.name: case for case in Result.load(found / "result.json").cases if (found / case.name).is_dir()}
+    results, ratios = [], []
+    for name in fnmatch.filter(cases, arguments.only):
+        targets = [cases[name].targets[0].spec]
+        engine_of(checker).pool.get(targets[0], engine_of(checker).options).refresh()
+        start = time.perf_counter()
+        if checker.check(found / name, targets=targets).ok:
+            continue
+        checked = time.perf_counter()
+        fixed = fix(checker, found / name, folder / f"{name}.onnx", targets=targets)
+        ratios.append((time.perf_counter() - checked) / (checked - start))
+        results.append(fixed.ok)
+        rules = [each.rule for each in fixed.rewrites]
+        print(f"{name}: {fixed.before} -> {fixed.after} x{ratios[-1]:.1f}", rules, *fixed.notes, flush=True)
+    print(f"fuzzed: {sum(results)} of {len(results)} mended (limit 90%)")
+    print(f"  against a failing check, with warm workers: median x{statistics.median(ratios):.1f} (limit x4)")
 
 
 def generated(checker, folder, arguments):
@@ -119,7 +148,7 @@ def against_check(arguments, model, out):
 
 
 def time_(checker, folder, arguments):
-    print("time: MiniLM with a wrong DequantizeLinear")
+    print("time: MiniLM with a wrong DequantizeLinear (limit x4; the provider 0.5.0 has mended it)")
     against_check(arguments, real_models.planted_minilm(folder / "planted.onnx"), folder / "mended.onnx")
 
 
@@ -128,14 +157,15 @@ def memory(checker, folder, arguments):
     against_check(arguments, heavy_model(folder / "heavy.onnx", 1024), folder / "mended.onnx")
 
 
-PARTS = {part.__name__.rstrip("_"): part for part in (faulty, generated, int8, hifigan, time_, memory)}
+PARTS = {part.__name__.rstrip("_"): part for part in (faulty, fuzzed, generated, int8, hifigan, time_, memory)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART")
     parser.add_argument("-t", "--target", action="append", default=[])
-    parser.add_argument("--only", default="*", help="a pattern for the names of faulty graphs")
+    parser.add_argument("--only", default="*", help="a pattern for the names of faulty or fuzzed graphs")
     parser.add_argument("--graphs", type=int, default=1000, help="how many to generate")
+    parser.add_argument("--seconds", type=int, default=120, help="how long to fuzz")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--model", help="a local copy of int8 MiniLM")
     parser.add_argument("--length", type=int, help="tokens or frames")

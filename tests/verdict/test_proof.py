@@ -175,6 +175,12 @@ def test_a_node_that_no_input_reaches_is_tried_on_made_up_ones(monkeypatch):
     assert refusal(model, "by-arithmetic", feeds)
 
 
+def test_a_product_that_may_round_its_activations_is_held_to_one_that_does_not():
+    weights = np.random.default_rng(0).integers(0, 256, (4, 2, 16)).astype("u1")
+    node = "com.microsoft.MatMulNBits<K=64, N=4, bits=4, block_size=32, accuracy_level=4>(x, w, s)"
+    assert_proven(one_node(node, "b,64", w=weights, s=normal(8)), "unpack-weights", {"x": normal(2, 64)})
+
+
 def test_an_integer_that_decides_a_size_gets_no_extreme_value():
     model = build("g (int64[1] n, int64[1] k) => (y) { size = Add(n, one)\n y = Expand(k, size) }", one=np.int64(1))
     source = changed(model, "int32").model

@@ -15,6 +15,7 @@ from parity.graph.rewrites.site import NodeSite
 @rewrite("unfuse-conv", Cost.UNFUSE, "FusedConv")
 def unfuse_conv(site: NodeSite) -> Tensor:
     """Takes the fused convolution apart into a Conv, an Add and its activation."""
+    site.widen()
     window = {name: value for name, value in site.attributes.items() if not name.startswith("activation")}
     y = plus(site.op("Conv", *site.inputs[:3], **window), site.input(3))
     activation = site.setting("activation")

@@ -32,7 +32,7 @@ class Trials:
     def __init__(self, replacement: Replacement, samples: Sequence[Tensors], cpu: Evaluate) -> None:
         self._replacement = replacement
         self._cpu = cpu
-        self._before = derive.for_workers(replacement.before)
+        self._before = derive.for_workers(undefined.at_full_accuracy(replacement.before))
         self._after = derive.for_workers(replacement.after)
         self._samples = list(filter(self._is_valid, samples)) or samples
         self._draws = Draws(replacement, self._samples)
@@ -58,7 +58,7 @@ class Trials:
         trials = [each for each in trials if self._is_far_from_overflow(each)]
         # A target that is wrong on the plainest inputs has a faulty kernel, or no float16, and tells nothing.
         witnesses = {name: run for name, run in targets.items() if not self._objection(trials[:1], run)}
-        if not witnesses:
+        if not trials or not witnesses:
             return "it computes in float16, and no target could show that this is safe"
         objections = (f"{found} ({name})" for name, run in witnesses.items() if (found := self._objection(trials, run)))
         return next(objections, "")

@@ -27,6 +27,16 @@ FOR_EXTREME_INTEGERS = {*operators.SUMS, "Gemm", "ReduceProd"}
 FOR_OTHER_SIZES = {"GatherND", "GroupQueryAttention", "SkipLayerNormalization", "SkipSimplifiedLayerNormalization"}
 
 
+def at_full_accuracy(model: Model) -> Model:
+    """MatMulNBits' `accuracy_level` lets a kernel round the activations to 8 bits, and does not ask it to."""
+    proto = derive.expose(model, ()).proto
+    for node in proto.graph.node:
+        for attribute in node.attribute:
+            if (node.op_type, attribute.name) == ("MatMulNBits", "accuracy_level"):
+                attribute.i = 1
+    return Model(proto, model.weight_files)
+
+
 def for_empty_inputs(node: onnx.NodeProto) -> bool:
     """These crash or hang the CPU provider."""
     return bool(node.domain) or node.op_type in {*_WINDOWS, *operators.INTERPOLATIONS, "Einsum", "GridSample"}
