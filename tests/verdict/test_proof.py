@@ -103,6 +103,14 @@ def test_a_running_sum_that_a_later_infinity_spoils(monkeypatch):
     assert "it gives nan" in refusal(model, "sum-as-matmul", feeds)
 
 
+def test_a_size_taken_from_a_square_that_overflows():
+    def root_of_square(site):
+        return site.op("Sqrt", site.x * site.x)
+
+    rule = Rule("root-of-square", Cost.DECOMPOSE, frozenset(), root_of_square, exact=True, moves=False)
+    assert "huge values" in refusal(one_node("Abs(x)"), rule, {"x": normal(2, 8)})
+
+
 def test_a_mean_of_nothing_that_is_nan():
     def divided(site):
         return site.x.reduce("ReduceSum", [1], keep=True) / site.x.size(1).cast("float32")

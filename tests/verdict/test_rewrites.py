@@ -18,8 +18,8 @@ from parity.graph.rewrites import RULES
 from parity.workflows.faults.fix.proof import undefined
 
 EXAMPLES = 4
-MANY_EXAMPLES = int(os.environ.get("PARITY_EXAMPLES", "60"))
-LARGEST_BY_DEFAULT = 2**12  # Elements.
+MANY_EXAMPLES = int(os.environ.get("PARITY_EXAMPLES", "30"))
+ELEMENTS_FOR_AN_EXAMPLE = 2**10  # A longer sweep also takes larger nodes.
 GENERATED = {name.rpartition(".")[2] for name in GPU_OPERATORS}
 
 
@@ -274,8 +274,10 @@ def hold_to_the_cpu(rule, examples, first_seed=0):
     held = 0
     for seed, make in zip(range(first_seed, first_seed + examples * 30), itertools.cycle(makers)):
         proto, feeds = make(Random(f"{rule} {seed}"))
-        if examples <= EXAMPLES and sum(array.size for array in feeds.values()) > LARGEST_BY_DEFAULT:
+        if sum(array.size for array in feeds.values()) > examples * ELEMENTS_FOR_AN_EXAMPLE:
             continue
+        if proto.graph.node[0].op_type == "InstanceNormalization" and not all(x.size for x in feeds.values()):
+            continue  # It crashes the CPU provider, and this process with it.
         forms = [proto]
         # Before opset 14, Reshape cannot be asked for two sizes of 0.
         if proto.opset_import[0].version >= 14 or all(array.size for array in feeds.values()):

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from functools import reduce
 
+import numpy as np
+
 from parity.graph.rewrites.builder import Tensor, require
 from parity.graph.rewrites.registry import Cost, rewrite
 from parity.graph.rewrites.site import NodeSite
@@ -85,9 +87,7 @@ def by_comparison(site: NodeSite) -> Tensor:
             require(above or below)
             return (site.op("Abs", x) if above and below else x).equals(float("inf" if above else "-inf"))
         case "Clip":
-            for name, bound in (("min", Tensor.at_least), ("max", Tensor.at_most)):
-                x = x if (limit := site.given(name)) is None else bound(x, limit.cast(x.dtype))
-            return x
+            return _clipped(site)
         case "PRelu":
             return site.where(x < 0, x * site.operands[1], x)
         case "Round":
@@ -96,6 +96,17 @@ def by_comparison(site: NodeSite) -> Tensor:
             return site.where(x > 0, 1, site.where(x < 0, -1, x))
     pick = Tensor.at_least if site.op_type == "Max" else Tensor.at_most
     return reduce(lambda a, b: site.where(b.equals(b), pick(a, b), b), site.operands)  # A NaN on either side wins.
+
+
+def _clipped(site: NodeSite) -> Tensor:
+    """A bound that is left out is the largest finite value, so it clips an infinity."""
+    x = site.x
+    for name, bound, sign in (("min", Tensor.at_least, -1), ("max", Tensor.at_most, 1)):
+        if (limit := site.given(name)) is not None:
+            x = bound(x, limit.cast(x.dtype))
+        elif x.dtype in ("float32", "float64"):
+            x = bound(x, sign * float(np.finfo(x.dtype).max))
+    return x
 
 
 @rewrite("by-symmetry", Cost.DECOMPOSE, "Asinh")

@@ -96,7 +96,11 @@ def _shares(site: NodeSite, scores: Tensor, age: Tensor) -> Tensor:
     if (window := site.setting("local_window_size", -1)) >= 0:
         scores = site.where(age < window, scores, -math.inf)
     if (sink := site.input(11)) is None and site.setting("smooth_softmax", 0) != 1:
-        return site.op("Softmax", scores, axis=3)
+        shares = site.op("Softmax", scores, axis=3)
+        if bias is None:
+            return shares
+        # A query from which the bias hides every key gets zeros.
+        return site.where(scores.reduce("ReduceMax", [3], keep=True) > -math.inf, shares, 0)
     idle = site.constant(0, "float32") if sink is None else sink.cast("float32").unsqueeze([1, 2])
     idle = site.op("Expand", idle, site.vector([*sizes[:3], 1]))
     return site.op("Softmax", site.op("Concat", scores, idle, axis=3), axis=3).slice(3, 0, sizes[3])

@@ -219,7 +219,7 @@ def divide_by_norm(site: NodeSite) -> Tensor:
     x = site.x.cast("float32")
     op = "ReduceL1" if site.setting("p", 2) == 1 else "ReduceL2"
     norm = x.reduce(op, [site.axis(-1)], keep=True)
-    return (x / site.where(norm.equals(0), 1, norm)).cast(site.x.dtype)
+    return site.where(norm.equals(0), 0, x / norm).cast(site.x.dtype)
 
 
 @rewrite("scale-and-shift", Cost.DECOMPOSE, "BatchNormalization", moves=True)

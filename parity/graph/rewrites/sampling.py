@@ -165,8 +165,8 @@ def sample_by_gather(site: NodeSite) -> Tensor:
 
 
 def _finite(grid: Tensor) -> Tensor:
-    """The CPU provider reads NaN and the infinities as -1."""
-    return grid.builder.where(grid.builder.op("Abs", grid) < math.inf, grid, -1)
+    """The CPU provider reads NaN, and what is too far out to be an index, as -1."""
+    return grid.builder.where(grid.builder.op("Abs", grid) < 2.0**60, grid, -1)
 
 
 def _neighbours(site: NodeSite, coordinate: Tensor, length: Tensor) -> list[tuple[Tensor, Tensor]]:

@@ -96,7 +96,12 @@ class Draws:
             return {}
         if undefined.is_bias_of_scores(self._node, name):
             return values.MASKS
-        return values.INFINITE if self._node.op_type in undefined.FOR_NAN else {**values.INFINITE, **values.NAN}
+        draws = dict(values.INFINITE)
+        if self._node.op_type not in undefined.FOR_NAN:
+            draws |= values.NAN
+        if not undefined.for_huge_values(self._node, name):
+            draws |= values.BEYOND_SQUARES
+        return draws
 
     def _draws_for(self, name: str, array: Array) -> Mapping[str, values.Draw]:
         op = self._node.op_type
@@ -110,7 +115,7 @@ class Draws:
             return values.FLAGS if "Attention" in op and array.ndim > 1 and np.isin(array, (0, 1)).all() else {}
         if self._role(name) == "indices":
             return values.INDICES
-        if self._role(name) != "data" or self._replacement.needs_bounds:
+        if self._role(name) != "data" or self._replacement.needs_bounds or op in undefined.FOR_LARGE_INTEGERS:
             return {}
         return values.INTEGERS if op in undefined.FOR_EXTREME_INTEGERS else {**values.INTEGERS, **values.EXTREMES}
 

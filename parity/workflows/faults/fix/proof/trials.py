@@ -12,12 +12,11 @@ from parity.graph.inline import Evaluate
 from parity.graph.rewrites import Replacement
 from parity.locate import operators
 from parity.records.jobs import Tensors
-from parity.workflows.faults.fix.proof import undefined
+from parity.workflows.faults.fix.proof import undefined, values
 from parity.workflows.faults.fix.proof.draws import Draws, NodeTrial
 from parity.workflows.faults.fix.proof.sameness import difference
 
 _NUDGES = 8
-_NUDGE = 1e-6
 _NEAR_OVERFLOW = 65504 / 16  # A partial sum of such a result may overflow float16 in any kernel.
 # They round nothing, so the CPU shows what they do in float16.
 _SELECTING = {
@@ -88,7 +87,7 @@ class Trials:
         movable = self._draws.floats(feeds)
         random = np.random.default_rng(0)
         for _ in range(_NUDGES if movable and self._replacement.op not in operators.STEPS else 0):
-            nudged = {name: nudging.nudge(feeds[name], random, by=_NUDGE) for name in movable}
+            nudged = {name: values.nudged(feeds[name], random) for name in movable}
             if (outputs := self._cpu(self._before, {**feeds, **nudged})) is not None:
                 yield outputs
 

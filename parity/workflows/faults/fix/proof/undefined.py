@@ -17,11 +17,13 @@ from parity.records.jobs import Array, Tensors
 _CONVOLUTIONS = {"Conv", "ConvTranspose", "FusedConv"}
 _WINDOWS = {*_CONVOLUTIONS, "AveragePool", "MaxPool"}
 _WITH_PARAMETERS = {*_CONVOLUTIONS, "BatchNormalization", "InstanceNormalization"}
+_SAMPLING = {*operators.INTERPOLATIONS, "GridSample"}
 _BIAS_OF_SCORES = {"Attention": 5, "MultiHeadAttention": 5, "GroupQueryAttention": 10}
 
 # Where a NaN goes depends on the order in which a kernel compares or converts.
 FOR_NAN = {"ArgMax", "ArgMin", "GlobalMaxPool", "Hardmax", "MaxPool", "QuantizeLinear", "ReduceMax", "ReduceMin"}
-# Their integers overflow.
+# Their integers overflow: at any size, or at the extremes.
+FOR_LARGE_INTEGERS = {"Pow"}
 FOR_EXTREME_INTEGERS = {*operators.SUMS, "Gemm", "ReduceProd"}
 # Their kernels trust that the inputs' sizes and lengths agree, so they get only sizes that the model gave them.
 FOR_OTHER_SIZES = {"GatherND", "GroupQueryAttention", "SkipLayerNormalization", "SkipSimplifiedLayerNormalization"}
@@ -39,7 +41,7 @@ def at_full_accuracy(model: Model) -> Model:
 
 def for_empty_inputs(node: onnx.NodeProto) -> bool:
     """These crash or hang the CPU provider."""
-    return bool(node.domain) or node.op_type in {*_WINDOWS, *operators.INTERPOLATIONS, "Einsum", "GridSample"}
+    return bool(node.domain) or node.op_type in {*_WINDOWS, *_WITH_PARAMETERS, *_SAMPLING, "Einsum"}
 
 
 def parameters(node: onnx.NodeProto) -> set[str]:
@@ -65,6 +67,11 @@ def for_this_window(op: str, feeds: Tensors, outputs: Tensors) -> bool:
     return op in _WINDOWS and emptied
 
 
+def for_huge_values(node: onnx.NodeProto, name: str) -> bool:
+    """In two inputs they overflow a product. Some kernels of a normalisation square them in float32, and some wider."""
+    return name != node.input[0] or node.op_type.endswith("LayerNormalization")
+
+
 def for_these_shapes(model: Model, feeds: Tensors) -> bool:
     """The CPU takes some shapes that ONNX does not, and then returns uninitialised memory or hangs."""
     if any(node.domain for node in model.nodes):
@@ -79,9 +86,11 @@ def for_these_shapes(model: Model, feeds: Tensors) -> bool:
 
 def elements(op: str, new: Array, old: Array) -> Array | bool:
     """Of a float result: those in which the two differ only by a kernel's choice."""
-    if op in (*operators.INTERPOLATIONS, "GridSample"):  # They multiply some neighbours by a weight of zero.
+    if op in _SAMPLING:  # They multiply some neighbours by a weight of zero.
         return np.asarray(np.isnan(old))
-    if op == "Einsum":  # The order of its sums and products decides between an infinity and NaN.
+    if op == "GroupQueryAttention":  # A query that sees no key gets NaN from one kernel, and zeros from another.
+        return np.asarray(np.isnan(old) & (new == 0))
+    if op == "Einsum" or op.endswith("LayerNormalization"):  # The order of the sums decides between infinity and NaN.
         return np.asarray(~np.isfinite(old) & ~np.isfinite(new))
     if op in ("GlobalMaxPool", "MaxPool"):  # Some kernels start from the lowest finite value.
         lowest = ml_dtypes.finfo(old.dtype).min

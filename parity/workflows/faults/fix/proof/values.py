@@ -11,6 +11,7 @@ from numpy.random import Generator
 from parity.records.jobs import Array
 
 Draw = Callable[[Array, Generator], Array]  # Gives new values in the type and shape of an array.
+_NUDGE = 1e-6
 _PAST_FLOAT32 = 2**25  # Float32 does not hold every whole number up to here.
 
 
@@ -92,6 +93,11 @@ FINITE: dict[str, Draw] = {
     "ties": _halves,
     "zeros": _filled(0),
 }
+# Their squares overflow and underflow.
+BEYOND_SQUARES: dict[str, Draw] = {
+    "huge values": _normal(0, 1e21, in_half=(0, 1e3)),
+    "minute values": _normal(0, 1e-25, in_half=(0, 1e-4)),
+}
 INFINITE: dict[str, Draw] = {
     "an infinity": _with(np.inf),
     "a negative infinity": _with(-np.inf),
@@ -110,6 +116,14 @@ EXTREMES: dict[str, Draw] = {
 }
 FLAGS: dict[str, Draw] = {"random flags": _flags, "flags that are all off": _filled(0)}
 INDICES: dict[str, Draw] = {"indices from the other end": lambda like, random: np.asarray(-1 - like, like.dtype)}
+
+
+def nudged(array: Array, random: Generator) -> Array:
+    """Each element moved by a few ulps. Unlike the verdict's nudge, it moves huge ones too."""
+    share = max(_NUDGE, 3 * float(ml_dtypes.finfo(array.dtype).eps))
+    with np.errstate(all="ignore"):
+        moved = np.asarray(array.astype("f8") * (1 + share * random.uniform(-1, 1, array.shape))).astype(array.dtype)
+    return np.where(np.isfinite(moved), moved, array)
 
 
 def resized(array: Array, shape: Sequence[int]) -> Array:
