@@ -217,6 +217,17 @@ def test_namesakes_in_the_branches_of_a_merged_model_are_each_mended_for_their_o
         np.testing.assert_array_equal(on_cpu(onnx.load(out), feeds)["y"], on_cpu(model, feeds)["y"])
 
 
+def test_a_tensor_gets_no_size_from_its_namesake_in_a_function(fix, plant, out):
+    plant(Kernel("Trilu"))
+    text = """g (float[n,8] x) => (float[n,8] y, float z) { h = Neg(x)\n y = Trilu(h)\n z = local.total(y) }
+        <domain: "local", opset_import: ["": 21]>
+        total (x) => (z) { h = ReduceSum<keepdims=0>(x)\n y = Neg(h)\n z = Abs(y) }"""
+    fixed = fix(model := build(text), runs=1)
+    assert (fixed.before, fixed.ok) == ("mismatch", True)
+    feeds = {"x": normal(5, 8)}
+    np.testing.assert_array_equal(on_cpu(onnx.load(out), feeds)["y"], on_cpu(model, feeds)["y"])
+
+
 def test_the_smaller_rewrite_wins_and_the_change_can_be_reviewed(fix, monkeypatch, out, wrong_dequantiser):
     def roundabout(site):
         return site.op("Neg", site.op("Neg", RULES["decode-by-cast"].build(site)))

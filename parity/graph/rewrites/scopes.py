@@ -1,4 +1,4 @@
-"""Names that are unique in a whole model. ONNX lets the branches of an If, or two Loops, use the same ones."""
+"""Names that are unique in a whole model. ONNX lets the branches of an If, or a function, use the same ones."""
 
 from __future__ import annotations
 
@@ -18,12 +18,24 @@ def _scope(outer: str, owner: str, attribute: str) -> str:
 
 
 def with_scoped_names(model: Model) -> Model:
-    """Each tensor of a subgraph gets its scope as a suffix. A model without subgraphs is given back as it is."""
-    if not any(any(walk.subgraphs(node)) for node in model.proto.graph.node):
+    """Each tensor of a subgraph or function gets its scope as a suffix. A model with neither is given back as it is."""
+    if not model.proto.functions and not any(any(walk.subgraphs(node)) for node in model.proto.graph.node):
         return model
     proto = derive.expose(model, ()).proto
     _rename(proto.graph, "", {})
+    for number, function in enumerate(proto.functions):
+        _rename_in_function(function, f"::function({number})")
     return Model(proto, model.weight_files)
+
+
+def _rename_in_function(function: onnx.FunctionProto, scope: str) -> None:
+    body = onnx.GraphProto(node=function.node)
+    _rename(body, scope, {name: name + scope for name in function.input})
+    function.input[:] = [name + scope for name in function.input]
+    function.output[:] = [name + scope for name in function.output]
+    del function.value_info[:]
+    del function.node[:]
+    function.node.extend(body.node)
 
 
 def _rename(graph: onnx.GraphProto, scope: str, outer: Mapping[str, str]) -> None:

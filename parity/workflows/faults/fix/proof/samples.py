@@ -30,7 +30,7 @@ def samples_of(
     for feeds in probes:
         flat = inline(scoped, feeds, run)
         copies: dict[str, list[onnx.NodeProto]] = {}  # A loop has one for each iteration.
-        for node in flat.model.nodes:
+        for node in (node for node in flat.model.nodes if node.name not in flat.glue):
             copies.setdefault(own_name(node.output[0]), []).append(node)
         wanted = [(each, names) for each in replacements for names in _input_names(each, copies)]
         inner = {name for _, names in wanted for name in names.values()} - flat.feeds.keys()
