@@ -9,10 +9,10 @@ from pathlib import Path
 import environment
 
 from parity.targets.cache import cached
+from parity.targets.web import on_lavapipe
 
 CONDA_PACKAGES = {
     "actionlint": "actionlint=1.7.12",
-    "lavapipe": "mesa-lavapipe=26.2.3",
     "llama.cpp": "llama.cpp=9222=cpu*",
     # For slow tests only.
     "openvino-ir": "libopenvino-ir-frontend=2025.4.1",
@@ -42,10 +42,6 @@ def program(package: str, name: str) -> Path:
     return Path(found) if found else next(prefix(package).glob(f"**/bin/{name}{'.exe' * (sys.platform == 'win32')}"))
 
 
-def lavapipe_driver() -> Path:
-    return next(prefix("lavapipe").glob("share/vulkan/icd.d/lvp_icd*.json"))
-
-
 def _conda() -> str:
     found = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
     if found is None:
@@ -56,11 +52,13 @@ def _conda() -> str:
 def main() -> None:
     if sys.platform == "linux" and not (shutil.which("firefox") or shutil.which("firefox-esr")):
         environment.install_system_packages("firefox-esr" if shutil.which("apt-get") else "firefox")
+    if sys.platform == "linux":
+        if not shutil.which("cc"):
+            environment.install_system_packages("gcc")
+        on_lavapipe.prepare()  # Once, and not by each test process at its first check.
     try:
         program("actionlint", "actionlint")
         program("llama.cpp", "llama-server")
-        if sys.platform == "linux":
-            lavapipe_driver()
     except FileNotFoundError as error:
         environment.say(f"{error} Until then those tests fail.")
 

@@ -37,9 +37,12 @@ jobs:
       - uses: actions/cache@v5
         with:
           path: ${{ env.PARITY_CACHE }}
-          key: parity-${{ runner.os }}-${{ hashFiles('.github/workflows/parity.yml', 'parity.toml', 'pyproject.toml') }}
+          # It holds the runtimes, lavapipe and its compiled shaders. Changed cases add shaders, so they get a new key.
+          key: parity-${{ runner.os }}-${{ matrix.shard }}-${{ hashFiles('.github/workflows/parity.yml', 'parity.toml', 'pyproject.toml', 'cases/**/*.onnx') }}
+          restore-keys: parity-${{ runner.os }}-${{ matrix.shard }}-
       - run: >
           parity check cases
+          --adapter lavapipe
           --shard ${{ matrix.shard }}/${{ strategy.job-total }}
           --baseline parity-baseline.json
           --json results/shard-${{ matrix.shard }}.json

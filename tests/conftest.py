@@ -69,10 +69,8 @@ def wrong_kernel(plant):
 
 @pytest.fixture
 def lavapipe(monkeypatch):
-    """Workers that start during the test run on lavapipe, which has float16. So it needs a Checker of its own."""
-    import tools
-
-    monkeypatch.setenv("VK_DRIVER_FILES", str(tools.lavapipe_driver()))
+    """This is a machine with no GPU, on which a new Checker takes lavapipe."""
+    monkeypatch.setattr("parity.targets.software.may_have_gpu", lambda: False)
 
 
 @pytest.fixture(scope="session")

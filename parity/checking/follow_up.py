@@ -13,7 +13,6 @@ from parity.checking.way_out import with_way_out
 from parity.graph.derive import ModelWithFeeds
 from parity.judge.facts import Answer
 from parity.locate import repro
-from parity.locate.operators import SOFTWARE_ADAPTER_FAULTS
 from parity.locate.outcome import NO_NODE, Outcome
 from parity.locate.rerun import FRESH_WORKER
 from parity.locate.retry import NoAnswerError
@@ -64,7 +63,6 @@ class FollowUp:
         return new
 
     def _of_culprits(self, outcome: Outcome, sequence: Sequence[Tensors]) -> Outcome:
-        outcome = _on_software(outcome)
         new = [culprit for culprit in outcome.culprits if self._first_time("culprit", culprit.node)]
         if not new:
             return outcome
@@ -142,18 +140,3 @@ def _what_was_saved(folders: Sequence[str], failures: Sequence[str]) -> Finding:
         sentences = [saved, "It holds your weights and data.", *sentences]
         fix = "Look through it before you share it. report.md is the bug report."
     return Finding("repro", "warning" if failures else "info", " ".join(sentences), fix)
-
-
-def _on_software(outcome: Outcome) -> Outcome:
-    adapter = outcome.run.loaded.adapter
-    if adapter is None or not adapter.software:
-        return outcome
-    known = {
-        each.op: SOFTWARE_ADAPTER_FAULTS[each.op] for each in outcome.culprits if each.op in SOFTWARE_ADAPTER_FAULTS
-    }
-    told = [f"{op} is known to be wrong on software adapters {when}, and right on a GPU." for op, when in known.items()]
-    message = f"This was found on {adapter.description}, a software adapter, and a GPU may differ. "
-    message += " ".join(told) or "It is not known to be the adapter's fault."
-    return outcome.with_notes(
-        *(replace(each, message=message) for each in outcome.findings if each.code == "software-adapter")
-    )

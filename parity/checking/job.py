@@ -10,6 +10,7 @@ from parity.checking.case import PreparedCase
 from parity.checking.fidelity import with_fidelity
 from parity.checking.follow_up import FollowUp
 from parity.checking.session import Session, unfed_outcome
+from parity.checking.software_adapters import SPOILT_CACHE, SoftwareCheck
 from parity.locate.outcome import Outcome
 from parity.locate.retry import retry_if_lost
 from parity.records.results import CaseResult, Finding
@@ -32,6 +33,15 @@ def check_target(case: PreparedCase, target: Target, *, cure: bool = True) -> li
         target.refresh()
         session, in_fresh_worker, _ = _examined(case, target)
         outcomes = list(map(against_first_try, in_fresh_worker, outcomes))
+
+    # A software adapter's own faults must not be laid on the runtime.
+    on_software = SoftwareCheck(session, outcomes)
+    if cure:
+        outcomes = on_software.with_other_adapter_told()
+    if on_software.cache_is_at_fault():
+        target.renew()
+        session, outcomes, _ = _examined(case, target)
+        outcomes = [outcome.with_notes(SPOILT_CACHE) for outcome in outcomes]
 
     # What is wrong gets its dependence on order, a smallest subgraph, a way out and a reproduction.
     outcomes = FollowUp(session, cure=cure).on(outcomes)

@@ -115,9 +115,8 @@ _RUNNING = (
     KnownFailure(
         "shader-f16",
         "The model needs float16 in shaders, and the adapter lacks the feature shader-f16.",
-        "Check on a GPU that has it, and ship a float32 model too for devices that do not. Without a GPU, float16 can "
-        "be tested natively: point VK_DRIVER_FILES at the lvp_icd JSON file of a recent lavapipe (conda-forge's "
-        "mesa-lavapipe 26), and use -t native.",
+        "Check on a GPU that has it, and ship a float32 model too for devices that do not. On Linux with no GPU, "
+        "lavapipe has it: --adapter lavapipe",
         signs=(
             r"requires f16 but the device does not support it|'f16' type used without|extension 'f16' is not allowed",
             r"does not support fp16|Unsupported feature: shader-f16",

@@ -33,8 +33,6 @@ CONTAINER_MOVES = {
     *"SequenceEmpty SequenceErase SequenceInsert SequenceLength SplitToSequence".split(),
 }
 INTERPOLATIONS = {"Resize", "Upsample"}
-# Wrong on SwiftShader and lavapipe, and right on a GPU.
-SOFTWARE_ADAPTER_FAULTS = {"MultiHeadAttention": "from sequence length 32"}
 
 
 def terms_summed(node: onnx.NodeProto, inputs: Sequence[Array], output: Array) -> int:

@@ -82,7 +82,7 @@ class Project:
             return {}
         from parity.workflows.suites import baseline_file
 
-        return {"parity_baseline": baseline_file.render(self.baseline.entries.values())}
+        return {"parity_baseline": baseline_file.render(self.baseline.entries.values(), self.baseline.adapters)}
 
     def relative(self, path: Path) -> str:
         return relative_text(path, self.root)

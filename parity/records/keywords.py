@@ -17,7 +17,7 @@ class CheckerOptions(TypedDict, total=False):
 
     browser: PathText | None
     headed: bool | None
-    adapter: Literal["auto", "hardware", "software"] | None
+    adapter: Literal["auto", "hardware", "software", "lavapipe", "swiftshader"] | None
     ep: str | None
     device: Literal["cpu", "gpu", "npu", "auto"] | None
     device_luid: int | str | None

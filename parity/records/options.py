@@ -64,8 +64,8 @@ class Machine:
     headed: bool = option(False, kinds.SWITCH, Flag("browser", "--headed", "Show the browser."))
     adapter: str = option(
         "auto",
-        kinds.one_of("auto", "hardware", "software"),
-        Flag("browser", "--adapter", "The kind of adapter. Default: auto."),
+        kinds.one_of("auto", "hardware", "software", "lavapipe", "swiftshader"),
+        Flag("browser", "--adapter", "The kind of adapter, or a software one by name. Default: auto."),
     )
     ep: str | None = option(
         None, kinds.NAME, Flag("native", "--ep NAME[@SOURCE]", "The native provider, such as webgpu, openvino or qnn.")

@@ -7,7 +7,7 @@ import itertools
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
@@ -21,6 +21,7 @@ from parity.records.serial import from_plain
 from parity.targets import ep_options
 from parity.targets.frames import to_blobs, to_tensors, wire
 from parity.targets.shared import Shared
+from parity.targets.software import SYSTEM, AdapterChoice, AdapterSetup, as_untestable, refusal
 from parity.targets.spec import Spec
 
 CPU_PROVIDER = "CPUExecutionProvider"
@@ -77,6 +78,8 @@ class Target(ABC):
         self.why_chosen: str | None = None  # Where it is one of several builds that a bare `web` stands for.
         self.versions: dict[str, str] = {}
         self.adapter: Adapter | None = None
+        self.adapters: AdapterChoice | None = None  # Where parity chooses its adapter.
+        self._moved_models: set[str] = set()  # The keys of those that the usual adapter has no room for.
         self.runs = 0  # Since the worker started. Kernel caches can carry a fault from one to the next.
         self.pinned: set[str] = set()  # The keys of models that are never released to make room.
         self._worker: Worker | None = None
@@ -111,7 +114,13 @@ class Target(ABC):
 
     def advice(self, options: SessionOptions) -> list[Finding]:
         """What can be said of this target and these options before anything runs. Overrides add to it."""
-        return ep_options.warnings(options, self.provider, self.option_support())
+        of_adapter = self.adapters.findings(self.adapter) if self.adapters else []
+        return [*ep_options.warnings(options, self.provider, self.option_support()), *of_adapter]
+
+    @property
+    def adapter_setup(self) -> AdapterSetup:
+        """What `start_worker` is to start on. Raises UnavailableError."""
+        return self.adapters.current if self.adapters else SYSTEM
 
     def option_support(self) -> ep_options.Support:
         """Which of WebGPU's provider options this target heeds."""
@@ -135,13 +144,20 @@ class Target(ABC):
                 raise ParityError("This Checker is closed.")
             if self._worker is None and self._unavailable is None:
                 try:
-                    self._worker, self._spare = self._spare or self.start_worker(), None
-                    self._starts += 1
-                    # Only once fresh workers are in demand, and never beside a timed run.
-                    if self.can_keep_spare and self._starts > 2 and not self.shared.true_speed:
-                        self._spare = self.start_worker()
+                    self._start()
                 except UnavailableError as error:
                     self._unavailable = error
+
+    def _start(self) -> None:
+        if self.adapters and (self.adapters.borrowed or self.adapters.moved):  # The spare is on the usual adapter.
+            self._worker = self.start_worker()
+            return
+        self._worker = self._spare or self.start_worker()
+        self._spare = None
+        self._starts += 1
+        # Only once fresh workers are in demand, and never beside a timed run.
+        if self.can_keep_spare and self._starts > 2 and not self.shared.true_speed:
+            self._spare = self.start_worker()
 
     def load(self, model: ModelFiles, options: SessionOptions) -> Loaded:
         """Loads the model unless the worker has it. It stays until `release`, or until others need the room."""
@@ -149,6 +165,35 @@ class Target(ABC):
             return self._session(model, options).loaded
 
     def run(self, job: Job) -> Run:
+        """What one software adapter has no room for runs on the other."""
+        with self._lock:
+            run = self._run(job)
+            lack = self.adapters.lack_in(run, job.options, self.provider) if self.adapters else None
+            if lack is None:
+                return run
+            return self._run_on_other_adapter(job, run, lack) or as_untestable(run, lack)
+
+    def _run_on_other_adapter(self, job: Job, refused: Run, lack: Finding) -> Run | None:
+        """None where there is no other, or where that cannot take the job either."""
+        assert self.adapters is not None
+        other = self.adapters.other_than(refused.loaded.adapter, fetch=True) if self._may_move(job) else None
+        if other is None:
+            return None
+        self.adapters.move(other, lack, refused.loaded.adapter)
+        self._moved_models.add(job.model.key)
+        self.restart()
+        run = self._run(job)
+        if self.adapters.lack_in(run, job.options, self.provider) is None:
+            return run
+        self.adapters.moved = None
+        self.restart()
+        return None
+
+    def _may_move(self, job: Job) -> bool:
+        """Not while an adapter is borrowed, and not away from tensors that the worker has kept."""
+        return not (self.adapters and self.adapters.borrowed) and not job.extra.get("feed_kept")
+
+    def _run(self, job: Job) -> Run:
         with self._lock:
             session = self._session_for(job)
             if not session.loaded.ok:
@@ -199,21 +244,40 @@ class Target(ABC):
     @contextmanager
     def fresh(self) -> Iterator[None]:
         """As `refresh`, for these jobs alone. If they end well, the used worker goes on, with its compiled shaders."""
-        with self._lock:
-            if not self.runs:
-                yield
-                return
-            state = self._sessions, self.runs, self._device_options
-            self._aside = self._taken()
+        with self._lock, self._used_worker_aside() if self.runs else nullcontext():
+            yield
+
+    @contextmanager
+    def on_adapter(self, setup: AdapterSetup) -> Iterator[None]:
+        """These jobs get a fresh worker on another adapter. One that cannot be had costs the target nothing."""
+        assert self.adapters is not None
+        with self._lock, self._used_worker_aside():
+            adapter = self.adapter
+            self.adapters.borrowed = setup
             try:
                 yield
             finally:
-                if used := self._aside:
-                    self._aside = None
-                    self.restart()
-                    self._worker, (self._sessions, self.runs, self._device_options) = used, state
-                if self._closed:
-                    self.restart()
+                if borrowed := self._taken():
+                    borrowed.stop()
+                self.adapters.borrowed = None
+                self.adapter = adapter
+                self._unavailable = None
+
+    @contextmanager
+    def _used_worker_aside(self) -> Iterator[None]:
+        state = self._sessions, self.runs, self._device_options
+        self._aside = self._taken()
+        try:
+            yield
+        finally:
+            used = self._aside
+            self._aside = None
+            if used:
+                self.restart()
+                self._worker = used
+                self._sessions, self.runs, self._device_options = state
+            if self._closed:
+                self.restart()
 
     def restart(self) -> None:
         """One that waits aside ends too, since it may share a browser with one that hung."""
@@ -248,6 +312,7 @@ class Target(ABC):
         return session
 
     def _load(self, model: ModelFiles, options: SessionOptions) -> _Session:
+        self._return_to_usual_adapter(model, options)
         if not options.on_cpu:
             # A device outlives its session, and would silently keep the options that it was made with.
             wanted = ep_options.of_the_device(options.ep_options)
@@ -277,6 +342,12 @@ class Target(ABC):
             loaded = replace(loaded, ok=False)
         return _Session(number, model, loaded)
 
+    def _return_to_usual_adapter(self, model: ModelFiles, options: SessionOptions) -> None:
+        """With the user's next model. The parts that are cut from one are loaded without their placement, and stay."""
+        if self.adapters and self.adapters.moved and options.placement and model.key not in self._moved_models:
+            self.adapters.moved = None
+            self.restart()
+
     def _in_the_way_of(self, model: ModelFiles) -> list[_Key]:
         """The sessions used least recently. Small ones go along, as a job for each costs more than loading it again."""
         staying = {key: session.model.size for key, session in self._sessions.items()}
@@ -304,10 +375,13 @@ class Target(ABC):
         return wire.Frame(header, [wire.Blob("model", "uint8", (len(model.source),), memoryview(model.source))])
 
     def _held_to_adapter(self, loaded: Loaded) -> Loaded:
-        wanted, adapter = self.machine.adapter, loaded.adapter
-        if wanted == "auto" or adapter is None or adapter.software == (wanted == "software"):
+        text = (
+            refusal(self.machine.adapter, self.adapter_setup, loaded.adapter)
+            if loaded.adapter and self._worker
+            else None
+        )
+        if text is None:
             return loaded
-        text = f"A {wanted} adapter was asked for, but the one at hand is {adapter.description}."
         fix = "Run on a machine that has one, with its driver installed, or use --adapter auto."
         self._unavailable = UnavailableError("no-adapter", text, fix)
         self.restart()

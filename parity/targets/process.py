@@ -27,12 +27,15 @@ _WIDE_LINE = re.compile(rb"((?=[^\0]\0)(?:..)*?\n\0)", re.DOTALL)
 class ProcessWorker:
     """Runs a script of native/. What it prints goes to a file, so the last words before a crash are kept."""
 
-    def __init__(self, python: str, script: str, settings: Mapping[str, Any]) -> None:
+    def __init__(
+        self, python: str, script: str, settings: Mapping[str, Any], variables: Mapping[str, str] = {}
+    ) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - closed by `stop`
         self._busy = threading.Lock()
         self._timed_out = False
         command = [python, str(data_folder("native") / script), json.dumps(settings)]
-        environment = {"OPENBLAS_NUM_THREADS": "1", **os.environ}  # numpy's idle threads spin as it is imported.
+        # numpy's idle threads spin as it is imported.
+        environment = {"OPENBLAS_NUM_THREADS": "1", **os.environ, **variables}
         try:
             self._process = subprocess.Popen(
                 command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log, env=environment

@@ -9,6 +9,7 @@ from pathlib import Path
 from parity.records.errors import UsageError, unknown_name
 from parity.records.options import Machine, Options
 from parity.targets import ep_options
+from parity.targets.software import kind_of
 from parity.targets.spec import Spec, parse_spec
 
 EVERY_PROVIDER = "all"
@@ -137,7 +138,7 @@ def _require_possible(selection: Selection, adapter: str) -> None:
     if provider and device and device not in provider.devices:
         runs_on = " or ".join(provider.devices).upper().replace(" OR ", " or ")
         raise UsageError(f"--device {device} contradicts the provider {provider.alias}, which runs on the {runs_on}.")
-    if provider in (WEBGPU, None) and (device, adapter) in (("gpu", "software"), ("cpu", "hardware")):
+    if provider in (WEBGPU, None) and (device, kind_of(adapter)) in (("gpu", "software"), ("cpu", "hardware")):
         raise UsageError(f"--device {device} contradicts --adapter {adapter}.")
     if selection.luid and (provider == CPU or device == "cpu"):
         raise UsageError("--device-luid names a GPU or an NPU, which contradicts running on the CPU.")

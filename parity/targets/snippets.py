@@ -14,9 +14,11 @@ from pathlib import Path
 from parity.records.files import relative_text, write_atomically
 from parity.records.jobs import SessionOptions
 from parity.records.results import WayOut
+from parity.targets import lavapipe
 from parity.targets.base import CPU_PROVIDER, Target
 from parity.targets.ep_options import WEBGPU, as_wanted
 from parity.targets.installed import find_swiftshader
+from parity.targets.software import LAVAPIPE
 from parity.targets.spec import parse_spec
 
 _OTHER_BUILD = {"jsep": "webgpu", "webgpu": "jsep", "jspi": "jsep"}
@@ -72,13 +74,22 @@ def _python(target: Target, session: SessionOptions, model: str) -> Iterator[str
 
 def _software_adapter(target: Target) -> Iterator[str]:
     variables = {"ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER": "1"}
-    loader = ""
-    if sys.platform == "linux" and (swiftshader := find_swiftshader(target.machine.browser)):
-        driver = os.environ.get("VK_DRIVER_FILES") or str(swiftshader)
-        variables |= {"VK_DRIVER_FILES": driver, "VK_ICD_FILENAMES": driver}
-        if not ctypes.util.find_library("vulkan"):
-            loader = f"; import ctypes; ctypes.CDLL({_literal(str(swiftshader.with_name('libvulkan.so.1')))})"
-    yield f"import os; os.environ.update({_literal(variables)}){loader}  # Only here, where there is no GPU."
+    driver, loader = _driver_and_loader(target)
+    if driver:
+        variables |= {"VK_DRIVER_FILES": driver, "VK_ICD_FILENAMES": driver, **lavapipe.width_variables()}
+    statements = ["import os", f"os.environ.update({_literal(variables)})"]
+    if loader and not ctypes.util.find_library("vulkan"):
+        statements += ["import ctypes", f"ctypes.CDLL({_literal(str(loader))})"]
+    yield f"{'; '.join(statements)}  # Only here, where there is no GPU."
+
+
+def _driver_and_loader(target: Target) -> tuple[str | None, Path | None]:
+    if target.adapter_setup.name == LAVAPIPE.name:
+        return lavapipe.vulkan_variables()["VK_DRIVER_FILES"], lavapipe.loader()
+    swiftshader = find_swiftshader(target.machine.browser) if sys.platform == "linux" else None
+    if swiftshader is None:
+        return None, None
+    return os.environ.get("VK_DRIVER_FILES") or str(swiftshader), swiftshader.with_name("libvulkan.so.1")
 
 
 def _literal(value: str | Mapping[str, str]) -> str:

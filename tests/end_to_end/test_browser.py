@@ -15,6 +15,7 @@ from parity.checker import engine_of
 from parity.records.options import Machine
 from parity.targets.installed import find_browser
 from parity.targets.shared import Shared
+from parity.targets.software import SYSTEM
 from parity.targets.web import browser, chromium
 from parity.targets.web.loop import Loop
 
@@ -36,7 +37,7 @@ def test_a_frozen_browser_is_replaced_and_leaves_nothing(part, monkeypatch):
         with parity.Checker("web", runs=1) as checker:
             (target,) = engine_of(checker).start(engine_of(checker).options)
             assert not target.ask({"job": "release", "sessions": []}).failure
-            frozen = named(named(children() - earlier, scratch), part)  # Another test's browser may be starting.
+            frozen = named(children() - earlier, part)
             for process in frozen:
                 process.suspend()
             assert {"timeout", "flaky"} & set(codes(checker.check(build(RELU), timeout=1).targets[0]))
@@ -59,6 +60,25 @@ def test_a_browser_that_does_not_start_is_untestable_with_its_last_words(checker
     (target,) = checker.check(build(RELU), targets="web", browser=sys.executable, runs=1).targets
     assert (target.status, codes(target)) == ("untestable", ["no-browser"])
     assert "did not start: Try `python -h'" in target.findings[0].message
+
+
+@pytest.mark.posix
+def test_a_browser_that_gives_up_is_explained_by_its_fatal_line(checker, tmp_path):
+    script = tmp_path / "chromium"
+    script.write_text('#!/bin/sh\necho "[1:1:FATAL:zygote.cc:9] No room." >&2; echo "dbus: goodbye" >&2; exit 1\n')
+    script.chmod(0o755)
+    (target,) = checker.check(build(RELU), targets="web", browser=str(script), runs=1).targets
+    assert target.findings[0].message.endswith("did not start: [1:1:FATAL:zygote.cc:9] No room.")
+
+
+def test_a_dead_driver_costs_no_verdict_and_leaves_no_browser():
+    earlier = children()
+    with parity.Checker("web:wasm", runs=1) as checker:
+        assert checker.check(build(RELU)).ok
+        first = named(children() - earlier, "--type=renderer")
+        for process in named(children() - earlier, "run-driver"):
+            process.kill()
+        assert (survivors(first), checker.check(build(RELU)).verdict) == ([], "match")
 
 
 @pytest.mark.posix
@@ -90,7 +110,7 @@ def test_the_driven_browser_is_replaced_with_its_driver(part, mishap):
 
     earlier = children()
     with contextlib.closing(Shared()) as shared:
-        driven, loop = chromium.Chromium.of(Machine(), shared), shared.get(Loop, Loop)
+        driven, loop = chromium.Chromium.for_watching(Machine(), SYSTEM, shared), shared.get(Loop, Loop)
         loop.call(driven.browser())
         first = children() - earlier
         for process in named(first, part):
@@ -106,6 +126,6 @@ def test_the_driven_browser_leaves_no_files(monkeypatch):
     with tempfile.TemporaryDirectory() as scratch:
         monkeypatch.setenv("TMPDIR", scratch)
         with contextlib.closing(Shared()) as shared:
-            shared.get(Loop, Loop).call(chromium.Chromium.of(Machine(), shared).browser())
+            shared.get(Loop, Loop).call(chromium.Chromium.for_watching(Machine(), SYSTEM, shared).browser())
             assert list(Path(scratch).iterdir())
         assert list(Path(scratch).iterdir()) == []

@@ -80,7 +80,7 @@ def test_an_npm_outage_is_untestable_and_caches_nothing(tmp_path):
         "npm_config_cache": str(tmp_path / "n"),
         "npm_config_offline": "true",
     }
-    done = run_cli("check", CASES / "pow_square", "-t", "web", env=os.environ | nowhere)
+    done = run_cli("check", CASES / "pow_square", "-t", "web", "--adapter", "swiftshader", env=os.environ | nowhere)
     assert (done.returncode, "npm could not fetch" in done.stdout) == (3, True), done.stdout + done.stderr
     assert [path for path in (tmp_path / "c" / "npm").iterdir() if path.is_dir()] == []
 

@@ -114,9 +114,9 @@ def test_a_fault_that_cannot_happen_or_does_not_exist_is_said_so(checker):
 @provokes("shader-f16", "software-adapter")
 @pytest.mark.linux
 def test_zeros_from_a_shader_that_needs_float16_are_no_result(checker):
-    target = checked(checker, HALF, "web:jsep", adapter="software")
+    target = checked(checker, HALF, "web:jsep", adapter="swiftshader")
     assert (target.status, codes(target)) == ("untestable", ["shader-f16", "software-adapter"])
-    assert "VK_DRIVER_FILES" in target.findings[0].fix and target.findings[0].echoes
+    assert "--adapter lavapipe" in target.findings[0].fix and target.findings[0].echoes
 
 
 @pytest.mark.parametrize(
@@ -137,7 +137,7 @@ def test_values_that_come_back_while_the_device_reports_an_error_are_no_pass(che
     target = checked(checker, SPLIT, "web:jsep", adapter="software")  # A GPU may allow more.
     assert (target.status, flagged(target)) == ("error", [("storage-buffers", "error")])
     result = watched(browser(checker), app_files(tiled(48 * 2**20), bundle=JSEP), adapter="software")
-    assert flagged(result) == [("buffer-limit", "error")]
+    assert (flagged(result), "other-adapter" in codes(result)) == ([("buffer-limit", "error")], True)
 
 
 @provokes("no-browser", "no-provider")

@@ -80,7 +80,7 @@ def steps(result, position=0):
 @pytest.mark.linux
 def test_the_command_passes_float32_on_wasm_and_says_what_this_machine_lacks(tiny, server, tmp_path):
     advised = printed_command(run_cli("check", tiny, "-t", "cpu").stderr, "generate", MODEL=tiny, TEXT=PROMPT)
-    arguments = ["--tokens", 6, "--llama-server", server, "--adapter", "software"]
+    arguments = ["--tokens", 6, "--llama-server", server, "--adapter", "swiftshader"]
     done = run_cli(*advised, *arguments, "-t", "web:wasm", "-t", "web", "--json", tmp_path / "result.json")
     assert done.returncode == 3, done.stderr
     cases = valid_json((tmp_path / "result.json").read_text("utf-8"))["cases"]

@@ -24,7 +24,7 @@ def wheel(tmp_path_factory):
     return next(folder.glob("*.whl"))
 
 
-def demo_after_installing(folder, *requirement, borrow_dependencies=False):
+def demo_after_installing(folder, *requirement, borrow_dependencies=False, adapter="auto"):
     venv.create(folder / "env")
     scripts = folder / "env" / ("Scripts" if os.name == "nt" else "bin")
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
@@ -39,7 +39,7 @@ def demo_after_installing(folder, *requirement, borrow_dependencies=False):
         if program.stem not in ("node", "nodejs", "npm", "npx") and not (folder / "path" / program.name).is_symlink():
             (folder / "path" / program.name).symlink_to(program)
     environment |= {"PATH": str(folder / "path"), "PARITY_CACHE": str(folder / "cache")}
-    command = [scripts / "parity", "demo", "--browser", find_browser(None)]
+    command = [scripts / "parity", "demo", "--browser", find_browser(None), "--adapter", adapter]
     return subprocess.run(command, cwd=folder / "empty", env=environment, capture_output=True, text=True)
 
 
@@ -48,7 +48,7 @@ def test_the_wheel_adds_one_top_level_package_and_its_demo_runs(wheel, tmp_path)
         names = archive.namelist()
     assert {name.partition("/")[0] for name in names if "dist-info" not in name} == {"parity"}
     assert "parity/schema.json" in names
-    done = demo_after_installing(tmp_path, "--no-deps", wheel, borrow_dependencies=True)
+    done = demo_after_installing(tmp_path, "--no-deps", wheel, borrow_dependencies=True, adapter="swiftshader")
     assert done.returncode == 0, done.stdout + done.stderr
 
 

@@ -27,8 +27,8 @@ def test_a_refusal_does_not_wait_for_a_browser_that_never_answers(tmp_path, monk
     stalled.write_text("#!/bin/sh\nexec sleep 600\n")
     stalled.chmod(0o755)
     launches = []
-    start = launched._Process.__init__
-    monkeypatch.setattr(launched._Process, "__init__", lambda *arguments: launches.append(start(*arguments)))
+    start = launched._HostPage.__init__
+    monkeypatch.setattr(launched._HostPage, "__init__", lambda *arguments: launches.append(start(*arguments)))
     with pytest.raises(parity.UsageError, match="past the limit of 2 GiB"):
         parity.check(build(RELU), targets="web", browser=str(stalled), dims={"batch": 40_000_000_000})
     assert len(launches) <= 1  # A second one follows once the first has been waited for.

@@ -64,7 +64,7 @@ def test_doctor_runs_a_model_on_each_side_and_lists_what_it_finds(engine):
     assert browser.adapter.limits["maxBufferSize"] > 0
     assert browser.version in text_of(machine.lines(found))
     if sys.platform == "linux" and "shader-f16" not in found.targets[1].adapter.features:
-        assert any("VK_DRIVER_FILES" in finding.fix for finding in found.findings)
+        assert any("--adapter lavapipe" in finding.fix for finding in found.findings)
 
 
 def test_doctor_gives_the_command_that_mends_a_missing_browser(tmp_path, cli):

@@ -8,6 +8,7 @@ from support import CASES, CPU_ONLY, NATIVE_0_4, RELU, build, codes, save, statu
 import parity
 from parity.records.errors import UsageError
 from parity.targets.installed import find_swiftshader
+from parity.targets.lavapipe import vulkan_variables
 from parity.targets.native import releases
 
 NATIVE_0_5 = "native@1.32.0+0.5.0"
@@ -77,7 +78,8 @@ def test_a_value_that_no_adapter_fits_is_untestable_and_accuses_no_node(checker,
 
 
 def test_the_adapter_that_an_index_picks_is_named(lavapipe, monkeypatch):
-    monkeypatch.setenv("VK_DRIVER_FILES", str(find_swiftshader(None)), prepend=os.pathsep)
+    drivers = [str(find_swiftshader(None)), vulkan_variables()["VK_DRIVER_FILES"]]
+    monkeypatch.setenv("VK_DRIVER_FILES", os.pathsep.join(drivers))
     with parity.Checker(NATIVE_0_5, runs=1) as own:
         results = [own.check(build(RELU), ep_options={"adapterIndex": index}) for index in (0, 1)]
     assert sorted(each.targets[0].adapter.description.split()[0] for each in results) == ["SwiftShader", "llvmpipe"]
@@ -99,5 +101,5 @@ def test_a_release_that_cannot_be_had_is_refused(release, message):
 def test_an_index_that_gives_nothing_is_untestable(monkeypatch, tmp_path):
     monkeypatch.setenv("PARITY_CACHE", str(tmp_path))
     monkeypatch.setenv("PIP_NO_INDEX", "1")
-    (target,) = parity.check(build(RELU), targets="native@1.29.0").targets
+    (target,) = parity.check(build(RELU), targets="native@1.29.0", adapter="swiftshader").targets
     assert (target.status, codes(target)) == ("untestable", ["no-provider"])

@@ -81,7 +81,7 @@ def test_neither_a_redirect_nor_a_frame_leads_to_another_machine(checker, monkey
     def visit(page, **plan):
         return watch(browser(checker), page, Machine(), Plan(wait=0.4, **plan))
 
-    driven = chromium.Chromium.of(Machine(), browser(checker))
+    driven = chromium.Chromium.for_watching(Machine(), chromium.adapter_choice(Machine()).current, browser(checker))
     browser(checker).get(Loop, Loop).call(driven.browser())
     monkeypatch.setattr(driven, "no_sandbox", "the sandbox is off")
     asked = Asked()

@@ -7,6 +7,7 @@ import pytest
 from support import CPU_ONLY, RELU, build, codes, normal, save, statuses
 
 import parity
+from parity.targets.lavapipe import vulkan_variables
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +54,11 @@ def test_a_policy_that_lands_on_the_cpu_is_a_fallback_unless_the_cpu_was_asked_f
 
 @pytest.mark.usefixtures("lavapipe")
 class TestOnLavapipe:
-    """With it as the only driver, every machine is one without a GPU."""
+    """With it as the user's only driver, every machine is one without a GPU."""
+
+    @pytest.fixture(autouse=True)
+    def only_driver(self, monkeypatch):
+        monkeypatch.setenv("VK_DRIVER_FILES", vulkan_variables()["VK_DRIVER_FILES"])
 
     HALF = "g (float16[2,4] x) => (float16[2,4] y) { y = Add(x, x) }"
 

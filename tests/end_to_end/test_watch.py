@@ -90,7 +90,7 @@ def test_wllamas_silent_drop_to_wasm_is_recognised_without_its_log(checker, tmp_
     gguf_models.tiny(tmp_path / "model.gguf")
     files = [APPS / "wllama" / "index.html", package / "index.js", package / "wasm" / "wllama.wasm"]
     with serving({path.name: path for path in (*files, tmp_path / "model.gguf")}) as url:
-        result = watch(browser(checker), url, Machine(adapter="software"), Plan(quiet=0.8))
+        result = watch(browser(checker), url, Machine(adapter="swiftshader"), Plan(quiet=0.8))
     assert (flagged(result), result.ran_on_gpu) == ([("shader-f16", "error")], False)
     assert result.runtimes == ("llama.cpp (wllama)",)
     advised = printed_command(result.findings[0].fix, "generate", MODEL=tmp_path / "model.gguf", TEXT="once")

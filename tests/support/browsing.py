@@ -10,9 +10,9 @@ from urllib.parse import urlsplit
 
 from playwright.sync_api import sync_playwright
 
-from parity.records.options import Machine
 from parity.targets.installed import find_browser
-from parity.targets.web.chromium import launch_flags
+from parity.targets.software import SYSTEM
+from parity.targets.web.chromium_flags import launch_flags
 
 PATIENCE_MS = 300_000
 # Ends a script, an attribute and a comment, and is markup that would make a request.
@@ -22,7 +22,7 @@ HOSTILE = "</script>\"'--><img src=x onerror=alert(1)>{{7*7}}"
 @contextlib.contextmanager
 def chromium():
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=find_browser(None), args=launch_flags(Machine()))
+        yield playwright.chromium.launch(executable_path=find_browser(None), args=launch_flags(SYSTEM))
 
 
 @contextlib.contextmanager

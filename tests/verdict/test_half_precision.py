@@ -19,12 +19,8 @@ FOUR_ELEMENTS = Kernel("Atan", 1.4, (0, 4), dtype="float16")
 
 @pytest.fixture(scope="module")
 def half():
-    import tools
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("VK_DRIVER_FILES", str(tools.lavapipe_driver()))
-        with parity.Checker("native", allow_fallback="all") as own:
-            yield own
+    with parity.Checker("native", adapter="lavapipe", allow_fallback="all") as own:
+        yield own
 
 
 def named(result):

@@ -114,12 +114,8 @@ def is_past_the_narrow_budget(example, got, right):
 
 @pytest.fixture(scope="module")
 def with_float16():
-    import tools
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("VK_DRIVER_FILES", str(tools.lavapipe_driver()))
-        with parity.Checker("native", allow_fallback="all", keep_outputs=True) as own:
-            yield own
+    with parity.Checker("native", adapter="lavapipe", allow_fallback="all", keep_outputs=True) as own:
+        yield own
 
 
 def try_examples(checker, planting, precision, replay, count):

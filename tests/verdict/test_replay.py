@@ -202,7 +202,8 @@ def test_a_stale_output_is_no_drift_of_a_sensitive_model(checker, monkeypatch):
     )
 
 
-def test_a_model_that_quantises_may_drift_and_needs_replay_to_pass(checker):
+def test_a_model_that_quantises_may_drift_and_needs_replay_to_pass(checker, plant):
+    plant(Kernel("Sin", 1.00002))  # As a GPU rounds, which moves some elements to the next step.
     model = build(
         """g (float[256,256] x) => (float[256,256] y) {
             s = Sin(x) q, scale, zero = DynamicQuantizeLinear(s) p = MatMulInteger(q, w, zero)

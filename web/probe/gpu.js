@@ -15,7 +15,7 @@ export function describeAdapter(adapter) {
     description: /swiftshader/i.test(name) ? "SwiftShader" : name,
     software: Boolean(isFallbackAdapter || adapter.isFallbackAdapter || /swiftshader|llvmpipe/i.test(name)),
     features: [...adapter.features].sort(),
-    vendor,
+    vendor: /^llvmpipe/.test(name) ? "mesa" : vendor, // Chromium takes lavapipe only under SwiftShader's ids.
     limits,
   };
 }

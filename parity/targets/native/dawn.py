@@ -3,11 +3,37 @@
 from __future__ import annotations
 
 import re
+import sys
+from dataclasses import dataclass
 
 from parity.records.jobs import Loaded, Run
+from parity.records.options import Machine
 from parity.records.results import Adapter
 from parity.records.serial import from_plain
 from parity.targets.base import Target
+from parity.targets.installed import find_swiftshader
+from parity.targets.software import LAVAPIPE, SWIFTSHADER, AdapterSetup, kind_of
+
+
+@dataclass(frozen=True)
+class VulkanStart:
+    """What a worker needs to find its adapter: native/vulkan.py reads the settings."""
+
+    settings: dict[str, str | None]
+    variables: dict[str, str]
+
+
+def vulkan_start(machine: Machine, setup: AdapterSetup) -> VulkanStart:
+    variables = setup.variables()
+    if setup.name == LAVAPIPE.name:
+        return VulkanStart({"adapter": "software", "swiftshader": None}, variables)
+    swiftshader = None if sys.platform == "darwin" else find_swiftshader(machine.browser)
+    manifest = str(swiftshader) if swiftshader else None
+    if setup != SWIFTSHADER:
+        return VulkanStart({"adapter": kind_of(machine.adapter), "swiftshader": manifest}, variables)
+    if manifest and sys.platform == "linux":
+        variables |= {"VK_DRIVER_FILES": manifest, "VK_ICD_FILENAMES": manifest}
+    return VulkanStart({"adapter": "software", "swiftshader": manifest}, variables)
 
 
 class DawnTarget(Target):

@@ -11,25 +11,21 @@ from parity.records.results import Finding
 from parity.targets import ep_options, selection
 from parity.targets.base import CPU_PROVIDER, Worker
 from parity.targets.frames import wire
-from parity.targets.installed import find_swiftshader
 from parity.targets.native import releases
-from parity.targets.native.dawn import DawnTarget
+from parity.targets.native.dawn import DawnTarget, vulkan_start
 from parity.targets.process import ProcessWorker
 from parity.targets.shared import Shared
+from parity.targets.software import SYSTEM, AdapterChoice, AdapterSetup, kind_of
 from parity.targets.spec import Spec
 
 _UNDECIDED = "any provider but the CPU's"
 _UNREGISTER_SECONDS = 5
 
 
-def start_native(script: str, machine: Machine, **settings: Any) -> ProcessWorker:
-    swiftshader = find_swiftshader(machine.browser)
-    shared = {
-        "adapter": machine.adapter,
-        "swiftshader": swiftshader and str(swiftshader),
-        "install": machine.install_ep,
-    }
-    return ProcessWorker(machine.native_python or sys.executable, script, {**shared, **settings})
+def start_native(script: str, machine: Machine, setup: AdapterSetup = SYSTEM, **settings: Any) -> ProcessWorker:
+    vulkan = vulkan_start(machine, setup)
+    settings = {**vulkan.settings, "install": machine.install_ep, **settings}
+    return ProcessWorker(machine.native_python or sys.executable, script, settings, vulkan.variables)
 
 
 def _packages_text(found: dict[str, Any]) -> str:
@@ -74,15 +70,26 @@ class NativeTarget(DawnTarget):
             self.provider, self.id = _UNDECIDED, "native"
             self.runtime = f"chosen by {chosen.policy or chosen.luid or f'--device {chosen.device}'}"
         self.can_force_cpu = self.provider == ep_options.WEBGPU
+        if chosen.provider == selection.WEBGPU:
+            self.adapters = AdapterChoice(self._wanted_adapter())
+
+    def _wanted_adapter(self) -> str:
+        """WebGPU is on the CPU when its adapter is software."""
+        if self.selection.device == "gpu":
+            return "hardware"
+        if self.selection.device == "cpu" and kind_of(self.machine.adapter) != "software":
+            return "software"
+        return self.machine.adapter
 
     def start_worker(self) -> Worker:
         chosen, known = self.selection, self.selection.provider
-        # WebGPU is on the CPU when its adapter is software.
-        adapter = {"cpu": "software", "gpu": "hardware"}.get(chosen.device or "", self.machine.adapter)
+        machine = replace(self.machine, adapter=self._wanted_adapter())
+        if chosen.release:  # It is fetched for parity's own Python.
+            machine = replace(machine, native_python=None)
         return start_native(
             "worker.py",
-            # A release is fetched for parity's own Python.
-            replace(self.machine, native_python=None) if chosen.release else self.machine,
+            machine,
+            self.adapter_setup,
             import_path=self._import_path,
             provider=known and known.name,
             alias=known and known.alias,
@@ -93,7 +100,6 @@ class NativeTarget(DawnTarget):
             device=chosen.device,
             luid=chosen.luid,
             policy=chosen.policy,
-            adapter=adapter,
             webgpu_options=ep_options.NAMES,
         )
 
@@ -137,6 +143,8 @@ class NativeTarget(DawnTarget):
         return policy is not None and selection.POLICIES[policy] != "cpu" and self.found["device"]["type"] == "cpu"
 
     def advice(self, options: SessionOptions) -> list[Finding]:
+        if self.selection.provider == selection.WEBGPU:
+            return super().advice(options)
         provider = self.found.get("provider", self.provider)
         return [] if provider == _UNDECIDED else ep_options.warnings(options, provider, self.option_support())
 

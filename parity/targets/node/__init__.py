@@ -11,10 +11,10 @@ from parity.records.options import Machine
 from parity.records.results import Finding
 from parity.targets import ep_options, npm, packages
 from parity.targets.base import Worker
-from parity.targets.installed import find_swiftshader
-from parity.targets.native.dawn import DawnTarget
+from parity.targets.native.dawn import DawnTarget, vulkan_start
 from parity.targets.process import ProcessWorker
 from parity.targets.shared import Shared
+from parity.targets.software import AdapterChoice
 from parity.targets.spec import Spec
 
 PACKAGE = "onnxruntime-node"
@@ -40,6 +40,7 @@ class NodeTarget(DawnTarget):
         self.id, self.runtime = f"node@{spec.source or _RUNTIME.default_version}", f'import "{PACKAGE}"'
         self._findings: list[Finding] = []
         self._fed_float16 = False
+        self.adapters = AdapterChoice(machine.adapter)
         try:
             self._package = package = _RUNTIME.find(spec.source)
         except UnavailableError as error:
@@ -56,11 +57,12 @@ class NodeTarget(DawnTarget):
 
     def start_worker(self) -> Worker:
         _RUNTIME.mend(self._package.origin, self._package.version)
-        node, swiftshader = str(npm.node()), find_swiftshader(self.machine.browser)
+        node = str(npm.node())
         settings = {"package": str(self._package.folder)}
         if sys.platform == "linux":
-            vulkan = {"adapter": self.machine.adapter, "swiftshader": swiftshader and str(swiftshader)}
-            return ProcessWorker(sys.executable, "node_on_vulkan.py", {**settings, **vulkan, "node": node})
+            vulkan = vulkan_start(self.machine, self.adapter_setup)
+            with_vulkan = {**settings, **vulkan.settings, "node": node}
+            return ProcessWorker(sys.executable, "node_on_vulkan.py", with_vulkan, vulkan.variables)
         if self.machine.adapter != "auto":
             message = f"On this system {PACKAGE} picks its own adapter, and does not tell which."
             raise UnavailableError("no-adapter", message, "Leave out --adapter.")

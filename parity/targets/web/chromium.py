@@ -1,4 +1,4 @@
-"""Chromium, Chrome or Edge: the flags that give it WebGPU, and one driven by Playwright, for the user's own pages."""
+"""Chromium, Chrome or Edge, which Playwright launches: for parity's own pages, and for the user's."""
 
 from __future__ import annotations
 
@@ -10,106 +10,32 @@ import os
 import re
 import shutil
 import sys
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from parity.records.errors import UnavailableError, UsageError
+from parity.records.errors import UnavailableError
 from parity.records.options import Machine
-from parity.targets.installed import INSTALL_COMMAND, find_browser, is_firefox
+from parity.targets import installed, lavapipe
 from parity.targets.shared import Shared
-from parity.targets.web.loop import Loop
+from parity.targets.software import LAVAPIPE, AdapterChoice, AdapterSetup
+from parity.targets.web import on_lavapipe
+from parity.targets.web.chromium_flags import launch_flags
+from parity.targets.web.playwright_driver import PlaywrightDriver, kill_with_children
 
 if TYPE_CHECKING:
     import psutil
     from playwright.async_api import Browser, Playwright
 
-_DISABLED_FEATURES = (
-    # Chromium starts renderers for its own toolbar in every context, which doubles the cost of a fresh page.
-    "WebUIOmniboxPopup,WebUIOmniboxAimPopup,WebUIOmniboxFullPopup,InitialWebUI,WebUIReloadButton,PreloadTopChromeWebUI",
-    # The flag replaces Playwright's own, so what matters of that is repeated: no calls home, and no surprises.
-    "AimEnabled,LensOverlay,MediaRouter,NetworkTimeServiceQuerying,OptimizationHints,PreconnectToSearch,Translate",
-    "AvoidUnnecessaryBeforeUnloadCheckSync,DestroyProfileOnBrowserClose,HttpsUpgrades,PaintHolding",
-    "HttpsFirstBalancedModeAutoEnable,TcpPortRandomizationWin,msForceBrowserSignIn,SpareRendererForSitePerProcess",
-)
-_FLAGS = (
-    f"--disable-features={','.join(_DISABLED_FEATURES)}",
-    "--enable-unsafe-webgpu",
-    "--enable-webgpu-developer-features",  # Names the adapter in full.
-    "--disable-gpu-process-crash-limit",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-quic",
-    "--disable-sync",
-    "--no-first-run",
-    # On NVIDIA, Linux hides float16 by default. With a cache of shaders, a fresh page would not compile its own.
-    "--enable-dawn-features=vulkan_enable_f16_on_nvidia,disable_blob_cache",
-)
-_UNATTENDED = (
-    # It shows parity's own pages and can reach no others. The sandbox does not start as root, or in most containers.
-    "--no-sandbox",
-    "--no-proxy-server",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-    # No prompts, no experiments, and nothing that starts beside the page.
-    "--no-default-browser-check",
-    "--password-store=basic",
-    "--use-mock-keychain",
-    "--disable-search-engine-choice-screen",
-    "--disable-hang-monitor",
-    "--disable-field-trial-config",
-    "--disable-breakpad",
-    "--disable-default-apps",
-    "--disable-extensions",
-    "--disable-component-extensions-with-background-pages",
-    "--edge-skip-compat-layer-relaunch",
-    # Full speed in a window that nobody sees, and in a container's small /dev/shm.
-    "--disable-background-timer-throttling",
-    "--disable-backgrounding-occluded-windows",
-    "--disable-renderer-backgrounding",
-    "--disable-dev-shm-usage",
-    "--enable-unsafe-swiftshader",
-)
-# By default V8 spends many seconds optimising the runtime's set-up code, and slows its first run to learn what to
-# inline. Hot kernels are still optimised.
-_QUICK_START = "--js-flags=--wasm-tiering-budget=1000000000 --no-wasm-inlining"
-# Without these, Chromium on Linux silently takes SwiftShader.
-_LINUX_GPU_FLAGS = ("--enable-features=Vulkan", "--use-angle=vulkan")
 _ANSWER_SECONDS = 5
 _LEAST_LAUNCH_SECONDS = 10
 _MOST_LAUNCH_SECONDS = 60
+_NO_SUCH_CHANNEL = re.compile(r"distribution '\S+' is not (found|supported)")
 
 
 def launch_seconds(timeout: float) -> float:
     """How long a browser may take to show a page. Nothing tells of a renderer that died before it had loaded one."""
     return min(max(timeout, _LEAST_LAUNCH_SECONDS), _MOST_LAUNCH_SECONDS)
-
-
-def launch_flags(machine: Machine) -> list[str]:
-    flags = list(_FLAGS)
-    if machine.adapter == "software":
-        flags.append("--use-webgpu-adapter=swiftshader")
-    elif sys.platform == "linux" and _has_gpu_device():
-        flags += [*_LINUX_GPU_FLAGS, *([] if machine.headed else ["--disable-vulkan-surface"])]
-    return flags
-
-
-def may_find_gpu(machine: Machine) -> bool:
-    return machine.adapter != "software" and (sys.platform != "linux" or _has_gpu_device())
-
-
-def _has_gpu_device() -> bool:
-    return any(any(Path("/dev").glob(pattern)) for pattern in ("nvidia[0-9]*", "dri/renderD*", "dxg"))
-
-
-def own_flags(profile: Path, machine: Machine, *, true_speed: bool) -> list[str]:
-    """For a browser that is launched without Playwright."""
-    flags = [*launch_flags(machine), *_UNATTENDED, f"--user-data-dir={profile}"]
-    return [*flags, *["--headless"] * (not machine.headed), *[_QUICK_START] * (not true_speed)]
-
-
-def remove_socket(profile: Path) -> None:
-    """One that was killed leaves a folder with a socket among the temporary files."""
-    with contextlib.suppress(OSError):
-        shutil.rmtree((profile / "SingletonSocket").readlink().parent)
 
 
 def why_no_sandbox() -> str | None:
@@ -119,60 +45,122 @@ def why_no_sandbox() -> str | None:
     return None
 
 
-class Chromium:
-    """It is launched again, and Playwright's driver with it, if either has gone or does not answer."""
+def adapter_choice(machine: Machine) -> AdapterChoice:
+    """Firefox takes the drivers that its environment names. Chromium does not, and has to be given lavapipe."""
+    if installed.wants_firefox(machine.browser):
+        return AdapterChoice(machine.adapter)
 
-    def __init__(self, loop: Loop, executable: Path, machine: Machine) -> None:
-        self._loop, self._executable, self._machine = loop, executable, machine
-        self._playwright: Playwright | None = None
+    def prepare() -> None:
+        if installed.is_confined(machine.browser):
+            raise lavapipe.unavailable("the browser is a snap or a flatpak, and cannot load it")
+        on_lavapipe.prepare()
+
+    return AdapterChoice(machine.adapter, prepare, heeds_environment=False)
+
+
+def failure_to_start(browser: object, log: Sequence[str], machine: Machine) -> Exception:
+    """A browser goes on printing after the line that says why it gives up."""
+    if any("no space left on device" in line.lower() for line in log):
+        return OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    fatal = [line for line in log if "FATAL" in line]
+    reason = fatal[0] if fatal else log[-1]
+    fix = "--headed needs a display." if machine.headed else installed.install_advice(machine.browser)
+    return UnavailableError("no-browser", f"{browser} did not start: {reason}", fix)
+
+
+class Chromium:
+    """One browser. It is launched again if it has gone or does not answer."""
+
+    def __init__(
+        self, driver: PlaywrightDriver, machine: Machine, setup: AdapterSetup, flags: Sequence[str], *, sandbox: bool
+    ) -> None:
+        """With `sandbox`, pages run in it unless only a launch without it succeeds."""
+        self._driver = driver
+        self._machine = machine
+        self._setup = setup
+        self._flags = [*launch_flags(setup, headed=machine.headed), *flags]
+        self._wants_sandbox = sandbox
         self._browser: Browser | None = None
-        self._processes: list[psutil.Process] = []
+        self._process: psutil.Process | None = None
+        self._folders: list[Path] = []
         self._launching = asyncio.Lock()
+        self._ended = False
         self.no_sandbox = why_no_sandbox()  # A clause, if its pages have no sandbox.
         self.version = ""
 
     @staticmethod
-    def of(machine: Machine, shared: Shared) -> Chromium:
-        executable, loop = find_browser(machine.browser), shared.get(Loop, Loop)
-        if is_firefox(executable):
-            raise UsageError("watch needs Chromium, Chrome or Edge, as only those let it into a page's workers.")
-        key = (Chromium, executable, machine.headed, machine.adapter)
-        return shared.get(key, lambda: Chromium(loop, executable, machine))
+    def for_watching(machine: Machine, setup: AdapterSetup, shared: Shared) -> Chromium:
+        driver = PlaywrightDriver.of(shared)
+        key = (Chromium, machine.browser, machine.headed, setup)
+        return shared.get(key, lambda: Chromium(driver, machine, setup, (), sandbox=True))
 
     async def browser(self, timeout: float = math.inf) -> Browser:
         async with self._launching:
-            if self._browser is None or not await _browser_process(self._browser):
-                await self._end()
+            if self._browser is None or not await _process_id(self._browser):
+                self._kill()
                 self._browser = await self._launch(launch_seconds(timeout))
                 self.version = self._browser.version
-                self._processes = _up_to_ours(await _browser_process(self._browser))
-            return self._browser
+                self._note_process(await _process_id(self._browser))
+            browser = self._browser
+            if self._ended:
+                self._kill()
+            return browser
+
+    async def open_undriven(self, url: str, seconds: float, on_end: Callable[[], None]) -> None:
+        """Opens a page outside every context of Playwright's, which would copy each of its messages and tensors."""
+        browser = await self.browser(seconds)
+        browser.on("disconnected", lambda _: on_end())
+        with contextlib.suppress(Exception):  # It has gone or frozen already, and the page's silence will tell.
+            session = await asyncio.wait_for(browser.new_browser_cdp_session(), seconds)
+            await asyncio.wait_for(session.send("Target.createTarget", {"url": url}), seconds)
+
+    def why_no_page(self) -> Exception:
+        return failure_to_start(self._machine.browser or "Chromium", ["it opened no page."], self._machine)
 
     async def _launch(self, seconds: float) -> Browser:
-        """With the sandbox, unless only a launch without it succeeds."""
-        from playwright.async_api import Error, async_playwright
-
-        self._playwright = playwright = await async_playwright().start()
-        self.no_sandbox = why_no_sandbox()
-        if self.no_sandbox is None:
+        playwright = await self._driver.running()
+        executable = installed.chromium_executable(self._machine.browser, Path(playwright.chromium.executable_path))
+        if executable:
+            return await self._launch_from(playwright, {"executable_path": executable}, seconds)
+        for channel in installed.channels(self._machine.browser):
             try:
-                return await self._started(playwright, seconds, sandbox=True)
-            except (Error, TimeoutError):
+                return await self._launch_from(playwright, {"channel": channel}, seconds)
+            except UnavailableError as error:
+                if not _NO_SUCH_CHANNEL.search(error.message):
+                    raise
+        raise installed.none_found(self._machine.browser)
+
+    async def _launch_from(self, playwright: Playwright, which: dict[str, Any], seconds: float) -> Browser:
+        self.no_sandbox = why_no_sandbox()
+        if self._wants_sandbox and self.no_sandbox is None:
+            try:
+                return await self._started(playwright, which, seconds, sandbox=True)
+            except Exception:
                 self.no_sandbox = "Chromium's sandbox does not start on this machine"
         try:
-            return await self._started(playwright, seconds, sandbox=False)
-        except (Error, TimeoutError) as error:
-            raise self._failure(str(error) or f"it showed no page in {seconds:g} s.") from error
+            return await self._started(playwright, which, seconds, sandbox=False)
+        except Exception as error:  # Playwright raises a plain one when its driver has died.
+            lines = str(error).splitlines() or [f"it showed no page in {seconds:g} s."]
+            printed = [line.partition("[err]")[2].strip() for line in lines if "[err]" in line]
+            (name,) = which.values()
+            raise failure_to_start(name, printed or lines[:1], self._machine) from error
 
-    async def _started(self, playwright: Playwright, seconds: float, *, sandbox: bool) -> Browser:
-        browser = await playwright.chromium.launch(
-            executable_path=self._executable,
+    async def _started(
+        self, playwright: Playwright, which: dict[str, Any], seconds: float, *, sandbox: bool
+    ) -> Browser:
+        variables: dict[str, str | float | bool] = {**os.environ}
+        if self._setup.name == LAVAPIPE.name:
+            variables |= on_lavapipe.variables(cache_shaders=self._setup.cache_shaders)
+        launching = playwright.chromium.launch(
+            **which,
             headless=not self._machine.headed,
-            args=launch_flags(self._machine),
+            args=self._flags,
+            env=variables,
             chromium_sandbox=sandbox,
-            handle_sigint=False,
+            handle_sigint=False,  # The browser's end would be taken for a crash.
             timeout=seconds * 1e3,
         )
+        browser = await asyncio.wait_for(launching, seconds + _ANSWER_SECONDS)
         if sandbox:
             try:  # In some containers the browser starts, and only its renderers do not.
                 await (await asyncio.wait_for(browser.new_page(), seconds)).close()
@@ -181,35 +169,36 @@ class Chromium:
                 raise
         return browser
 
-    def _failure(self, log: str) -> Exception:
-        if re.search("no space left on device", log, re.IGNORECASE):
-            return OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        said = [line.partition("[err]")[2].strip() for line in log.splitlines() if "[err]" in line]
-        message = f"{self._executable} did not start: {said[-1] if said else log.splitlines()[0]}"
-        fix = "--headed needs a display." if self._machine.headed else f"Install one: {INSTALL_COMMAND}"
-        return UnavailableError("no-browser", message, fix)
+    def _note_process(self, pid: int | None) -> None:
+        import psutil
+
+        with contextlib.suppress(psutil.Error):
+            self._process = psutil.Process(pid) if pid else None
+            title = " ".join(self._process.cmdline()) if self._process else ""  # Chromium joins its arguments.
+            self._folders = [Path(found) for found in re.findall(r"--user-data-dir=(.*?)(?= --|$)", title)]
+        for profile in list(self._folders):
+            with contextlib.suppress(OSError):
+                self._folders.append((profile / "SingletonSocket").readlink().parent)
 
     def close(self) -> None:
-        self._loop.call(self._close())
+        self._driver.loop.call(self.end())
 
-    async def _close(self) -> None:
-        async with self._launching:
-            await self._end()
+    async def end(self) -> None:
+        """It does not wait for a launch that is under way, whose browser ends as soon as it is there."""
+        self._ended = True
+        self._kill()
 
-    async def _end(self) -> None:
-        """The driver gets a moment before it is killed too, in which it removes the browser's profile."""
-        playwright, self._playwright, self._browser = self._playwright, None, None
-        if playwright:
-            for profile in _profiles(self._processes[:1]):
-                remove_socket(profile)
-            stopping = asyncio.create_task(playwright.stop())
-            _kill(self._processes[:-1])
-            await asyncio.wait([stopping], timeout=_ANSWER_SECONDS)
-            _kill(self._processes[-1:])
-            await asyncio.gather(stopping, return_exceptions=True)
+    def _kill(self) -> None:
+        """A browser that froze would not close when asked, and a driver that died would not remove its files."""
+        kill_with_children(self._process)
+        for folder in self._folders:
+            shutil.rmtree(folder, ignore_errors=True)
+        self._browser = None
+        self._process = None
+        self._folders = []
 
 
-async def _browser_process(browser: Browser) -> int | None:
+async def _process_id(browser: Browser) -> int | None:
     """None if no answer comes."""
 
     async def ask() -> int:
@@ -222,31 +211,3 @@ async def _browser_process(browser: Browser) -> int | None:
         return await asyncio.wait_for(ask(), _ANSWER_SECONDS)
     except Exception:  # Playwright raises a plain one when its driver has died.
         return None
-
-
-def _up_to_ours(pid: int | None) -> list[psutil.Process]:
-    """The browser and those that started it, of which the driver is the last."""
-    import psutil
-
-    line = [psutil.Process(pid), *psutil.Process(pid).parents()] if pid and psutil.pid_exists(pid) else []
-    pids = [each.pid for each in line]
-    return line[: pids.index(os.getpid())] if os.getpid() in pids else []
-
-
-def _profiles(browsers: list[psutil.Process]) -> list[Path]:
-    import psutil
-
-    with contextlib.suppress(psutil.Error):
-        lines = (" ".join(each.cmdline()) for each in browsers)  # Chromium joins its arguments into one title.
-        return [Path(found) for line in lines for found in re.findall(r"--user-data-dir=(.*?)(?= --|$)", line)]
-    return []
-
-
-def _kill(processes: list[psutil.Process]) -> None:
-    import psutil
-
-    for process in processes:
-        with contextlib.suppress(psutil.Error):
-            for each in (*process.children(recursive=True), process):
-                with contextlib.suppress(psutil.Error):
-                    each.kill()

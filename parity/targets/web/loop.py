@@ -17,6 +17,7 @@ class Loop:
     def __init__(self) -> None:
         # Jupyter on Windows sets a policy whose loops cannot start processes.
         self._loop: asyncio.AbstractEventLoop = getattr(asyncio, "ProactorEventLoop", asyncio.new_event_loop)()
+        self._loop.set_exception_handler(_tell_unless_playwrights)
         self._thread = threading.Thread(target=self._loop.run_forever, name="parity-loop", daemon=True)
         self._thread.start()
 
@@ -37,6 +38,14 @@ class Loop:
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
+
+
+def _tell_unless_playwrights(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """A call to a killed browser fails after its caller has stopped waiting, and asyncio would print that."""
+    error = context.get("exception")
+    from_playwright = type(error).__module__.startswith("playwright") or "from the driver" in str(error)
+    if not (from_playwright and "never retrieved" in context["message"]):
+        loop.default_exception_handler(context)
 
 
 async def _cancel_the_rest() -> None:

@@ -6,16 +6,22 @@ import asyncio
 import contextlib
 import math
 from collections.abc import Awaitable, Callable, Hashable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
 from parity.records.errors import ParityError
 from parity.records.options import Machine
+from parity.targets import installed
 from parity.targets.frames import wire
-from parity.targets.installed import find_browser
 from parity.targets.shared import Shared
-from parity.targets.web.browser import Browser
+from parity.targets.software import LAVAPIPE, LAVAPIPE_UNCACHED, SWIFTSHADER, SYSTEM, AdapterSetup
+from parity.targets.web.browser import Browser, Program
 from parity.targets.web.channel import SOCKET_BYTES, Channel
+from parity.targets.web.chromium import Chromium
+from parity.targets.web.chromium_flags import ONLY_LOOPBACK, QUICK_START
+from parity.targets.web.firefox import Firefox
+from parity.targets.web.playwright_driver import PlaywrightDriver
 from parity.targets.web.server import Server
 
 
@@ -29,16 +35,27 @@ class Opener(Protocol):
 
 
 def browser_for(
-    machine: Machine, shared: Shared, owner: Hashable = None, timeout: Callable[[], float] = lambda: math.inf
+    machine: Machine,
+    shared: Shared,
+    owner: Hashable = None,
+    setup: AdapterSetup = SYSTEM,
+    timeout: Callable[[], float] = lambda: math.inf,
 ) -> Browser:
     """Each owner has its own, so that a page which freezes, or takes the GPU process down, disturbs no other."""
-    executable, server = find_browser(machine.browser), Server.of(shared)
-    key = (Browser, machine, owner)
-    return shared.get(key, lambda: Browser(server, executable, machine, timeout, true_speed=shared.true_speed))
+    installed.require_known(machine.browser)
+    server = Server.of(shared)
+    new_program: Callable[[], Program]
+    if installed.wants_firefox(machine.browser):
+        new_program = partial(Firefox, machine, setup)
+    else:
+        flags = ONLY_LOOPBACK if shared.true_speed else (*ONLY_LOOPBACK, QUICK_START)
+        new_program = partial(Chromium, PlaywrightDriver.of(shared), machine, setup, flags, sandbox=False)
+    return shared.get((Browser, machine, owner, setup), lambda: Browser(server, new_program, timeout))
 
 
-def close_browser(machine: Machine, shared: Shared, owner: Hashable) -> None:
-    shared.discard((Browser, machine, owner))
+def close_browsers(machine: Machine, shared: Shared, owner: Hashable) -> None:
+    for setup in (SYSTEM, LAVAPIPE, LAVAPIPE_UNCACHED, SWIFTSHADER):
+        shared.discard((Browser, machine, owner, setup))
 
 
 class PageWorker:

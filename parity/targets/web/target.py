@@ -13,11 +13,11 @@ from parity.targets import ep_options
 from parity.targets.base import Target, Worker
 from parity.targets.packages import OWN_BUILD
 from parity.targets.shared import Shared
+from parity.targets.software import kind_of, may_have_gpu
 from parity.targets.spec import Spec
-from parity.targets.web.browser import Browser
-from parity.targets.web.chromium import may_find_gpu
+from parity.targets.web.chromium import adapter_choice
 from parity.targets.web.faults import FAULTS, require_fault
-from parity.targets.web.page import Opener, PageWorker, browser_for, close_browser
+from parity.targets.web.page import Opener, PageWorker, browser_for, close_browsers
 from parity.targets.web.runtime import PACKAGE, PINNED_VERSION, RUNTIME, VARIANTS, WebRuntime, resolve
 from parity.targets.web.server import Server
 
@@ -48,9 +48,13 @@ class WebTarget(Target):
         self.variant = self.build.variant if self.build else spec.variant or "webgpu"
         self.provider = VARIANTS[self.variant].provider
         self.can_force_cpu = self.provider == "WebGpuExecutionProvider"
-        self.wants_true_speed = self.variant == "wasm" or may_find_gpu(machine)
+        may_find_gpu = kind_of(machine.adapter) != "software" and may_have_gpu()
+        self.wants_true_speed = self.variant == "wasm" or may_find_gpu
+        if opener is None and self.variant != "wasm":
+            self.adapters = adapter_choice(machine)
         self.id = f"web:{self.variant}@{spec.source or PINNED_VERSION}"
         self.runtime = f'import "{VARIANTS[self.variant].import_name}"'
+        self._visitors_browser = opener
         self._opener = opener
         self._build_findings: list[Finding] = []
         if self.build is None:
@@ -69,7 +73,7 @@ class WebTarget(Target):
     def start_worker(self) -> Worker:
         assert self.build is not None
         RUNTIME.mend(self.build.origin, self.build.version)
-        self._opener = self._opener or browser_for(self.machine, self.shared, self, lambda: self.timeout)
+        self._opener = self._visitors_browser or self._own_browser()
         server = Server.of(self.shared)
         runtime = {
             "bundle": f"{server.add_folder(self.build.bundle.parent)}/{self.build.bundle.name}",
@@ -78,11 +82,12 @@ class WebTarget(Target):
         }
         return PageWorker(server, self._opener, self.id, "sessions.js", runtime, quiet=not self.machine.headed)
 
+    def _own_browser(self) -> Opener:
+        return browser_for(self.machine, self.shared, self, self.adapter_setup, lambda: self.timeout)
+
     def renew(self) -> None:
         super().renew()
-        close_browser(self.machine, self.shared, self)  # It does not give back all that its closed frames took.
-        if isinstance(self._opener, Browser):
-            self._opener = None
+        close_browsers(self.machine, self.shared, self)  # It does not give back all that its closed frames took.
 
     def option_support(self) -> ep_options.Support:
         build = "jsep" if self.provider == ep_options.JSEP else "web"

@@ -19,7 +19,8 @@ from parity.targets.llama import Llama, LlamaTarget, unavailable
 from parity.targets.packages import DEFAULT, FETCHED, OWN_BUILD, node_module
 from parity.targets.shared import Shared
 from parity.targets.spec import Spec
-from parity.targets.web.page import PageWorker, browser_for, close_browser
+from parity.targets.web.chromium import adapter_choice
+from parity.targets.web.page import PageWorker, browser_for, close_browsers
 from parity.targets.web.server import Server
 
 if TYPE_CHECKING:
@@ -43,6 +44,8 @@ class WllamaTarget(LlamaTarget):
         if variant not in _PROVIDERS:
             raise unknown_name("web variant for a .gguf", variant, _PROVIDERS)
         self.provider = _PROVIDERS[variant]
+        if variant != "wasm":
+            self.adapters = adapter_choice(machine)
         self.id = f"web:{variant}@{spec.source or PINNED_VERSION}"
         self.runtime = f'import "{PACKAGE}"'
         try:
@@ -56,14 +59,15 @@ class WllamaTarget(LlamaTarget):
             self.id = f"web:{variant}@{version}"
 
     def start_worker(self) -> Worker:
-        opener, server = browser_for(self.machine, self.shared, self, lambda: self.timeout), Server.of(self.shared)
+        opener = browser_for(self.machine, self.shared, self, self.adapter_setup, lambda: self.timeout)
+        server = Server.of(self.shared)
         folder = server.add_folder(self._folder / "esm")
         runtime = {"bundle": f"{folder}/{_BUNDLE}", "wasm": f"{folder}/{_WASM}"}
         return PageWorker(server, opener, self.id, "wllama.js", runtime, quiet=not self.machine.headed)
 
     def renew(self) -> None:
         super().renew()
-        close_browser(self.machine, self.shared, self)
+        close_browsers(self.machine, self.shared, self)
 
     def survives(self, job: str, failure: Run) -> bool:
         return False

@@ -27,10 +27,14 @@ from parity.records.errors import UsageError
 from parity.records.graph import NodeFacts
 from parity.records.jobs import Event
 from parity.records.options import Machine
+from parity.records.results import Finding
 from parity.records.version import VERSION
 from parity.records.watching import CapturedCase, Watched
+from parity.targets import installed
+from parity.targets.ep_options import JSEP, WEBGPU
 from parity.targets.shared import Shared
-from parity.targets.web.chromium import Chromium
+from parity.targets.software import AdapterChoice, AdapterSetup, refusal
+from parity.targets.web.chromium import Chromium, adapter_choice
 from parity.targets.web.faults import require_fault
 from parity.targets.web.loop import Loop
 from parity.targets.web.observer import Observer
@@ -64,7 +68,9 @@ def watch(
     if isinstance(page, Path):
         file_list.reads(page, "the page")
     file_list.reads(machine.browser, "the browser")
-    chromium = Chromium.of(machine, shared)
+    installed.require_known(machine.browser)
+    if installed.wants_firefox(machine.browser):
+        raise UsageError("watch needs Chromium, Chrome or Edge, as only those let it into a page's workers.")
     if capture:
         require_writable(capture)
         file_list.writes_into(capture, "--capture")
@@ -78,28 +84,43 @@ def watch(
         "room": sys.maxsize if capture else MAX_JUDGED_BYTES if judge else 0,
         "raised": RUNTIME_ERRORS,
     }
-    with tempfile.TemporaryDirectory(prefix="parity-") as scratch:
-        blobs = Path(scratch)
+
+    def visit_on(setup: AdapterSetup, blobs: Path) -> tuple[PageLog, Watched]:
+        chromium = Chromium.for_watching(machine, setup, shared)
         observer = Observer(blobs, settings)
         visit = Visit(observer, plan)
         origin = _visit(shared.get(Loop, Loop), visit, chromium, page, headed=machine.headed)
-        story = PageLog([_without(origin, event) for event in observer.events], blobs)
-        watched = judge_page(where, story, _read_graph)
-        watched = replace(
-            watched,
-            notes=(*watched.notes, *visit.notes),
-            versions={"parity": VERSION, "browser": chromium.version},
-        )
+        page_log = PageLog([_without(origin, event) for event in observer.events], blobs)
+        seen = judge_page(where, page_log, _read_graph)
+        versions = {"parity": VERSION, "browser": chromium.version}
+        return page_log, replace(seen, notes=(*seen.notes, *visit.notes), versions=versions)
+
+    adapters = adapter_choice(machine)
+    with tempfile.TemporaryDirectory(prefix="parity-") as scratch:
+        blobs = Path(scratch)
+        story, watched = visit_on(adapters.current, blobs)
+        lack = _lack_of_adapter(watched, adapters)
+        if lack and not machine.headed and (other := adapters.other_than(watched.adapter, fetch=True)):
+            adapters.move(other, lack, watched.adapter)
+            blobs = Path(tempfile.mkdtemp(dir=scratch))
+            story, watched = visit_on(other, blobs)
         models = models_that_ran(story)
         if capture:
             watched = _with_cases(watched, story, [save_case(each, blobs, capture) for each in models])
         if judge:
             site = page.parent if isinstance(page, Path) else None
             watched = ValueJudge(judge, story, blobs, site).judged(watched, models)
-    if machine.adapter == "hardware" and watched.adapter and watched.adapter.software:
-        evidence = f"A hardware adapter was asked for, but the one at hand is {watched.adapter.description}."
+    watched = replace(watched, findings=(*watched.findings, *adapters.findings(watched.adapter)))
+    if watched.adapter and (evidence := refusal(machine.adapter, adapters.current, watched.adapter)):
         watched = replace(watched, findings=(CATALOGUE["no-adapter"].finding(evidence), *watched.findings))
     return _with_fault_checked(watched, machine.fault)
+
+
+def _lack_of_adapter(watched: Watched, adapters: AdapterChoice) -> Finding | None:
+    """The page's failure, if it comes of a software adapter's own limit."""
+    on_jsep = any(session.placement and session.placement.provider == JSEP for session in watched.sessions)
+    codes = adapters.lacks(watched.adapter, JSEP if on_jsep else WEBGPU)
+    return next((each for each in watched.findings if each.severity == "error" and each.code in codes), None)
 
 
 def _locate(where: str) -> str | Path:

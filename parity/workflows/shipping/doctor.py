@@ -26,10 +26,6 @@ from parity.targets.native.inventory import Inventory, take_inventory
 
 _WINDOWS_24H2 = 26100
 _F16 = "shader-f16"
-_LAVAPIPE = (
-    "micromamba create -p ./lavapipe -c conda-forge 'mesa-lavapipe>=26', then run with "
-    "VK_DRIVER_FILES=./lavapipe/share/vulkan/icd.d/lvp_icd.{machine}.json and -t native."
-)
 
 
 def list_providers(engine: Engine) -> Examination:
@@ -92,26 +88,46 @@ def _with_float16_tried(engine: Engine, options: Options, native: TargetResult) 
     if native.adapter is None or not passes(native.status):
         return native
     (half,) = _tried(engine, replace(options, targets=("native",)), "float16")
-    return replace(native, adapter=replace(native.adapter, features=(_F16,) * passes(half.status)))
+    features = (_F16,) if passes(half.status) else ()
+    return replace(native, adapter=replace(native.adapter, features=features))
 
 
 def _browsers(engine: Engine, options: Options, web: TargetResult) -> Iterator[tuple[BrowserInfo, list[Finding]]]:
     """Each is launched, as only a page can tell which adapter it gives. With --browser, that one alone."""
-    found = list(installed.browsers())
-    others = dict(reversed(found))  # Of each name the first, which is the one that --browser takes.
+    default = _executable(options.browser)
+    executables = {name: _executable(name) for name in installed.NAMES}
+    default_name = next((name for name, path in executables.items() if default and path == default), None)
+    if default or passes(web.status):
+        name = default_name or options.browser or "chrome or edge"
+        version = engine.versions.get("browser", "")
+        yield BrowserInfo(name, str(default or ""), version, web.adapter, web.status, True), []
+    if options.browser:
+        return
+    for name, path in sorted(executables.items()):
+        may_be_installed = path or (sys.platform != "linux" and installed.channels(name))
+        if may_be_installed and name != default_name:
+            yield from _other_browser(engine, options, name, path)
+
+
+def _executable(browser: str | None) -> Path | None:
     with contextlib.suppress(UnavailableError):
-        default = installed.find_browser(options.browser)
-        name = next((name for name, path in found if path == default), default.stem)
-        others.pop(name, None)
-        yield BrowserInfo(name, str(default), engine.versions.get("browser", ""), web.adapter, web.status, True), []
-    for name, path in () if options.browser else sorted(others.items()):
-        engine.progress(f"trying {path}")
-        other = replace(options, browser=str(path), targets=("web",), timeout=min(options.timeout, 60))
-        (result,) = _tried(engine, other)
-        target = engine.pool.get("web", other)
-        engine.pool.discard(target)
-        said = [replace(_about(f, name), severity="info") for f in result.findings if f.severity == "error"]
-        yield BrowserInfo(name, str(path), target.versions.get("browser", ""), result.adapter, result.status), said
+        return installed.find_browser(browser)
+    return None
+
+
+def _other_browser(
+    engine: Engine, options: Options, name: str, path: Path | None
+) -> Iterator[tuple[BrowserInfo, list[Finding]]]:
+    """One with no known path is listed only if Playwright finds it."""
+    engine.progress(f"trying {name}")
+    other = replace(options, browser=name, targets=("web",), timeout=min(options.timeout, 60))
+    (result,) = _tried(engine, other)
+    target = engine.pool.get("web", other)
+    engine.pool.discard(target)
+    version = target.versions.get("browser", "")
+    if path or version:
+        said = [replace(_about(each, name), severity="info") for each in result.findings if each.severity == "error"]
+        yield BrowserInfo(name, str(path or ""), version, result.adapter, result.status), said
 
 
 def _about(finding: Finding, side: str) -> Finding:
@@ -126,7 +142,7 @@ def compare_adapters(web: Adapter | None, native: Adapter | None) -> Iterator[Fi
         fix = "A difference between the two may be the adapters'. Choose with --adapter, or the option powerPreference."
         yield Finding("adapters-differ", "warning", message, fix)
     if (_F16 in web.features) != (_F16 in native.features):
-        has, lacks = ("browser", "native")[:: 1 if _F16 in web.features else -1]
+        has, lacks = ("browser", "native") if _F16 in web.features else ("native", "browser")
         message = f"The {has} side has {_F16} and the {lacks} side lacks it, so float16 models run on one only."
         yield Finding("features-differ", "warning", message, "Ship a float32 model too.")
 
@@ -143,8 +159,8 @@ def _without_float16(web: Adapter | None, native: Adapter | None) -> Iterator[Fi
     if not lacking:
         return
     fix = "Use a GPU that has it."
-    if sys.platform == "linux" and "native" in lacking:
-        fix += " Without one, a recent lavapipe has it natively: " + _LAVAPIPE.format(machine=platform.machine())
+    if sys.platform == "linux":
+        fix += " Without one, lavapipe has it: --adapter lavapipe"
     yield Finding(_F16, "warning", f"Float16 models are untestable on {' and '.join(lacking)}: no {_F16}.", fix)
 
 

@@ -15,6 +15,7 @@ from parity.report.wording import plural
 from parity.targets.cache import cache_folder
 from parity.workflows.suites import baseline_changes as changes
 from parity.workflows.suites import baseline_file
+from parity.workflows.suites.baseline_adapters import adapter_changes, adapters_of
 from parity.workflows.suites.baseline_builds import handed_down, heirs_of
 from parity.workflows.suites.baseline_file import Entry, Key
 from parity.workflows.suites.baseline_names import Names
@@ -27,6 +28,7 @@ class Baseline:
     entries: dict[Key, Entry] = field(default_factory=dict)
     updating: bool = False
     start: Path = field(default_factory=Path.cwd)  # Of the paths in results.
+    adapters: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def open(cls, path: str | Path | None, *, update: bool, flag: str = "--") -> Baseline | None:
@@ -40,7 +42,8 @@ class Baseline:
         if update:
             require_writable(path)
             require_writable(_lock_of(Path(path)))
-        return cls(Path(path), _read(Path(path))[1], update)
+        text, entries = _read(Path(path))
+        return cls(Path(path), entries, update, adapters=baseline_file.adapters_in(text))
 
     def settle(self, result: Result) -> Result:
         """The result under the baseline, which is first brought up to date if that was asked for."""
@@ -48,8 +51,10 @@ class Baseline:
             noted = replace(result, notes=(*result.notes, "The baseline was not updated, since cases are missing."))
             return replace(self, updating=False).settle(noted)
         doubts = list(dict.fromkeys(filter(None, map(self._names.doubt, result.cases))))
-        notes = [*doubts[:3], *self.announcements(result), *([self.save(result)] if self.updating else [])]
-        return replace(self.judge(result), notes=tuple(dict.fromkeys((*result.notes, *notes))))
+        notes = [*adapter_changes(self.adapters, result), *result.notes, *doubts[:3], *self.announcements(result)]
+        if self.updating:
+            notes.append(self.save(result))
+        return replace(self.judge(result), notes=tuple(dict.fromkeys(notes)))
 
     def judge(self, result: Result) -> Result:
         if self.updating:
@@ -85,7 +90,7 @@ class Baseline:
             with FileLock(_lock_of(self.path)):
                 text, before = _read(self.path)
                 after = _updated(before, result, Names(before.values(), self.path, self.start))
-                write_atomically(self.path, baseline_file.render(after.values(), text))
+                write_atomically(self.path, baseline_file.render(after.values(), adapters_of(result), text))
         except OSError as error:
             fix = "Set PARITY_CACHE to a folder that can be written."
             raise UsageError(f"Cannot lock the baseline {self.path} in {cache_folder()}: {error}. {fix}") from error

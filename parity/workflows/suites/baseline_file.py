@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from parity.records.serial import field_types, from_plain, to_plain
 from parity.records.status import Status
 
 FORMAT = 1  # Goes up only with a change that older releases would misread. `parse` must then go on reading 1.
-_OWN_KEYS = ("parity_baseline", "known")
+_OWN_KEYS = ("parity_baseline", "adapters", "known")
 Key = tuple[str, str, int, str]
 
 
@@ -85,9 +85,17 @@ def _entry(item: Any) -> Entry:
     return from_plain(Entry, {**given, "remarks": {key: item[key] for key in item if key not in own}})
 
 
-def render(entries: Iterable[Entry], earlier: str = "") -> str:
-    """Keeps the keys that people added to the `earlier` text of the file."""
+def adapters_in(text: str) -> dict[str, str]:
+    """By target, from a text that `parse` has taken. The files of early releases name none."""
+    adapters = json.loads(text.strip() or "{}").get("adapters")
+    return adapters if isinstance(adapters, dict) else {}
+
+
+def render(entries: Iterable[Entry], adapters: Mapping[str, str], earlier: str = "") -> str:
+    """Keeps the keys that people added to the `earlier` text of the file, and the adapters of other targets."""
     added = {key: value for key, value in json.loads(earlier.strip() or "{}").items() if key not in _OWN_KEYS}
+    if all_adapters := {**adapters_in(earlier), **adapters}:
+        added["adapters"] = dict(sorted(all_adapters.items()))
     remarks = "".join(f"\n  {json.dumps({key: value}, ensure_ascii=False)[1:-1]}," for key, value in added.items())
     lines = ",".join(f"\n    {_line(entry)}" for entry in sorted(entries, key=lambda entry: entry.key))
     return f'{{\n  "parity_baseline": {FORMAT},{remarks}\n  "known": [{lines}\n  ]\n}}\n'
