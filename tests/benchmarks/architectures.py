@@ -1,10 +1,11 @@
 """Real architectures with random weights, in three precisions, held against the bare runtimes.
 
     python tests/benchmarks/export_architectures.py FOLDER     # With torch, transformers and timm.
-    python tests/benchmarks/architectures.py FOLDER [--jobs N] [--only PATTERN] [--target SPEC]...
+    python tests/benchmarks/architectures.py FOLDER [--jobs N] [--only PATTERN] [--target SPEC]... [--adapter lavapipe]
 
 FOLDER/results gets each check's result, and an export that has one is not checked again. It exits 1 on a false
 alarm, a culprit that is right alone, a wrong output that passed, or a planted node that was not named.
+After a run on a GPU, one with --adapter lavapipe lists each status that differs, with the bare runtime's error on both.
 """
 
 import argparse
@@ -59,14 +60,19 @@ def warm_checker():
     return checker
 
 
-def measure(folder, precision, specs, results):
+def rows_on_gpu(folder, precision):
+    stored = folder.parent / "results" / f"{folder.name}-{precision}.rows.json"
+    return {row["spec"]: row for row in json.loads(stored.read_text())} if stored.exists() else {}
+
+
+def measure(folder, precision, specs, results, adapter):
     """A row for each target. The bare runtimes run each culprit, what failed, and on JSEP also what passed."""
     stored = results / f"{folder.name}-{precision}.rows.json"
     if stored.exists():
         return json.loads(stored.read_text())
     path, feeds = export(folder, precision)
     started = time.perf_counter()
-    result = warm_checker().check(path, feeds, targets=specs)
+    result = warm_checker().check(path, feeds, targets=specs, adapter=adapter)
     seconds = time.perf_counter() - started
     (results / f"{folder.name}-{precision}.json").write_text(result.to_json())
     model, rows = onnx.load(path), []
@@ -74,14 +80,16 @@ def measure(folder, precision, specs, results):
         culprits = [each for each in result.culprits if each.target == target.id]
         codes = [finding.code for finding in target.findings if finding.severity != "info"]
         cases = {each.node: second_opinion.alone(model, feeds, each.node) for each in culprits}
-        asked = "invalid-model" not in codes and (target.spec == "web:jsep" or target.status not in PASSED)
-        said = second_opinion.opinions(target.spec, {"": (model, feeds), **cases}) if asked else {}
+        on_gpu = rows_on_gpu(folder, precision).get(target.spec)
+        failed_anywhere = target.status not in PASSED or (on_gpu and on_gpu["status"] not in PASSED)
+        asked = "invalid-model" not in codes and (target.spec == "web:jsep" or failed_anywhere)
+        said = second_opinion.opinions(target.spec, {"": (model, feeds), **cases}, adapter) if asked else {}
         sensitive = [(each.relative_l2, each.envelope) for each in target.outputs if each.envelope and each.relative_l2]
         rows.append({
             "name": folder.name, "precision": precision, "spec": target.spec, "status": target.status, "codes": codes,
             "culprits": {each.node: {"op": each.op, **said[each.node]} for each in culprits},
             "bare": said.get(""), "l2": max((each.relative_l2 or 0 for each in target.outputs), default=0),
-            "seconds": round(seconds),
+            "seconds": round(seconds), "on_gpu": on_gpu,
             "drift": max(sensitive, key=lambda pair: pair[0] / pair[1], default=None),
         })  # fmt: skip
     stored.write_text(json.dumps(rows))
@@ -117,10 +125,20 @@ def faults(row, rows):
         yield "untestable or unknown"
 
 
+def difference_from_gpu(row):
+    on_gpu = row["on_gpu"]
+    if on_gpu is None or {row["status"], on_gpu["status"]} <= set(PASSED) or row["status"] == on_gpu["status"]:
+        return None
+    bare_there = f", bare {bare_error(on_gpu):.1e}" if on_gpu["bare"] else ""
+    return f"on the GPU {on_gpu['status']}, L2 {on_gpu['l2']:.1e}{bare_there}"
+
+
 def show(rows, totals, found):
     for row in rows:
         own = list(faults(row, rows))
         found.update(own)
+        if note := difference_from_gpu(row):
+            own.append(note)
         if row["name"] != PLANTED:
             status = "invalid" if "invalid-model" in row["codes"] else row["status"]
             totals.setdefault((row["precision"], row["spec"]), Counter())[status] += 1
@@ -138,15 +156,17 @@ if __name__ == "__main__":
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--only", default="", help="Matched against NAME PRECISION.")
     parser.add_argument("--target", action="append", choices=second_opinion.PLAIN_TARGETS)
+    parser.add_argument("--adapter", default="auto", choices=["auto", "lavapipe"])
     given = parser.parse_args()
-    results, specs = given.folder / "results", given.target or list(second_opinion.PLAIN_TARGETS)
+    results = given.folder / ("results" if given.adapter == "auto" else f"results-{given.adapter}")
+    specs = given.target or list(second_opinion.PLAIN_TARGETS)
     results.mkdir(exist_ok=True)
     exports = [(given.folder / PLANTED, "int8"), (given.folder / PLANTED, "float32")]
     exports += [(each.parent, precision) for precision in RIGHT for each in sorted(given.folder.glob("*/inputs.npz"))]
     totals, found = {}, Counter()
     with ProcessPoolExecutor(given.jobs, multiprocessing.get_context("spawn")) as pool:
         chosen = (each for each in exports if re.search(given.only, f"{each[0].name} {each[1]}"))
-        jobs = {pool.submit(measure, *each, specs, results): each for each in chosen}
+        jobs = {pool.submit(measure, *each, specs, results, given.adapter): each for each in chosen}
         for job in as_completed(jobs):
             if error := job.exception():
                 found["not measured"] += 1

@@ -1,4 +1,4 @@
-"""The table of docs/reference/performance.md: this tree against the release 0.1.0, and against itself, in one run.
+"""The table of docs/reference/performance.md: this tree against the last release, and against itself, in one run.
 
     python tests/benchmarks/goals.py [small] [minilm] [suite] [half] [warm] [reduce] [tests]
 
@@ -30,9 +30,10 @@ from support import real_models
 
 import parity
 from parity.model.cases import write_data_set
+from parity.targets import lavapipe
 from parity.targets.cache import cached
 
-RELEASE, ROOT = "9c4f715", Path(__file__).parents[2]
+RELEASE, ROOT = "3a44d65", Path(__file__).parents[2]
 IDS = np.array([[101, 7592, 1010, 2088, 999, 2129, 2024, 102]])
 TOKENS = {"input_ids": IDS, "attention_mask": np.ones_like(IDS), "token_type_ids": np.zeros_like(IDS)}
 WRONG_ON_JSEP = ("dequant_blocked_1d", "dequant_uint8_below_zero_point", "dequant_uint8_per_tensor")
@@ -85,12 +86,20 @@ def minilm_case(folder, model):
 def small(folder):
     model = support.save(folder / "relu.onnx", support.RELU)
     check(ROOT, folder, model)()  # The first fetches the runtime.
-    show("a small check, a second time / the release", *against_release(folder, model), 0.5)
+    show("a small check, a second time / the release", *against_release(folder, model), 1.25)
 
 
 def minilm(folder):
     case = minilm_case(folder, real_models.model_file("minilm"))
-    show("MiniLM, a second time / the release", *against_release(folder, case), 0.75)
+    ours, theirs = (check(tree, folder, case) for tree in (ROOT, released()))
+
+    def with_no_shaders_kept():
+        shutil.rmtree(lavapipe.shader_cache(), ignore_errors=True)
+        return ours()
+
+    first, repeated, release = in_turn(with_no_shaders_kept, ours, theirs)
+    show("MiniLM, the first time / the release", first, release, 1.2)
+    show("MiniLM, repeated / the release", repeated, release, 0.35)
 
 
 def suite(folder):
@@ -109,7 +118,7 @@ def suite(folder):
     results = [json.loads(out.read_text())["cases"] for out in sides.values()]
     named = [[case["name"] for case in cases if case["culprits"]] for cases in results]
     assert named[0] == named[1] and len(named[0]) == 2 * len(WRONG_ON_JSEP), named
-    show("42 cases on JSEP, of which 6 fail with a culprit / the release", ours, theirs, 0.5)
+    show("42 cases on JSEP, of which 6 fail with a culprit / the release", ours, theirs, 1.25)
 
 
 def convnext(path, widths=(96, 192, 384, 768), depths=(3, 3, 9, 3)):
