@@ -101,7 +101,7 @@ export async function start({ bundle, provider }) {
 export function jobsOn(ort, provider) {
   /** @type {Map<number, {binding: Binding, job: Required<Frame>, onGpu: string[] | "all"}>} */
   const open = new Map();
-  /** @type {{kernelType: string, startTime: number, endTime: number}[]} */
+  /** @type {{kernelName: string, startTime: number, endTime: number}[]} */
   const kernels = [];
 
   /**
@@ -145,7 +145,7 @@ export function jobsOn(ort, provider) {
     await new Promise((resume) => setTimeout(resume, TIMESTAMPS_MS));
     session.endProfiling();
     await new Promise((resume) => setTimeout(resume));
-    return kernels.splice(0).map(({ kernelType, startTime, endTime }) => [kernelType, (endTime - startTime) / 1e6]);
+    return kernels.splice(0).map(({ kernelName, startTime, endTime }) => [kernelName, (endTime - startTime) / 1e6]);
   }
 
   return {

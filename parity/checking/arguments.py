@@ -25,13 +25,14 @@ def arguments_of(
     files = _input_files(inputs)
     if files is None or not isinstance(case.model, Path):
         return ()
-    arguments = [case.name if case.name.startswith("hf:") else _path_text(case.folder or case.model)]
+    arguments = [path_argument(case)]
     for file in files:
         arguments += ["-i", file]
+    fed = any(data_set.feeds for data_set in given)  # Settings may have texts for a model that takes none.
     for name, declaration in OPTIONS.items():
         flag = next((each for each in declaration.flags if each.group in _GROUPS), None)
         value = getattr(options, name)
-        if flag is None or value == getattr(_DEFAULTS, name) or (flag.group == "real inputs" and not given):
+        if flag is None or value == getattr(_DEFAULTS, name) or (flag.group == "real inputs" and not fed):
             continue
         if declaration.per_model and isinstance(value, Mapping):
             value = _as_far_as_it_fits(value, model)
@@ -39,7 +40,11 @@ def arguments_of(
     return tuple(arguments)
 
 
-def _path_text(path: Path) -> str:
+def path_argument(case: Case) -> str:
+    """What names a case that lies in files, from the working folder."""
+    if case.name.startswith("hf:") or not isinstance(case.model, Path):
+        return case.name
+    path = case.folder or case.model
     text = relative_text(path)
     if text.startswith("../"):
         return path.absolute().as_posix()

@@ -107,7 +107,7 @@ def _target_result(case: PreparedCase, entry: Entry) -> TargetResult:
         "ep_options": dict(session.ep_options),
         "session_config": dict(session.session_config),
     }
-    findings = worst_first((*outcome.findings, *entry.target.advice(session)))
+    findings = worst_first((*outcome.findings, *entry.target.advice(session), *case.option_findings))
     return replace(
         result,
         runtime=entry.target.runtime,

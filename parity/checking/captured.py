@@ -20,8 +20,9 @@ from parity.locate.retry import NoAnswerError
 from parity.locate.suspect import Proof, ref_of
 from parity.records.codes import Property, codes_with
 from parity.records.jobs import DataSet, Loaded, Run
+from parity.records.watching import PAGE_VALUES
 
-CAPTURED = "captured"
+CAPTURED = PAGE_VALUES
 
 
 def captured_outcome(case: PreparedCase, data_set: DataSet, of_targets: Sequence[Outcome]) -> Outcome:

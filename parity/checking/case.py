@@ -14,6 +14,7 @@ from parity.locate.reference import UNOPTIMISED, Reference
 from parity.locate.retry import run_twice_if_lost
 from parity.model.made_up import InputMaker
 from parity.model.model import Model
+from parity.model.naming import without_made_up_names
 from parity.model.sizes import LARGE, SMALL, Sizes
 from parity.model.spool import Spool
 from parity.model.traits import traits_of
@@ -64,7 +65,7 @@ class PreparedCase:
         self.original = original  # Where the model is also to be judged as an export.
         self.arguments = arguments  # What repeats the case on the command line.
         self.traits = traits_of(model)
-        self.session = session_options(options)
+        self.session, self.option_findings = without_made_up_names(session_options(options), model)
         chosen = pool.reference(options.reference, options) if options.reference else None
         self.reference = Reference(model, pool.cpu_reference(options), options.replay_memory, chosen, self.session)
         self._given = given

@@ -46,7 +46,7 @@ def _cure(session: Session, way: WayOut, name: str, tried: Sequence[str]) -> Fin
     if way.target:
         message = " ".join([*_what_failed(session, tried), message])
         return Finding("way-out", "info", message, snippets.snippet(session.target, way))
-    source = model.files.source
+    source = model.path or model.files.source
     if way.naming:
         message += f" Your model leaves them unnamed, so first write one that names them: {way.naming}"
         source = naming.named_copy(model)

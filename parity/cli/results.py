@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
     from parity.records.results import Result
     from parity.records.serial import Document
+    from parity.records.watching import Watched
     from parity.workflows.suites.baseline import Baseline
 
 REPORTS: Group = {
@@ -105,18 +106,33 @@ def deliver(
 
 
 def finish(result: Result, reports: Reports, *, stopped_with: int = 0) -> NoReturn:
-    """Holds a result against the baseline, and delivers it. It claims only an update that was saved."""
-    result = with_command(result)
-    baseline = reports.baseline
-    if baseline:
-        try:
-            result = baseline.settle(result)
-        except UsageError as error:
-            print(f"parity: {error}", file=sys.stderr)
-            result = replace(result, notes=(*result.notes, f"The baseline was not updated. {error}"))
-            result = replace(baseline, updating=False).settle(result)
-            stopped_with = 2
-    deliver(result, reports, _lines(result, verbose=reports.verbose), stopped_with or result.exit_code)
+    """Holds a result against the baseline, and delivers it."""
+    result, failed_with = _under_baseline(with_command(result), reports.baseline)
+    deliver(result, reports, _lines(result, verbose=reports.verbose), failed_with or stopped_with or result.exit_code)
+
+
+def finish_watch(watched: Watched, reports: Reports) -> NoReturn:
+    """Holds a watched page against the baseline, and delivers it."""
+    from parity.report import watched_rows, watching
+
+    failed_with = 0
+    if reports.baseline:
+        judged, failed_with = _under_baseline(watched_rows.as_result(watched), reports.baseline)
+        watched = watched_rows.under_baseline(watched, judged)
+    lines = watching.lines(watched, verbose=reports.verbose)
+    deliver(watched, reports, lines, failed_with or watched.exit_code, watching.RENDERERS)
+
+
+def _under_baseline(result: Result, baseline: Baseline | None) -> tuple[Result, int]:
+    """The result, and the exit code 2 if an update could not be saved. It claims only an update that was."""
+    if baseline is None:
+        return result, 0
+    try:
+        return baseline.settle(result), 0
+    except UsageError as error:
+        print(f"parity: {error}", file=sys.stderr)
+        noted = replace(result, notes=(*result.notes, f"The baseline was not updated. {error}"))
+        return replace(baseline, updating=False).settle(noted), 2
 
 
 def _lines(result: Result, *, verbose: bool) -> Iterator[Text]:

@@ -20,6 +20,7 @@ _NOTES = {
     "infinity": "has infinities in other places",
     "integers": "differs, and must be exact",
 }
+_NO_CLASSES = ("embed", "hidden", "pool", "box", "coord", "keypoint", "landmark", "anchor", "rois")
 
 
 def compare_all(
@@ -179,6 +180,6 @@ def _top_class_agrees(name: str, got: Array, reference: Array) -> bool | None:
     if not is_float(got) or got.ndim == 0 or got.size == 0 or got.shape[-1] < 2:
         return None
     named = any(word in name.lower() for word in ("logit", "prob", "score", "class", "softmax"))
-    if not named and (got.ndim != 2 or any(word in name.lower() for word in ("embed", "hidden", "pool"))):
+    if not named and (got.ndim != 2 or any(word in name.lower() for word in _NO_CLASSES)):
         return None
     return bool(np.array_equal(got.argmax(-1), reference.argmax(-1)))

@@ -35,6 +35,7 @@ class Model:
         self.proto = proto
         self.weight_files = weight_files
         self.unnamed = unnamed
+        self.path: Path | None = None  # The user's file, where it was read from one.
         self._files = files
         self.inputs = tuple(_spec(item) for item in proto.graph.input if item.name not in self.weights)
         self.outputs = tuple(map(_spec, proto.graph.output))

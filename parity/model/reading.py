@@ -31,11 +31,13 @@ def read_model(source: Path | bytes) -> Model:
     if isinstance(source, bytes):
         return _from_bytes(source)
     try:
-        return _from_file(source)
+        model = _from_file(source)
     except FileNotFoundError as error:
         raise UsageError(f"{source}: no such file or folder.") from error
     except OSError as error:
         raise UsageError(f"Cannot read {source}: {error.strerror}.") from error
+    model.path = source.absolute()
+    return model
 
 
 def weight_locations(path: Path) -> list[str]:

@@ -24,6 +24,9 @@ class Change:
     direction: Direction = "changed"
     reasons: tuple[str, ...] = ()
     test: str = ""
+    arguments: tuple[str, ...] = ()  # As a case of `check` has them.
+    old_releases: dict[str, str] = field(default_factory=dict)  # Of the target's packages of ONNX Runtime.
+    new_releases: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class Side:
     file: str
     versions: dict[str, str] = field(default_factory=dict)
     adapters: dict[str, str] = field(default_factory=dict)  # By the target's id, without its release.
+    saved: bool = False  # Whether `file` is a path. A result that was given in Python has none.
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,7 @@ class Diff(Document):
     new: Side
     unchanged: int = 0
     untested: tuple[str, ...] = ()  # Why the new result cannot show that nothing got worse.
+    compared: str = ""  # The kind of the two results.
 
     @property
     def exit_code(self) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from parity.records.results import Finding, InputInfo
+from parity.records.results import Culprit, Finding, InputInfo
 from parity.records.serial import Document
 from parity.records.status import EXIT_CODES, passes, worst
 from parity.records.timing import TargetTiming
@@ -16,6 +16,7 @@ class ExportOnTarget(TargetTiming):
     DERIVED: ClassVar = ("first_result_ms",)
 
     cosine: float | None = None  # Of this target's outputs to the original's on the CPU.
+    culprits: tuple[Culprit, ...] = ()
 
     @property
     def first_result_ms(self) -> float | None:
@@ -35,6 +36,7 @@ class ComparedExport:
     dtype: str | None = None  # What selects it in transformers.js.
     part: str = ""
     findings: tuple[Finding, ...] = ()
+    arguments: tuple[str, ...] = ()  # As a case of `check` has them.
 
     @property
     def ok(self) -> bool:

@@ -14,9 +14,14 @@ def install_command(old: Mapping[str, str], new: Mapping[str, str]) -> str:
     changed = {package: release for package, release in new.items() if release != old.get(package, release)}
     if not changed or any(_as_numbers(release) <= _as_numbers(old[name]) for name, release in changed.items()):
         return ""
-    if changed.keys() & _NPM_PACKAGES:
-        return shlex.join(["npm", "install", *(f"{name}@{release}" for name, release in changed.items())])
-    return shlex.join(["pip", "install", *(f"{name}=={release}" for name, release in changed.items())])
+    return pin_command(changed)
+
+
+def pin_command(releases: Mapping[str, str]) -> str:
+    """What installs exactly these releases, which are all of npm or all of PyPI."""
+    if releases.keys() & _NPM_PACKAGES:
+        return shlex.join(["npm", "install", *(f"{name}@{release}" for name, release in releases.items())])
+    return shlex.join(["pip", "install", *(f"{name}=={release}" for name, release in releases.items())])
 
 
 def _as_numbers(release: str) -> tuple[int, ...]:

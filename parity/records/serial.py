@@ -53,6 +53,14 @@ class Document:
         return data
 
 
+def kind_of(path: str | Path) -> str | None:
+    """The kind of a file that `--json` wrote. None if it has none: loading it then says what is wrong."""
+    try:
+        return str(json.loads(Path(path).read_bytes())["kind"])
+    except (OSError, ValueError, TypeError, KeyError, RecursionError):
+        return None
+
+
 def derived_fields(record_type: type) -> tuple[str, ...]:
     """The properties that a record writes beside its fields, and ignores when it is read."""
     return getattr(record_type, "DERIVED", ())

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from parity.records.changes import Change
-from parity.records.results import Adapter, Finding, InputInfo, Placement
+from parity.records.results import Adapter, Finding, InputInfo, Placement, Source
 from parity.records.serial import Document
 from parity.records.status import EXIT_CODES, Status, worst
 
@@ -20,6 +20,34 @@ class OperatorTime:
     nodes: int
     host_ms: float
     gpu_ms: float | None = None  # None where the runtime has no timestamps.
+
+
+@dataclass(frozen=True)
+class NodeTime:
+    """A node's time in one run, as OperatorTime has it."""
+
+    DERIVED: ClassVar = ("ms",)
+
+    node: str
+    op: str
+    provider: str
+    host_ms: float
+    gpu_ms: float | None = None
+    source: Source | None = None
+
+    @property
+    def ms(self) -> float:
+        """The GPU's time where it is known, and else the host's."""
+        return self.host_ms if self.gpu_ms is None else self.gpu_ms
+
+
+@dataclass(frozen=True)
+class ModuleTime:
+    """The time of a PyTorch module's nodes in one run, with those of the modules inside it."""
+
+    module: str
+    nodes: int
+    ms: float
 
 
 @dataclass(frozen=True)
@@ -40,6 +68,10 @@ class TargetTiming:
     runtime: str = ""
     options: dict[str, Any] = field(default_factory=dict)
     peak_gpu_bytes: int | None = None  # Of the buffers held at once. Only a page can count them.
+    nodes: tuple[NodeTime, ...] = ()
+    modules: tuple[ModuleTime, ...] = ()
+    gpu_wait_ms: float | None = None  # How long nodes on the CPU waited for the GPU's results, in a profiled run.
+    releases: dict[str, str] = field(default_factory=dict)  # Of ONNX Runtime's packages.
 
 
 @dataclass(frozen=True)
@@ -53,6 +85,7 @@ class Timing(Document):
     versions: dict[str, str] = field(default_factory=dict)
     download_bytes: int | None = None  # Of the model with its weights.
     changes: tuple[Change, ...] = ()  # Since the baseline.
+    arguments: tuple[str, ...] = ()  # As a case of `check` has them.
 
     @property
     def verdict(self) -> Status:

@@ -5,9 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from parity.records.results import Adapter, Finding, Placement, Result
+from parity.records.results import Adapter, Culprit, Finding, Placement, Result
 from parity.records.serial import Document
 from parity.records.status import EXIT_CODES
+
+PAGE_VALUES = "captured"  # The target that stands for what a page computed, in a check of its runs.
+PAGE = "page"  # The target of a watched page's own rows, in JUnit, baselines and merged reports.
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,15 @@ class JudgedModel:
     runs: tuple[int, ...]  # Which of its runs were sampled, each counted in its session from 1.
     result: Result  # A case for each of them. The target `captured` is what the page computed.
 
+    @property
+    def culprits(self) -> list[Culprit]:
+        """The nodes that were proven wrong on the page's own build, where the page got wrong values."""
+        by_node = {}
+        for case in self.result.cases:
+            if any(target.id == PAGE_VALUES and target.status == "mismatch" for target in case.targets):
+                by_node |= {each.node: each for each in case.culprits if each.target.startswith("web:")}
+        return list(by_node.values())
+
 
 @dataclass(frozen=True)
 class Watched(Document):
@@ -48,6 +60,7 @@ class Watched(Document):
     notes: tuple[str, ...] = ()
     versions: dict[str, str] = field(default_factory=dict)
     judged: tuple[JudgedModel, ...] = ()
+    known: bool = False  # It has errors, and a baseline knows them all.
 
     @property
     def ok(self) -> bool:
@@ -57,6 +70,8 @@ class Watched(Document):
     def exit_code(self) -> int:
         """1 for any error, or 3 if the only error is that the page's values could not be judged."""
         errors = {finding.code for finding in self.findings if finding.severity == "error"}
+        if self.known:
+            return 0
         if errors == {"values-not-judged"}:
             return EXIT_CODES["untestable"]
         return EXIT_CODES["error" if errors else "match"]

@@ -9,7 +9,7 @@ from rich.text import Text
 from parity.records.analysis import Analysis, Crossing, Fallback, TargetAnalysis
 from parity.records.lists import first_few
 from parity.report.sections import findings_section, section
-from parity.report.text import line, marked, table
+from parity.report.text import line, marked, paragraph, source_lines, table
 from parity.report.wording import adapter_text, plural
 
 _SHOWN = 3
@@ -56,10 +56,20 @@ def _on_cpu(target: TargetAnalysis) -> Iterator[Text]:
         by_fix.setdefault(group.fix, []).append(group)
     for fix, groups in by_fix.items():
         for group in groups:
-            yield line("  ", (f"{len(group.nodes)} {group.op}", "bold"), f" ({group.reason}): {_some(group.nodes)}")
-        yield line("    ", ("fix: ", "bold"), fix)
+            yield from paragraph((f"{len(group.nodes)} {group.op}", "bold"), f" ({group.reason}): {_some(group.nodes)}")
+            if group.reason != "shape arithmetic":
+                yield from _sources(target, group)
+        yield from paragraph(("fix: ", "bold"), fix, indent=4, hanging=6)
     if waits := [crossing.tensor for crossing in target.crossings if crossing.to == "cpu"]:
         yield line(f"  The CPU waits for {plural(len(waits), 'tensor')} from the provider: {_some(waits)}")
+
+
+def _sources(target: TargetAnalysis, group: Fallback) -> Iterator[Text]:
+    """The first few lines of code that a group's nodes come from."""
+    nodes = target.placement.cpu_nodes if target.placement else ()
+    sources = (node.source for node in nodes if node.source and node.node in group.nodes)
+    for source in list({(each.file, each.line): each for each in sources}.values())[:_SHOWN]:
+        yield from source_lines(source, indent=4)
 
 
 def _differences(analysis: Analysis) -> Iterator[Text]:

@@ -2,33 +2,80 @@
 
 from __future__ import annotations
 
-from collections import Counter
+import shlex
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from rich.text import Text
 
-from parity.records.changes import DIRECTIONS, Change, Diff
-from parity.report.sections import section
-from parity.report.text import line, marked, table
+from parity.records.changes import DIRECTIONS, Change, Diff, Direction
+from parity.records.fidelity import EXPORT
+from parity.records.releases import pin_command
+from parity.records.status import Status
+from parity.report import markdown
+from parity.report.next_steps import NextStep, command_for
+from parity.report.sections import notes_section, section, what_to_do
+from parity.report.text import WIDTH, line, marked, paragraph, spaced, table
+from parity.report.wording import plural
 
 HEAD = ("change", "case", "target", "before", "after", "what")
 TONES = {"worse": "mismatch", "lost": "untestable", "new": "info", "better": "match", "changed": "info"}
-_SHOWN = 200
+_OUTCOMES: dict[int, tuple[Status, str]] = {
+    0: ("match", "no worse"),
+    1: ("mismatch", "worse"),
+    3: ("untestable", "incomplete"),
+}
+_ROWS_SHOWN = 200
 
 
-def headline(diff: Diff) -> tuple[str, str, str]:
-    """A status whose look it takes, a word, and the counts."""
-    counts = Counter(change.direction for change in diff.changes)
-    told = [f"{counts[direction]:,} {direction}" for direction in DIRECTIONS if counts[direction]]
-    tone, word = {0: ("match", "no worse"), 1: ("mismatch", "worse"), 3: ("untestable", "incomplete")}[diff.exit_code]
-    return tone, word, ", ".join([*told, f"{diff.unchanged:,} unchanged"])
+@dataclass(frozen=True)
+class ChangeRow:
+    """A case on a target, with all the data sets on which it went from one status to another."""
+
+    direction: Direction
+    case: str
+    spec: str
+    before: str
+    after: str
+    what: str
+
+    @property
+    def cells(self) -> tuple[str, ...]:
+        return self.direction, self.case, self.spec, self.before, self.after, self.what
 
 
-def cells(change: Change) -> tuple[str, ...]:
-    case = (
-        f"{change.test}: " * bool(change.test) + change.name + f", data set {change.data_set}" * bool(change.data_set)
-    )
-    return change.direction, case, change.spec, change.before or "-", change.after or "-", "; ".join(change.reasons)
+def headline(diff: Diff) -> tuple[Status, str, str]:
+    """The status whose colour it takes, a word, and the counts. A case counts once, by its worst change."""
+    worst: dict[str, Direction] = {}
+    for change in sorted(diff.changes, key=lambda change: DIRECTIONS.index(change.direction)):
+        worst.setdefault(_case_name(change), change.direction)
+    directions = list(worst.values())
+    counts = [f"{plural(directions.count(each), 'case')} {each}" for each in DIRECTIONS if each in directions]
+    tone, word = _OUTCOMES[diff.exit_code]
+    return tone, word, f"{', '.join(counts) or 'no case changed'}; {plural(diff.unchanged, 'run')} unchanged"
+
+
+def _case_name(change: Change) -> str:
+    return f"{change.test}: {change.name}" if change.test else change.name
+
+
+def rows_of(changes: Sequence[Change]) -> list[ChangeRow]:
+    groups: dict[tuple[Direction, str, str, str, str], list[Change]] = {}
+    for change in changes:
+        key = (change.direction, _case_name(change), change.spec, change.before or "-", change.after or "-")
+        groups.setdefault(key, []).append(change)
+    return [ChangeRow(*key, what=_what(alike)) for key, alike in groups.items()]
+
+
+def _what(alike: Sequence[Change]) -> str:
+    """The reasons on the first data set, and which data sets changed so."""
+    told = list(alike[0].reasons)
+    numbers = [str(change.data_set) for change in alike]
+    if len(numbers) > 1:
+        told.append(f"on {len(numbers)} data sets")
+    elif numbers != ["0"]:
+        told.append(f"on data set {numbers[0]}")
+    return "; ".join(told)
 
 
 def sides(diff: Diff) -> list[tuple[str, str, str]]:
@@ -36,34 +83,77 @@ def sides(diff: Diff) -> list[tuple[str, str, str]]:
     return [("file", diff.old.file, diff.new.file), *((key, old.get(key, "-"), new.get(key, "-")) for key in old | new)]
 
 
+def steps(diff: Diff) -> list[NextStep]:
+    """What to do about the first change for the worse."""
+    worse = next((change for change in diff.changes if change.direction == "worse"), None)
+    if worse is None:
+        return []
+    return [_closer_look(diff, worse), *_about_releases(worse)]
+
+
+def _closer_look(diff: Diff, worse: Change) -> NextStep:
+    if diff.compared == "check" and diff.new.saved:
+        return NextStep("See what is at fault, and what cures it:", shlex.join(["parity", "report", diff.new.file]))
+    if not worse.arguments or worse.spec == EXPORT:
+        return NextStep(f"Give {worse.name} to `parity check`, which names what is at fault.")
+    if diff.compared == "check" or worse.before != worse.after:
+        return NextStep("See what is at fault, and what cures it:", command_for("check", worse.arguments, [worse.spec]))
+    return NextStep("See where the time goes:", command_for("perf", worse.arguments, [worse.spec], "--profile"))
+
+
+def _about_releases(worse: Change) -> Iterator[NextStep]:
+    """Steps for a change that came with another release of the runtime."""
+    changed = {name: old for name, old in worse.old_releases.items() if worse.new_releases.get(name, old) != old}
+    if changed:
+        yield NextStep("To go back to the runtime of the old result:", pin_command(changed))
+    if len(changed) == 1 and worse.arguments and worse.before != worse.after:
+        ((package, old),) = changed.items()
+        ends = ("--from", old, "--to", worse.new_releases[package])
+        command = command_for("bisect", worse.arguments, [worse.spec.partition("@")[0]], *ends)
+        yield NextStep("Find the release that changed it:", command)
+
+
 def change_lines(changes: Sequence[Change]) -> Iterator[Text]:
-    rows = map(cells, changes[:_SHOWN])
-    if changes:
-        yield from table(HEAD, ((marked(TONES[way], way), *rest) for way, *rest in rows))
-    if changes[_SHOWN:]:
-        yield line((f"  and {len(changes) - _SHOWN:,} more in --json", "dim"))
+    """A table. What changed goes below its row, where there is no room for it beside."""
+    rows = rows_of(changes)
+    shown = rows[:_ROWS_SHOWN]
+    if not shown:
+        return
+    cells = [(marked(TONES[row.direction], row.direction), *row.cells[1:]) for row in shown]
+    wide = list(table(HEAD, cells))
+    if all(each.cell_len <= WIDTH for each in wide):
+        yield from wide
+    else:
+        head, *drawn = table(HEAD[:-1], (each[:-1] for each in cells))
+        yield head
+        for row, text in zip(shown, drawn, strict=True):
+            yield from (text, *paragraph((row.what, "dim"), indent=4))
+    if len(rows) > len(shown):
+        yield line((f"  and {len(rows) - len(shown):,} more in --json", "dim"))
 
 
-def lines(diff: Diff) -> Iterator[Text]:
+def lines(diff: Diff) -> list[Text]:
     tone, word, counts = headline(diff)
-    yield from (line(marked(tone, word.upper()), "  ", counts), Text())
-    yield from table(("", "old", "new"), sides(diff))
-    yield from section("Changes", change_lines(diff.changes))
-    yield from section("Not tested", (line("  ", text) for text in diff.untested))
+    report = paragraph(marked(tone, word.upper()), "  ", counts, indent=0)
+    report += section("Changes", change_lines(diff.changes))
+    report += notes_section(diff.untested, "Not tested")
+    differing = [(name, old, new) for name, old, new in sides(diff) if old != new]
+    return spaced(report, table(("", "old", "new"), differing) if differing else (), what_to_do(steps(diff)))
 
 
 def as_markdown(diff: Diff) -> str:
-    from parity.report import markdown
-
     _, word, counts = headline(diff)
+    rows = rows_of(diff.changes)
     blocks = [f"## parity diff: {word}", f"{counts}.", *map(markdown.escape, diff.untested)]
-    blocks += [markdown.table(HEAD, map(cells, diff.changes[:_SHOWN]))] * bool(diff.changes)
-    blocks += [f"And {len(diff.changes) - _SHOWN:,} more, which the JSON has."] * bool(diff.changes[_SHOWN:])
-    return "\n\n".join([*blocks, markdown.table(("", "old", "new"), sides(diff))]) + "\n"
+    if rows:
+        blocks.append(markdown.table(HEAD, (row.cells for row in rows[:_ROWS_SHOWN])))
+    if len(rows) > _ROWS_SHOWN:
+        blocks.append(f"And {len(rows) - _ROWS_SHOWN:,} more, which the JSON has.")
+    return markdown.document(*blocks, markdown.what_to_do(steps(diff)), markdown.table(("", "old", "new"), sides(diff)))
 
 
 def as_html(diff: Diff) -> str:
     from parity.report.html import page
 
-    rows = map(cells, diff.changes)
-    return page("diff.html", diff=diff, headline=headline(diff), rows=rows, sides=sides(diff), HEAD=HEAD, TONES=TONES)
+    values = {"headline": headline(diff), "rows": rows_of(diff.changes), "sides": sides(diff), "steps": steps(diff)}
+    return page("diff.html", diff=diff, HEAD=HEAD, TONES=TONES, **values)

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
 
 from rich.text import Text
 
@@ -12,47 +10,91 @@ from parity.records.comparison import ComparedExport, Comparison, ExportOnTarget
 from parity.records.fidelity import cosine_text
 from parity.records.limits import size_text
 from parity.records.results import Finding
-from parity.records.status import passes
-from parity.report import markdown
+from parity.records.status import Status, passes
+from parity.report import markdown, problems, wording
 from parity.report.charts import duration_text
 from parity.report.html import page
-from parity.report.sections import findings_section, section
-from parity.report.text import line, marked, table
-from parity.report.wording import adapter_text, plural
+from parity.report.next_steps import NextStep, command_for
+from parity.report.scatter import export_chart
+from parity.report.sections import findings_section, notes_section, section, what_to_do
+from parity.report.text import WIDTH, line, marked, paragraph, source_lines, spaced, table
 
 _LOW_COSINE = 0.9  # Above it, an export fails for what a cosine does not show, or by the user's limit.
-_NINES = 5  # A cosine with more of them is drawn as 1.
-_LABEL_HEIGHT = 8.0  # In percent of the plot.
+_TONES: dict[int, Status] = {0: "match", 1: "mismatch", 3: "untestable"}
+_FIGURES = ("on GPU", "first result", "median")
+# What runs each build, by the start of a target's id. A dtype that is right on one can be garbage on another.
+_LIBRARIES = {
+    "web:webgpu@": "transformers.js 4",
+    "web:jsep@": "transformers.js 3",
+    "web:wasm@": 'transformers.js with device: "wasm"',
+    "node": "transformers.js on Node",
+}
 
 
-def headline(comparison: Comparison) -> tuple[str, str]:
-    """A status whose look it takes, and the gist."""
-    tone = {0: "match", 1: "mismatch", 3: "untestable"}[comparison.exit_code]
-    return tone, f"{sum(each.ok for each in comparison.exports)} of {plural(len(comparison.exports), 'export')} ok"
+def headline(comparison: Comparison) -> tuple[Status, str]:
+    """The status whose colour it takes, and the gist."""
+    ok = sum(export.ok for export in comparison.exports)
+    return _TONES[comparison.exit_code], f"{ok} of {wording.plural(len(comparison.exports), 'export')} ok"
 
 
-def advice(comparison: Comparison) -> Iterator[tuple[str, str]]:
-    """For each target. Code stands between backticks."""
+def steps(comparison: Comparison) -> list[NextStep]:
+    """Which export to ship on each target, and what the comparison leaves open."""
+    found = [_choice(comparison, index) for index in range(len(comparison.parts[0].choices))]
+    builds = {target.id.partition("@")[0] for export in comparison.exports for target in export.targets}
+    advises_dtype = any(step.code for step in found)
+    if advises_dtype and "web:webgpu" in builds and "web:jsep" not in builds:
+        text = "transformers.js 3 has other kernels, on which the same dtype can be wrong. To compare there, add:"
+        found.append(NextStep(text, "-t web:jsep"))
+    for export, target in list(faults(comparison))[:1]:
+        if export.arguments:
+            command = command_for("check", export.arguments, [target.spec])
+            found.append(NextStep(f"For what cures {export.name} on {target.spec}:", command))
+    return found
+
+
+def _choice(comparison: Comparison, index: int) -> NextStep:
+    choices = {part.name: part.choices[index] for part in comparison.parts}
+    spec = comparison.parts[0].choices[index].spec
+    if lacking := [name for name, choice in choices.items() if not choice.name]:
+        which = f" of {', '.join(lacking)}" if len(choices) > 1 else ""
+        return NextStep(f"On {spec}, no export{which} passes.")
     exports = {export.name: export for export in comparison.exports}
-    for index, spec in enumerate(choice.spec for choice in comparison.parts[0].choices):
-        choices = {part.name: part.choices[index] for part in comparison.parts}
-        if lacking := [name for name, choice in choices.items() if not choice.name]:
-            yield spec, "No export" + f" of {', '.join(lacking)}" * (len(choices) > 1) + " passes here."
-            continue
-        chosen = {name: exports[choice.name or ""] for name, choice in choices.items()}
-        by_size = any(choice.by_size for choice in choices.values())
-        text = f"Ship {' and '.join(each.name for each in chosen.values())}: "
-        text += f"the {'smallest' if by_size else 'fastest'} that {'are' if len(chosen) > 1 else 'is'} right."
-        if all(each.dtype for each in chosen.values()):
-            by_part = ", ".join(f'{name.rpartition("/")[2]}: "{each.dtype}"' for name, each in chosen.items())
-            dtype = f"{{ {by_part} }}" if len(chosen) > 1 else by_part.partition(": ")[2]
-            text += f" In transformers.js: `dtype: {dtype}`"
-        yield spec, text
+    chosen = {part: exports[choice.name or ""] for part, choice in choices.items()}
+    best = "smallest" if any(choice.by_size for choice in choices.values()) else "fastest"
+    names = " and ".join(export.name for export in chosen.values())
+    text = f"On {spec}, ship {names}: the {best} that {'are' if len(chosen) > 1 else 'is'} right."
+    target_id = next(iter(chosen.values())).targets[index].id
+    library = next((name for start, name in _LIBRARIES.items() if target_id.startswith(start)), None)
+    if library and all(export.dtype for export in chosen.values()):
+        return NextStep(f"{text} In {library}:", _dtype_option(chosen))
+    return NextStep(text)
 
 
-def head(part: Part) -> list[str]:
-    per_target = ((choice.spec, "on GPU", "first result", "median") for choice in part.choices)
-    return ["export", "size", "cosine", *(title for titles in per_target for title in titles)]
+def _dtype_option(chosen: Mapping[str, ComparedExport]) -> str:
+    if len(chosen) == 1:
+        return f'dtype: "{next(iter(chosen.values())).dtype}"'
+    by_part = ", ".join(f'{part.rpartition("/")[2]}: "{export.dtype}"' for part, export in chosen.items())
+    return f"dtype: {{ {by_part} }}"
+
+
+def faults(comparison: Comparison) -> Iterator[tuple[ComparedExport, ExportOnTarget]]:
+    """Each export with each target that gets it wrong or throws."""
+    for export in comparison.exports:
+        yield from ((export, target) for target in export.targets if target.status in ("error", "mismatch"))
+
+
+def fault_text(target: ExportOnTarget) -> str:
+    """The node at fault, or else the reason."""
+    if target.culprits:
+        return f"{problems.at_fault(target.culprits, named=3)}."
+    cause = next((finding for finding in target.findings if finding.severity == "error"), None)
+    if cause:
+        return cause.message
+    return f"Its outputs are wrong there: their cosine to the original is {cosine_text(target.cosine)}."
+
+
+def head(part: Part, figures: tuple[str, ...] = _FIGURES) -> list[str]:
+    return ["export", "size", "cosine", *(title for choice in part.choices for title in (choice.spec, *figures))]
 
 
 def fidelity_text(export: ComparedExport) -> str:
@@ -62,48 +104,72 @@ def fidelity_text(export: ComparedExport) -> str:
     return f"{text} (too low)" if export.cosine < _LOW_COSINE else f"{text} (not faithful)"
 
 
-def figures(target: ExportOnTarget) -> list[str]:
-    placed = target.placement
-    total = placed.on_provider + placed.on_cpu if placed and placed.provider != "CPUExecutionProvider" else 0
-    share = f"{100 * placed.on_provider // total}%" if placed and total else "-"
-    return [share, duration_text(target.first_result_ms), duration_text(target.median_ms)]
+def figures_of(target: ExportOnTarget) -> dict[str, str]:
+    placement = target.placement
+    share = "-"
+    if placement and placement.provider != wording.CPU_PROVIDER and (total := wording.counted_nodes(placement)):
+        share = f"{100 * placement.on_provider // total}%"
+    times = (duration_text(target.first_result_ms), duration_text(target.median_ms))
+    return dict(zip(_FIGURES, (share, *times), strict=True))
 
 
 def findings(comparison: Comparison) -> Iterator[tuple[str, Finding]]:
-    """Those that fail an export, or warn of the export itself. `check` gives the rest."""
+    """The findings that fail an export, or warn of the export itself. `check` gives the rest."""
     for export in comparison.exports:
         yield from ((export.name, each) for each in export.findings if each.severity != "info")
         for target in export.targets:
-            errors = (each for each in target.findings if each.severity == "error" and each not in export.findings)
-            yield from ((f"{export.name} on {target.spec}", each) for each in errors)
+            if not passes(target.status) and not target.culprits:
+                errors = (each for each in target.findings if each.severity == "error" and each not in export.findings)
+                yield from ((f"{export.name} on {target.spec}", each) for each in errors)
 
 
 def adapters(comparison: Comparison) -> dict[str, str]:
     targets = (target for export in comparison.exports for target in export.targets if target.adapter)
-    return {target.id: adapter_text(target.adapter) for target in targets}
+    return {target.id: wording.adapter_text(target.adapter) for target in targets}
 
 
 def _title(part: Part) -> str:
-    shapes = [f"{each.name} {'x'.join(map(str, each.shape)) or 'scalar'}" for each in part.inputs[:3]]
-    return f"Against {part.reference} on the CPU" + f", timed on {', '.join(shapes)}" * bool(shapes)
+    shapes = [f"{each.name} {wording.shape_text(each.shape)}" for each in part.inputs[:3]]
+    title = f"Against {part.reference} on the CPU"
+    return f"{title}, timed on {', '.join(shapes)}" if shapes else title
 
 
-def _row(export: ComparedExport) -> list[tuple[str, str]]:
+def _row(export: ComparedExport, figures: tuple[str, ...] = _FIGURES) -> list[tuple[str, str]]:
     cells = [(export.name, ""), (size_text(export.bytes), "")]
     cells.append(marked("" if export.faithful else "mismatch", fidelity_text(export)))
     for target in export.targets:
-        cells += [marked(target.status), *((figure, "") for figure in figures(target))]
+        cells += [marked(target.status), *((figures_of(target)[title], "") for title in figures)]
     return cells
 
 
-def lines(comparison: Comparison) -> Iterator[Text]:
-    yield line(marked(*headline(comparison)))
+def _table(comparison: Comparison, part: Part, *, verbose: bool) -> list[Text]:
+    """With as many of each target's figures as fit the width. --verbose shows them all."""
+    for figures in (_FIGURES, ("on GPU", "median"), ("median",)):
+        drawn = list(table(head(part, figures), (_row(export, figures) for export in comparison.exports_of(part))))
+        if verbose or all(each.cell_len <= WIDTH for each in drawn):
+            break
+    return drawn
+
+
+def _fault_lines(comparison: Comparison) -> Iterator[Text]:
+    """A fault that a finding explains is listed with the findings."""
+    for export, target in faults(comparison):
+        if target.culprits or not any(finding.severity == "error" for finding in target.findings):
+            yield from paragraph((export.name, "bold"), f" on {target.spec}: {fault_text(target)}")
+        for culprit in target.culprits[:1]:
+            yield from source_lines(culprit.source, indent=4)
+
+
+def lines(comparison: Comparison, *, verbose: bool = False) -> list[Text]:
+    report = [line(marked(*headline(comparison)))]
     for part in comparison.parts:
-        yield from section(_title(part), table(head(part), map(_row, comparison.exports_of(part))))
-    yield from findings_section((), findings(comparison))
-    notes = (*comparison.notes, *(f"{id} ran on {adapter}." for id, adapter in adapters(comparison).items()))
-    yield from section("Notes", (line("  ", note) for note in notes))
-    yield from section("Advice", (line("  ", (spec, "bold"), f": {text}") for spec, text in advice(comparison)))
+        title = paragraph((_title(part), "bold"), indent=0)
+        report += [Text(), *title, *_table(comparison, part, verbose=verbose)]
+    report += section("Wrong on a target", _fault_lines(comparison))
+    report += findings_section((), findings(comparison))
+    ran_on = (f"{target} ran on {adapter}." for target, adapter in adapters(comparison).items())
+    report += notes_section((*comparison.notes, *ran_on))
+    return spaced(report, what_to_do(steps(comparison)))
 
 
 def as_markdown(comparison: Comparison) -> str:
@@ -111,67 +177,32 @@ def as_markdown(comparison: Comparison) -> str:
     for part in comparison.parts:
         rows = ([text for text, _ in _row(export)] for export in comparison.exports_of(part))
         blocks += [f"### {markdown.escape(_title(part))}", markdown.table(head(part), rows)]
-    for items in (
-        [f"{where}: {finding.message}" for where, finding in findings(comparison)],
-        [
-            *comparison.notes,
-            *(f"{name}: {text}" for name, text in (comparison.versions | adapters(comparison)).items()),
-        ],
-    ):
-        blocks.append("\n".join(f"- {markdown.escape(item)}" for item in items))
-    rows = ([spec, text.replace("`", "")] for spec, text in advice(comparison))
-    return "\n\n".join(filter(None, [*blocks, markdown.table(("target", "advice"), rows)])) + "\n"
+    wrong = [
+        " ".join([f"{export.name} on {target.spec}: {fault_text(target)}", *_sources(target)])
+        for export, target in faults(comparison)
+    ]
+    told = [f"{where}: {finding.message}" for where, finding in findings(comparison)]
+    facts = [f"{name}: {text}" for name, text in (comparison.versions | adapters(comparison)).items()]
+    return markdown.document(
+        *blocks,
+        markdown.bullets(dict.fromkeys([*wrong, *told])),
+        markdown.what_to_do(steps(comparison)),
+        markdown.bullets([*comparison.notes, *facts]),
+    )
 
 
-@dataclass(frozen=True)
-class Point:
-    """Places are in percent of the plot, from its top left."""
-
-    x: float
-    y: float
-    label_y: float
-    export: ComparedExport
-    median_ms: float
-    right: bool
-
-
-@dataclass(frozen=True)
-class Scatter:
-    points: list[Point]
-    times: list[tuple[float, str]]
-    cosines: list[tuple[float, str]]
-
-
-def scatter(exports: Sequence[ComparedExport], index: int) -> Scatter | None:
-    """Fidelity, by its count of nines, against the median time on one target."""
-    timed = [(each, ms) for each in exports if each.cosine is not None and (ms := each.targets[index].median_ms)]
-    if not timed:
-        return None
-    slowest = max(ms for _, ms in timed)
-    power = 10 ** math.floor(math.log10(slowest / 3))
-    step = next(each * power for each in (1, 2, 5, 10) if 4 * each * power > slowest)
-
-    def height(cosine: float) -> float:
-        nines = -math.log10(min(max(1 - cosine, 10.0**-_NINES), 1))
-        return round(100 * (1 - nines / _NINES), 1)
-
-    points: list[Point] = []
-    for export, ms in sorted(timed, key=lambda each: -(each[0].cosine or 0)):
-        x, y = round(25 * ms / step, 1), height(export.cosine or 0)
-        label_y = max([y, *(each.label_y + _LABEL_HEIGHT for each in points if abs(each.x - x) < 40)])
-        points.append(Point(x, y, label_y, export, ms, export.faithful and passes(export.targets[index].status)))
-    cosines = [(height(1 - 0.1**nines), f"{1 - 0.1**nines:.{nines}f}") for nines in range(_NINES)]
-    times = [(25.0 * tick, duration_text(tick * step) if tick else "0") for tick in range(5)]
-    return Scatter(points, times, [*cosines, (0.0, "1")])
+def _sources(target: ExportOnTarget) -> list[str]:
+    return [text for culprit in target.culprits[:1] if (text := wording.source_text(culprit.source))]
 
 
 def as_html(comparison: Comparison) -> str:
-    helpers = (head, fidelity_text, figures, scatter, cosine_text)
+    helpers = (head, fidelity_text, figures_of, export_chart, cosine_text, fault_text)
     return page(
         "compare.html",
         comparison=comparison,
         headline=headline(comparison),
-        advice=list(advice(comparison)),
+        steps=steps(comparison),
+        faults=list(faults(comparison)),
         findings=list(findings(comparison)),
         facts=comparison.versions | adapters(comparison),
         title_of=_title,

@@ -9,9 +9,10 @@ from rich.text import Text
 
 from parity.records.fixing import Fix, Left, Rewrite, Standing
 from parity.records.lists import first_few
-from parity.report.sections import section
-from parity.report.text import Cell, line, marked, table
-from parity.report.wording import plural
+from parity.report.next_steps import TRIED, NextStep, command_for
+from parity.report.sections import notes_section, section, what_to_do
+from parity.report.text import Cell, marked, paragraph, spaced, table
+from parity.report.wording import listed, plural
 
 TARGETS = ("target", "before", "after", "nodes on the CPU", "median ms")
 REWRITES = ("rule", "exact", "operator", "nodes", "adds")
@@ -85,28 +86,48 @@ def notes(fix: Fix) -> list[str]:
     return told
 
 
-def lines(fix: Fix) -> Iterator[Text]:
+def steps(fix: Fix) -> list[NextStep]:
+    specs = [target.spec for target in fix.targets]
+    found = []
+    if fix.changed and fix.written and fix.ok:
+        found.append(NextStep(f"Ship {fix.path} in place of the old model. It is proven on {listed(specs)}."))
+    for what, _, way_out in left_rows(fix):
+        if way_out:
+            found.append(NextStep(f"For {what}, use this. {TRIED}", way_out))
+    failing = [target.spec for target in fix.targets if target.after.status in ("error", "mismatch")]
+    if failing and fix.written:
+        command = command_for("check", [fix.path], failing, "--repro", "repro")
+        found.append(NextStep("For what still fails, write a bug report for ONNX Runtime:", command))
+    builds = {target.id.partition("@")[0] for target in fix.targets}
+    if fix.ok and "web:webgpu" in builds and "web:jsep" not in builds:
+        text = 'A plain import "onnxruntime-web" has other kernels. If your app has that, run this again with:'
+        found.append(NextStep(text, "-t web:jsep"))
+    return found
+
+
+def lines(fix: Fix) -> list[Text]:
     word, sentence = headline(fix)
-    yield from (line(marked(fix.after, word.upper()), "  ", (fix.path, "bold"), "  ", sentence), Text())
     timed = any(each.after.median_ms is not None for each in fix.targets)
+    columns = len(TARGETS) if timed else len(TARGETS) - 1
     rows: list[list[Cell]] = [
-        [spec, marked(a), marked(b), *rest[: 1 + timed]] for spec, a, b, *rest in target_rows(fix)
+        [spec, marked(before), marked(after), *figures] for spec, before, after, *figures in target_rows(fix)
     ]
-    yield from table(TARGETS[: 4 + timed], rows)
-    yield from section("Rewrites", _rewrite_lines(fix) if fix.rewrites else ())
-    yield from section("Left", (text for row in left_rows(fix) for text in _left_lines(*row)))
-    yield from section("Notes", (line("  ", note) for note in notes(fix)))
+    report = spaced(
+        paragraph(marked(fix.after, word.upper()), "  ", (fix.path, "bold"), "  ", sentence, indent=0, hanging=2),
+        table(TARGETS[:columns], (row[:columns] for row in rows)),
+    )
+    report += section("Rewrites", _rewrite_lines(fix) if fix.rewrites else ())
+    left = (text for what, why, _ in left_rows(fix) for text in paragraph((what, "bold"), ": ", why))
+    report += section("Left", left)
+    report += notes_section(notes(fix))
+    return spaced(report, what_to_do(steps(fix)))
 
 
 def _rewrite_lines(fix: Fix) -> Iterator[Text]:
     yield from table(REWRITES, rewrite_rows(fix))
     yield Text()
-    yield from (line("  ", (rule, "bold"), ": ", does) for rule, does in rule_rows(fix))
-
-
-def _left_lines(what: str, why: str, way_out: str) -> Iterator[Text]:
-    yield line("  ", (what, "bold"), ": ", why)
-    yield from (line("    ", each) for each in way_out.splitlines())
+    for rule, does in rule_rows(fix):
+        yield from paragraph((rule, "bold"), ": ", does)
 
 
 def as_markdown(fix: Fix) -> str:
@@ -122,7 +143,7 @@ def as_markdown(fix: Fix) -> str:
         blocks += [markdown.table(REWRITES, rewrite_rows(fix)), markdown.table(RULES, rule_rows(fix))]
     if fix.left:
         blocks.append(markdown.table(("left", "why"), (row[:2] for row in left_rows(fix))))
-    return "\n\n".join([*blocks, *map(markdown.escape, notes(fix))]) + "\n"
+    return markdown.document(*blocks, *map(markdown.escape, notes(fix)), markdown.what_to_do(steps(fix)))
 
 
 def as_html(fix: Fix) -> str:
@@ -132,5 +153,6 @@ def as_html(fix: Fix) -> str:
         "Targets": (TARGETS, target_rows(fix)),
         "Rewrites": (REWRITES, rewrite_rows(fix)),
         "Rules": (RULES, rule_rows(fix)),
+        "Left": (("what", "why"), [row[:2] for row in left_rows(fix)]),
     }
-    return page("fix.html", fix=fix, headline=headline(fix), tables=tables, notes=notes(fix), left=left_rows(fix))
+    return page("fix.html", fix=fix, headline=headline(fix), tables=tables, notes=notes(fix), steps=steps(fix))

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 from parity.records.results import CaseResult, Result, TargetResult
 from parity.records.status import passes
-from parity.report import wording
+from parity.report import stages, wording
 from parity.report.case_view import CaseView
 from parity.report.next_steps import steps_for
 from parity.report.origins import told_apart
@@ -57,7 +57,7 @@ def _suite(root: ElementTree.Element, target: TargetResult, versions: dict[str, 
 
 
 def _test(suite: ElementTree.Element, case: CaseResult, target: TargetResult) -> None:
-    name = wording.case_title(case, numbered=case.data_set > 0)
+    name = f"{stages.title_of(case)}, data set {case.data_set}" if case.data_set else stages.title_of(case)
     if case.details.test:
         name = f"{case.details.test}: {name}"
     test = _add(suite, "testcase", classname=target.spec, name=name, time=f"{(target.run_ms or 0) / 1000:.3f}")

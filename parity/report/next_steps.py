@@ -12,10 +12,12 @@ from parity.records.codes import Property, codes_with
 from parity.records.releases import install_command
 from parity.records.results import CaseResult, Finding, TargetResult, WayOut
 from parity.records.status import passes
+from parity.records.watching import PAGE, PAGE_VALUES
 from parity.report import origins, wording
 from parity.report.case_view import CaseView
 
 TRIED = "Tried: it passes."
+_NOT_TARGETS = (PAGE, PAGE_VALUES)  # A watched page and its capture have rows, but -t does not take them.
 _PYTHON_LEVELS = {"basic": "ORT_ENABLE_BASIC", "disabled": "ORT_DISABLE_ALL"}
 
 
@@ -185,7 +187,7 @@ def _arguments(run: CaseResult) -> tuple[str, ...]:
 def _with_nodes_at_fault(case: CaseView) -> list[str]:
     blamed = {spec for seen in case.culprits for spec in seen.where}
     blamed |= {spec for seen in case.subgraphs for spec in seen.where}
-    return [spec for spec in case.failing if spec in blamed]
+    return [spec for spec in case.failing if spec in blamed and spec not in _NOT_TARGETS]
 
 
 def _remedies(case: CaseView) -> Iterator[tuple[str, NextStep]]:
@@ -198,14 +200,20 @@ def _remedies(case: CaseView) -> Iterator[tuple[str, NextStep]]:
             continue
         for spec in seen.where:
             if spec in case.failing and not (spec in located and finding.code in codes_with(Property.STOCK_ADVICE)):
-                yield spec, step_from(finding.fix)
+                yield from ((spec, step) for step in steps_from(finding.fix))
 
 
-def step_from(fix: str) -> NextStep:
-    """A finding's fix as a step."""
-    if wording.is_code(fix):
-        return NextStep("Use this:", fix)
-    return NextStep(" ".join(fix.split("\n")))
+def steps_from(fix: str) -> list[NextStep]:
+    """A finding's fix as steps: one for each line of advice, with the code below it."""
+    if fix and wording.is_code(fix.partition("\n")[0]):
+        return [NextStep("Use this:", fix)]
+    steps: list[NextStep] = []
+    for text in filter(None, fix.split("\n")):
+        if steps and text.startswith(" "):
+            steps[-1] = replace(steps[-1], code=text.strip())
+        else:
+            steps.append(NextStep(text))
+    return steps
 
 
 def _bug_report(case: CaseView) -> Iterator[NextStep]:
@@ -223,7 +231,7 @@ def _bug_report(case: CaseView) -> Iterator[NextStep]:
 
 def _for_warnings(case: CaseView) -> Iterator[NextStep]:
     fixes = (seen.what.fix for seen in case.findings if seen.what.severity == "warning")
-    return map(step_from, filter(None, dict.fromkeys(fixes)))
+    return (step for fix in dict.fromkeys(fixes) for step in steps_from(fix))
 
 
 def _finding(rows: Iterable[TargetResult], *codes: str) -> Finding | None:

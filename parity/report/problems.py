@@ -46,6 +46,16 @@ def cause(case: CaseView) -> str:
     return " ".join(f"{before} on {specs}{after}" for before, specs, after in shown)
 
 
+def at_fault(culprits: Sequence[Culprit], *, named: int) -> str:
+    """As "Conv 'stem' gives wrong values". Past `named` nodes, only the first is named."""
+    several = len(set(map(wording.culprit_name, culprits))) > 1
+    if any(each.throws for each in culprits):
+        verb = "fail" if several else "fails"
+    else:
+        verb = "give wrong values" if several else "gives wrong values"
+    return f"{wording.culprit_names(culprits, named)} {verb}"
+
+
 def worst_output(target: TargetResult) -> OutputDiff | None:
     wrong = [output for output in target.outputs if output.status == "mismatch"]
     return max(wrong, key=lambda output: output.error or 0.0, default=None)
@@ -77,10 +87,9 @@ def _agreement(case: CaseView) -> str:
 
 
 def _nodes_at_fault(case: CaseView, spec: str, target: TargetResult, named: int) -> str:
-    """As "Conv 'stem' gives wrong values". Past `named` nodes, only the first is named."""
+    """The culprits or else the nodes that fail together, with what they do. Empty where there are neither."""
     if culprits := case.culprits_of(spec):
-        names = wording.culprit_names(culprits, named)
-        return f"{names} {_verb(culprits)}"
+        return at_fault(culprits, named=named)
     nodes = next((seen.what for seen in case.subgraphs if spec in seen.where), None)
     if not nodes:
         return ""
@@ -88,13 +97,6 @@ def _nodes_at_fault(case: CaseView, spec: str, target: TargetResult, named: int)
         return f"{nodes[0]} {'fails' if target.status == 'error' else 'gives wrong values'} in this graph"
     names = wording.listed(nodes) if len(nodes) <= _NODES_NAMED else wording.plural(len(nodes), "node")
     return f"{names} {'fail' if target.status == 'error' else 'give wrong values'} together"
-
-
-def _verb(culprits: Sequence[Culprit]) -> str:
-    several = len(culprits) > 1
-    if any(each.throws for each in culprits):
-        return "fail" if several else "fails"
-    return "give wrong values" if several else "gives wrong values"
 
 
 def _source_clause(case: CaseView, spec: str) -> str:

@@ -1,83 +1,195 @@
-"""The terminal report of `parity watch`."""
+"""The reports of `parity watch`."""
 
 from __future__ import annotations
 
 import shlex
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from rich.text import Text
 
+from parity.records.codes import Property, codes_with
 from parity.records.lists import first_few
-from parity.records.status import EXIT_CODES, worst
-from parity.records.watching import JudgedModel, Watched, WatchedSession
-from parity.report import wording
-from parity.report.text import finding_lines, line, marked, table
+from parity.records.results import Finding
+from parity.records.status import EXIT_CODES, Status, passes, worst
+from parity.records.watching import PAGE_VALUES, JudgedModel, Watched, WatchedSession
+from parity.report import junit, markdown, problems, wording
+from parity.report.case_view import CaseView
+from parity.report.next_steps import NextStep, steps_from
+from parity.report.sections import notes_section, section, what_to_do
+from parity.report.text import (
+    Cell,
+    finding_lines,
+    finding_message,
+    line,
+    marked,
+    paragraph,
+    source_lines,
+    spaced,
+    table,
+)
+from parity.report.watched_rows import as_result
 from parity.report.wording import plural
 
-_WHERE = {True: "inference ran on the GPU", False: "no inference ran on the GPU", None: "no inference was seen"}
+SESSIONS = ("session", "provider", "nodes on GPU", "runs", "dispatches", "in")
+VALUES = ("values of", "runs judged", "computed by", "status", "worst error")
+_SOURCES_SHOWN = 3
 
 
-def lines(watched: Watched) -> Iterator[Text]:
-    yield line(_verdict(watched), "  ", (watched.url, "bold"), f": {_where(watched)}")
-    yield Text()
-    facts = {
+def headline(watched: Watched) -> tuple[Status, str, str]:
+    """The status whose colour it takes, a word, and what happened."""
+    errors = [finding.code for finding in watched.findings if finding.severity == "error"]
+    if watched.known:
+        return "match", "passed", "every failure is known to the baseline"
+    if "wrong-values" in errors:
+        return "mismatch", "mismatch", _wrong_values(watched)
+    if watched.exit_code == EXIT_CODES["untestable"]:
+        return "untestable", "untestable", f"{_where(watched)}, and its values could not be judged"
+    if errors:
+        return "error", "error", _failure(watched)
+    summary = _where(watched) + _values_clause(watched)
+    if _warnings(watched):
+        return "fallback", "warning", summary
+    return ("untestable", "idle", summary) if watched.ran_on_gpu is None else ("match", "ok", summary)
+
+
+def _warnings(watched: Watched) -> list[Finding]:
+    return [finding for finding in watched.findings if finding.severity == "warning"]
+
+
+def _wrong_values(watched: Watched) -> str:
+    culprits = [culprit for model in watched.judged for culprit in model.culprits]
+    return problems.at_fault(culprits, named=1) + " in the page" if culprits else "the page computed wrong values"
+
+
+def _failure(watched: Watched) -> str:
+    if watched.ran_on_gpu is None:
+        return "no inference was seen to finish"
+    return "inference began on WebGPU, and met an error" if watched.ran_on_gpu else _where(watched)
+
+
+def _where(watched: Watched) -> str:
+    if watched.ran_on_gpu is None:
+        return "no inference was seen"
+    return "inference ran on WebGPU" if watched.ran_on_gpu else "no inference ran on the GPU"
+
+
+def _values_clause(watched: Watched) -> str:
+    if watched.ran_on_gpu is None:
+        return ""
+    cases = [case for model in watched.judged for case in model.result.cases]
+    statuses = [target.status for case in cases for target in case.targets if target.id == PAGE_VALUES]
+    if not any(map(passes, statuses)):
+        return ", and its values were not judged"
+    if all(map(passes, statuses)) and not any(each.code == "values-not-judged" for each in watched.findings):
+        return ", and its values are right"
+    return ", and the values that could be judged are right"
+
+
+def steps(watched: Watched) -> list[NextStep]:
+    """A tested way around comes first. Warnings get their steps only once nothing fails."""
+    ways_out = [finding for finding in watched.findings if finding.code == "way-out"]
+    errors = [finding for finding in watched.findings if finding.severity == "error"]
+    if watched.ok:
+        advised = _warnings(watched) + [each for each in watched.findings if each.code == "no-inference"]
+    else:
+        advised = ways_out + errors
+    found = [step for finding in advised for step in steps_from(finding.fix)]
+    if watched.captured:
+        folder = Path(watched.captured[0].path).parent.as_posix()
+        found.append(NextStep("Check what was captured:", f"parity check {shlex.quote(folder)}"))
+    return list(dict.fromkeys(found))
+
+
+def facts(watched: Watched) -> dict[str, str]:
+    told = {
         "runtime": "; ".join(watched.runtimes),
         "adapter": wording.adapter_text(watched.adapter) if watched.adapter else "",
         "shaders": f"{watched.dispatches} dispatched",
     }
-    yield from (line((f"  {name}  ", "dim"), value) for name, value in facts.items() if value)
-    if watched.sessions:
-        yield Text()
-        head = ("session", "provider", "nodes on GPU", "runs", "dispatches", "in")
-        yield from table(head, (_row(number, each) for number, each in enumerate(watched.sessions, 1)))
-    if watched.judged:
-        yield Text()
-        titles = ("values of", "runs judged", "computed by", "status", "worst error")
-        yield from table(titles, (row for each in watched.judged for row in _judged_rows(each)))
-    if watched.findings:
-        yield Text()
-    for finding in watched.findings:
-        yield from finding_lines(finding)
-    saved = [f"{case.path}: {plural(case.data_sets, 'run')}" for case in watched.captured]
-    then = [f"Check them: parity check {shlex.quote(Path(c.path).parent.as_posix())}" for c in watched.captured[:1]]
-    for heading, items in (("Captured", saved + then), ("Notes", watched.notes)):
-        if items:
-            yield from (Text(), line((heading, "bold")), *(line("  ", item) for item in items))
+    return {name: text for name, text in told.items() if text}
 
 
-def _verdict(watched: Watched) -> tuple[str, str]:
-    if watched.exit_code == EXIT_CODES["untestable"]:
-        return marked("untestable", "UNTESTABLE")
-    if not watched.ok:
-        return marked("error", "ERROR")
-    if any(finding.severity == "warning" for finding in watched.findings):
-        return marked("fallback", "WARNING")
-    return marked("untestable", "IDLE") if watched.ran_on_gpu is None else marked("match", "OK")
+def session_rows(watched: Watched) -> list[tuple[str, ...]]:
+    return [_session_row(number, session) for number, session in enumerate(watched.sessions, 1)]
 
 
-def _where(watched: Watched) -> str:
-    if watched.ran_on_gpu is None and not watched.ok:
-        return "no inference was seen to finish"
-    software = watched.ran_on_gpu and watched.adapter and watched.adapter.software
-    return "inference ran on WebGPU, on a software adapter" if software else _WHERE[watched.ran_on_gpu]
-
-
-def _row(number: int, session: WatchedSession) -> tuple[str, ...]:
+def _session_row(number: int, session: WatchedSession) -> tuple[str, ...]:
     counts = ("-", "-") if session.runs is None else (str(session.runs), str(session.dispatches))
-    provider = session.provider.removesuffix("ExecutionProvider").replace("Js", "JSEP").replace("Gpu", "GPU")
+    provider = wording.provider_text(session.provider)
     nodes = "none" if provider == "CPU" else wording.placement_text(session.placement)
     return (str(number), provider, nodes, *counts, session.scope)
 
 
-def _judged_rows(judged: JudgedModel) -> Iterator[tuple[str | tuple[str, str], ...]]:
+def _value_rows(judged: JudgedModel) -> Iterator[tuple[Cell, ...]]:
     """The page first, and then each target that ran the same inputs."""
-    labels = (judged.name, first_few(list(map(str, judged.runs)), 6))
+    labels = (wording.shortened_path(judged.name, 32), first_few(list(map(str, judged.runs)), 6))
     columns = zip(*(case.targets for case in judged.result.cases), strict=True)
-    for runs in sorted(columns, key=lambda runs: runs[0].id != "captured"):
+    for runs in sorted(columns, key=lambda runs: runs[0].id != PAGE_VALUES):
         errors = [each.worst_error for each in runs if each.worst_error is not None]
-        who = "the page" if runs[0].id == "captured" else runs[0].id
+        who = "the page" if runs[0].id == PAGE_VALUES else runs[0].id.partition("@")[0]
         defects = (output.note for each in runs for output in each.outputs if output.defect)
         error = next(defects, wording.number(max(errors, default=None)))
         yield (*labels, who, marked(worst(each.status for each in runs)), error)
         labels = ("", "")
+
+
+def lines(watched: Watched, *, verbose: bool = False) -> list[Text]:
+    return spaced(_body(watched, verbose=verbose), what_to_do(steps(watched)))
+
+
+def _body(watched: Watched, *, verbose: bool) -> list[Text]:
+    tone, word, summary = headline(watched)
+    top = paragraph(marked(tone, word.upper()), "  ", (watched.url, "bold"), f": {summary}", indent=0, hanging=2)
+    sources = dict.fromkeys(culprit.source for model in watched.judged for culprit in model.culprits)
+    for source in list(sources)[:_SOURCES_SHOWN]:
+        top += source_lines(source)
+    errors = [finding for finding in watched.findings if finding.severity == "error"]
+    others = [finding for finding in watched.findings if finding.severity != "error"]
+    body = spaced(
+        [*top, *_findings(errors, verbose=verbose)],
+        (text for name, fact in facts(watched).items() for text in paragraph((f"{name}  ", "dim"), fact)),
+        table(SESSIONS, session_rows(watched)) if watched.sessions else (),
+        table(VALUES, (row for each in watched.judged for row in _value_rows(each))) if watched.judged else (),
+        _findings(others, verbose=verbose),
+    )
+    body += section("Captured", (line(f"  {case.path}: {plural(case.data_sets, 'run')}") for case in watched.captured))
+    return [*body, *notes_section(watched.notes)]
+
+
+def _findings(findings: list[Finding], *, verbose: bool) -> Iterator[Text]:
+    for finding in findings:
+        if verbose:
+            yield from finding_lines(finding)
+        elif finding.severity == "error":
+            yield from finding_lines(replace(finding, fix="", evidence=finding.evidence[:1], echoes=()))
+        elif finding.severity == "warning" or finding.code in codes_with(Property.WORTH_TELLING, Property.WAY_OUT):
+            yield from finding_message(finding)
+
+
+def as_markdown(watched: Watched) -> str:
+    report = "\n".join(each.plain for each in _body(watched, verbose=False))
+    title = f"## parity watch: {headline(watched)[1]}"
+    return markdown.document(title, markdown.fenced(report), markdown.what_to_do(steps(watched)))
+
+
+def as_html(watched: Watched) -> str:
+    from parity.report.html import page
+
+    return page(
+        "watch.html",
+        watched=watched,
+        headline=headline(watched),
+        steps=steps(watched),
+        facts=facts(watched),
+        sessions=(SESSIONS, session_rows(watched)),
+        models=[(model, CaseView(model.name, model.result.cases)) for model in watched.judged],
+    )
+
+
+def as_junit(watched: Watched) -> str:
+    return junit.render(as_result(watched))
+
+
+RENDERERS = {"html": as_html, "markdown": as_markdown, "junit": as_junit}

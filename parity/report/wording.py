@@ -168,6 +168,12 @@ def device_word(targets: Iterable[TargetResult]) -> str:
     return "GPU" if providers <= known else "provider"
 
 
+def provider_text(provider: str) -> str:
+    """As "WebGPU" for WebGpuExecutionProvider."""
+    short = provider.removesuffix("ExecutionProvider")
+    return {"Js": "JSEP", "WebGpu": "WebGPU"}.get(short, short)
+
+
 def counted_nodes(placement: Placement) -> int:
     """Shape arithmetic belongs on the CPU, so it is left out, as it is in the finding `cpu-fallback`."""
     shape_arithmetic = len(placement.cpu_nodes) - len(placement.beyond_shapes)
@@ -283,10 +289,6 @@ def fidelity_rows(fidelity: Fidelity) -> list[list[str]]:
 def fidelity_on_targets(fidelity: Fidelity) -> str:
     cosines = [f"{cosine_text(cosine)} on {spec}" for spec, cosine in fidelity.targets.items()]
     return f"As it runs, its cosine to the original is {listed(cosines)}." if cosines else ""
-
-
-def case_title(case: CaseResult, *, numbered: bool = True) -> str:
-    return f"{case.name}, data set {case.data_set}" if numbered else case.name
 
 
 def cause_of(target: TargetResult) -> Finding | None:

@@ -1,5 +1,6 @@
 """The HTML report, opened as a file in a real browser."""
 
+import itertools
 import json
 import re
 from dataclasses import replace
@@ -16,8 +17,11 @@ from support import (
 from support.browsing import HOSTILE, chromium, opened, verdict_of
 from support.planted import Kernel
 
+from parity import diff
 from parity.judge.compare import compare
+from parity.records.comparison import Choice, ComparedExport, Comparison, ExportOnTarget, Part
 from parity.records.details import Details
+from parity.records.fixing import Fix, FixedTarget, Rewrite, Standing
 from parity.records.generation import Candidate, FirstDifference, GeneratedText, Generation
 from parity.records.pipeline import Parting, Pipeline, StageSummary, Transfer
 from parity.records.results import (
@@ -31,7 +35,7 @@ from parity.records.results import (
     Result,
     TargetResult,
 )
-from parity.report import charts
+from parity.report import changes, charts, comparison, fixing, watching
 from parity.report.html import render
 
 PHONE = {"width": 360, "height": 700}
@@ -199,6 +203,70 @@ def test_the_filter_finds_every_row_that_has_it_and_comes_back_with_its_rows(bro
         assert state() == fell_back
 
 
+def test_the_filter_picks_one_operator_and_back_closes_a_row_and_keeps_the_filter(browser, tmp_path):
+    cases = (replace(case(f"test {op}", "match"), operators=(op, "Add")) for op in ("Conv", "ConvTranspose", "Relu"))
+    with shown(browser, Result(tuple(cases)), tmp_path) as page:
+        names = page.locator(".matrix tr:not([hidden]) > th > button")
+        page.fill("[name=text]", "Conv")
+        assert names.all_inner_texts() == ["test Conv"]
+        page.fill("[name=text]", "conv")
+        assert names.all_inner_texts() == ["test Conv", "test ConvTranspose"]
+        page.select_option("[name=operator]", "Conv")
+        assert names.all_inner_texts() == ["test Conv"]
+        names.click()
+        page.wait_for_selector(".opened h4")
+        page.go_back()
+        assert (page.locator(".opened").count(), names.get_attribute("aria-expanded")) == (0, "false")
+        assert (page.input_value("[name=operator]"), names.all_inner_texts()) == ("Conv", ["test Conv"])
+        page.go_forward()
+        page.reload()
+        page.wait_for_selector(".opened h4")
+
+
+def made_comparison():
+    """Eight exports, most of which are equally good and equally fast."""
+
+    def export(number):
+        status = "mismatch" if number == 0 else "match"
+        targets = tuple(
+            ExportOnTarget(
+                spec, f"{spec}@1", status, 20.0, 30.0, 10 + number % 2 / 10, 11.0, cosine=0.3 if number == 0 else 1
+            )
+            for spec in ("web:webgpu", "native")
+        )
+        return ComparedExport(f"model_export_{number}.onnx", 10**7, 1.0, targets, True, dtype="q8", part="model")
+
+    choices = tuple(Choice(spec, "model_export_1.onnx") for spec in ("web:webgpu", "native"))
+    return Comparison(tuple(map(export, range(8))), (Part("model", "model.onnx", choices),))
+
+
+def test_the_other_pages_keep_their_verdicts_and_labels_apart_on_a_phone(browser, tmp_path):
+    name = "a/folder/with/a/rather_long_model_name.onnx"
+    sides = (
+        FixedTarget("web:jsep@1.24.3", "web:jsep@1.24.3", Standing("mismatch", 3, 9.5), Standing("match", 0, 9.9)),
+    )
+    rewrite = Rewrite(
+        "/encoder/layer.0/attention/self/Softmax", "Softmax", "softmax-on-last-axis", True, 2, "It moves."
+    )
+    pages = {
+        "diff": changes.as_html(diff(Result((case(name, "match"),)), Result((case(name, "mismatch"),)))),
+        "fix": fixing.as_html(Fix(name, True, "mismatch", "match", (rewrite,), targets=sides)),
+        "watch": watching.as_html(made_results.watched_page("wrong")),
+        "compare": comparison.as_html(made_comparison()),
+    }
+    for kind, text in pages.items():
+        (tmp_path / f"{kind}.html").write_text(text, "utf-8")
+        with opened(browser, (tmp_path / f"{kind}.html").as_uri(), viewport=PHONE) as page:
+            assert fits_the_width(page), kind
+            assert page.locator(".next li").count(), kind
+            labels = [each.bounding_box() for each in page.locator(".scatter").first.locator("text.number").all()]
+    assert len(labels) == 8
+    for one, other in itertools.combinations(labels, 2):
+        assert abs(one["x"] - other["x"]) >= one["width"] or abs(one["y"] - other["y"]) >= one["height"] - 4
+    assert "In transformers.js 4:" in pages["compare"]
+    assert "transformers.js 3 has other kernels" in pages["compare"]
+
+
 def test_no_table_is_cut_off_on_a_phone(browser, mismatch, tmp_path):
     own, specs = mismatch.cases[0], ("web", "web:jsep@1.24.3", "web:jspi", "native")
     wide = replace(own, targets=tuple(replace(own.targets[0], spec=spec) for spec in specs))
@@ -218,11 +286,11 @@ def test_the_file_names_no_address(mismatch):
 
 def test_a_heatmap_and_its_histogram_agree_on_the_shades():
     reference = np.zeros((2, 4), "f4")
-    diff = compare("y", reference + np.float32([[0, 0, 5e-6, 5e-6], [0, 0.05, 3, 0]]), reference)
-    grid = charts.grid(diff.heatmap)
+    output = compare("y", reference + np.float32([[0, 0, 5e-6, 5e-6], [0, 0.05, 3, 0]]), reference)
+    grid = charts.grid(output.heatmap)
     assert (grid.columns, grid.rows, grid.worst) == (4, 2, (2, 1))
     cells = {shade: sum(map(int, re.findall(r"h(\d+)", path))) for shade, path in grid.paths.items()}
-    assert cells == {bar.shade: bar.count for bar in charts.bars(diff.histogram) if bar.count}
+    assert cells == {bar.shade: bar.count for bar in charts.bars(output.histogram) if bar.count}
 
 
 @pytest.mark.slow

@@ -150,6 +150,9 @@ def test_perf_times_each_target_and_each_operator(engine):
         }
         assert target.software == ("software-adapter" in codes(target)) == target.adapter.software
     assert any(each.gpu_ms for each in found.targets[0].profile)
+    assert any(each.gpu_ms for each in found.targets[0].nodes if each.op == "Neg")
+    assert all(target.gpu_wait_ms > 0 for target in found.targets)
+    assert "MemcpyToHost" not in {each.op for target in found.targets for each in target.profile}
     assert "Time by operator" in text_of(timing.lines(found))
 
 

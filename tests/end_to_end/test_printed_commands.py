@@ -130,7 +130,8 @@ def test_an_invalid_model_is_mended_as_the_report_says(typed):
 @pytest.mark.parametrize("first", [("perf", "--iterations=2"), ("check", "--replay=never")])
 def test_check_names_the_node_where_a_report_without_one_says_so(typed, first, wrong_kernel):
     arguments = (leaky_case(Path("case")), "-t", "native")
-    code, printed = typed(*printed_command(typed(*first, *arguments)[1], "check"), *arguments)
+    advised = printed_command(typed(*first, *arguments)[1], "check")
+    code, printed = typed(*advised, *(arguments if advised == ["check"] else ()))
     assert (code, "LeakyRelu 'wrong' gives wrong values on native" in printed) == (1, True)
 
 

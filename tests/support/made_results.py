@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from parity.records.details import Details
 from parity.records.pipeline import Pipeline, StageSummary
-from parity.records.results import CaseResult, CpuNode, Culprit, Finding, Placement, Result, TargetResult
+from parity.records.results import CaseResult, CpuNode, Culprit, Finding, Placement, Result, Source, TargetResult
+from parity.records.watching import JudgedModel, Watched, WatchedSession
 
 
 def case(status="match", name="model", spec="web", *, culprits=(), on_cpu=(), cause=None, known=False, **details):
@@ -42,3 +43,19 @@ def pipeline_result():
         step("decoder", 1, "error", cause="bad-shape"),
         case("error", "free run", cause="bad-shape", pipeline=Pipeline("speak", stages)),
     )
+
+
+def watched_page(culprit=None):
+    """A page that ran one model on the GPU, and got wrong values from the node `culprit` if there is one."""
+    status = "mismatch" if culprit else "match"
+    page = case(status, spec="captured")
+    page = replace(page, targets=(replace(page.targets[0], id="captured"),))
+    rerun = case(status, spec="web:webgpu")
+    findings = ()
+    if culprit:
+        rerun = replace(rerun, culprits=(Culprit("web:webgpu@1", culprit, "Add", source=Source("net/a.py", 4)),))
+        fix = f'Add this to the options. It was run and passed:\n  forceCpuNodeNames: ["{culprit}"]'
+        findings = (Finding("wrong-values", "error", "The page got wrong values from /model.onnx.", fix),)
+    judged = JudgedModel("/model.onnx", (1,), result(on_targets(rerun, page)))
+    session = WatchedSession("page", "WebGpuExecutionProvider", Placement(2, 0), 1, 2)
+    return Watched("dist", findings, True, 2, runtimes=("onnxruntime-web",), sessions=(session,), judged=(judged,))

@@ -26,16 +26,26 @@ _EXPORTER = ("torch==2.13.0", "optimum-onnx[onnxruntime]")
 _VISION = Path(__file__).with_name("export_vision.py")
 
 
-def _exporter():
-    folder = cached("test-models", lambda empty: None) / "exporter"
+def _environment(name, packages):
+    """The Python of a cached environment that has these packages."""
+    folder = cached("test-models", lambda empty: None) / name
     python = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 
     def install(marker):
         venv.create(folder, with_pip=True, clear=True)
-        subprocess.run([python, "-m", "pip", "install", "--quiet", "--no-compile", *_EXPORTER], check=True)
+        subprocess.run([python, "-m", "pip", "install", "--quiet", "--no-compile", *packages], check=True)
 
-    cached("test-models/exporter.installed", install)
+    cached(f"test-models/{name}.installed", install)
     return python
+
+
+def _exporter():
+    return _environment("exporter", _EXPORTER)
+
+
+def pytorch():
+    """A Python with both of PyTorch's exporters."""
+    return _environment("pytorch", ("torch==2.13.0", "onnxscript"))
 
 
 def exported(name):

@@ -62,7 +62,9 @@ def test_a_pipeline_is_headed_by_its_first_wrong_stage_and_not_by_the_error_that
     assert said in verdict_box(found)
     assert said in terminal.plain_text(found).splitlines()[1]
     stages = read(html.render_body(found).partition('aria-label="Stages"')[2].partition("</table>")[0])
-    assert re.search(r"encoder.*mismatch at step 2 .*match .*decoder.*error at step 1 .*match", stages)
+    assert re.search(
+        r"encoder.*mismatch at step 2 .*match .*decoder.*error at step 1 .*match .*end to end.*error", stages
+    )
 
 
 def test_a_culprit_is_shown_with_the_nodes_around_it_and_a_subgraph_with_its_own():

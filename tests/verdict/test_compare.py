@@ -241,7 +241,7 @@ def test_the_command_follows_the_settings_and_writes_every_report(tmp_path, cli)
     assert (target["spec"], target["placement"]["on_provider"], target["median_ms"] > 0) == ("native", 1, True)
     if target["software"]:
         assert document["best"] == {"native": "model_quantized.onnx"}
-        assert 'dtype: "q8"' in done.stdout
+        assert "On native, ship model_quantized.onnx: the smallest that is right." in done.stdout
     html, markdown = ((tmp_path / name).read_text("utf-8") for name in ("c.html", "c.md"))
     assert html.count('<circle class="point') == len(found.exports) == 4
     assert "model_<b>" not in html + markdown

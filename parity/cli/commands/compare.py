@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 @flags.with_options(
     flags.TARGETS,
-    {kind: REPORTS[kind] for kind in ("json", "html", "markdown")},
+    {kind: REPORTS[kind] for kind in ("json", "html", "markdown", "verbose")},
     flags.INPUTS,
     flags.VERDICT,
     flags.FIDELITY,
@@ -64,7 +64,8 @@ def command(
     with progress() as tell, Checker(progress=tell, **settings.shared) as checker:
         found = compare_exports(Suite(engine_of(checker), settings, typed), exports, inputs or None)
     found = replace(found, command=("parity", *sys.argv[1:]), notes=(*found.notes, *outages))
-    deliver(found, reports, lines(found), found.exit_code, {"html": as_html, "markdown": as_markdown})
+    report = lines(found, verbose=reports.verbose)
+    deliver(found, reports, report, found.exit_code, {"html": as_html, "markdown": as_markdown})
 
 
 def _print_files(files: list["ExportFile"], stream: TextIO) -> None:

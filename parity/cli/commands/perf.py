@@ -20,7 +20,7 @@ def command(
     warmup: Annotated[
         int | None, typer.Option(min=0, metavar="N", help="Untimed runs after the first. Default: 10, or down to 1.")
     ] = None,
-    profile: Annotated[bool, typer.Option("--profile", help="Also give the time by operator.")] = False,
+    profile: Annotated[bool, typer.Option("--profile", help="Also time each module, node and operator.")] = False,
     baseline: Annotated[
         str | None, typer.Option(metavar="FILE", help="An earlier result of perf. What is worse since then fails.")
     ] = None,

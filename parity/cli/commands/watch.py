@@ -5,11 +5,12 @@ from typing import Annotated, Any
 import typer
 
 from parity.cli import options as flags
+from parity.cli.results import BASELINE, REPORTS, finish_watch, take_reports
 
 _TIMEOUT = {"timeout": flags.flag(str, "--timeout", metavar="SECONDS", help="Give up after this long. Default: 60.")}
 
 
-@flags.with_options(flags.BROWSER, _TIMEOUT, flags.FAULT)
+@flags.with_options(flags.BROWSER, _TIMEOUT, flags.FAULT, REPORTS, BASELINE)
 def command(
     where: Annotated[str, typer.Argument(metavar="URL|DIR", help="The page, or a folder to serve with index.html.")],
     wait: Annotated[
@@ -33,7 +34,6 @@ def command(
             "--allow-no-sandbox", help="Open another machine's page even where Chromium's sandbox cannot start."
         ),
     ] = False,
-    json_file: flags.JsonFile = None,
     **options: Any,
 ) -> None:
     """Open your own page, and tell whether it ran on the GPU and computed the right values.
@@ -41,11 +41,11 @@ def command(
     With --headed you drive the page, and the report comes when you close its window.
     """
     from parity.checking.engine import Engine
-    from parity.cli.console import progress, show
+    from parity.cli.console import progress
     from parity.records.options import Options
-    from parity.report.watching import lines
     from parity.workflows.apps.watch import plan_for, watch
 
+    reports = take_reports(options)
     given = Options().updated(**options)
     timeout = given.timeout if "timeout" in options else None
     plan = plan_for(clicks or (), wait, timeout, headed=given.headed, allow_no_sandbox=allow_no_sandbox)
@@ -53,5 +53,4 @@ def command(
     with progress() as tell, closing(Engine(checking, tell)) as engine:
         tell("watching; close the window to get the report" if given.headed and wait is None else f"watching {where}")
         watched = watch(engine.pool.shared, where, given.machine, plan, capture, None if no_check else engine)
-    show(watched, lines(watched), json_file)
-    raise typer.Exit(watched.exit_code)
+    finish_watch(watched, reports)

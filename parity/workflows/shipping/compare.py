@@ -150,7 +150,8 @@ def _fidelities(results: Sequence[CaseResult]) -> list[Fidelity]:
 def _on_target(spec: str, position: int, measured: Measured | None, results: Sequence[CaseResult]) -> ExportOnTarget:
     timing = timing_of(measured, [result.targets[position] for result in results])
     cosines = [fidelity.targets[spec] for fidelity in _fidelities(results) if spec in fidelity.targets]
-    return ExportOnTarget(**vars(timing), cosine=min(cosines, default=None))
+    culprits = {each.node: each for result in results for each in result.culprits if each.target == timing.id}
+    return ExportOnTarget(**vars(timing), cosine=min(cosines, default=None), culprits=tuple(culprits.values()))
 
 
 def _export_row(
@@ -175,6 +176,7 @@ def _export_row(
         dtype=None if file.odd_suffix else dtype_of(file.place),
         part=export.part,
         findings=worst.findings,
+        arguments=results[0].arguments,
     )
 
 

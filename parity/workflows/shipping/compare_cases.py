@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from parity.checking.arguments import path_argument
 from parity.checking.case import Original, PreparedCase
 from parity.checking.engine import NOTHING_NAMED, Engine
 from parity.checking.fidelity import on_cpu
@@ -218,7 +219,10 @@ def _prepare_export(
             suite.engine.progress(f"{file.name}: {text}")
 
         options = _options_for(suite, reading.case)
-        prepared = PreparedCase(file.name, reading.model, data_sets, options, suite.engine.pool, progress)
+        arguments = (path_argument(reading.case), *original.arguments[1:]) if original.arguments else ()
+        prepared = PreparedCase(
+            file.name, reading.model, data_sets, options, suite.engine.pool, progress, None, arguments
+        )
     prepared.original = Original(
         part.original_file.name,
         lambda data_set: on_cpu(original, original_data_sets[data_set.number]),

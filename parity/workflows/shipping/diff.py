@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from dataclasses import replace
 from itertools import starmap
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from parity.records.errors import UsageError
 from parity.records.limits import size_text
 from parity.records.lists import first_few
 from parity.records.results import Placement, Result, TargetResult
+from parity.records.serial import kind_of
 from parity.records.status import WORST_FIRST, passes
 from parity.records.timing import TargetTiming, Timing
 from parity.report.charts import duration_text
@@ -56,7 +56,9 @@ def diff(
             f"The new result has lost {lost_count:,} of {old_count:,} rows. If that is meant, pass --allow-lost."
         )
     unchanged_count = len(pairs) - len(changes)
-    return Diff(changes, _side(before, old_label), _side(after, new_label), unchanged_count, tuple(untested))
+    old_side = _side(before, old_label, saved=before is not old)
+    new_side = _side(after, new_label, saved=after is not new)
+    return Diff(changes, old_side, new_side, unchanged_count, tuple(untested), compared=after.kind)
 
 
 def changes_between(old: Compared, new: Compared) -> tuple[Change, ...]:
@@ -68,9 +70,7 @@ def _read(given: Compared | str | os.PathLike[str], age: str) -> tuple[Compared,
     if isinstance(given, Compared):
         return given, f"the {age} result"
     path = Path(given)
-    kind = Result.kind
-    with suppress(OSError, ValueError, AttributeError, RecursionError):  # Loading it says what is wrong.
-        kind = str(json.loads(path.read_bytes()).get("kind", kind))
+    kind = kind_of(path) or Result.kind
     if kind not in _KINDS:
         raise UsageError(f'{path} is of the kind "{kind}". diff takes results of check, conformance, perf or compare.')
     return _KINDS[kind].load(path), str(path)
@@ -88,13 +88,13 @@ def _why_untested(new: Compared, pairs: Sequence[RowPair]) -> list[str]:
     return reasons
 
 
-def _side(document: Compared, label: str) -> Side:
+def _side(document: Compared, label: str, *, saved: bool) -> Side:
     adapters = {}
     for row in rows_of(document, document):
         if row.target.adapter:
             build = row.target.id.partition("@")[0]
             adapters[build] = adapter_text(row.target.adapter)
-    return Side(label, document.versions, adapters)
+    return Side(label, document.versions, adapters, saved)
 
 
 def _changes(pairs: Sequence[RowPair]) -> tuple[Change, ...]:
@@ -118,7 +118,11 @@ def _change(was: DiffRow | None, now: DiffRow | None) -> Change | None:
     before = was.target.status if was else None
     after = now.target.status if now else None
     texts = tuple(text for _, text in reasons if text)
-    return Change(row.name, row.data_set, row.target.spec, before, after, direction, texts, row.test)
+    change = Change(row.name, row.data_set, row.target.spec, before, after, direction, texts, row.test)
+    if was and now and direction == "worse":  # What the next steps are made from.
+        change = replace(change, old_releases=was.target.releases, new_releases=now.target.releases)
+        return replace(change, arguments=now.arguments)
+    return change
 
 
 def _reasons(was: DiffRow, now: DiffRow) -> _Reasons:

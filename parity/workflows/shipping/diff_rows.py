@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from parity.records.comparison import ComparedExport, Comparison
@@ -32,6 +32,7 @@ class DiffRow:
     cosine: float | None = None  # To the original, in an export's own row.
     timing: TargetTiming | None = None
     size: int | None = None
+    arguments: tuple[str, ...] = ()  # What repeats its case on the command line.
 
 
 RowPair = tuple[DiffRow | None, DiffRow | None]  # The old row and the new. None where a result lacks it.
@@ -42,7 +43,8 @@ def rows_of(document: Compared, old: Compared) -> Iterator[DiffRow]:
     if isinstance(document, Timing):
         name = old.name if isinstance(old, Timing) else document.name
         for timing in document.targets:
-            yield _timing_row(name, timing, document.inputs, document.download_bytes)
+            row = _timing_row(name, timing, document.inputs, document.download_bytes)
+            yield replace(row, arguments=document.arguments)
     elif isinstance(document, Comparison):
         yield from _comparison_rows(document)
     else:
@@ -57,6 +59,7 @@ def _timing_row(name: str, timing: TargetTiming, inputs: tuple[InputInfo, ...], 
         adapter=timing.adapter,
         placement=timing.placement,
         findings=timing.findings,
+        releases=timing.releases,
     )
     return DiffRow(name, target, inputs, timing=timing, size=size)
 
@@ -69,7 +72,7 @@ def _comparison_rows(comparison: Comparison) -> Iterator[DiffRow]:
         verdict = TargetResult(EXPORT, EXPORT, _fidelity_status(export), findings=export.findings)
         yield DiffRow(export.name, verdict, inputs, cosine=export.cosine, size=export.bytes)
         for timing in export.targets:
-            yield _timing_row(export.name, timing, inputs)
+            yield replace(_timing_row(export.name, timing, inputs), arguments=export.arguments)
 
 
 def _fidelity_status(export: ComparedExport) -> Status:
@@ -85,7 +88,7 @@ def _result_rows(result: Result, names: Names) -> Iterator[DiffRow]:
         for target in map(as_it_ran, case.targets):
             culprits = tuple(culprit.node for culprit in culprits_of(case, target))
             cosine = fidelity.cosine if fidelity and target.spec == EXPORT else None
-            yield DiffRow(name, target, case.inputs, case.data_set, test, culprits, cosine)
+            yield DiffRow(name, target, case.inputs, case.data_set, test, culprits, cosine, arguments=case.arguments)
 
 
 def _case_names(old: Compared) -> Names:

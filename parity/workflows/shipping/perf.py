@@ -10,14 +10,15 @@ import numpy as np
 
 from parity.checking.engine import Engine
 from parity.diagnose.findings import diagnose
-from parity.diagnose.profile import time_by_operator
+from parity.diagnose.profile import Profile, by_module, by_operator, read_profile, with_sources
 from parity.model.cases import Inputs, ModelLike, one_case
 from parity.model.model import Model
+from parity.model.traits import node_facts
 from parity.records.jobs import Job, Loaded, Run, SessionOptions, Tensors
 from parity.records.options import Options
 from parity.records.results import Finding, TargetResult
 from parity.records.status import WORST_FIRST
-from parity.records.timing import OperatorTime, TargetTiming, Timing
+from parity.records.timing import TargetTiming, Timing
 from parity.targets.base import Target
 
 _BATCH_SECONDS = 5.0
@@ -67,7 +68,7 @@ class Measured:
     create_ms: float | None = None
     first_run_ms: float | None = None
     times: list[float] = field(default_factory=list)
-    profile: tuple[OperatorTime, ...] = ()
+    profile: Profile = field(default_factory=Profile)
 
 
 def perf(
@@ -90,8 +91,19 @@ def perf(
     timings = []
     for position, target in enumerate(targets):
         target_results = [result.targets[position] for result in results]
-        timings.append(timing_of(measured.get(target), target_results))
-    return Timing(case.name, tuple(timings), results[0].inputs, dict(engine.versions), prepared.model.files.size)
+        timing = timing_of(measured.get(target), target_results)
+        if target in measured:
+            timing = _with_profile(timing, measured[target].profile, prepared.model)
+        timings.append(timing)
+    size = prepared.model.files.size
+    return Timing(case.name, tuple(timings), results[0].inputs, dict(engine.versions), size, (), prepared.arguments)
+
+
+def _with_profile(timing: TargetTiming, profile: Profile, model: Model) -> TargetTiming:
+    nodes = with_sources(profile.nodes, node_facts(model)) if profile.nodes else ()
+    return replace(
+        timing, nodes=nodes, modules=by_module(nodes), profile=by_operator(nodes), gpu_wait_ms=profile.gpu_wait_ms
+    )
 
 
 def timed_job(model: Model, feeds: Tensors, session: SessionOptions, *, memory: bool = False) -> Job:
@@ -138,14 +150,14 @@ def _repeat(target: Target, job: Job, measured: Measured, budget: _Budget) -> li
     return times
 
 
-def _profile(target: Target, job: Job, runs: int) -> tuple[OperatorTime, ...]:
-    """Time each operator, in a session of its own, since profiling slows a session down."""
+def _profile(target: Target, job: Job, runs: int) -> Profile:
+    """Time each node, in a session of its own, since profiling slows a session down."""
     with tempfile.TemporaryDirectory() as folder:
         options = replace(job.options, extra={**job.options.extra, "profile": folder})
         extra = {"repeat": {"count": runs + 1, "seconds": target.timeout}, "end_profile": True}
         run = target.run(replace(job, options=options, extra=extra))
         target.restart()  # JSEP goes on profiling every later session.
-    return time_by_operator(run, skipped=1)  # The first run compiles shaders.
+    return read_profile(run, skipped=1)  # The first run compiles shaders.
 
 
 def timing_of(measured: Measured | None, results: Sequence[TargetResult]) -> TargetTiming:
@@ -167,10 +179,10 @@ def timing_of(measured: Measured | None, results: Sequence[TargetResult]) -> Tar
         software=software,
         adapter=result.adapter,
         placement=result.placement,
-        profile=measured.profile,
         findings=_timing_findings(result, measured.last_run, software=software),
         runtime=result.runtime,
         options=result.options,
+        releases=result.releases,
         peak_gpu_bytes=measured.last_run.extra.get("peak_bytes") or None,
     )
 

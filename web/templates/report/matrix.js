@@ -1,7 +1,14 @@
 // A suite's table: filtering, paging, and opening a case. All rows are in the page, but few are laid out at a time.
-// The filters are kept in the URL, so Back, Forward, a reload and a link all restore them with their rows.
+// The filters and the open cases are kept in the URL, so Back, Forward, a reload and a link all restore them.
 
-/** @typedef {{element: HTMLTableRowElement, text: string, statuses: string[][], opened?: HTMLTableRowElement}} Row */
+/**
+ * @typedef {object} Row
+ * @property {HTMLTableRowElement} element
+ * @property {string} text
+ * @property {string[]} operators
+ * @property {string[][]} statuses For each target.
+ * @property {HTMLTableRowElement} [opened] The row below it that holds its report.
+ */
 
 const PASSING = ["match", "rounding"];
 
@@ -15,17 +22,21 @@ function unpack(text) {
 function readRow(element) {
   const [head, ...cells] = element.cells;
   const text = `${head.textContent} ${element.dataset.words}`.toLowerCase();
-  return { element, text, statuses: cells.map((cell) => cell.dataset.has?.match(/\S+/g) ?? []) };
+  const operators = element.dataset.operators?.split(" ") ?? [];
+  return { element, text, operators, statuses: cells.map((cell) => cell.dataset.has?.match(/\S+/g) ?? []) };
 }
 
-/** @param {FormData} form @returns {(row: Row) => boolean} */
-function readFilter(form) {
-  const words = String(form.get("text")).toLowerCase().split(/\s+/);
+/**
+ * A word that is exactly an operator's name means that operator, so that Conv does not find ConvTranspose.
+ * @param {FormData} form @param {Set<string>} knownOperators @returns {(row: Row) => boolean}
+ */
+function readFilter(form, knownOperators) {
+  const words = `${form.get("text")} ${form.get("operator") ?? ""}`.match(/\S+/g) ?? [];
   const [wanted, column, disagree] = ["status", "column", "disagree"].map((name) => form.get(name));
   const fits = (/** @type {string} */ status) =>
     wanted === "failing" ? !PASSING.includes(status) : !wanted || status === wanted;
-  return ({ element, text, statuses }) =>
-    words.every((word) => text.includes(word)) &&
+  return ({ element, text, operators, statuses }) =>
+    words.every((word) => (knownOperators.has(word) ? operators.includes(word) : text.includes(word.toLowerCase()))) &&
     (column ? statuses[Number(column)] : statuses.flat()).some(fits) &&
     (!disagree || element.hasAttribute("data-disagree"));
 }
@@ -33,11 +44,14 @@ function readFilter(form) {
 class Matrix extends HTMLElement {
   /** @type {Row[]} */
   #rows = [];
+  /** @type {Set<string>} */
+  #operators = new Set();
   #limit = 0;
   #typing = false;
 
   connectedCallback() {
     this.#rows = [...this.#part("tbody").rows].map(readRow);
+    this.#operators = new Set(this.#rows.flatMap((row) => row.operators));
     const [form, page] = [this.#part("form"), Number(this.dataset.page)];
     form.onsubmit = (/** @type {Event} */ event) => event.preventDefault();
     form.oninput = (/** @type {{target: HTMLInputElement}} */ { target }) => {
@@ -51,7 +65,9 @@ class Matrix extends HTMLElement {
     };
     this.#part("tbody").onclick = (/** @type {Event} */ { target }) => {
       const index = this.#rows.findIndex((row) => row.element.cells[0].firstChild === target);
-      if (index >= 0) this.#toggle(index);
+      if (index < 0) return;
+      this.#toggle(index);
+      this.#remember(false);
     };
     this.#restore();
   }
@@ -63,6 +79,7 @@ class Matrix extends HTMLElement {
   /** @param {boolean} typing A word is one step of the history, and not one a letter. */
   #remember(typing) {
     const chosen = [...new FormData(this.#part("form"))].filter(([, value]) => value);
+    this.#rows.forEach((row, index) => row.opened && chosen.push(["open", String(index)]));
     const url = `#${new URLSearchParams(/** @type {string[][]} */ (chosen))}`;
     history[typing && this.#typing ? "replaceState" : "pushState"](null, "", url);
     this.#typing = typing;
@@ -75,7 +92,13 @@ class Matrix extends HTMLElement {
       else control.value = chosen.get(control.name) ?? "";
     }
     this.#typing = false;
-    this.#show(Number(this.dataset.page));
+    const open = chosen.getAll("open").map(Number);
+    this.#rows.forEach((row, index) => {
+      if (open.includes(index) !== Boolean(row.opened)) this.#toggle(index);
+    });
+    const found = this.#show(Math.max(this.#limit, Number(this.dataset.page)));
+    const lastOpen = found.findLastIndex((row) => row.opened);
+    if (lastOpen >= this.#limit) this.#show(lastOpen + 1);
   };
 
   /** @param {string} selector @returns {any} */
@@ -85,7 +108,7 @@ class Matrix extends HTMLElement {
 
   /** @param {number} limit @returns {Row[]} All that pass the filter. */
   #show(limit) {
-    const found = this.#rows.filter(readFilter(new FormData(this.#part("form"))));
+    const found = this.#rows.filter(readFilter(new FormData(this.#part("form")), this.#operators));
     const shown = new Set(found.slice(0, (this.#limit = limit)));
     for (const row of this.#rows) {
       for (const element of [row.element, row.opened]) element?.toggleAttribute("hidden", !shown.has(row));

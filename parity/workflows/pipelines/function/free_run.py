@@ -68,7 +68,7 @@ class FreePass:
 
         def answer(stage: Stage, feeds: Tensors, extra: Mapping[str, Any]) -> Run | None:
             number = next(call_numbers, None)
-            self._context.engine.progress(f"free run on {runner.target.id}: call {number}")
+            self._context.engine.progress(f"running from end to end on {runner.target.id}: call {number}")
             if number is None:
                 return None
             return runner.run(stage, feeds, extra)
@@ -105,7 +105,7 @@ class FreePass:
         steps = StepJudge(self._context, calls, recorded=True)
         outcome = steps.judge(runner, failed, replace(failed.run, outputs=None), skip_replay=True)
         causes = [finding for finding in outcome.findings if finding.severity == "error"]
-        where = Finding("bad-step", "info", f"The free run ended at {failed.name}.")
+        where = Finding("bad-step", "info", f"The end-to-end run stopped at {failed.name}.")
         status: Status = "untestable" if outcome.values == "untestable" else "error"
         return free_run.with_verdict(status, *causes, where)
 
@@ -150,7 +150,7 @@ class FreePass:
         outcomes = []
         try:
             for call, feed_distance, locked_outcome in zip(calls, distances, locked, strict=False):
-                self._context.engine.progress(f"judging the free run's {call.name} on {runner.target.id}")
+                self._context.engine.progress(f"judging {call.name} of the end-to-end run on {runner.target.id}")
                 if feed_distance == 0 and largest_distance(call.run.outputs, locked_outcome.run.outputs) == 0:
                     outcome = _passing_outcome(call)  # It repeats a locked step, and those have passed.
                 else:
@@ -192,13 +192,13 @@ def _first_bad_step(calls: Sequence[Call], outcomes: Sequence[Outcome]) -> tuple
 
 def _blame_locked_step(free_run: FreeRun, call: Call, outcome: Outcome) -> FreeRun:
     status: Status = "mismatch" if outcome.wrong else "untestable"
-    message = f"The free run differs too, after {call.name} came out as `{outcome.values}`."
+    message = f"The end-to-end run differs too, after {call.name} came out as `{outcome.values}`."
     return free_run.with_verdict(status, Finding("bad-step", "error", message))
 
 
 def _blame_free_call(free_run: FreeRun, call: Call, outcome: Outcome) -> FreeRun:
     status: Status = "mismatch" if outcome.wrong else "untestable"
-    message = f"Every recorded step is fine, but on the inputs of its own free run {call.name} is `{outcome.values}`."
+    message = f"Each step is right on the reference's inputs, but from end to end {call.name} is `{outcome.values}`."
     free_run = replace(free_run, culprits=tuple(outcome.culprits))
     return free_run.with_verdict(status, Finding("bad-step", "error", message), *outcome.findings)
 
