@@ -51,7 +51,7 @@ def pytest_sessionstart(session: pytest.Session) -> None:
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_configure_node(node: Any) -> None:
-    """pytest-xdist's hook. A worker may be on a machine that lacks the baseline."""
+    """Sends the baseline to a worker of pytest-xdist, whose machine may lack the file."""
     try:
         node.workerinput.update(node.config.stash[PROJECT].for_worker())
     except UsageError as error:
@@ -94,20 +94,20 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
     if config.getoption("parity_shard"):
         # By id, since another plugin may shuffle each machine's tests differently.
         own = set(config.stash[PROJECT].shard.of(sorted(items, key=lambda item: item.nodeid)))
-        config.stash[PROJECT].others_have_all = bool(items) and not own
+        config.stash[PROJECT].shard_is_empty = bool(items) and not own
         config.hook.pytest_deselected(items=[item for item in items if item not in own])
         items[:] = [item for item in items if item in own]
 
 
 def pytest_collection_finish(session: pytest.Session) -> None:
     if hasattr(session.config, "workeroutput"):
-        session.config.workeroutput["parity_others_have_all"] = session.config.stash[PROJECT].others_have_all
+        session.config.workeroutput["parity_shard_is_empty"] = session.config.stash[PROJECT].shard_is_empty
 
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_testnodedown(node: Any) -> None:
-    """pytest-xdist's hook. Only workers collect."""
-    node.config.stash[PROJECT].others_have_all |= getattr(node, "workeroutput", {}).get("parity_others_have_all", False)
+    """Learns from a worker of pytest-xdist what it collected, since the controller collects nothing."""
+    node.config.stash[PROJECT].shard_is_empty |= getattr(node, "workeroutput", {}).get("parity_shard_is_empty", False)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -127,14 +127,15 @@ def pytest_runtest_makereport(
 
 
 def _as_report(item: pytest.Item, caught: pytest.ExceptionInfo[BaseException]) -> Any:
-    """The message and the line of the test, with no traceback."""
+    """A failure as pytest shows it: parity's message and the line of the test, with no traceback."""
     shown: Any = caught.getrepr(style="value", chain=False)
     shown.reprcrash = shown.reprcrash or caught.getrepr(style="no", chain=False).reprcrash  # pytest 7.0 leaves it out.
     failed_check = caught.errisinstance(AssertionError)
     shown.reprcrash.message = str(caught.value) if failed_check else f"parity: {caught.value}"
     for entry in reversed(caught.traceback):
         if entry.path == item.path:
-            shown.reprcrash.path, shown.reprcrash.lineno = str(item.path), entry.lineno + 1
+            shown.reprcrash.path = str(item.path)
+            shown.reprcrash.lineno = entry.lineno + 1
             shown.addsection("checked at", f"{item.location[0]}:{entry.lineno + 1}")
             break
     return shown
@@ -178,6 +179,6 @@ def parity_compare(request: pytest.FixtureRequest, parity_checker: Checker) -> C
 @pytest.fixture
 def parity_watch(request: pytest.FixtureRequest, parity_checker: Checker) -> Callable[..., Watched]:
     """parity_watch(url_or_folder, click=...) asserts that an app runs, and computes the right values."""
-    from parity.plugin.watching import Watcher
+    from parity.plugin.watching import PageWatcher
 
-    return Watcher(request.node, parity_checker).watch
+    return PageWatcher(request.node, parity_checker).watch

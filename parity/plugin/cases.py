@@ -28,7 +28,8 @@ class CaseFolder(pytest.Collector):
         from parity.model.cases import find_cases, left_out
 
         try:
-            cases, notes = find_cases(self.path), left_out(self.path)
+            cases = find_cases(self.path)
+            notes = left_out(self.path)
         except UsageError as error:
             raise self.CollectError(str(error)) from None
         for case in cases:
@@ -36,7 +37,7 @@ class CaseFolder(pytest.Collector):
 
 
 class CaseTest(pytest.Function):
-    """A function, so that it gets `parity_checker` as the project's conftest.py may have overridden it."""
+    """The test of one case. It is a function, so that it gets the project's own `parity_checker`."""
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, self.name

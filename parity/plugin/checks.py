@@ -28,9 +28,13 @@ if TYPE_CHECKING:
 
 
 class Checks:
+    """What the fixtures of one test call."""
+
     def __init__(self, item: pytest.Item, checker: Checker, target: str | None = None) -> None:
         """`target` is the test's `parity_target`."""
-        self._item, self._engine, self._project = item, engine_of(checker), item.config.stash[PROJECT]
+        self._item = item
+        self._engine = engine_of(checker)
+        self._project = item.config.stash[PROJECT]
         self._typed = merge(self._project.typed, read_layer({"targets": target}))
         self._target = target
         self._baseline = self._project.baseline
@@ -96,7 +100,7 @@ class Checks:
         return Suite(self._engine, self._project.settings, merge(self._typed, read_layer(options)))
 
     def _targets_left_out(self, cases: Sequence[Case]) -> list[str]:
-        """Tests are parametrised before their models or their Checker are known, and those may have other targets."""
+        """A note for each target that `parity_target` misses, as tests are parametrised before models are known."""
         unparametrised = Suite(self._engine, self._project.settings, self._project.typed)
         wanted = dict.fromkeys(spec for case in cases for spec in unparametrised.options_for(case).targets)
         return [
@@ -107,7 +111,7 @@ class Checks:
         ]
 
     def _named(self, case: Case) -> Case:
-        """A lone model keeps its name wherever pytest starts, and whichever temporary folder it was made in."""
+        """The case under a name that depends neither on where pytest starts nor on a temporary folder."""
         if not isinstance(case.model, Path) or case.folder or case.name.startswith("hf:"):
             return case
         path = case.model.absolute()
@@ -129,9 +133,9 @@ class Checks:
         return require_ok(result, verbose=self._item.config.option.verbose > 1)
 
     def _with_test_id(self, result: Result) -> Result:
-        """A test that checks the same name again, as with other inputs, gets `#2` after its id."""
+        """The result with the test's id in each case. A name that the test checks again gets `#2` after the id."""
         self._seen.update({case.name for case in result.cases})
         test = f"{self._project.relative(self._item.path)}::{self._item.nodeid.partition('::')[2]}"
-        ids = {name: test + f"#{count}" * (count > 1) for name, count in self._seen.items()}
+        ids = {name: f"{test}#{count}" if count > 1 else test for name, count in self._seen.items()}
         cases = (case.with_details(test=ids[case.name]) for case in result.cases)
         return replace(result, cases=tuple(cases))

@@ -24,12 +24,12 @@ class Project:
     def __init__(self, config: pytest.Config) -> None:
         self.config = config
         self.start = config.invocation_params.dir
-        self.others_have_all = False  # There are tests, and none falls to this shard.
+        self.shard_is_empty = False  # There are tests, and none falls to this shard.
         # Without an ini file, pytest's rootdir moves with the paths on the command line, and names must not.
         self.root = config.rootpath if config.inipath and self.start.is_relative_to(config.rootpath) else self.start
 
     def check_flags(self) -> None:
-        """A wrong flag ends the run before any test."""
+        """Raises UsageError for a wrong flag, so that the run ends before any test."""
         option = self.config.option
         if option.parity_target:
             from parity.targets.spec import parse_spec
@@ -71,7 +71,8 @@ class Project:
         from parity.workflows.suites import baseline_file
         from parity.workflows.suites.baseline import Baseline
 
-        given, update = self.config.option.parity_baseline, self.config.option.parity_update_baseline
+        given = self.config.option.parity_baseline
+        update = self.config.option.parity_update_baseline
         if sent := getattr(self.config, "workerinput", {}).get("parity_baseline"):
             return Baseline(Path(given), baseline_file.parse(sent, given), update, self.start)
         found = Baseline.open(self.start / given if given else self.settings.baseline, update=update, flag="--parity-")

@@ -24,6 +24,8 @@ _RAN_TO_THE_END = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.Exit
 
 
 class Summary:
+    """The plugin that collects every test's results, and settles them when the run ends."""
+
     def __init__(self, project: Project) -> None:
         self._project = project
         self._results: dict[tuple[str, str], list[str]] = {}  # A test that runs again replaces its first try.
@@ -46,7 +48,7 @@ class Summary:
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         option = session.config.option
-        if self._project.others_have_all and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
+        if self._project.shard_is_empty and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
             session.exitstatus = pytest.ExitCode.OK
         if not (self._results or (option.parity_report and not option.collectonly)):
             return
@@ -104,7 +106,9 @@ class Summary:
 
 
 def _counts(result: Result) -> list[str]:
+    """A line for each target, with how often it had each status."""
     counts: dict[str, Counter[str]] = {}
     for target in (target for case in result.cases for target in case.targets):
-        counts.setdefault(target.spec, Counter())[target.status + " (known)" * target.known] += 1
+        status = f"{target.status} (known)" if target.known else target.status
+        counts.setdefault(target.spec, Counter())[status] += 1
     return [f"{spec}: {', '.join(f'{n} {name}' for name, n in each.most_common())}" for spec, each in counts.items()]

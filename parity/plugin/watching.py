@@ -17,9 +17,12 @@ from parity.report.watching import lines
 from parity.workflows.apps.watch import plan_for, watch
 
 
-class Watcher:
+class PageWatcher:
+    """What the fixture `parity_watch` calls."""
+
     def __init__(self, item: pytest.Item, checker: Checker) -> None:
-        self._item, self._engine = item, engine_of(checker)
+        self._item = item
+        self._engine = engine_of(checker)
 
     def watch(
         self,
@@ -32,9 +35,10 @@ class Watcher:
         check: bool = True,
         allow_no_sandbox: bool = False,
     ) -> Watched:
-        """A page that ran nothing fails too, since nothing was tested."""
+        """Watches a page, and fails the test if it has an error or ran nothing."""
         __tracebackhide__ = True
-        engine, options = self._engine, self._engine.options
+        engine = self._engine
+        options = engine.options
         limit = None if timeout is None else options.updated(timeout=timeout).timeout
         clicks = [click] if isinstance(click, str) else click
         plan = plan_for(clicks, wait, limit, headed=False, allow_no_sandbox=allow_no_sandbox)

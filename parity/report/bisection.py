@@ -9,19 +9,15 @@ from parity.report.text import line, marked, table
 
 
 def lines(found: Bisection) -> list[Text]:
+    return [_heading(found), Text(), *table(("release", "verdict", ""), map(_row, found.tried))]
+
+
+def _heading(found: Bisection) -> Text:
+    if not (found.before and found.after):
+        return line((f"{found.target} has the same verdict at both ends", "bold"), ", so there is nothing to bisect")
     verdicts = {each.version: each.verdict or "" for each in found.tried}
-    if found.before and found.after:
-        before, after = verdicts[found.before], verdicts[found.after]
-        head = line(
-            (f"{found.target} changes between {found.before} and {found.after}", "bold"),
-            ": ",
-            marked(before),
-            " becomes ",
-            marked(after),
-        )
-    else:
-        head = line((f"{found.target} has the same verdict at both ends", "bold"), ", so there is nothing to bisect")
-    return [head, Text(), *table(("release", "verdict", ""), map(_row, found.tried))]
+    change = f"{found.target} changes between {found.before} and {found.after}"
+    return line((change, "bold"), ": ", marked(verdicts[found.before]), " becomes ", marked(verdicts[found.after]))
 
 
 def _row(tried: Tried) -> tuple[str, tuple[str, str], str]:

@@ -13,7 +13,12 @@ from parity.records.results import DriftPoint, Element, Heatmap, Histogram
 
 _EDGES = (0.0, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0)  # A shade for each bin, and one for what lies above.
 _NOT_FINITE = "nan"
-_LEAST_POWER, _MOST_POWER, _AGREES_POWER = -8, 40, -4
+# Errors are drawn by their power of ten.
+_LEAST_POWER = -8
+_MOST_POWER = 40
+_AGREES_POWER = -4
+_LEAST_JUMP = 0.5  # In powers of ten.
+_JUMPS_SHOWN = 3
 _MARKS_SHOWN = 40
 
 
@@ -39,7 +44,9 @@ def element_texts(element: Element) -> tuple[str, str] | None:
 
 
 def split_at_difference(text: str, reference: str) -> tuple[str, str]:
-    same = sum(1 for _ in itertools.takewhile(bool, map(str.__eq__, text, reference)))
+    """The start that the text shares with the reference, and its rest."""
+    pairs = enumerate(zip(text, reference, strict=False))
+    same = next((place for place, (ours, theirs) in pairs if ours != theirs), min(len(text), len(reference)))
     return text[:same], text[same:]
 
 
@@ -53,6 +60,8 @@ def _power_text(value: float) -> str:
 
 @dataclass(frozen=True)
 class Grid:
+    """A heatmap as SVG paths."""
+
     columns: int
     rows: int
     paths: dict[str, str]  # By shade.
@@ -80,7 +89,7 @@ class Bar:
 
 
 def bars(histogram: Histogram) -> list[Bar]:
-    """The largest errors first."""
+    """A bar for each bin, the largest errors first."""
     if not histogram.edges:
         return []
     labels = [f"≤ {_power_text(edge)}" if edge else "exact" for edge in histogram.edges]
@@ -111,32 +120,82 @@ class Plot:
     jumps: list[DriftPoint]  # Where the error grows most: the chart's gist, in words.
 
 
+@dataclass(frozen=True)
+class _Axes:
+    """Where a node and its error lie in the plot."""
+
+    first_position: int
+    span: int
+    step: int  # The powers of ten between two ticks.
+    top: int  # The power of the highest tick.
+    ceiling: int  # The power at the top edge: a step above that tick where errors without a size are drawn.
+
+    def height(self, power: float) -> float:
+        return round(100 * (self.ceiling - power) / (self.ceiling - _LEAST_POWER), 1)
+
+    def mark(self, point: DriftPoint, power: float) -> Mark:
+        return Mark(round(100 * (point.position - self.first_position) / self.span, 2), self.height(power), point)
+
+    def ticks(self) -> list[tuple[float, str]]:
+        powers = range(self.top, _LEAST_POWER, -self.step)
+        infinity = [(0.0, "∞")] if self.ceiling > self.top else []
+        return [*infinity, *((self.height(power), _power_text(10.0**power)) for power in powers), (100, "0")]
+
+
 def plot(drift: Sequence[DriftPoint], culprits: Collection[str]) -> Plot:
+    """The error of each node along the graph."""
     sized = [point for point in drift if math.isfinite(point.error)]
-    powers = [min(math.log10(max(point.error, 10.0**_LEAST_POWER)), _MOST_POWER) for point in sized]
-    highest = list(itertools.accumulate(powers, max, initial=float(_LEAST_POWER)))
-    step = 2 if highest[-1] <= 2 else 4 if highest[-1] <= 12 else 8
-    top = math.ceil(max(highest[-1], -2) / step) * step
-    ceiling = top + step * (len(sized) < len(drift))
-    start, span = drift[0].position, max(drift[-1].position - drift[0].position, 1)
-
-    def height(power: float) -> float:
-        return round(100 * (ceiling - power) / (ceiling - _LEAST_POWER), 1)
-
-    def mark(point: DriftPoint, power: float) -> Mark:
-        return Mark(round(100 * (point.position - start) / span, 2), height(power), point)
-
-    dots = list(map(mark, sized, powers))
-    beyond = [mark(point, ceiling) for point in drift if not math.isfinite(point.error)]
-    rises = [(after - before, mark(p, after)) for p, before, after in zip(sized, highest, highest[1:], strict=False)]
-    steepest = sorted((each for each in rises if each[0] >= 0.5), key=lambda each: -each[0])[:3]
-    ticks = [(height(power), _power_text(10.0**power)) for power in range(top, _LEAST_POWER, -step)]
+    axes = _axes_for(drift, sized)
+    dots = [axes.mark(point, _power_of(point)) for point in sized]
+    beyond = [axes.mark(point, axes.ceiling) for point in drift if not math.isfinite(point.error)]
+    rises = _rises(dots)
+    blamed = sorted((mark for mark in dots + beyond if mark.point.node in culprits), key=lambda mark: mark.x)
     return Plot(
-        dots="".join(f"M{each.x:g} {each.y:g}h0" for each in dots),
-        beyond="".join(f"M{each.x:g} {each.y:g}h0" for each in beyond),
-        worst_so_far="M0 100" + "".join(f"H{each.x:g}V{each.y:g}" for rise, each in rises if rise) + "H100",
-        ticks=[*[(0.0, "∞")] * bool(beyond), *ticks, (100, "0")],
-        agrees=height(_AGREES_POWER),
-        culprits=sorted((m for m in dots + beyond if m.point.node in culprits), key=lambda m: m.x)[:_MARKS_SHOWN],
-        jumps=sorted((each.point for each in [*(m for _, m in steepest), *beyond[:1]]), key=lambda p: p.position),
+        dots=_dots_path(dots),
+        beyond=_dots_path(beyond),
+        worst_so_far="M0 100" + "".join(f"H{mark.x:g}V{mark.y:g}" for _, mark in rises) + "H100",
+        ticks=axes.ticks(),
+        agrees=axes.height(_AGREES_POWER),
+        culprits=blamed[:_MARKS_SHOWN],
+        jumps=_jumps(rises, beyond),
     )
+
+
+def _power_of(point: DriftPoint) -> float:
+    return min(math.log10(max(point.error, 10.0**_LEAST_POWER)), _MOST_POWER)
+
+
+def _axes_for(drift: Sequence[DriftPoint], sized: Sequence[DriftPoint]) -> _Axes:
+    highest = max(map(_power_of, sized), default=_LEAST_POWER)
+    if highest <= 2:
+        step = 2
+    elif highest <= 12:
+        step = 4
+    else:
+        step = 8
+    top = math.ceil(max(highest, -2) / step) * step
+    ceiling = top + step if len(sized) < len(drift) else top
+    return _Axes(drift[0].position, max(drift[-1].position - drift[0].position, 1), step, top, ceiling)
+
+
+def _dots_path(marks: Sequence[Mark]) -> str:
+    return "".join(f"M{mark.x:g} {mark.y:g}h0" for mark in marks)
+
+
+def _rises(dots: Sequence[Mark]) -> list[tuple[float, Mark]]:
+    """Each node whose error is the largest so far, and by how many powers of ten."""
+    rises = []
+    highest = float(_LEAST_POWER)
+    for mark in dots:
+        power = _power_of(mark.point)
+        if power > highest:
+            rises.append((power - highest, mark))
+            highest = power
+    return rises
+
+
+def _jumps(rises: Sequence[tuple[float, Mark]], beyond: Sequence[Mark]) -> list[DriftPoint]:
+    """The steepest rises, and the first error that has no size, in the graph's order."""
+    steep = sorted((each for each in rises if each[0] >= _LEAST_JUMP), key=lambda each: -each[0])
+    marks = [*(mark for _, mark in steep[:_JUMPS_SHOWN]), *beyond[:1]]
+    return sorted((mark.point for mark in marks), key=lambda point: point.position)

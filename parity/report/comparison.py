@@ -61,10 +61,15 @@ def _choice(comparison: Comparison, index: int) -> NextStep:
     exports = {export.name: export for export in comparison.exports}
     chosen = {part: exports[choice.name or ""] for part, choice in choices.items()}
     best = "smallest" if any(choice.by_size for choice in choices.values()) else "fastest"
+    return _ship(chosen, index, best)
+
+
+def _ship(chosen: Mapping[str, ComparedExport], index: int, best: str) -> NextStep:
+    """`chosen` has an export for each part, and `index` is that of the target."""
+    target = next(iter(chosen.values())).targets[index]
     names = " and ".join(export.name for export in chosen.values())
-    text = f"On {spec}, ship {names}: the {best} that {'are' if len(chosen) > 1 else 'is'} right."
-    target_id = next(iter(chosen.values())).targets[index].id
-    library = next((name for start, name in _LIBRARIES.items() if target_id.startswith(start)), None)
+    text = f"On {target.spec}, ship {names}: the {best} that {'are' if len(chosen) > 1 else 'is'} right."
+    library = next((name for start, name in _LIBRARIES.items() if target.id.startswith(start)), None)
     if library and all(export.dtype for export in chosen.values()):
         return NextStep(f"{text} In {library}:", _dtype_option(chosen))
     return NextStep(text)

@@ -14,7 +14,8 @@ from parity.report.wording import output_text
 
 def lines(made: Compilation) -> Iterator[Text]:
     if made.compiled:
-        yield line((f"Compiled for {made.target}", "bold"), ", from the cache" * made.cached, f": {made.path}")
+        origin = ", from the cache" if made.cached else ""
+        yield line((f"Compiled for {made.target}", "bold"), f"{origin}: {made.path}")
         yield line("  against the original: ", marked(made.status or "-"))
     elif made.status:
         yield line(marked(made.status, made.status.upper()), f"  {made.path} was not compiled for {made.target}.")

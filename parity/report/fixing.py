@@ -98,11 +98,14 @@ def steps(fix: Fix) -> list[NextStep]:
     if failing and fix.written:
         command = command_for("check", [fix.path], failing, "--repro", "repro")
         found.append(NextStep("For what still fails, write a bug report for ONNX Runtime:", command))
+    return [*found, *_other_build(fix)]
+
+
+def _other_build(fix: Fix) -> Iterator[NextStep]:
     builds = {target.id.partition("@")[0] for target in fix.targets}
     if fix.ok and "web:webgpu" in builds and "web:jsep" not in builds:
         text = 'A plain import "onnxruntime-web" has other kernels. If your app has that, run this again with:'
-        found.append(NextStep(text, "-t web:jsep"))
-    return found
+        yield NextStep(text, "-t web:jsep")
 
 
 def lines(fix: Fix) -> list[Text]:

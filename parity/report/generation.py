@@ -10,28 +10,32 @@ from rich.text import Text
 
 from parity.records.generation import Candidate, GeneratedText, Generation
 from parity.records.results import Result
-from parity.report.text import line, marked, table
+from parity.report.text import WIDTH, line, marked, table
 from parity.report.wording import plural, printable
 
-_PAGE_WIDTH, _NARROWEST_COLUMN, _PROMPT_SHOWN = 108, 24, 200
+_NARROWEST_COLUMN = 24
+_PROMPT_SHOWN = 200
 
 
 def lines(result: Result) -> list[Text]:
-    """Nothing, for a result that holds no generated text."""
+    """The result's generated texts, or nothing if it has none."""
     generation = result.generation
     return list(_lines(generation)) if generation else []
 
 
 def _lines(generation: Generation) -> Iterator[Text]:
-    prompt = generation.prompt[:_PROMPT_SHOWN] + "..." * (len(generation.prompt) > _PROMPT_SHOWN)
+    prompt = generation.prompt
+    if len(prompt) > _PROMPT_SHOWN:
+        prompt = f"{prompt[:_PROMPT_SHOWN]}..."
     yield line(("  prompt", "dim"), (f" ({plural(len(generation.prompt_tokens), 'token')}): ", "dim"), prompt)
     yield Text()
     texts = generation.texts
-    width = max(_PAGE_WIDTH // max(len(texts), 1) - 2, _NARROWEST_COLUMN)
+    width = max(WIDTH // max(len(texts), 1) - 2, _NARROWEST_COLUMN)
     rows = itertools.zip_longest(*(_wrapped(each.text, width) for each in texts), fillvalue="")
     yield from table([each.target for each in texts], [*rows, [(_pace(each), "dim") for each in texts]])
     differing = [each for each in texts[1:] if each.first_difference]
-    yield from [Text()] if len(texts) > 1 else ()
+    if len(texts) > 1:
+        yield Text()
     for each in differing:
         yield from _difference(each, generation.scores)
     if len(texts) > 1 and all(each.tokens == texts[0].tokens for each in texts):
@@ -39,7 +43,7 @@ def _lines(generation: Generation) -> Iterator[Text]:
 
 
 def _wrapped(text: str, width: int) -> list[str]:
-    """By the cells that a terminal gives each character, so that columns of Japanese line up too."""
+    """The text in rows, measured in a terminal's cells, so that columns of Japanese line up too."""
     rows = [""]
     for word in printable(text).split(" "):
         if rows[-1] and cell_len(f"{rows[-1]} {word}") <= width:

@@ -23,7 +23,7 @@ def lines(found: Examination) -> Iterator[Text]:
     yield from section("A tiny model on each side", table(("target", "status", *_ADAPTER_HEAD), rows))
     browsers = [
         (
-            b.name + " (in use)" * b.default,
+            f"{b.name} (in use)" if b.default else b.name,
             b.version or "-",
             marked(b.status or "-"),
             *_adapter_cells(b.adapter),

@@ -32,7 +32,7 @@ LEGEND = (
 
 
 @dataclass(frozen=True)
-class Table:
+class ScoreTable:
     title: str
     head: Sequence[str]
     rows: Sequence[Sequence[str]]
@@ -50,36 +50,47 @@ def outcome(target: TargetResult) -> str:
 
 
 def disagrees(case: CaseResult) -> bool:
-    """Their outputs differ, or one throws where another is right. Refusing a type is no disagreement."""
+    """Whether the targets' outputs differ, or one throws where another is right. Refusing a type does not count."""
     outcomes = set(map(outcome, case.targets))
-    right, broken = outcomes & {"right", "on CPU"}, outcomes & {"wrong", "throws"}
+    right = outcomes & {"right", "on CPU"}
+    broken = outcomes & {"wrong", "throws"}
     return any(pair.status == "mismatch" for pair in case.pairs) or bool(right and broken) or len(broken) > 1
 
 
-def tables(result: Result) -> list[Table]:
+def tables(result: Result) -> list[ScoreTable]:
+    """The tables that have rows. With several targets, that of their disagreements is given even if it is empty."""
     specs = list(dict.fromkeys(target.spec for case in result.cases for target in case.targets))
-    broken = [c for c in result.cases if not disagrees(c) and {"wrong", "throws"} & set(map(outcome, c.targets))]
-    new = [c for c in result.cases if any(f.code == "not-in-baseline" for t in c.targets for f in t.findings)]
-    found = [
-        _cases("The targets disagree", [case for case in result.cases if disagrees(case)], specs),
-        _cases("Wrong or throwing wherever it ran", broken, specs),
+    disagreements = _cases("The targets disagree", list(filter(disagrees, result.cases)), specs)
+    others = [
+        _cases("Wrong or throwing wherever it ran", list(filter(_broken_everywhere, result.cases)), specs),
         _operators(result, specs),
         _totals(result, specs),
         _obstacles(result),
-        _cases("New since the baseline", new, specs),
+        _cases("New since the baseline", list(filter(_is_new, result.cases)), specs),
     ]
-    return [table for table in found if table.rows or (table is found[0] and len(specs) > 1)]
+    shown = [table for table in others if table.rows]
+    return [disagreements, *shown] if disagreements.rows or len(specs) > 1 else shown
+
+
+def _broken_everywhere(case: CaseResult) -> bool:
+    return not disagrees(case) and any(outcome(target) in ("wrong", "throws") for target in case.targets)
+
+
+def _is_new(case: CaseResult) -> bool:
+    return any(finding.code == "not-in-baseline" for target in case.targets for finding in target.findings)
 
 
 def _on(cases: Sequence[CaseResult], spec: str) -> list[TargetResult]:
     return [target for case in cases for target in case.targets if target.spec == spec]
 
 
-def _cases(title: str, cases: Sequence[CaseResult], specs: Sequence[str]) -> Table:
+def _cases(title: str, cases: Sequence[CaseResult], specs: Sequence[str]) -> ScoreTable:
     def cell(case: CaseResult, spec: str) -> str:
-        return next((outcome(target) + " (known)" * target.known for target in _on([case], spec)), "-")
+        for target in _on([case], spec):
+            return f"{outcome(target)} (known)" if target.known else outcome(target)
+        return "-"
 
-    return Table(title, ("case", *specs, "why"), [(c.name, *(cell(c, s) for s in specs), _why(c)) for c in cases])
+    return ScoreTable(title, ("case", *specs, "why"), [(c.name, *(cell(c, s) for s in specs), _why(c)) for c in cases])
 
 
 def _why(case: CaseResult) -> str:
@@ -96,7 +107,7 @@ def _why(case: CaseResult) -> str:
     return shorten(wording.runtime_words(cause) or cause.message, 100, placeholder=" ...")
 
 
-def _operators(result: Result, specs: Sequence[str]) -> Table:
+def _operators(result: Result, specs: Sequence[str]) -> ScoreTable:
     by_operator: dict[str, list[CaseResult]] = {}
     for case in result.cases:
         by_operator.setdefault(case.details.operator or "", []).append(case)
@@ -106,21 +117,22 @@ def _operators(result: Result, specs: Sequence[str]) -> Table:
         return ", ".join(f"{counts[name]} {name}" for name in OUTCOMES if counts[name]) or "-"
 
     rows = [(name, *(cell(_on(cases, spec)) for spec in specs)) for name, cases in sorted(by_operator.items())]
-    return Table("Operators", ("operator", *specs), rows)
+    return ScoreTable("Operators", ("operator", *specs), rows)
 
 
-def _totals(result: Result, specs: Sequence[str]) -> Table:
+def _totals(result: Result, specs: Sequence[str]) -> ScoreTable:
     rows = []
     for spec in specs:
         targets = _on(result.cases, spec)
-        counts, adapter = Counter(map(outcome, targets)), next((t.adapter for t in targets if t.adapter), None)
+        counts = Counter(map(outcome, targets))
+        adapter = next((target.adapter for target in targets if target.adapter), None)
         rows.append(
             (spec, *(str(counts[name]) for name in OUTCOMES), wording.adapter_text(adapter), targets[0].runtime)
         )
-    return Table("Totals", ("target", *OUTCOMES, "adapter", "runtime"), rows)
+    return ScoreTable("Totals", ("target", *OUTCOMES, "adapter", "runtime"), rows)
 
 
-def _obstacles(result: Result) -> Table:
+def _obstacles(result: Result) -> ScoreTable:
     counts: Counter[tuple[str, str, str]] = Counter()
     fixes: dict[tuple[str, str, str], str] = {}
     for target in (target for case in result.cases for target in case.targets):
@@ -129,7 +141,7 @@ def _obstacles(result: Result) -> Table:
             counts[key] += 1
             fixes.setdefault(key, f"{cause.message} {cause.fix}" if cause.code.startswith("no-") else cause.message)
     rows = [(*key, str(count), fixes[key]) for key, count in sorted(counts.items())]
-    return Table("Why cases did not run", ("target", "outcome", "cause", "cases", "for instance"), rows)
+    return ScoreTable("Why cases did not run", ("target", "outcome", "cause", "cases", "for instance"), rows)
 
 
 def lines(result: Result) -> list[Text]:
@@ -146,7 +158,8 @@ def _lines(result: Result) -> Iterator[Text]:
     yield from (line((each, "dim")) for each in versions_lines(result))
     yield from map(line, result.notes)
     count = wording.plural(len({case.name for case in result.cases}), "case")
-    yield line(text.marked(result.verdict, result.verdict.upper()), f"  {count}{wording.proviso(result)}")
+    tone, word = wording.outcome(result.verdict, result.cases, ok=result.ok)
+    yield line(text.marked(tone, word.upper()), f"  {count}{wording.proviso(result)}")
 
 
 def _coloured(cell: str) -> tuple[str, str]:

@@ -139,16 +139,21 @@ def lines(watched: Watched, *, verbose: bool = False) -> list[Text]:
     return spaced(_body(watched, verbose=verbose), what_to_do(steps(watched)))
 
 
-def _body(watched: Watched, *, verbose: bool) -> list[Text]:
+def _heading(watched: Watched) -> list[Text]:
+    """The headline, and the source lines of the first few culprits."""
     tone, word, summary = headline(watched)
     top = paragraph(marked(tone, word.upper()), "  ", (watched.url, "bold"), f": {summary}", indent=0, hanging=2)
     sources = dict.fromkeys(culprit.source for model in watched.judged for culprit in model.culprits)
     for source in list(sources)[:_SOURCES_SHOWN]:
         top += source_lines(source)
+    return top
+
+
+def _body(watched: Watched, *, verbose: bool) -> list[Text]:
     errors = [finding for finding in watched.findings if finding.severity == "error"]
     others = [finding for finding in watched.findings if finding.severity != "error"]
     body = spaced(
-        [*top, *_findings(errors, verbose=verbose)],
+        [*_heading(watched), *_findings(errors, verbose=verbose)],
         (text for name, fact in facts(watched).items() for text in paragraph((f"{name}  ", "dim"), fact)),
         table(SESSIONS, session_rows(watched)) if watched.sessions else (),
         table(VALUES, (row for each in watched.judged for row in _value_rows(each))) if watched.judged else (),
