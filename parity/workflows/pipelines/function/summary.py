@@ -15,6 +15,7 @@ from parity.records.details import Details
 from parity.records.pipeline import FREE_RUN, REFERENCE, Pipeline, StageSummary, Transfer
 from parity.records.results import CaseResult, Finding, Pair, Placement, TargetResult
 from parity.records.status import Status, passes, worst
+from parity.targets import labels
 from parity.targets.base import CPU_PROVIDER, Target
 from parity.workflows.pipelines.function.free_run import FreeRun
 from parity.workflows.pipelines.function.returned import compare_returned, preview
@@ -42,6 +43,11 @@ class FreeRunRow:
     @property
     def runtime(self) -> str:
         return f"{self.target.runtime}, called from Pyodide" if self.in_pyodide else self.target.runtime
+
+    @property
+    def short_runtime(self) -> str:
+        short = labels.short_runtime(self.target)
+        return f"{short}, from Pyodide" if self.in_pyodide else short
 
 
 def free_run_case(
@@ -116,6 +122,8 @@ def _target_result(row: FreeRunRow, first_steps: Iterable[CaseResult]) -> Target
         outputs=row.free_run.outputs,
         findings=(*row.free_run.findings, *placement_errors),
         runtime=row.runtime,
+        runs_on=row.short_runtime,
+        browser=labels.browser_of(row.target),
         options=stage_results[0].options if stage_results else {},
         run_ms=sum(times) if times else None,
     )
