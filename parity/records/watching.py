@@ -37,7 +37,7 @@ class JudgedModel:
     @property
     def culprits(self) -> list[Culprit]:
         """The nodes that were proven wrong on the page's own build, where the page got wrong values."""
-        by_node = {}
+        by_node: dict[str, Culprit] = {}
         for case in self.result.cases:
             if any(target.id == PAGE_VALUES and target.status == "mismatch" for target in case.targets):
                 by_node |= {each.node: each for each in case.culprits if each.target.startswith("web:")}

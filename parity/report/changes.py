@@ -15,7 +15,7 @@ from parity.records.status import Status
 from parity.report import markdown
 from parity.report.next_steps import NextStep, command_for
 from parity.report.sections import notes_section, section, what_to_do
-from parity.report.text import WIDTH, line, marked, paragraph, spaced, table
+from parity.report.text import WIDTH, Cell, line, marked, paragraph, spaced, table
 from parity.report.wording import plural
 
 HEAD = ("change", "case", "target", "before", "after", "what")
@@ -119,7 +119,7 @@ def change_lines(changes: Sequence[Change]) -> Iterator[Text]:
     shown = rows[:_ROWS_SHOWN]
     if not shown:
         return
-    cells = [(marked(TONES[row.direction], row.direction), *row.cells[1:]) for row in shown]
+    cells: list[list[Cell]] = [[marked(TONES[row.direction], row.direction), *row.cells[1:]] for row in shown]
     wide = list(table(HEAD, cells))
     if all(each.cell_len <= WIDTH for each in wide):
         yield from wide
