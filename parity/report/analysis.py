@@ -10,7 +10,7 @@ from parity.records.analysis import Analysis, Crossing, Fallback, TargetAnalysis
 from parity.records.lists import first_few
 from parity.report.sections import findings_section, section
 from parity.report.text import line, marked, paragraph, source_lines, table
-from parity.report.wording import adapter_text, plural
+from parity.report.wording import adapter_text, one_for_each_line, plural
 
 _SHOWN = 3
 _FUSED_COUNTS = ("WebGpuExecutionProvider", "JsExecutionProvider")
@@ -67,9 +67,8 @@ def _on_cpu(target: TargetAnalysis) -> Iterator[Text]:
 def _sources(target: TargetAnalysis, group: Fallback) -> Iterator[Text]:
     """The first few lines of code that a group's nodes come from."""
     nodes = target.placement.cpu_nodes if target.placement else ()
-    sources = (node.source for node in nodes if node.source and node.node in group.nodes)
-    for source in list({(each.file, each.line): each for each in sources}.values())[:_SHOWN]:
-        yield from source_lines(source, indent=4)
+    for node in one_for_each_line(node for node in nodes if node.node in group.nodes)[:_SHOWN]:
+        yield from source_lines(node.source, indent=4)
 
 
 def _differences(analysis: Analysis) -> Iterator[Text]:

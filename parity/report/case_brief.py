@@ -143,10 +143,7 @@ def _error(case: CaseView, seen: Seen[Finding]) -> Iterator[Text]:
 
 def _cpu_sources(case: CaseView) -> list[list[Text]]:
     """The first few source lines whose nodes ran on the CPU."""
-    placements = (seen.what.placement for seen in case.targets.values() if seen.what.placement)
-    sources = (node.source for placement in placements for node in placement.beyond_shapes if node.source)
-    by_place = {(source.file, source.line): source for source in sources if source.file}
-    return [source_lines(source, indent=4) for source in list(by_place.values())[:_SOURCES_SHOWN]]
+    return [source_lines(node.source, indent=4) for node in case.cpu_nodes_with_sources[:_SOURCES_SHOWN]]
 
 
 def _notes_asked_for(case: CaseView) -> list[str]:

@@ -123,10 +123,6 @@ def _findings(case: CaseView) -> Iterator[Text]:
 
 
 def _cpu_sources(case: CaseView) -> Iterator[Text]:
-    placements = (seen.what.placement for seen in case.targets.values() if seen.what.placement)
-    nodes = (node for placement in placements for node in placement.beyond_shapes)
-    by_place = {(node.op, node.source.file, node.source.line): node for node in nodes if node.source}
-    for node in list(by_place.values())[:_NODES_SHOWN]:
-        if lines := source_lines(node.source, indent=4):
-            yield line("  on the CPU: ", (f"{node.op} '{node.node}'", "bold"))
-            yield from lines
+    for node in case.cpu_nodes_with_sources[:_NODES_SHOWN]:
+        yield line("  on the CPU: ", (f"{node.op} '{node.node}'", "bold"))
+        yield from source_lines(node.source, indent=4)

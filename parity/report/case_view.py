@@ -214,6 +214,12 @@ class CaseView:
             if placement and placement.cpu_nodes
         )
 
+    @property
+    def cpu_nodes_with_sources(self) -> list[CpuNode]:
+        """A node for each line of source code that ran on the CPU, shape arithmetic aside."""
+        placements = (seen.what.placement for seen in self.targets.values() if seen.what.placement)
+        return wording.one_for_each_line(node for placement in placements for node in placement.beyond_shapes)
+
     @cached_property
     def findings(self) -> list[Seen[Finding]]:
         def each_once() -> Iterator[tuple[Hashable, Finding, CaseResult, str]]:

@@ -69,10 +69,15 @@ def _ship(chosen: Mapping[str, ComparedExport], index: int, best: str) -> NextSt
     target = next(iter(chosen.values())).targets[index]
     names = " and ".join(export.name for export in chosen.values())
     text = f"On {target.spec}, ship {names}: the {best} that {'are' if len(chosen) > 1 else 'is'} right."
+    if not all(export.dtype for export in chosen.values()):
+        return NextStep(text)
     library = next((name for start, name in _LIBRARIES.items() if target.id.startswith(start)), None)
-    if library and all(export.dtype for export in chosen.values()):
+    if library:
         return NextStep(f"{text} In {library}:", _dtype_option(chosen))
-    return NextStep(text)
+    if any(each.id.startswith("web:") for each in next(iter(chosen.values())).targets):
+        return NextStep(text)
+    untried = "That says nothing of transformers.js, whose builds -t web and -t web:jsep try. There it is:"
+    return NextStep(f"{text} {untried}", _dtype_option(chosen))
 
 
 def _dtype_option(chosen: Mapping[str, ComparedExport]) -> str:

@@ -157,7 +157,7 @@ def _body(watched: Watched, *, verbose: bool) -> list[Text]:
         (text for name, fact in facts(watched).items() for text in paragraph((f"{name}  ", "dim"), fact)),
         table(SESSIONS, session_rows(watched)) if watched.sessions else (),
         table(VALUES, (row for each in watched.judged for row in _value_rows(each))) if watched.judged else (),
-        _findings(others, verbose=verbose),
+        [*_findings(others, verbose=verbose), *_cpu_sources(watched)],
     )
     body += section("Captured", (line(f"  {case.path}: {plural(case.data_sets, 'run')}") for case in watched.captured))
     return [*body, *notes_section(watched.notes)]
@@ -171,6 +171,13 @@ def _findings(findings: list[Finding], *, verbose: bool) -> Iterator[Text]:
             yield from finding_lines(replace(finding, fix="", evidence=finding.evidence[:1], echoes=()))
         elif finding.severity == "warning" or finding.code in codes_with(Property.WORTH_TELLING, Property.WAY_OUT):
             yield from finding_message(finding)
+
+
+def _cpu_sources(watched: Watched) -> Iterator[Text]:
+    placements = (session.placement for session in watched.sessions if session.placement)
+    for node in wording.one_for_each_line(node for each in placements for node in each.beyond_shapes)[:_SOURCES_SHOWN]:
+        yield line("  on the CPU: ", (f"{node.op} '{node.node}'", "bold"))
+        yield from source_lines(node.source, indent=4)
 
 
 def as_markdown(watched: Watched) -> str:

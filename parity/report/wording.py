@@ -12,6 +12,7 @@ from parity.records.lists import first_few
 from parity.records.results import (
     Adapter,
     CaseResult,
+    CpuNode,
     Culprit,
     Finding,
     OutputDiff,
@@ -254,6 +255,15 @@ def culprit_inputs(culprit: Culprit) -> str:
 def culprit_lines(culprit: Culprit) -> list[str]:
     """All that follows a culprit's name."""
     return list(filter(None, (source_text(culprit.source), culprit_fault(culprit), culprit_inputs(culprit))))
+
+
+def one_for_each_line(nodes: Iterable[CpuNode]) -> list[CpuNode]:
+    """The first node of each line of source code. Nodes without one are left out."""
+    by_place: dict[tuple[str, int | None], CpuNode] = {}
+    for node in nodes:
+        if node.source and node.source.file:
+            by_place.setdefault((node.source.file, node.source.line), node)
+    return list(by_place.values())
 
 
 def source_place(source: Source) -> str:

@@ -13,7 +13,7 @@ NAN = np.float32("nan")
 
 
 def headline(result):
-    return next(lines(result)).plain.split()[0]
+    return lines(result)[0].plain.split()[0]
 
 
 def test_a_reference_that_dies_leaves_the_page_untested(checker, monkeypatch):

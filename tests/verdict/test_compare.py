@@ -175,7 +175,7 @@ def test_parts_are_compared_apart_and_a_filter_keeps_their_originals(compare, tm
         ("encoder_model", "encoder_model.onnx"),
     ]
     assert (found.ok, len(found.exports), "of decoder_model were made up" in found.notes[0]) == (True, 2, True)
-    assert 'dtype: { decoder_model: "q8", encoder_model: "q8" }' in dict(reports.advice(found))["cpu"]
+    assert reports.steps(found)[0].code == 'dtype: { decoder_model: "q8", encoder_model: "q8" }'
 
 
 def test_names_that_follow_no_convention_are_one_part(compare, tmp_path):
@@ -242,6 +242,7 @@ def test_the_command_follows_the_settings_and_writes_every_report(tmp_path, cli)
     if target["software"]:
         assert document["best"] == {"native": "model_quantized.onnx"}
         assert "On native, ship model_quantized.onnx: the smallest that is right." in done.stdout
+        assert 'dtype: "q8"' in done.stdout
     html, markdown = ((tmp_path / name).read_text("utf-8") for name in ("c.html", "c.md"))
     assert html.count('<circle class="point') == len(found.exports) == 4
     assert "model_<b>" not in html + markdown

@@ -258,7 +258,7 @@ def test_a_run_that_mends_nothing_keeps_the_file_that_was_there(fix, monkeypatch
     only_rule(monkeypatch, lambda site: site.again())
     failed = fix(model, runs=1)
     assert (failed.exit_code, failed.written, out.read_bytes()) == (1, False, proven)
-    assert "the file that was there is kept" in str(next(fixing.lines(failed)))
+    assert "the file that was there is kept" in " ".join(" ".join(map(str, fixing.lines(failed))).split())
 
 
 def test_a_run_that_can_prove_nothing_keeps_the_file_that_was_there(fix, out):

@@ -153,7 +153,7 @@ def test_compare_names_the_node_that_a_target_gets_wrong_and_plots_what_the_targ
     for shown in (done.stdout, page.replace("&#39;", "'"), Path("c.md").read_text("utf-8")):
         assert "on native: LeakyRelu 'wrong' gives wrong values" in shown
         assert PLACE in shown
-    assert "transformers.js" not in done.stdout  # No release of it runs on this target.
+    assert "In transformers.js" not in done.stdout  # No release of it runs on this target.
     (plotted,) = re.findall(r'model_q4.onnx</code> <span class="muted">(-?[\d.]+),', page)
     assert float(plotted) < 0.99
     assert "Keep the node on the CPU" in cli(*printed_command(done.stdout, "check")).stdout
