@@ -13,10 +13,11 @@ from parity.checking.way_out import with_way_out
 from parity.graph.derive import ModelWithFeeds
 from parity.judge.facts import Answer
 from parity.locate import repro
-from parity.locate.outcome import NO_NODE, Outcome
+from parity.locate.outcome import Outcome
 from parity.locate.rerun import FRESH_WORKER
 from parity.locate.retry import NoAnswerError
 from parity.locate.shrink import shrink
+from parity.records.codes import Property, codes_with
 from parity.records.errors import UsageError
 from parity.records.jobs import Tensors
 from parity.records.lists import first_few
@@ -46,7 +47,7 @@ class FollowUp:
 
     def _one(self, outcome: Outcome, sequence: Sequence[Tensors]) -> Outcome:
         """`sequence` has the inputs of every run up to this one."""
-        if outcome.has(*NO_NODE):
+        if outcome.has(*codes_with(Property.NO_NODE)):
             return outcome
         if outcome.culprits:
             return self._of_culprits(outcome, sequence)

@@ -13,6 +13,7 @@ from parity.checking.session import Session, unfed_outcome
 from parity.checking.software_adapters import SPOILT_CACHE, SoftwareCheck
 from parity.locate.outcome import Outcome
 from parity.locate.retry import retry_if_lost
+from parity.records.codes import Property, codes_with
 from parity.records.results import CaseResult, Finding
 from parity.records.status import passes
 from parity.targets.base import Target
@@ -93,7 +94,7 @@ def may_be_inherited(outcome: Outcome) -> bool:
     """Whether an earlier case could have caused the failure. A culprit was proven in a fresh worker."""
     placement = outcome.facts.placement
     no_shader_ran = outcome.values == "mismatch" and placement is not None and placement.all_on_cpu
-    lasting = outcome.has("timeout", "model-version", "unsupported-type", "external-data", "invalid-model")
+    lasting = outcome.has(*codes_with(Property.NOT_INHERITED))
     return outcome.wrong and outcome.run.loaded.ok and not (outcome.culprits or no_shader_ran or lasting)
 
 

@@ -12,7 +12,6 @@ from parity.judge.facts import Answer, Facts, NodeRef
 from parity.judge.status import Decision, status_of
 from parity.locate.replay import Replayed
 from parity.locate.suspect import Proof
-from parity.records.codes import Property, codes_with
 from parity.records.jobs import Expected, Run, Tensors
 from parity.records.results import Culprit, Finding, WayOut
 from parity.records.status import Status, passes
@@ -79,6 +78,3 @@ def incomplete(step: str, why: object) -> Finding:
     message = f"{step} could not run, so it is no evidence either way."
     fix = "Run it again. If time or memory ran out, raise --timeout or lower --replay-memory."
     return Finding("incomplete", "error", message, fix, (str(why),))
-
-
-NO_NODE = codes_with(Property.NO_NODE)
