@@ -12,7 +12,8 @@ from serving import WorkerUnavailableError
 from sources import WEBGPU, Offer
 
 HARDWARE_FIX = "Run on a machine that has a GPU, with its driver installed, or leave out --adapter and --device."
-_BACKEND, _VULKAN = "dawnBackendType", "Vulkan"
+_BACKEND = "dawnBackendType"
+_VULKAN = "Vulkan"
 _INDEX = "adapterIndex"
 _MICROSOFT = 0x1414  # Its "GPUs" are WARP, and the displays of virtual machines and remote desktops.
 _WARP = {"description": "Microsoft Basic Render Driver", "software": True, "vendor": "microsoft", "id": "1414:008c"}
@@ -21,7 +22,8 @@ _APPLE = {"description": "Apple GPU", "software": False, "vendor": "apple", "id"
 
 class Adapters:
     def __init__(self, settings: dict[str, Any], offers: list[Offer]) -> None:
-        self._settings, self._wanted = settings, settings["adapter"]
+        self._settings = settings
+        self._wanted = settings["adapter"]
         self._offers = [offer for offer in offers if offer.provider == WEBGPU]
         self._of_vulkan: list[dict[str, Any]] | None = None
 
@@ -97,6 +99,7 @@ class Adapters:
 
 
 def _as_adapter(offer: Offer) -> dict[str, Any]:
-    device, vendor = offer.described(), vulkan.VENDORS.get(offer.device.device.vendor_id, "")
+    device = offer.described()
+    vendor = vulkan.VENDORS.get(offer.device.device.vendor_id, "")
     name = device["description"] or f"{vendor or 'unnamed'} GPU"
     return {"description": name, "software": False, "vendor": vendor, "id": device["id"]}

@@ -8,12 +8,15 @@ import struct
 from pathlib import Path
 from typing import Any
 
-_LOADER, WINDOWS_LOADER = "libvulkan.so.1", "vulkan-1.dll"
+_LOADER = "libvulkan.so.1"
+WINDOWS_LOADER = "vulkan-1.dll"
 _DRIVER_VARIABLES = ("VK_DRIVER_FILES", "VK_ICD_FILENAMES")
 _VERSION_1_1 = 1 << 22 | 1 << 12
 _CPU_DEVICE = 4
-_FEATURES_2, _FLOAT16_FEATURES = 1000059000, 1000082000
-_PROPERTIES_2, _MAINTENANCE_3_PROPERTIES = 1000059001, 1000168000
+_FEATURES_2 = 1000059000
+_FLOAT16_FEATURES = 1000082000
+_PROPERTIES_2 = 1000059001
+_MAINTENANCE_3_PROPERTIES = 1000168000
 VENDORS = {
     0x10005: "mesa",
     0x1002: "amd",
@@ -69,7 +72,8 @@ def _adapters(loader: ctypes.CDLL) -> list[dict[str, Any]]:
     instance = ctypes.c_void_p()
     if loader.vkCreateInstance(request, None, ctypes.byref(instance)):
         return []
-    count, devices = ctypes.c_uint32(64), (ctypes.c_void_p * 64)()
+    count = ctypes.c_uint32(64)
+    devices = (ctypes.c_void_p * 64)()
     failed = loader.vkEnumeratePhysicalDevices(instance, ctypes.byref(count), devices) < 0
     adapters = [] if failed else [_describe(loader, ctypes.c_void_p(each)) for each in devices[: count.value]]
     loader.vkDestroyInstance(instance, None)

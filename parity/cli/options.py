@@ -96,7 +96,8 @@ def with_options(*groups: Group) -> Callable[[Callable[..., None]], Callable[...
                 raise UsageError("Here --reference takes a target. `check` and `compare` take an export's original.")
             function(**typed)
 
-        hints, keyword = get_type_hints(function, include_extras=True), inspect.Parameter.KEYWORD_ONLY
+        hints = get_type_hints(function, include_extras=True)
+        keyword = inspect.Parameter.KEYWORD_ONLY
         own = [each for each in inspect.signature(function).parameters.values() if each.kind != each.VAR_KEYWORD]
         parameters = [each.replace(kind=keyword, annotation=hints[each.name]) for each in own]
         parameters += [inspect.Parameter(name, keyword, default=None, annotation=hint) for name, hint in shared.items()]

@@ -25,7 +25,8 @@ from parity.targets.software import SYSTEM, AdapterChoice, AdapterSetup, as_unte
 from parity.targets.spec import Spec
 
 CPU_PROVIDER = "CPUExecutionProvider"
-_MAX_SESSIONS, _MAX_SESSION_BYTES = 8, 2 * 2**30
+_MAX_SESSIONS = 8
+_MAX_SESSION_BYTES = 2 * 2**30
 _SMALL_MODEL_BYTES = 2**16
 _SPOILS_WORKER = {"crash", "timeout", "gpu-error", "device-lost", "uncaught"}
 _Key = tuple[str, str]  # Of a session: its model's key, and its options.
@@ -73,7 +74,9 @@ class Target(ABC):
     )  # Prefixes of the types that it cannot take.
 
     def __init__(self, spec: Spec, machine: Machine, shared: Shared) -> None:
-        self.spec, self.machine, self.shared = spec, machine, shared
+        self.spec = spec
+        self.machine = machine
+        self.shared = shared
         self.timeout = 300.0
         self.why_chosen: str | None = None  # Where it is one of several builds that a bare `web` stands for.
         self.versions: dict[str, str] = {}
@@ -237,7 +240,8 @@ class Target(ABC):
     def renew(self) -> None:
         """Ends its workers, and whatever holds them, to give back their memory. The next job starts a new one."""
         self.restart()
-        spare, self._spare = self._spare, None
+        spare = self._spare
+        self._spare = None
         if spare:
             spare.stop()
 
@@ -281,12 +285,17 @@ class Target(ABC):
 
     def restart(self) -> None:
         """One that waits aside ends too, since it may share a browser with one that hung."""
-        workers, self._aside = (self._taken(), self._aside), None
+        workers = (self._taken(), self._aside)
+        self._aside = None
         for worker in filter(None, workers):
             worker.stop()
 
     def _taken(self) -> Worker | None:
-        worker, self._worker, self._sessions, self.runs, self._device_options = self._worker, None, {}, 0, None
+        worker = self._worker
+        self._worker = None
+        self._sessions = {}
+        self.runs = 0
+        self._device_options = None
         return worker
 
     def close(self) -> None:

@@ -49,7 +49,8 @@ PROVIDERS = (
     KnownProvider("cuda", f"CUDA{_SUFFIX}", ("gpu",), other_package="onnxruntime-gpu"),
     KnownProvider("cpu", f"CPU{_SUFFIX}", ("cpu",)),
 )
-WEBGPU, CPU = PROVIDERS[0], PROVIDERS[-1]
+WEBGPU = PROVIDERS[0]
+CPU = PROVIDERS[-1]
 
 
 @dataclass(frozen=True)
@@ -90,23 +91,41 @@ def spec_of(provider: str, source: str) -> str:
 def select(spec: Spec, machine: Machine) -> Selection:
     """A spec that names its provider keeps it: --ep and --policy are for a bare `native`."""
     provider, source = _asked_for(machine.ep)
-    policy = machine.policy and _policy(machine.policy)
+    policy = _policy(machine.policy) if machine.policy else None
     if spec.variant and provider_named(spec.variant) != provider:
-        provider, source, policy = provider_named(spec.variant), None, None
-    if source and spec.source and source != _source(spec.source):
+        provider = provider_named(spec.variant)
+        source = None
+        policy = None
+    source = _one_source(source, spec, machine, policy)
+    luid = None if machine.device_luid is None else _luid(machine.device_luid)
+    if provider is None and policy is None:
+        provider = _implied_provider(source, machine.device, luid)
+    release = source if _is_release(source) else None
+    selection = Selection(provider, "pypi" if release else source, machine.device, luid, policy, release)
+    _require_possible_device(selection, machine.adapter)
+    _require_possible_source(selection)
+    return selection
+
+
+def _one_source(of_ep: str | None, spec: Spec, machine: Machine, policy: str | None) -> str | None:
+    """The source that --ep names, or else the spec's."""
+    if of_ep and spec.source and of_ep != _source(spec.source):
         raise UsageError(f"--ep {machine.ep} contradicts the target's source, @{spec.source}.")
-    source = source or _source(spec.source)
+    source = of_ep or _source(spec.source)
     if policy and source:
         raise UsageError(f"--policy picks among all providers, so the target cannot name the source @{source}.")
-    luid = None if machine.device_luid is None else _luid(machine.device_luid)
-    if provider is None and not policy and (source or not (machine.device or luid)):
-        provider = WEBGPU
-    elif provider is None and machine.device == "cpu" and not policy:
-        provider = CPU
-    release = source if source and _RELEASE.fullmatch(source) and not Path(source).is_file() else None
-    selection = Selection(provider, "pypi" if release else source, machine.device, luid, policy or None, release)
-    _require_possible(selection, machine.adapter)
-    return selection
+    return source
+
+
+def _implied_provider(source: str | None, device: str | None, luid: str | None) -> KnownProvider | None:
+    """Where none is named. None leaves it to the worker, which takes the provider that has the device."""
+    if source or not (device or luid):
+        return WEBGPU
+    return CPU if device == "cpu" else None
+
+
+def _is_release(source: str | None) -> bool:
+    return bool(source and _RELEASE.fullmatch(source) and not Path(source).is_file())
 
 
 def require_consistent(options: Options) -> None:
@@ -114,29 +133,34 @@ def require_consistent(options: Options) -> None:
     provider, _ = _asked_for(options.ep)
     if options.ep and options.policy:
         raise UsageError(f"--ep {options.ep} contradicts --policy {options.policy}: either one picks the provider.")
-    if options.device_luid is not None and any(
-        key.replace("_", "").lower() == "deviceid" for key in options.ep_options
-    ):
-        raise UsageError("--device-luid contradicts the provider option device_id: either one picks the device.")
-    if options.device_luid is not None and "adapterIndex" in options.ep_options:
-        raise UsageError("--device-luid contradicts the provider option adapterIndex: either one picks the device.")
-    if ep_options.captures_graph(options.ep_options) and options.io == "preallocated":
-        raise UsageError("enableGraphCapture contradicts --io preallocated: it needs every tensor in a GPU buffer.")
+    _require_consistent_provider_options(options)
     natives = [spec for spec in map(parse_spec, options.targets) if spec.kind == "native"]
     chosen = [select(spec, options.machine) for spec in natives or [Spec("native")]]
     if provider and all(each.provider != provider for each in chosen):
         raise UsageError(f"--ep {options.ep} contradicts the target native:{natives[0].variant}. Use a bare `native`.")
     if options.policy and not any(each.policy for each in chosen):
         raise UsageError(f"--policy contradicts the target native:{natives[0].variant}. Use a bare `native`.")
-    typed = options.ep_options.get("device_type", "").partition(".")[0].lower()
+
+
+def _require_consistent_provider_options(options: Options) -> None:
+    given = options.ep_options
+    if options.device_luid is not None:
+        if any(key.replace("_", "").lower() == "deviceid" for key in given):
+            raise UsageError("--device-luid contradicts the provider option device_id: either one picks the device.")
+        if "adapterIndex" in given:
+            raise UsageError("--device-luid contradicts the provider option adapterIndex: either one picks the device.")
+    if ep_options.captures_graph(given) and options.io == "preallocated":
+        raise UsageError("enableGraphCapture contradicts --io preallocated: it needs every tensor in a GPU buffer.")
+    typed = given.get("device_type", "").partition(".")[0].lower()
     if typed in _ANY_DEVICE and options.device not in (None, "auto", typed):
         raise UsageError(f"--device {options.device} contradicts the provider option device_type={typed.upper()}.")
 
 
-def _require_possible(selection: Selection, adapter: str) -> None:
-    provider, device = selection.provider, None if selection.device == "auto" else selection.device
+def _require_possible_device(selection: Selection, adapter: str) -> None:
+    provider = selection.provider
+    device = None if selection.device == "auto" else selection.device
     if provider and device and device not in provider.devices:
-        runs_on = " or ".join(provider.devices).upper().replace(" OR ", " or ")
+        runs_on = " or ".join(each.upper() for each in provider.devices)
         raise UsageError(f"--device {device} contradicts the provider {provider.alias}, which runs on the {runs_on}.")
     if provider in (WEBGPU, None) and (device, kind_of(adapter)) in (("gpu", "software"), ("cpu", "hardware")):
         raise UsageError(f"--device {device} contradicts --adapter {adapter}.")
@@ -145,7 +169,10 @@ def _require_possible(selection: Selection, adapter: str) -> None:
     if selection.policy and (selection.luid or device not in (None, POLICIES[selection.policy])):
         other = "--device-luid" if selection.luid else f"--device {device}"
         raise UsageError(f"--policy {selection.policy} contradicts {other}: either one picks the device.")
-    if provider == CPU and selection.source not in (None, "pypi"):
+
+
+def _require_possible_source(selection: Selection) -> None:
+    if selection.provider == CPU and selection.source not in (None, "pypi"):
         raise UsageError(f"The CPU provider is part of the runtime, and cannot come from @{selection.source}.")
     if selection.library and not selection.library.is_file():
         sources = "pypi, winml, a release such as 1.30.0 or 1.30.0+0.4.0, or a file"

@@ -123,5 +123,6 @@ def write_reproduction(target: Target, folder: Path, values: Mapping[str, object
     environment = templates().overlay(
         autoescape=lambda name: "html" in (name or ""), keep_trailing_newline=True, trim_blocks=True
     )
-    for name in ("repro.py", "repro.html", *["repro.mjs"] * (target.spec.kind == "node"), "report.md"):
+    for_node = ["repro.mjs"] if target.spec.kind == "node" else []
+    for name in ("repro.py", "repro.html", *for_node, "report.md"):
         write_atomically(folder / name, environment.get_template(f"repro/{name}.jinja").render({**values, **own}))

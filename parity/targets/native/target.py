@@ -30,7 +30,8 @@ def start_native(script: str, machine: Machine, setup: AdapterSetup = SYSTEM, **
 
 def _packages_text(found: dict[str, Any]) -> str:
     """As "onnxruntime-ep-webgpu 0.4.0 in onnxruntime 1.30.0"."""
-    package, versions = found["package"], found["versions"]
+    package = found["package"]
+    versions = found["versions"]
     if found["source"] != "pypi":
         return str(package)
     own = f"{package} {versions[package]}".strip()
@@ -53,7 +54,8 @@ class NativeTarget(DawnTarget):
         super().__init__(spec, machine, shared)
         self.selection = chosen = selection.select(spec, machine)
         self.found: dict[str, Any] = {}  # What the worker says of its provider and device.
-        self._release_name, self._import_path = chosen.release, list[str]()
+        self._release_name = chosen.release
+        self._import_path = list[str]()
         if chosen.release:
             try:
                 release = releases.resolve(chosen.release, webgpu=chosen.provider == selection.WEBGPU)
@@ -67,7 +69,8 @@ class NativeTarget(DawnTarget):
             self.runtime = chosen.source if chosen.source not in (None, "pypi") else chosen.provider.package
             self.runtime = self.runtime or self.provider
         else:
-            self.provider, self.id = _UNDECIDED, "native"
+            self.provider = _UNDECIDED
+            self.id = "native"
             self.runtime = f"chosen by {chosen.policy or chosen.luid or f'--device {chosen.device}'}"
         self.can_force_cpu = self.provider == ep_options.WEBGPU
         if chosen.provider == selection.WEBGPU:
@@ -82,7 +85,8 @@ class NativeTarget(DawnTarget):
         return self.machine.adapter
 
     def start_worker(self) -> Worker:
-        chosen, known = self.selection, self.selection.provider
+        chosen = self.selection
+        known = self.selection.provider
         machine = replace(self.machine, adapter=self._wanted_adapter())
         if chosen.release:  # It is fetched for parity's own Python.
             machine = replace(machine, native_python=None)

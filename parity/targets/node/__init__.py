@@ -37,7 +37,8 @@ class NodeTarget(DawnTarget):
         if spec.variant not in (None, "webgpu"):
             raise UsageError(f"The target node has no variant '{spec.variant}': it is {PACKAGE}'s WebGPU provider.")
         super().__init__(spec, machine, shared)
-        self.id, self.runtime = f"node@{spec.source or _RUNTIME.default_version}", f'import "{PACKAGE}"'
+        self.id = f"node@{spec.source or _RUNTIME.default_version}"
+        self.runtime = f'import "{PACKAGE}"'
         self._findings: list[Finding] = []
         self._fed_float16 = False
         self.adapters = AdapterChoice(machine.adapter)

@@ -43,7 +43,8 @@ class Channel:
             reply = await asyncio.wait_for(self._answer, timeout)
         except TimeoutError:
             reply = failed("timeout", f"No answer to `{job.header['job']}` in {timeout:g} s.")
-        reply.header["events"], self._events = [*self._events, *reply.header.get("events", ())], []
+        reply.header["events"] = [*self._events, *reply.header.get("events", ())]
+        self._events = []
         return reply
 
     def end(self, why: str) -> None:
@@ -67,7 +68,8 @@ class Channel:
             case "GET", "socket":
                 return await self._converse(request)
             case "GET", "job" if self._large_job:
-                pieces, self._large_job = self._large_job, []
+                pieces = self._large_job
+                self._large_job = []
                 return await _send(request, pieces)
             case "POST", "answer":
                 self._settle(wire.from_buffer(await _read_body(request)))
@@ -114,7 +116,8 @@ class Channel:
 
 async def _read_body(request: web.Request) -> memoryview:
     """Straight into one buffer, as an answer can be gigabytes."""
-    body, filled = np.empty(request.content_length or 0, np.uint8).data, 0
+    body = np.empty(request.content_length or 0, np.uint8).data
+    filled = 0
     async for chunk, _ in request.content.iter_chunks():
         body[filled : filled + len(chunk)] = chunk
         filled += len(chunk)

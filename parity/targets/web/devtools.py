@@ -21,7 +21,9 @@ Listener = Callable[[str, dict[str, Any], str], None]  # Gets the event's name, 
 
 class DevTools:
     def __init__(self, pipe: CDPSession, tunnel: str, listener: Listener) -> None:
-        self._pipe, self._tunnel, self._listener = pipe, tunnel, listener
+        self._pipe = pipe
+        self._tunnel = tunnel
+        self._listener = listener
         self._numbers = itertools.count(1)
         self._answers: dict[int, asyncio.Future[None]] = {}
         self._sending: set[asyncio.Task[None]] = set()

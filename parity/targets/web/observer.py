@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 
 # Each after those whose values it reads while it loads.
 _MODULES = "hooks gpu wasm errors faults outlet usage builds runtime raised capture watch"
-_FRAMES, _WORKERS = ("page", "iframe"), ("worker", "shared_worker", "service_worker")
+_FRAMES = ("page", "iframe")
+_WORKERS = ("worker", "shared_worker", "service_worker")
 _AUTO_ATTACH = {"autoAttach": True, "waitForDebuggerOnStart": True, "flatten": True}
 _BLOB_NAME = re.compile(r"[\d-]{1,64}")
 _WANTED_FILE = re.compile(r"(\.onnx|\.ort|/ort[\w.]*\.mjs)(\?|$)")  # A model, or a bundle of the runtime.
@@ -146,6 +147,11 @@ class Observer:
         self.note(event)
         if event.kind != "console":  # A page may log for ever.
             self.active = now
+        self._follow_thread(event, session, now)
+
+    def _follow_thread(self, event: Event, session: str, now: float) -> None:
+        """Keeps, for each of the page's threads, the calls into the runtime that have not come back."""
+        thread = self.threads.get(session)
         # A frame of another process may have no timers to beat with, so it counts only once it uses the runtime.
         starts = event.kind == "scope" and (event.data["top"] or (event.data["worker"] and not event.data["pooled"]))
         if starts or (event.kind == "runtime" and not thread):

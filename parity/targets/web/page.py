@@ -71,7 +71,8 @@ class PageWorker:
         *,
         quiet: bool,
     ) -> None:
-        self._server, self._channel = server, Channel()
+        self._server = server
+        self._channel = Channel()
         channel = server.add_handler(self._channel.handle)
         settings = {
             "channel": channel,

@@ -60,7 +60,8 @@ class PlaywrightDriver:
 
     async def _end(self) -> None:
         """The driver gets a moment before it is killed too, in which it removes its temporary files."""
-        playwright, process = self._playwright, self._process
+        playwright = self._playwright
+        process = self._process
         self._playwright = self._process = None
         if playwright is None:
             return

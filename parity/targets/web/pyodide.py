@@ -22,7 +22,9 @@ from parity.targets import npm, pypi
 from parity.targets.cache import cached
 
 PYODIDE_VERSION = "314.0.8"
-_PYTHON, _PLATFORM, _NUMPY = "3.14", "pyemscripten_2026_0_wasm32", "2.6.0rc1"
+_PYTHON = "3.14"
+_PLATFORM = "pyemscripten_2026_0_wasm32"
+_NUMPY = "2.6.0rc1"
 # Some static hosts do not know the type of .mjs, and a browser refuses a module of the wrong type.
 _RUNTIME = {
     "pyodide.mjs": "pyodide.js",
@@ -97,7 +99,8 @@ def _last_words(done: subprocess.CompletedProcess[str]) -> str:
 
 
 def _judge_files() -> Files:
-    package, web = PACKAGE_FOLDER, data_folder("web")
+    package = PACKAGE_FOLDER
+    web = data_folder("web")
     sources = (path for pattern in (*_JUDGE_SOURCES, *_JUDGE_SOURCES_ABOVE) for path in sorted(package.glob(pattern)))
     templates = sorted(web.glob("templates/report/*"))
     return {

@@ -45,7 +45,8 @@ class Fence:
         await self._session.send("Fetch.enable", {"patterns": [{"urlPattern": "http*", "resourceType": "Document"}]})
 
     async def take_down(self) -> None:
-        session, self._session = self._session, None
+        session = self._session
+        self._session = None
         if session:
             await session.detach()
 

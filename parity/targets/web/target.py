@@ -57,18 +57,20 @@ class WebTarget(Target):
         self._visitors_browser = opener
         self._opener = opener
         self._build_findings: list[Finding] = []
-        if self.build is None:
-            return
-        for path in (self.build.bundle, self.build.wasm, self.build.wasm.with_suffix(".mjs")):
+        if self.build:
+            self._describe_build(self.build)
+
+    def _describe_build(self, build: WebRuntime) -> None:
+        for path in (build.bundle, build.wasm, build.wasm.with_suffix(".mjs")):
             file_list.reads(path, "a file of the runtime")
-        if self.build.origin != OWN_BUILD:
-            self.id = f"web:{self.variant}@{self.build.version}"
-        elif self.build.wasm.is_file():
-            self._build_findings = _inspected(self.build, self.variant)
-        self.through_transformers = self.build.through_transformers
-        self._build_findings += self.build.findings
-        self.runtime += f" {self.build.version} ({self.build.origin})"
-        self.versions[PACKAGE] = self.build.version
+        if build.origin != OWN_BUILD:
+            self.id = f"web:{self.variant}@{build.version}"
+        elif build.wasm.is_file():
+            self._build_findings = _inspected(build, self.variant)
+        self.through_transformers = build.through_transformers
+        self._build_findings += build.findings
+        self.runtime += f" {build.version} ({build.origin})"
+        self.versions[PACKAGE] = build.version
 
     def start_worker(self) -> Worker:
         assert self.build is not None

@@ -40,7 +40,8 @@ class Visit:
     """The deadline is kept out here, since a frozen page stops its own timers and Playwright's waits."""
 
     def __init__(self, observer: Observer, plan: Plan) -> None:
-        self._observer, self._plan = observer, plan
+        self._observer = observer
+        self._plan = plan
         self._deadline = math.inf
         self._fence = sandbox.Fence()
         self.over = False  # The page is gone, or the user has seen enough.
@@ -136,7 +137,8 @@ class Visit:
         return True
 
     def _is_quiet(self) -> bool:
-        quiet_for, needed = self._observer.quiet_for, self._plan.quiet
+        quiet_for = self._observer.quiet_for
+        needed = self._plan.quiet
         return quiet_for >= needed and (quiet_for >= needed * _IDLE_FACTOR or self._has_seen(*_WORK))
 
     def _has_seen(self, *kinds: str) -> bool:
@@ -156,15 +158,17 @@ class Visit:
         if self._observer.write_error:
             return False
         frozen = any(thread.blocked for thread in self._observer.threads.values())
-        if self.over or frozen or self._has_seen(*FAULTS):  # That is the better story.
-            self.notes += [f"--click {selector} did not complete."] * (not frozen)
+        if self.over or frozen or self._has_seen(*FAULTS):  # That is the cause, and the click only its effect.
+            if not frozen:
+                self.notes.append(f"--click {selector} did not complete.")
             return False
         reason = str(failure).partition("\n")[0] or "no such element became visible and enabled"
         raise UsageError(f"Cannot click '{selector}': {reason.removeprefix('Locator.click: ').rstrip('.')}.")
 
     def _timed_out(self) -> None:
         """A page that works without end, as on a camera's frames, has not failed."""
-        limit, now = self._plan.timeout, time.monotonic()
+        limit = self._plan.timeout
+        now = time.monotonic()
         stuck = min(_STUCK_SECONDS, limit / 4)
         worked = self._has_seen("run-end", "usage")
         busy = self._observer.quiet_for < min(self._plan.quiet, limit / 4)

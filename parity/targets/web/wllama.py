@@ -30,7 +30,8 @@ PACKAGE = "@wllama/wllama"
 PINNED_VERSION = "3.13.0"
 MAX_FILE_BYTES = 2 * GIB  # wllama's documented limit.
 MAX_WASM_BYTES = 4 * GIB  # All the memory that its module may have.
-_BUNDLE, _WASM = "index.js", "wasm/wllama.wasm"
+_BUNDLE = "index.js"
+_WASM = "wasm/wllama.wasm"
 _NEEDED_FILES = r"package\.json|esm/index\.js|esm/wasm/wllama\.wasm"
 _PROVIDERS = {"webgpu": "WebGPU", "wasm": CPU_PROVIDER}
 
@@ -73,7 +74,8 @@ class WllamaTarget(LlamaTarget):
         return False
 
     def refusal(self, model: GgufModel) -> Loaded | None:
-        largest, total = max(model.sizes), sum(model.sizes)
+        largest = max(model.sizes)
+        total = sum(model.sizes)
         if not self.on_gpu and total > MAX_WASM_BYTES:
             message = f"The model is too big for the browser: {size_text(total)}, where wasm has 4 GiB in all."
             return unavailable("wasm-memory", message, "Quantise it further, or check it natively: -t native")
@@ -105,18 +107,24 @@ class WllamaTarget(LlamaTarget):
     def why_no_gpu(self, loaded: Loaded) -> Loaded | None:
         if layer_placement(loaded.events, 0, self.provider).on_provider:
             return None
-        if not loaded.extra["webgpu"]:
-            code, lack = "no-webgpu", "This browser does not offer WebGPU"
-        elif loaded.adapter is None:
-            code, lack = "no-adapter", "WebGPU found no usable GPU"
-        elif "shader-f16" not in loaded.adapter.features:
-            code, lack = "shader-f16", f"{loaded.adapter.description} lacks the feature shader-f16"
-        elif not loaded.extra["jspi"]:
-            code, lack = "jspi-missing", "This browser lacks JSPI"
-        else:
+        if (found := _what_the_browser_lacks(loaded)) is None:
             return None
+        code, lack = found
         message = f"{lack}, so wllama dropped to wasm, as it does in an app: with no error."
         return unavailable(code, message, "Run where WebGPU has shader-f16, or check the CPU path: -t web:wasm", loaded)
+
+
+def _what_the_browser_lacks(loaded: Loaded) -> tuple[str, str] | None:
+    """A finding's code, and a clause."""
+    if not loaded.extra["webgpu"]:
+        return "no-webgpu", "This browser does not offer WebGPU"
+    if loaded.adapter is None:
+        return "no-adapter", "WebGPU found no usable GPU"
+    if "shader-f16" not in loaded.adapter.features:
+        return "shader-f16", f"{loaded.adapter.description} lacks the feature shader-f16"
+    if not loaded.extra["jspi"]:
+        return "jspi-missing", "This browser lacks JSPI"
+    return None
 
 
 def _package(source: str | None) -> tuple[Path, str]:
