@@ -21,7 +21,7 @@ CONDA_PACKAGES = {
 
 
 def prefix(name: str) -> Path:
-    """The conda environment that holds a package, made on first use."""
+    """Return the conda environment that holds a package. It is made on first use."""
     # Conda writes its own path into what it installs, so the environment cannot be made elsewhere and moved.
     folder = cached("tools", lambda empty: None) / name
     cached(f"tools/{name}.installed", lambda marker: create_environment(folder, CONDA_PACKAGES[name]))
@@ -37,9 +37,12 @@ def create_environment(folder: Path, package: str, *options: str) -> None:
 
 
 def program(package: str, name: str) -> Path:
-    """From PATH if it is there, else from conda-forge."""
+    """Return a program's path: from PATH if it is there, and else from conda-forge."""
     found = shutil.which(name)
-    return Path(found) if found else next(prefix(package).glob(f"**/bin/{name}{'.exe' * (sys.platform == 'win32')}"))
+    if found:
+        return Path(found)
+    file_name = f"{name}.exe" if sys.platform == "win32" else name
+    return next(prefix(package).glob(f"**/bin/{file_name}"))
 
 
 def _conda() -> str:

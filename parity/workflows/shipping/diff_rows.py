@@ -12,9 +12,9 @@ from parity.records.fidelity import EXPORT
 from parity.records.results import InputInfo, Result, TargetResult
 from parity.records.status import WORST_FIRST, Status
 from parity.records.timing import TargetTiming, Timing
-from parity.workflows.suites.baseline_changes import as_it_ran, culprits_of
-from parity.workflows.suites.baseline_file import Entry, Key
-from parity.workflows.suites.baseline_names import Names
+from parity.workflows.suites.baseline_changes import culprits_of, without_baseline
+from parity.workflows.suites.baseline_file import BaselineEntry, EntryKey
+from parity.workflows.suites.baseline_names import CaseNames
 
 Compared = Result | Timing | Comparison
 
@@ -81,25 +81,25 @@ def _fidelity_status(export: ComparedExport) -> Status:
     return "untestable" if export.cosine is None else "mismatch"
 
 
-def _result_rows(result: Result, names: Names) -> Iterator[DiffRow]:
+def _result_rows(result: Result, names: CaseNames) -> Iterator[DiffRow]:
     for case in result.cases:
         test, name = names.of(case)
         fidelity = case.details.fidelity
-        for target in map(as_it_ran, case.targets):
+        for target in map(without_baseline, case.targets):
             culprits = tuple(culprit.node for culprit in culprits_of(case, target))
             cosine = fidelity.cosine if fidelity and target.spec == EXPORT else None
             yield DiffRow(name, target, case.inputs, case.data_set, test, culprits, cosine, arguments=case.arguments)
 
 
-def _case_names(old: Compared) -> Names:
+def _case_names(old: Compared) -> CaseNames:
     """Treat the old result as a baseline, which knows a case by its path even if another folder was typed."""
     cases = old.cases if isinstance(old, Result) else ()
     entries = [
-        Entry(case.name, "", "match", test=case.details.test or "", case_path=case.details.path)
+        BaselineEntry(case.name, "", "match", test=case.details.test or "", case_path=case.details.path)
         for case in cases
         if case.details.path
     ]
-    return Names(entries, Path("old.json"), Path.cwd())
+    return CaseNames(entries, Path("old.json"), Path.cwd())
 
 
 def pair_rows(old: Compared, new: Compared) -> list[RowPair]:
@@ -118,16 +118,18 @@ def pair_rows(old: Compared, new: Compared) -> list[RowPair]:
     return pairs
 
 
-def _by_key(rows: Iterator[DiffRow]) -> dict[Key, DiffRow]:
+def _by_key(rows: Iterator[DiffRow]) -> dict[EntryKey, DiffRow]:
     """Index the rows. Where several machines ran the same thing, the worst row is kept."""
-    found: dict[Key, DiffRow] = {}
+    found: dict[EntryKey, DiffRow] = {}
     for row in rows:
         key = (row.test, row.name, row.data_set, row.target.spec)
         found[key] = min(found.get(key, row), row, key=lambda each: WORST_FIRST.index(each.target.status))
     return found
 
 
-def _unambiguous_keys(rows: dict[Key, DiffRow], target_name: Callable[[TargetResult], str]) -> dict[Key, Key]:
+def _unambiguous_keys(
+    rows: dict[EntryKey, DiffRow], target_name: Callable[[TargetResult], str]
+) -> dict[EntryKey, EntryKey]:
     """Map each row's key, with `target_name` in place of its spec, to its own key. Rows that collide are left out."""
     renamed = {key: (row.test, row.name, row.data_set, target_name(row.target)) for key, row in rows.items()}
     counts = Counter(renamed.values())

@@ -9,7 +9,7 @@ from parity.targets.software import TITLES, software_name
 
 
 def adapters_of(result: Result) -> dict[str, str]:
-    """By target. A software adapter goes by its name alone, which outlives its releases."""
+    """Return each target's adapter. A software adapter goes by its name alone, which outlives its releases."""
     found = {}
     for case in result.cases:
         for target in case.targets:

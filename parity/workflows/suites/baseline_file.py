@@ -14,12 +14,18 @@ from parity.records.status import Status
 
 FORMAT = 1  # Goes up only with a change that older releases would misread. `parse` must then go on reading 1.
 _OWN_KEYS = ("parity_baseline", "adapters", "known")
-Key = tuple[str, str, int, str]
+_FIELD_ORDER = (
+    *("test", "name", "data_set", "spec", "status", "cause", "outputs"),
+    *("culprits", "throws", "cpu_nodes", "culprit_kinds", "cpu_kinds"),
+    *("case_path", "link"),
+)
+_WRITTEN_EVEN_IF_EMPTY = ("name", "data_set", "spec", "status", "link")
+EntryKey = tuple[str, str, int, str]  # The test, the case's name, the data set and the spec.
 
 
 @dataclass(frozen=True)
-class Entry:
-    """What is known to be amiss with one target on one data set."""
+class BaselineEntry:
+    """A known failure of one target on one data set."""
 
     name: str
     spec: str
@@ -31,14 +37,14 @@ class Entry:
     culprits: tuple[str, ...] = ()
     throws: tuple[str, ...] = ()  # Those of the culprits that throw.
     cpu_nodes: tuple[str, ...] = ()
-    culprit_kinds: dict[str, str] = field(default_factory=dict)  # By name. They outlive a new export's numbering.
+    culprit_kinds: dict[str, str] = field(default_factory=dict)  # By node name. See baseline_nodes.py.
     cpu_kinds: dict[str, str] = field(default_factory=dict)
     case_path: str = ""  # From the baseline's folder.
     link: str = ""
     remarks: dict[str, Any] = field(default_factory=dict)  # Any other keys, which people may add.
 
     @property
-    def key(self) -> Key:
+    def key(self) -> EntryKey:
         return self.test, self.name, self.data_set, self.spec
 
 
@@ -51,7 +57,7 @@ def read_text(path: Path) -> str:
         raise UsageError(f"The baseline {path} is not UTF-8. Save it as UTF-8.") from error
 
 
-def parse(text: str, label: Path | str) -> dict[Key, Entry]:
+def parse(text: str, label: Path | str) -> dict[EntryKey, BaselineEntry]:
     if "\n<<<<<<< " in text:
         raise UsageError(f"The baseline {label} has an unresolved merge conflict.")
     try:
@@ -64,10 +70,10 @@ def parse(text: str, label: Path | str) -> dict[Key, Entry]:
         raise UsageError(f"The baseline {label} has format {data['parity_baseline']!r}, which needs a newer parity.")
     if not isinstance(data.get("known"), list):
         raise UsageError(f"The baseline {label} is damaged: it lacks the list `known`.")
-    entries: dict[Key, Entry] = {}
+    entries: dict[EntryKey, BaselineEntry] = {}
     for number, item in enumerate(data["known"], 1):
         try:
-            entry = _entry(item)
+            entry = _read_entry(item)
         except (TypeError, ValueError) as error:
             raise UsageError(f"Entry {number} of the baseline {label} is damaged: {error}.") from error
         if entries.setdefault(entry.key, entry) != entry:
@@ -75,36 +81,36 @@ def parse(text: str, label: Path | str) -> dict[Key, Entry]:
     return entries
 
 
-def _entry(item: Any) -> Entry:
+def _read_entry(item: Any) -> BaselineEntry:
     if not isinstance(item, dict):
         raise TypeError("it is not an object")
-    if missing := [key for key in ("name", "spec", "status") if item.get(key) is None]:
+    missing = [key for key in ("name", "spec", "status") if item.get(key) is None]
+    if missing:
         raise ValueError(f"it lacks {', '.join(missing)}")
-    own = field_types(Entry).keys() - {"remarks"}
+    own = field_types(BaselineEntry).keys() - {"remarks"}
     given = {key: value for key, value in item.items() if key in own and value is not None}
-    return from_plain(Entry, {**given, "remarks": {key: item[key] for key in item if key not in own}})
+    remarks = {key: value for key, value in item.items() if key not in own}
+    return from_plain(BaselineEntry, {**given, "remarks": remarks})
 
 
 def adapters_in(text: str) -> dict[str, str]:
-    """By target, from a text that `parse` has taken. The files of early releases name none."""
+    """Return each target's adapter, from a text that `parse` has accepted. The files of early releases name none."""
     adapters = json.loads(text.strip() or "{}").get("adapters")
     return adapters if isinstance(adapters, dict) else {}
 
 
-def render(entries: Iterable[Entry], adapters: Mapping[str, str], earlier: str = "") -> str:
-    """Keeps the keys that people added to the `earlier` text of the file, and the adapters of other targets."""
+def render(entries: Iterable[BaselineEntry], adapters: Mapping[str, str], earlier: str = "") -> str:
+    """Return the file's text. From its `earlier` text, keep the keys that people added and other targets' adapters."""
     added = {key: value for key, value in json.loads(earlier.strip() or "{}").items() if key not in _OWN_KEYS}
-    if all_adapters := {**adapters_in(earlier), **adapters}:
+    all_adapters = {**adapters_in(earlier), **adapters}
+    if all_adapters:
         added["adapters"] = dict(sorted(all_adapters.items()))
     remarks = "".join(f"\n  {json.dumps({key: value}, ensure_ascii=False)[1:-1]}," for key, value in added.items())
     lines = ",".join(f"\n    {_line(entry)}" for entry in sorted(entries, key=lambda entry: entry.key))
     return f'{{\n  "parity_baseline": {FORMAT},{remarks}\n  "known": [{lines}\n  ]\n}}\n'
 
 
-def _line(entry: Entry) -> str:
+def _line(entry: BaselineEntry) -> str:
     plain = to_plain(entry)
-    always = ("name", "data_set", "spec", "status", "link")
-    nodes = ("culprits", "throws", "cpu_nodes", "culprit_kinds", "cpu_kinds")
-    order = ("test", *always[:-1], "cause", "outputs", *nodes, "case_path", "link")
-    shown = {key: plain[key] for key in order if plain[key] or key in always}
+    shown = {key: plain[key] for key in _FIELD_ORDER if plain[key] or key in _WRITTEN_EVEN_IF_EMPTY}
     return json.dumps(shown | entry.remarks, ensure_ascii=False)
