@@ -140,11 +140,13 @@ class Engine:
         options_for: Callable[[Case], Options],
         *,
         ahead: int = 0,
+        explain_refusals: bool = True,
         finished: Callable[[Case, list[CaseResult]], None] = lambda case, results: None,
     ) -> list[CaseResult]:
         """A case that cannot be read is an `error`, and the rest go on. `finished` is told of each, in order.
 
         A target may get so many cases `ahead` of the slowest. Their tensors are all held, so they must be small.
+        Without `explain_refusals`, a model that does not load is only counted.
         """
         from parity.checking.assemble import not_run
 
@@ -154,7 +156,8 @@ class Engine:
         try:
             for options, alike in groupby(labelled, lambda pair: self._options_of(pair[1], options_for(pair[1]))):
                 with self.working(options) as targets, Lanes() as lanes:
-                    begun = ((label, case, self._begin(label, case, options, targets, lanes)) for label, case in alike)
+                    begin = partial(self._begin, options, targets, lanes, explain_refusals=explain_refusals)
+                    begun = ((label, case, begin(label, case)) for label, case in alike)
                     for label, case, await_results in _drawn_ahead(begun, ahead):
                         self.progress(f"{label}: running")
                         try:
@@ -173,7 +176,14 @@ class Engine:
         return results
 
     def _begin(
-        self, label: str, case: Case, options: Options, targets: Sequence[Target], lanes: Lanes
+        self,
+        options: Options,
+        targets: Sequence[Target],
+        lanes: Lanes,
+        label: str,
+        case: Case,
+        *,
+        explain_refusals: bool,
     ) -> Callable[[], list[CaseResult]]:
         """Gives what waits for the results."""
         from parity.checking.assemble import not_run
@@ -184,15 +194,15 @@ class Engine:
             raise
         except (UsageError, OSError) as error:
             return partial(not_run, case.name, options.targets, targets, error)
-        return self._handed_out(prepared, targets, lanes)
+        return self._handed_out(prepared, targets, lanes, explain_refusals=explain_refusals)
 
     def _handed_out(
-        self, case: PreparedCase, targets: Sequence[Target], lanes: Lanes
+        self, case: PreparedCase, targets: Sequence[Target], lanes: Lanes, *, explain_refusals: bool = True
     ) -> Callable[[], list[CaseResult]]:
         from parity.checking.explore import Exploration
         from parity.checking.job import begin
 
-        own = begin(case, targets, lanes)
+        own = begin(case, targets, lanes, explain_refusals=explain_refusals)
         return (lambda: Exploration(case, self.pool, targets, own()).results()) if case.options.explore else own
 
     def prepare(

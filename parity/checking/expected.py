@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from parity.judge.blocks import is_float
+from parity.judge.reasons import reference_differs
 from parity.locate.outcome import incomplete
 from parity.locate.reference import Reference
 from parity.locate.retry import NoAnswerError
@@ -71,11 +72,7 @@ def _held_against_the_cpu(reference: Reference, feeds: Tensors, stored: Tensors,
     if not far:
         return expected
     errors = {diff.name: math.inf if diff.relative_l2 is None else diff.relative_l2 for diff in far}
-    names = ", ".join(f"'{name}' (relative L2 error {error:.2g})" for name, error in errors.items())
-    message = f"The CPU provider contradicts the stored {names}: that much is the model's doing, and no target's."
-    fix = "Check that the stored outputs are this model's, and how it was converted."
-    finding = Finding("reference-differs", "warning", message, fix)
-    return replace(expected, findings=(*expected.findings, finding), contradicted=errors)
+    return replace(expected, findings=(*expected.findings, reference_differs(errors)), contradicted=errors)
 
 
 def _says_nothing(array: Array) -> bool:

@@ -20,13 +20,19 @@ from parity.targets.base import Target
 from parity.targets.lanes import Lanes, finish
 
 
-def check_target(case: PreparedCase, target: Target, *, cure: bool = True) -> list[Outcome]:
-    """An outcome for each data set. Without `cure`, no way out is sought and nothing is shrunk."""
+def check_target(
+    case: PreparedCase, target: Target, *, cure: bool = True, explain_refusals: bool = True
+) -> list[Outcome]:
+    """An outcome for each data set.
+
+    Without `cure`, no way out is sought and nothing is shrunk. Without `explain_refusals`, no culprit is sought in a
+    model that does not load.
+    """
     if unfed := unfed_outcome(case, target):
         return [unfed for _ in case.data_sets]
 
     used = target.runs > 0
-    session, outcomes, replaced = _examined(case, target)
+    session, outcomes, replaced = _examined(case, target, explain_refusals=explain_refusals)
 
     # An earlier case may have left the fault in the worker, so the fresh one's status counts.
     if used and not replaced and any(map(may_be_inherited, outcomes)):
@@ -50,7 +56,9 @@ def check_target(case: PreparedCase, target: Target, *, cure: bool = True) -> li
     return outcomes
 
 
-def _examined(case: PreparedCase, target: Target) -> tuple[Session, list[Outcome], bool]:
+def _examined(
+    case: PreparedCase, target: Target, *, explain_refusals: bool = True
+) -> tuple[Session, list[Outcome], bool]:
     """Runs the data sets in order in one session, and examines each run. Also tells whether a worker was replaced."""
 
     def run_all() -> tuple[Session, list[Outcome]]:
@@ -59,16 +67,20 @@ def _examined(case: PreparedCase, target: Target) -> tuple[Session, list[Outcome
 
     tries = retry_if_lost(run_all, lambda result: any(map(worker_was_lost, result[1])))
     session, first_looks = tries[-1]
-    outcomes = session.oracle.examine(first_looks)
+    refused = not any(outcome.run.loaded.ok for outcome in first_looks)
+    outcomes = first_looks if refused and not explain_refusals else session.oracle.examine(first_looks)
     if len(tries) == 1:
         return session, outcomes, False
     _, cut_short = tries[0]
     return session, list(map(against_first_try, outcomes, cut_short)), True
 
 
-def begin(case: PreparedCase, targets: Sequence[Target], lanes: Lanes) -> Callable[[], list[CaseResult]]:
+def begin(
+    case: PreparedCase, targets: Sequence[Target], lanes: Lanes, *, explain_refusals: bool = True
+) -> Callable[[], list[CaseResult]]:
     """Hands the case to each target's lane, and gives what waits for the results: one for each data set."""
-    checks = {target: lanes.submit(target, partial(check_target, case, target)) for target in dict.fromkeys(targets)}
+    check = partial(check_target, case, explain_refusals=explain_refusals)
+    checks = {target: lanes.submit(target, partial(check, target)) for target in dict.fromkeys(targets)}
     references = lanes.submit("reference", case.all_expected)
 
     def results() -> list[CaseResult]:

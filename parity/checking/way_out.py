@@ -20,6 +20,8 @@ from parity.records.options import CHOICES
 from parity.records.results import Culprit, Finding, WayOut
 from parity.targets import snippets
 
+_TRIED_SINGLY = 6  # Nodes. Each try runs the whole model in a fresh worker.
+
 
 def with_way_out(session: Session, outcome: Outcome, sequence: Sequence[Tensors]) -> Outcome:
     """Each try runs the data sets up to this one again, and counts only if this one then passes."""
@@ -83,8 +85,9 @@ def _ways(session: Session, outcome: Outcome) -> Iterator[WayOut]:
     lower = [level for level in ("basic", "disabled") if levels.index(level) < levels.index(session.options.opt_level)]
     if lower and _optimiser_may_be_at_fault(session, outcome):
         yield from (WayOut(opt_level=level) for level in lower)
-    if not outcome.culprits and set(outcome.subgraph) != set(at_fault[0]) and len(outcome.subgraph) < len(model.nodes):
-        yield from _forcing(session, outcome, outcome.subgraph)
+    for names in _parts_of_the_subgraph(model, outcome):
+        if set(names) != set(at_fault[0]):
+            yield from _forcing(session, outcome, names)
     if spec := snippets.other_build(session.target):
         yield WayOut(target=spec)
 
@@ -96,6 +99,34 @@ def _nodes_at_fault(model: Model, outcome: Outcome) -> list[list[str]]:
     if named := named_in(outcome.run, list(walk.nested(model.nodes))[::-1]):
         return [[named.name]]
     return [[node.name for node in outcome.proofs]]
+
+
+def _parts_of_the_subgraph(model: Model, outcome: Outcome) -> list[list[str]]:
+    """For a fault with no culprit, more sets of node names to force to the CPU, the smallest first.
+
+    The optimiser merges a chain of like nodes, such as casts. So where the model throws, the node that it keeps may
+    lie next to the smallest failing subgraph.
+    """
+    subgraph = list(outcome.subgraph)
+    parts = [subgraph]
+    if outcome.facts.failure:
+        chain = _with_like_neighbours(model, subgraph)
+        if len(chain) <= _TRIED_SINGLY:
+            parts = [*([name] for name in reversed(chain)), subgraph, chain]
+    distinct = dict.fromkeys(map(tuple, parts))
+    return [list(names) for names in distinct if 0 < len(names) < len(model.nodes)]
+
+
+def _with_like_neighbours(model: Model, names: Sequence[str]) -> list[str]:
+    """These nodes, and those of the same operators that follow directly from them."""
+    ops = {node.op_type for node in model.nodes if node.name in names}
+    chain = []
+    written: set[str] = set()
+    for node in model.nodes:
+        if node.name in names or (node.op_type in ops and written.intersection(walk.reads(node))):
+            chain.append(node.name)
+            written.update(walk.writes(node))
+    return chain
 
 
 def _names_at_run_time(model: Model, culprits: Sequence[Culprit]) -> list[list[str]]:

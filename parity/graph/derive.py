@@ -19,6 +19,7 @@ from parity.records.jobs import Array, Tensors
 
 REPLAYED = "::replayed"
 _HALF = ("float16", "bfloat16")
+_OLDEST_OPSET = 7  # For older ones, the runtime has few kernels.
 _EMBEDDED_UP_TO = 2**26
 
 
@@ -138,6 +139,9 @@ def trivial_like(model: Model, op: str) -> ModelWithFeeds:
     """A model of the same versions that any working runtime runs. With Neg or Abs, its output `y` is all ones."""
     node = helper.make_node(op, ["x"], ["y"], "control")
     trivial = _assemble(model, [node], [_declare("x", "float32", [4])], _untyped("y"))
+    for opset in trivial.proto.opset_import:
+        if opset.domain in ("", "ai.onnx"):
+            opset.version = max(opset.version, _OLDEST_OPSET)
     return ModelWithFeeds(_with_onnx_domain(trivial), {"x": np.full(4, -1, np.float32)})
 
 

@@ -58,11 +58,11 @@ class Exposed:
 class ReplayFacts:
     # The suspects, by what each did as a model of its own.
     confirmed: Faults = Faults()  # It failed.
-    unconfirmed: Faults = Faults()  # It passed.
+    right_alone: Faults = Faults()  # It passed.
     untried: Faults = Faults()  # It could not be run.
     # By output.
     exposed: Mapping[str, Exposed] = field(default_factory=dict)
-    steadily_cured: frozenset[str] = frozenset()  # Its error is inside the budget, yet goes with tensors exposed.
+    steadily_cured: frozenset[str] = frozenset()  # Its small error goes with tensors exposed: locate/exposure.py.
     skipped: Mapping[str, NodeRef] = field(default_factory=dict)  # A node before it that replay did not judge.
     cancelling: frozenset[str] = frozenset()  # Its drift begins at a right node with a result near zero.
     nan_sources: Mapping[str, str] = field(default_factory=dict)  # The weight, input or node where its NaN begins.
@@ -85,7 +85,7 @@ class Facts:
     contradicted: Mapping[str, float] | Unknown = field(default_factory=dict)
     agreement: Status | None = None  # With the other targets. It counts where there is no reference.
     replay: ReplayFacts | Unknown | None = None  # None where none was wanted or possible.
-    noise: Mapping[str, Noise] | Unknown = field(default_factory=dict)  # For the outputs that proved sensitive.
+    noise: Mapping[str, Noise] | Unknown = field(default_factory=dict)  # Of the outputs that amplify rounding.
     order_dependent: bool = False  # Right as a fresh worker's first run, and wrong where it stands.
 
 

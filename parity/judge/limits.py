@@ -40,7 +40,8 @@ class Budget:
 FLOAT32_BUDGET = Budget(5e-3)
 # What passes with no replay. On a GPU, 40 of 43 healthy float16 architectures are inside it.
 HALF_NARROW_BUDGET = Budget(0.1, relative_l2=0.02)
-# Twice the worst healthy architecture's `e`. A kernel that is 40% wrong fits in too, so every node must be judged.
+# Twice the worst healthy architecture's `e`. An element of typical size that is 40% wrong has an `e` of 0.2, and
+# fits in too, so every node must be judged.
 HALF_WIDE_BUDGET = Budget(0.25)
 
 
@@ -54,7 +55,7 @@ def wide_budget(traits: Traits, output: str) -> Budget:
     return HALF_WIDE_BUDGET if output in traits.half_outputs else FLOAT32_BUDGET
 
 
-# When an output amplifies rounding, so that its budget is measured
+# When an output is sensitive, as a quantised one is: its narrow budget is a match, and its wide one is measured
 
 MODEL_NUDGES = 4  # Nudged runs of a whole model. Each costs a run of the reference, and the worst one counts.
 MODEL_MOVEMENTS = 8  # Every node rounds, so a model drifts up to so many times as far as nudging its inputs moves it.

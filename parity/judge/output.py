@@ -68,7 +68,7 @@ class OutputFacts:
         return not (self.matches or self.has_users_limit or self.random)
 
     @property
-    def replayed(self) -> bool:
+    def was_replayed(self) -> bool:
         return isinstance(self.facts.replay, ReplayFacts)
 
     @property
@@ -78,6 +78,7 @@ class OutputFacts:
 
     @property
     def noise(self) -> Noise | None:
+        """Measured only for an output that amplifies rounding."""
         return None if self.facts.noise is CANNOT_TELL else self.facts.noise.get(self.name)
 
     @property
@@ -119,6 +120,7 @@ class OutputFacts:
             return False
         if self.noise:
             return not self._fits_noise(self.noise)
+        # A quantised output whose noise is unknown has no budget to be past. Only replay can judge it.
         return not self.quantised
 
     def _is_malformed(self) -> bool:

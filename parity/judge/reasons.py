@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from parity.judge import limits
 from parity.judge.facts import NodeRef
@@ -27,9 +27,17 @@ def imprecise(nodes: Sequence[NodeRef]) -> Finding:
     return Finding("imprecise", "warning", message, "Nothing needs doing. `--replay always` makes it a failure.")
 
 
+def reference_differs(relative_l2: Mapping[str, float]) -> Finding:
+    """For stored outputs that the CPU contradicts. status.py makes it an error if one of them fails."""
+    names = ", ".join(f"'{name}' (relative L2 error {error:.2g})" for name, error in relative_l2.items())
+    message = f"The CPU provider contradicts the stored {names}: that much is the model's doing, and no target's."
+    fix = "Check that the stored outputs are this model's, and how it was converted."
+    return Finding("reference-differs", "warning", message, fix)
+
+
 def _needs_context(output: OutputFacts) -> Finding:
     """It names no node: a fault in a copy or a reused buffer shows at whichever sound node reads it."""
-    seen_in_replay = output.replay.unconfirmed.nodes
+    seen_in_replay = output.replay.right_alone.nodes
     where = "shows only among other nodes" if seen_in_replay else "goes when inner tensors are exposed"
     message = f"Each node is right alone, and the fault {where}: fusion, a copy or buffer reuse is at fault."
     return Finding("needs-context", "error", message, "Report it, with the subgraph that --repro DIR saves.")
@@ -53,7 +61,7 @@ def _step(output: OutputFacts) -> Finding:
 
 
 def _unexplained(output: OutputFacts) -> Finding:
-    every_node_was_tried = output.replayed and not output.replay.untried.nodes
+    every_node_was_tried = output.was_replayed and not output.replay.untried.nodes
     if output.noise and not output.random:
         error = f"The relative L2 error of '{output.name}' is {output.relative_l2:.2g}"
         message = f"{error}, past what rounding does to this model."
@@ -88,7 +96,7 @@ def _node_skipped(output: OutputFacts) -> Finding:
 
 def _random(output: OutputFacts) -> Finding:
     depends = f"Outputs depend on random or unordered nodes ({', '.join(output.traits.random_nodes[:4])})"
-    if output.replayed:
+    if output.was_replayed:
         return Finding("random-operator", "info", f"{depends}, so replay alone decided.")
     return Finding("random-operator", "error", f"{depends}.", "Turn replay on.")
 
@@ -100,7 +108,8 @@ def _amplified(output: OutputFacts) -> Finding:
     return Finding("amplified", "warning", message, "Judge it by its task's own metric, or set --rtol and --atol.")
 
 
-# The other reasons need no sentence here. A culprit, a stored output and a step that did not run bring their own.
+# The other reasons get no finding here. A culprit is a record of its own, a contradicted stored output has
+# `reference_differs` whatever the ruling, and a step that did not run leaves the note `incomplete`.
 _FINDINGS: dict[Reason, Callable[[OutputFacts], Finding]] = {
     Reason.WRONG_AMONG_OTHER_NODES: _needs_context,
     Reason.RIGHT_WHEN_EXPOSED: _needs_context,

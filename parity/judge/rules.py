@@ -51,6 +51,7 @@ def confirmed_node(output: OutputFacts) -> Ruling | None:
 
 
 def confirmed_nodes_affect(output: OutputFacts) -> bool:
+    """The one place that decides this. Outside half precision and small elements, the effect is FULL_EFFECT."""
     effect = output.replay.confirmed.effects.get(output.name)
     if effect is None:
         return False
@@ -65,15 +66,15 @@ def confirmed_nodes_affect(output: OutputFacts) -> bool:
     return is_large and not output.fits_narrow_budget and not output.sensitive
 
 
-def unconfirmed_suspect(output: OutputFacts) -> Ruling | None:
+def wrong_among_other_nodes(output: OutputFacts) -> Ruling | None:
     """A node that is wrong in replay and right alone explains the error. It is not named."""
-    if output.random or not _unconfirmed_suspects_explain(output):
+    if output.random or not _suspects_right_alone_explain(output):
         return None
     return Ruling("mismatch", Reason.WRONG_AMONG_OTHER_NODES)
 
 
-def _unconfirmed_suspects_explain(output: OutputFacts) -> bool:
-    effect = output.replay.unconfirmed.effects.get(output.name)
+def _suspects_right_alone_explain(output: OutputFacts) -> bool:
+    effect = output.replay.right_alone.effects.get(output.name)
     if effect is None or not output.in_doubt:
         return False
     if output.beyond_rounding:
@@ -86,19 +87,20 @@ def _unconfirmed_suspects_explain(output: OutputFacts) -> bool:
 
 
 def right_when_exposed(output: OutputFacts) -> Ruling | None:
-    """The error goes when inner tensors are exposed, so a fusion, a copy or a reused buffer makes it."""
+    """The target's error goes when its tensors are exposed, so a fusion, a copy or a reused buffer makes it."""
     exposed = output.replay.exposed.get(output.name)
     if exposed is None or not output.needs_explaining:
         return None
     if output.replay.step and not output.fits_wide_budget:
         return None  # The step explains it, and the exposed run follows the reference's branches.
+    # A large error need only shrink tenfold. A small one must go steadily, which takes more runs to show.
     far_nearer = output.beyond_rounding and exposed.least_error * limits.FAR_NEARER < output.error
     if far_nearer or output.name in output.replay.steadily_cured:
         return Ruling("mismatch", Reason.RIGHT_WHEN_EXPOSED)
     return None
 
 
-def beyond_rounding(output: OutputFacts) -> Ruling | None:
+def past_wide_budget(output: OutputFacts) -> Ruling | None:
     """It is past the wide budget, or a sensitive output's measured one. No node is to blame, so a cause is given."""
     if not output.beyond_rounding:
         return None
@@ -130,7 +132,7 @@ def evidence_missing(output: OutputFacts) -> Ruling | None:
     lost = Ruling("untestable", Reason.STEP_DID_NOT_RUN)
     if facts.replay is CANNOT_TELL or output.name in output.replay.untried.effects:
         return lost
-    if output.random and _unconfirmed_suspects_explain(output):
+    if output.random and _suspects_right_alone_explain(output):
         return lost  # Random values cannot show whether that fault is in the user's own graph.
     if facts.noise is CANNOT_TELL and not output.matches and not output.fits_wide_budget:
         return lost
@@ -140,7 +142,7 @@ def evidence_missing(output: OutputFacts) -> Ruling | None:
 
 
 def within_narrow_budget(output: OutputFacts) -> Ruling | None:
-    """So small an error passes with no replay."""
+    """So small an error passes with no replay. For a sensitive output, the narrow budget is nothing but a match."""
     if output.matches:
         return Ruling("match", Reason.WITHIN_BUDGET)
     if output.random or output.needs_replay_to_pass:
@@ -150,7 +152,7 @@ def within_narrow_budget(output: OutputFacts) -> Ruling | None:
 
 def not_wholly_replayed(output: OutputFacts) -> Ruling | None:
     """A wrong kernel would fit in the wide budget too, so every node that reaches the output must have been judged."""
-    if not output.replayed:
+    if not output.was_replayed:
         return Ruling("untestable", Reason.RANDOM if output.random else Reason.NO_REPLAY)
     if output.name in output.replay.skipped:
         return Ruling("untestable", Reason.NODE_SKIPPED)
@@ -174,9 +176,9 @@ def every_node_is_right(output: OutputFacts) -> Ruling:
 RULES: tuple[Callable[[OutputFacts], Ruling | None], ...] = (
     users_limit,
     confirmed_node,
-    unconfirmed_suspect,
+    wrong_among_other_nodes,
     right_when_exposed,
-    beyond_rounding,
+    past_wide_budget,
     stored_output_contradicted,
     evidence_missing,
     within_narrow_budget,

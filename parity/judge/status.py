@@ -20,7 +20,7 @@ _FAULTS_OF_CONTEXT = (Reason.WRONG_AMONG_OTHER_NODES, Reason.RIGHT_WHEN_EXPOSED)
 
 @dataclass(frozen=True)
 class Decision:
-    values: Status  # How the run and its outputs came out.
+    values: Status  # The status of the run and its output values, wherever the nodes ran.
     placed: Status  # Whether it ran where it should.
     outputs: tuple[OutputDiff, ...]
     findings: tuple[Finding, ...] = ()
@@ -61,7 +61,7 @@ def _by_the_rules(facts: Facts, replay: ReplayFacts) -> Decision:
     if needs_context:
         findings += _findings(outputs, rulings, only=_FAULTS_OF_CONTEXT)
     elif Reason.CULPRIT not in given:  # A culprit says it all.
-        if replay.unconfirmed.nodes:
+        if replay.right_alone.nodes:
             findings.append(reasons.ONLY_WHEN_EXPOSED)
         findings += _findings(outputs, rulings, only=list(Reason))
     return Decision(

@@ -26,7 +26,7 @@ class _CleanReplay:
     facts: ReplayFacts
 
 
-class Coverage:
+class ReplayCoverage:
     """The clean replays of one model on one target."""
 
     def __init__(self, reference: Reference) -> None:

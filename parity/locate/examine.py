@@ -18,7 +18,7 @@ from parity.judge.compare import compare_all
 from parity.judge.facts import CANNOT_TELL, Exposed, ReplayFacts, facts_of
 from parity.judge.output import OutputFacts, outputs_of
 from parity.locate.confirm import Confirmer
-from parity.locate.coverage import Coverage
+from parity.locate.coverage import ReplayCoverage
 from parity.locate.exposure import exposed_errors, steadily_cured
 from parity.locate.faults import faults_of
 from parity.locate.outcome import Outcome, incomplete
@@ -50,7 +50,7 @@ class Examiner:
         self._reference = setup.reference
         self._progress = progress
         self._confirmer = Confirmer(setup, progress, fresh_worker=fresh_proofs)
-        self._coverage = Coverage(setup.reference)
+        self._coverage = ReplayCoverage(setup.reference)
 
     # 1. Compare
 
@@ -217,7 +217,7 @@ def _noise_may_excuse(output: OutputFacts) -> bool:
 
 
 def _explains_an_output(facts: ReplayFacts, outcome: Outcome) -> bool:
-    """Whether a confirmed node explains the error of an output for which the user set no limit."""
+    """Whether the rule `confirmed_node` is sure to apply to some output, whatever else would be measured."""
     effects = facts.confirmed.effects
     unlimited = [output.name for output in outputs_of(outcome.facts) if not output.has_users_limit]
     return any(effects[name].explains_an_element for name in unlimited if name in effects)

@@ -10,7 +10,7 @@ from parity.judge.effect import FULL_EFFECT, NO_EFFECT, Effect
 from parity.judge.facts import CANNOT_TELL, Answer, Faults, NodeRef, ReplayFacts
 from parity.judge.nodes import precision_of
 from parity.judge.output import OutputFacts, outputs_of
-from parity.locate.effect import effects
+from parity.locate.inject import effects
 from parity.locate.outcome import Outcome
 from parity.locate.replay import Replayed
 from parity.locate.rerun import Setup
@@ -35,10 +35,10 @@ def faults_of(setup: Setup, outcome: Outcome, found: Replayed) -> ReplayFacts:
 
     # In half precision, ordinary noise is too large for the exposed run to stand out against.
     measured = [output for output in outputs if output.half or only_small_elements]
-    unconfirmed_faults = _faults(setup, outcome, found, by_answer[Answer.PASSES], measured)
+    right_alone = _faults(setup, outcome, found, by_answer[Answer.PASSES], measured)
     return ReplayFacts(
         confirmed=Faults(confirmed_faults.nodes, confirmed_faults.effects, in_half_precision),
-        unconfirmed=unconfirmed_faults,
+        right_alone=right_alone,
         untried=_faults(setup, outcome, found, by_answer[CANNOT_TELL], measured=[]),
     )
 

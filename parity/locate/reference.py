@@ -236,7 +236,7 @@ class Reference:
         return self.once_for("movement", feeds, measure)
 
     def sensitive(self, feeds: Tensors, outputs: Iterable[str]) -> list[str]:
-        """Those of the outputs that amplify rounding, or are random."""
+        """Those of the outputs whose noise is worth measuring: quantised, random, or moved far by a small nudge."""
         traits = traits_of(self.model)
         return [
             name
@@ -246,10 +246,10 @@ class Reference:
         ]
 
     def noise(self, feeds: Tensors, outputs: Iterable[str]) -> dict[str, Noise]:
-        """The measured noise of those of the outputs that are sensitive."""
-        sensitive = self.sensitive(feeds, outputs)
-        measured = self.measured_noise(feeds) if sensitive else {}
-        return {name: measured[name] for name in sensitive if name in measured}
+        """The `measured_noise` of those of the outputs that are `sensitive`. The others get no entry."""
+        names = self.sensitive(feeds, outputs)
+        measured = self.measured_noise(feeds) if names else {}
+        return {name: measured[name] for name in names if name in measured}
 
     def measured_noise(self, feeds: Tensors) -> dict[str, Noise]:
         """What hard nudges do to each output."""

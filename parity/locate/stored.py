@@ -1,4 +1,7 @@
-"""Stored outputs held against the CPU. Replay judges a target's nodes, and says nothing of these."""
+"""Stored outputs held against the CPU. Replay judges a target's nodes, and says nothing of these.
+
+checking/expected.py asks once for each data set, and the answer becomes `Facts.contradicted`.
+"""
 
 from __future__ import annotations
 

@@ -12,7 +12,7 @@ import onnx
 
 from parity.graph import nudging
 from parity.judge.blocks import is_float
-from parity.locate.effect import changed_elements
+from parity.locate.inject import changed_elements
 from parity.locate.reference import Reference
 from parity.model import walk
 from parity.model.model import attributes

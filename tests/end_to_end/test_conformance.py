@@ -8,6 +8,7 @@ import pytest
 from support import (
     NATIVE_0_4,
     WEB_1_31,
+    codes,
     run_cli,
     valid_json,
 )
@@ -117,3 +118,13 @@ def test_a_sweep_that_is_killed_goes_on_from_the_command_line(tmp_path):
     resumed = json.loads(run_cli(*arguments, "--resume", "--json", "-").stdout)
     assert resumed["notes"][0].startswith("Resumed")
     assert [each["name"] for each in resumed["cases"]] == names([], "reduce")
+
+
+def test_a_sweep_only_counts_a_refused_type_and_check_explains_it(checker):
+    (test,) = select_tests([], "globallppool_3d", expanded=False)
+    engine = engine_of(checker)
+    swept = Sweep(engine, [test], resume=False)
+    swept.run()
+    checked = checker.check(test.case.folder, targets="native")
+    for result, culprits in ((swept.result, 0), (checked, 1)):
+        assert ("unsupported-type" in codes(result.targets[0]), len(result.culprits)) == (True, culprits)

@@ -45,8 +45,8 @@ def confirmed(effect=FULL_EFFECT, half=False):
     return ReplayFacts(confirmed=Faults((NODE,), {"y": effect}, half))
 
 
-def unconfirmed(effect=FULL_EFFECT, exposed_l2=0):
-    return ReplayFacts(unconfirmed=Faults((NODE,), {"y": effect}), exposed={"y": Exposed(np.inf, exposed_l2)})
+def right_alone(effect=FULL_EFFECT, exposed_l2=0):
+    return ReplayFacts(right_alone=Faults((NODE,), {"y": effect}), exposed={"y": Exposed(np.inf, exposed_l2)})
 
 
 def exposed(error, **more):
@@ -68,10 +68,10 @@ def noise(drift, **more):
         (off_by(1e-3), FLOAT32, CANNOT_TELL, {}, "untestable", []),
         (off_by(1e-3), FLOAT32, confirmed(), {}, "mismatch", []),
         (off_by(1e-3), FLOAT32, ReplayFacts(untried=Faults((NODE,), {"y": FULL_EFFECT})), {}, "untestable", []),
-        (off_by(1e-3), FLOAT32, unconfirmed(), {}, "mismatch", ["needs-context"]),
-        (off_by(1e-3), FLOAT32, unconfirmed(exposed_l2=1), {}, "rounding", ["exposed-run"]),
-        (off_by(0.02), FLOAT32, unconfirmed(exposed_l2=1), {}, "mismatch", ["needs-context"]),
-        (off_by(0), FLOAT32, unconfirmed(), {}, "match", ["exposed-run"]),
+        (off_by(1e-3), FLOAT32, right_alone(), {}, "mismatch", ["needs-context"]),
+        (off_by(1e-3), FLOAT32, right_alone(exposed_l2=1), {}, "rounding", ["exposed-run"]),
+        (off_by(0.02), FLOAT32, right_alone(exposed_l2=1), {}, "mismatch", ["needs-context"]),
+        (off_by(0), FLOAT32, right_alone(), {}, "match", ["exposed-run"]),
         (off_by(1e-3), FLOAT32, exposed(0), {}, "rounding", []),
         (off_by(1e-3), FLOAT32, exposed(0, steadily_cured=frozenset(Y)), {}, "mismatch", ["needs-context"]),
         (off_by(0.1), FLOAT32, exposed(0.009), {}, "mismatch", ["needs-context"]),
@@ -83,7 +83,7 @@ def noise(drift, **more):
         (hidden(), FLOAT32, None, {}, "match", []),
         (hidden(), FLOAT32, confirmed(), {}, "mismatch", []),
         (hidden(), FLOAT32, confirmed(NO_EFFECT), {}, "match", []),
-        (hidden(), FLOAT32, unconfirmed(), {}, "mismatch", ["needs-context"]),
+        (hidden(), FLOAT32, right_alone(), {}, "mismatch", ["needs-context"]),
         (off_by(0.1), Traits(half_precision=True), CLEAN, {}, "mismatch", ["unexplained"]),
         # Half precision: the narrow budget passes by itself, and the wide one behind a whole replay.
         (off_by(0.009), HALF, None, {}, "rounding", []),
@@ -101,8 +101,8 @@ def noise(drift, **more):
         (off_by(0.1), HALF, confirmed(SIZEABLE, half=True), {}, "mismatch", []),
         (off_by(0.9), HALF, confirmed(Effect(False, 0.03, 0), half=True), {}, "mismatch", []),
         (off_by(0.9), HALF, confirmed(FAINT, half=True), {}, "mismatch", ["imprecise", "unexplained"]),
-        (off_by(0.1), HALF, unconfirmed(FAINT), {}, "rounding", ["exposed-run"]),
-        (off_by(0.1), HALF, unconfirmed(Effect(False, 0.1, 0.11)), {}, "mismatch", ["needs-context"]),
+        (off_by(0.1), HALF, right_alone(FAINT), {}, "rounding", ["exposed-run"]),
+        (off_by(0.1), HALF, right_alone(Effect(False, 0.1, 0.11)), {}, "mismatch", ["needs-context"]),
         (off_by(0.9), HALF, ReplayFacts(overflow=NODE), {}, "mismatch", ["overflow"]),
         # Sensitive outputs.
         (off_by(0.05), QUANTISED, CLEAN, noise(0.05), "rounding", ["amplified"]),
@@ -121,7 +121,7 @@ def noise(drift, **more):
         (off_by(9), RANDOM, CLEAN, {}, "rounding", ["random-operator"]),
         (off_by(9), RANDOM, None, {}, "untestable", ["random-operator"]),
         (off_by(9), RANDOM, SKIPPED, {}, "untestable", ["no-replay"]),
-        (off_by(9), RANDOM, unconfirmed(), {}, "untestable", ["exposed-run"]),
+        (off_by(9), RANDOM, right_alone(), {}, "untestable", ["exposed-run"]),
         (off_by(np.nan), RANDOM, CLEAN, noise(1), "mismatch", ["unexplained"]),
         (off_by(np.inf), RANDOM, CLEAN, noise(1), "mismatch", ["unexplained"]),
         (compare("y", ONES[:3], ONES), RANDOM, CLEAN, noise(1), "mismatch", ["unexplained"]),
@@ -183,7 +183,7 @@ FACTS = st.builds(
     replay=st.builds(
         ReplayFacts,
         confirmed=faults_of("a"),
-        unconfirmed=faults_of("b"),
+        right_alone=faults_of("b"),
         exposed=by_name(st.builds(Exposed, *[st.sampled_from([0, 0.01, 5])] * 2)),
         steadily_cured=SOME.map(frozenset),
         skipped=by_name(st.just(NODE)),
@@ -201,7 +201,7 @@ def with_one_step_lost(facts):
     yield replace(facts, noise=CANNOT_TELL)
     yield replace(facts, contradicted=CANNOT_TELL)
     yield replace(facts, replay=replace(replay, confirmed=Faults(), untried=replay.confirmed))
-    yield replace(facts, replay=replace(replay, unconfirmed=Faults(), untried=replay.unconfirmed))
+    yield replace(facts, replay=replace(replay, right_alone=Faults(), untried=replay.right_alone))
 
 
 @settings(derandomize=True, max_examples=400, deadline=None)

@@ -4,11 +4,13 @@ import dataclasses
 import json
 import shutil
 
+import numpy as np
 import pytest
 from support import (
     CASES,
     NATIVE_0_4,
     TESTS,
+    build,
     codes,
 )
 
@@ -66,3 +68,14 @@ def test_a_failure_in_a_released_baseline_stays_known_and_another_is_new(checker
 
     other = checker.check(CASES / "dequant_blocked_1d", targets=NATIVE_0_4).cases[0]
     assert not baseline.settle(dataclasses.replace(result, cases=(recorded_as(other),))).ok
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("given", "first", "second"), [("uint8", 1, 6), ("uint8", 6, 1), ("int64", 1, 10)])
+def test_a_longer_chain_of_casts_gets_its_way_out(checker, given, first, second):
+    """The smallest failing subgraph is the first two casts, and the whole model throws at the last."""
+    text = f"""g (float[2,8] x, {given}[2,8] mask) => (float[2,8] y) {{
+        [first] a = Cast<to = {first}>(mask) [second] b = Cast<to = {second}>(a) [last] keep = Cast<to = 9>(b)
+        y = Where(keep, x, fill) }}"""
+    result = checker.check(build(text, 13, fill=np.float32(-9)), targets="web@1.24.3", runs=1, allow_fallback="all")
+    assert (result.verdict, bool(result.targets[0].way_out.cpu_nodes)) == ("error", True)

@@ -94,6 +94,14 @@ def examples(draw, precision, replay):
     return Example(precision, replay, ops, wrong_op, size, (start, start + count), int(random.integers(1000)))
 
 
+def has_only_sound_operators(example):
+    """LayerNormalization really is wrong where the mean dwarfs the spread, as after Softmax and Sigmoid."""
+    if "LayerNormalization" not in example.ops:
+        return True
+    rows = example.on_cpu(example.ops[: example.ops.index("LayerNormalization")], example.x).astype("f8")
+    return (np.abs(rows.mean(-1)) < 10 * rows.std(-1)).all()
+
+
 def is_twice_the_nodes_limit(example):
     relative, floor, movements, nudge = NODE_LIMITS[example.dtype]
     given = example.on_cpu(example.ops[: example.ops.index(example.wrong_op)], example.x)
@@ -124,7 +132,7 @@ def try_examples(checker, planting, precision, replay, count):
 
     @seed(f"{precision} {replay}")
     @settings(max_examples=count, deadline=None, database=None, phases=[Phase.generate])
-    @given(examples(precision, replay))
+    @given(examples(precision, replay).filter(has_only_sound_operators))
     def holds(example):
         model, options = example.whole(), {"replay": "never" if replay == "off" else "auto"}
         sound = checker.check(model, {"x": example.x}, **options)

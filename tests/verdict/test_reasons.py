@@ -58,6 +58,11 @@ def test_no_node_is_named_where_nothing_else_runs(checker, plant, throws):
     assert (result.exit_code, result.culprits, "nothing-runs" in codes(result.targets[0])) == (1, (), True)
 
 
+def test_an_opset_too_old_for_the_control_is_not_taken_for_a_broken_target(checker):
+    result = checker.check(build(LEAKY, opset=5), runs=1, **NATIVE)
+    assert ([each.node for each in result.culprits], "nothing-runs" in codes(result.targets[0])) == (["wrong"], False)
+
+
 def test_the_controls_own_operator_can_be_a_culprit(checker, plant):
     plant(Kernel("Neg"))
     result = checker.check(build(RELU.replace("Relu", "Neg")), runs=1, **NATIVE)

@@ -76,7 +76,14 @@ class Sweep:
     def run(self) -> None:
         engine = self._engine
         remaining = [test.case for name, test in self._tests.items() if name not in self._done]
-        engine.check_suite(remaining, lambda case: engine.options, ahead=_CASES_AHEAD, finished=self._on_finished)
+        engine.check_suite(
+            remaining,
+            lambda case: engine.options,
+            ahead=_CASES_AHEAD,
+            # A runtime refuses hundreds of these, and a way out for each would take longer than all the rest.
+            explain_refusals=engine.options.repro is not None,
+            finished=self._on_finished,
+        )
         self._clear_journal()
 
     def _on_finished(self, case: Case, results: Sequence[CaseResult]) -> None:

@@ -1,4 +1,4 @@
-"""What other values inside a model do to its outputs, measured on the reference."""
+"""Puts other values inside the reference's run, to see what they do to its outputs. judge/effect.py weighs that."""
 
 from __future__ import annotations
 
