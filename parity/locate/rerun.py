@@ -79,7 +79,7 @@ class Setup:
         raise NoAnswerError(f"{changed.target.id}: {run.failure or 'the worker died only at times'}")
 
     def runs_something_else(self, model: Model) -> bool:
-        """The control: whether a trivial model of this one's versions comes out right, under the same options.
+        """The control: whether a trivial model of this one's versions runs, under the same options.
 
         A runtime or an option that breaks every model says nothing of this one. Raises NoAnswerError.
         """
@@ -87,6 +87,6 @@ class Setup:
             control = derive.trivial_like(model, op)
             outputs = attempt(self.target, Job(control.model.files, control.feeds, lenient(self.session))).sound_outputs
             self.target.release(control.model.files)
-            if outputs and (outputs["y"] == 1).all():
+            if outputs and outputs["y"].any():  # A device that runs nothing can give zeros, and no error.
                 return True
         return False

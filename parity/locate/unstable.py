@@ -41,7 +41,9 @@ def with_stable_reference(reference: Reference, feeds: Tensors, expected: Expect
         f"The reference ({reference.runtime.id}) gives another {names} with its inner tensors exposed. "
         "That run agrees with its nodes taken singly, so it counts."
     )
-    finding = Finding("reference-unstable", "warning", message, "Report it. No target is to blame.")
+    finding = Finding(
+        "reference-unstable", "warning", message, "Nothing needs doing for the targets. The fault is the reference's."
+    )
     return replace(expected, outputs={**outputs, **replaced}, findings=(*expected.findings, finding))
 
 

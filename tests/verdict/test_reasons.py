@@ -53,7 +53,7 @@ def test_a_random_length_is_not_called_precision(checker):
 
 @pytest.mark.parametrize("throws", [False, True])
 def test_no_node_is_named_where_nothing_else_runs(checker, plant, throws):
-    plant(*(Kernel(op, throws=throws) for op in ("LeakyRelu", "Neg", "Abs")))
+    plant(*(Kernel(op, factor=0, throws=throws) for op in ("LeakyRelu", "Neg", "Abs")))
     result = checker.check(build(LEAKY), runs=1, **NATIVE)
     assert (result.exit_code, result.culprits, "nothing-runs" in codes(result.targets[0])) == (1, (), True)
 
@@ -64,7 +64,7 @@ def test_an_opset_too_old_for_the_control_is_not_taken_for_a_broken_target(check
 
 
 def test_the_controls_own_operator_can_be_a_culprit(checker, plant):
-    plant(Kernel("Neg"))
+    plant(Kernel("Neg", factor=0))
     result = checker.check(build(RELU.replace("Relu", "Neg")), runs=1, **NATIVE)
     assert [each.op for each in result.culprits] == ["Neg"]
 
