@@ -169,7 +169,8 @@ _RUNNING = (
     KnownFailure(
         "kernel-error",
         "A kernel threw.",
-        "Check the input shapes. If the CPU runs the same inputs, report it to ONNX Runtime.",
+        "If the CPU runs the same inputs, the kernel lacks this case or has a bug: `parity check` names the node, and "
+        "tries ways around it.",
         signs=(
             r"Non-zero status code returned while running|Kernel \"\[.*failed",
             r"not yet implemented in the WebGPU \w+ kernel|is not yet supported for \w+Pool",

@@ -33,6 +33,10 @@ _INSTALL = {
     "edge": "playwright install msedge",
     "firefox": "the system's package firefox or firefox-esr, or Mozilla's installer",
 }
+_NO_SAFARI = (
+    "parity cannot start Safari. Write a page that checks the model wherever it is opened, and open that in Safari: "
+    "parity export model.onnx --out site"
+)
 # Where distributions keep the browser that a script on PATH starts.
 _LIBRARY_FOLDERS = (
     *(f"/usr/{lib}/{name}" for lib in ("lib", "lib64") for name in ("chromium", "chromium-browser")),
@@ -60,6 +64,8 @@ def _of_the_system(name: str) -> Path | None:
 
 
 def _at_path(wanted: str) -> Path:
+    if wanted.lower() in ("safari", "webkit"):
+        raise UsageError(_NO_SAFARI)
     if path := shutil.which(str(Path(wanted).expanduser())):
         return Path(path).absolute()
     if not re.search(r"[/\\.]", wanted):

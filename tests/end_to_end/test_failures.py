@@ -7,6 +7,7 @@ import pytest
 from support import CPU_ONLY, RELU, build, codes
 from support.watching import GLUE, WASM, Typed, app_files, browser, dist, flagged, watched, way_files
 
+from parity.diagnose.builds import inspect_file
 from parity.diagnose.catalogue import CATALOGUE
 from parity.diagnose.findings import diagnose
 from parity.records.errors import UsageError
@@ -276,9 +277,10 @@ def test_a_worker_that_dies_is_a_crash(checker):
 
 
 @provokes("thread-bound-device")
-def test_the_users_own_build_with_threads_is_told_whose_the_device_is(checker):
+def test_inspect_tells_whose_the_device_of_a_build_with_threads_is_and_a_check_of_it_does_not(checker):
+    assert codes(inspect_file(dist() / "ort-wasm-simd-threaded.asyncify.wasm")) == ["thread-bound-device"]
     target = checked(checker, RELU, f"web@{dist()}")
-    assert target.status == "match" and "thread-bound-device" in codes(target)
+    assert (target.status, "thread-bound-device" in codes(target)) == ("match", False)
 
 
 def test_every_code_is_provoked_here():

@@ -153,6 +153,12 @@ def test_a_refused_flag_is_taken_by_the_command_that_the_refusal_names(typed):
     assert (code, "luid" in printed.lower()) == (0, True)
 
 
+def test_safari_is_pointed_to_a_page_that_it_can_open(typed):
+    model = save(Path("model.onnx"), RELU)
+    code, refusal = typed("check", model, "--browser", "safari")
+    assert (code, typed(*printed_command(refusal, "export"))[0], Path("site/index.html").is_file()) == (2, 0, True)
+
+
 def test_real_inputs_can_be_given_as_the_report_says(run):
     save(Path("cases/a/model.onnx"), RELU)
     np.savez("inputs.npz", x=normal(2, 4))

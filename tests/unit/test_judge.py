@@ -82,3 +82,9 @@ def test_one_outlier_does_not_hide_a_nodes_other_elements():
     expected = np.array([1e6, 1, 1, 1], "f4")
     fault = find_fault(expected + np.array([0, 0, 0.01, 0], "f4"), expected, Allowance(1e-4))
     assert (fault.worst.index, fault.share_off) == ((2,), 0.25)
+
+
+@pytest.mark.parametrize(("name", "has_one"), [("pred_boxes", False), ("box_scores", True), ("y", True)])
+def test_boxes_have_no_top_class(name, has_one):
+    values = np.float32([[1, 2, 3, 4]])
+    assert (compare(name, values, values).top_class_agrees is not None) == has_one

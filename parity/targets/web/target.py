@@ -139,7 +139,9 @@ def _inspected(build: WebRuntime, variant: str) -> list[Finding]:
     except UsageError:  # The browser says better what is wrong with such a file.
         return []
     mismatch = release_mismatch(build.version, inspection.version)
-    return [*(inspection.findings if variant != "wasm" else ()), *filter(None, [mismatch])]
+    # Every release has threads, and its JavaScript keeps each session on one. So that note is for `inspect` alone.
+    of_webgpu = [each for each in inspection.findings if variant != "wasm" and each.code != "thread-bound-device"]
+    return [*of_webgpu, *filter(None, [mismatch])]
 
 
 def _too_large(model: ModelFiles) -> Loaded | None:
