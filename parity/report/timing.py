@@ -60,7 +60,7 @@ def _adapters(timing: Timing) -> Iterator[Text]:
 def _steps(timing: Timing) -> Iterator[NextStep]:
     wrong = [target.spec for target in timing.targets if target.status in ("mismatch", "error")]
     if wrong and timing.arguments:
-        text = "A fast wrong answer is worth nothing. Find the node:"
+        text = "It is not right there, whatever its speed. Find the node at fault:"
         yield NextStep(text, command_for("check", timing.arguments, wrong))
 
 

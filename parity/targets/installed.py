@@ -34,8 +34,8 @@ _INSTALL = {
     "firefox": "the system's package firefox or firefox-esr, or Mozilla's installer",
 }
 _NO_SAFARI = (
-    "parity cannot start Safari. Write a page that checks the model wherever it is opened, and open that in Safari: "
-    "parity export model.onnx --out site"
+    "Safari cannot be started from here. Write a page that checks the model wherever it is opened, "
+    "and open that in Safari: parity export model.onnx --out site"
 )
 # Where distributions keep the browser that a script on PATH starts.
 _LIBRARY_FOLDERS = (

@@ -143,15 +143,13 @@ def _wasm_options(dtype: str | None, *, transformers: bool) -> str:
 
 
 def _fix_command(model: WrongModel) -> Iterator[str]:
-    flags = f"--out fixed.onnx -t {model.ran.build}"
+    path = shlex.quote(relative_text(model.path)) if model.path else "cases/model_1"
+    command = f"parity fix {path} --out fixed.onnx -t {model.ran.build}"
     if any(map(_copies_to_jsep, model.reruns)):
         yield "JSEP can spoil copies from the CPU, so --gpu moves the quantised nodes too. That is not exact."
-        flags += " --gpu"
-    if model.path:
-        steps = f"parity fix {shlex.quote(relative_text(model.path))} {flags}"
-    else:
-        steps = f"watch with --capture cases, then parity fix cases/model_1 {flags}"
-    yield f"To mend the model itself: {steps}"
+        command += " --gpu"
+    first = "" if model.path else "watch with --capture cases, then "
+    yield f"To mend the model itself: {first}{command}"
 
 
 def _copies_to_jsep(rerun: TargetResult) -> bool:
