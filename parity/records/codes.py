@@ -26,6 +26,7 @@ class Property(Enum):
     PLACEMENT = auto()  # It is about where the nodes ran.
     WAY_OUT = auto()  # It tells what the search for a way out found.
     STOCK_ADVICE = auto()  # Its fix is to find the node or to report it, which the steps for a known node replace.
+    FIX_TRIES = auto()  # `parity fix` has rewrites for it, though no node is a culprit.
     WORTH_TELLING = auto()  # The short report shows it even as a mere note.
 
 
@@ -42,9 +43,12 @@ SECTIONS: dict[str, dict[str, Code]] = {
             Property.EXPLAINS_VALUES,
             Property.STOCK_ADVICE,
         ),
-        "order-dependent": Code("The result is wrong only after earlier runs."),
+        "order-dependent": Code("The result is wrong only after earlier runs.", Property.FIX_TRIES),
         "overflow": Code(
-            "A node made an infinity that the reference does not.", Property.EXPLAINS_VALUES, Property.MODELS_DOING
+            "A node made an infinity that the reference does not.",
+            Property.EXPLAINS_VALUES,
+            Property.MODELS_DOING,
+            Property.FIX_TRIES,
         ),
         "nan": Code(
             "A weight, an input or a node brings NaN in, and what a GPU makes of that is unspecified.",

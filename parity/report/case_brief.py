@@ -135,7 +135,7 @@ def _error(case: CaseView, seen: Seen[Finding]) -> Iterator[Text]:
         yield from paragraph(marked("error", finding.code), f" ({', '.join(seen.where)}): {wording.cut(said, 160)}")
         return
     yield from finding_message(finding, ", ".join(seen.where))
-    if said:
+    if said and finding.code != "invalid-model":  # Its message has the same in the words of ONNX.
         yield from paragraph((wording.cut(said, 180), "dim"), indent=4)
     if finding.code == "cpu-fallback":
         yield from (text for lines in _cpu_sources(case) for text in lines)

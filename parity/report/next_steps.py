@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import shlex
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
@@ -162,8 +162,17 @@ def _rewrites(case: CaseView) -> Iterator[NextStep]:
     elif specs := _with_nodes_at_fault(case):
         nodes = "the node" if len(case.culprits) == 1 and not case.subgraphs else "the nodes"
         yield _fix_step(case, f"Rewrite {nodes}", specs)
+    elif specs := _with_finding(case, codes_with(Property.FIX_TRIES)):
+        yield _fix_step(case, "Have the model rewritten", specs)
     elif case.verdict == "fallback" and any(_has_movable_nodes(target) for target in case.failing.values()):
         yield _fix_step(case, "Try to rewrite those nodes for the GPU", list(case.failing), "--gpu")
+
+
+def _with_finding(case: CaseView, codes: Collection[str]) -> list[str]:
+    """The failing targets that have an error with one of these codes."""
+    errors = (seen for seen in case.findings if seen.what.severity == "error" and seen.what.code in codes)
+    found = {spec for seen in errors for spec in seen.where}
+    return [spec for spec in case.failing if spec in found and spec not in _NOT_TARGETS]
 
 
 def _has_movable_nodes(target: TargetResult) -> bool:

@@ -10,7 +10,19 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from support import LEAKY, NATIVE_0_4, SUPPORT, build, codes, normal, printed_command, real_models, save, valid_json
+from support import (
+    CASES,
+    LEAKY,
+    NATIVE_0_4,
+    SUPPORT,
+    build,
+    codes,
+    normal,
+    printed_command,
+    real_models,
+    save,
+    valid_json,
+)
 from support.planted import Kernel
 from support.torch_nodes import CODE, as_dynamo
 
@@ -89,6 +101,13 @@ def test_the_fix_command_leaves_out_settings_that_the_model_lacks(cli, wrong_ker
     Path("pyproject.toml").write_text('[tool.parity]\nshapes = { other = "1x2", x = "3x8" }\ntext = ["a cat"]')
     advised = printed_command(cli("check", "m.onnx", *NATIVE).stdout, "fix")
     assert shlex.join(advised) == "fix m.onnx -t native --shape x=3x8 --runs 1 --out m.fixed.onnx"
+
+
+@pytest.mark.linux
+def test_float16_that_overflows_is_mended_as_printed(cli):
+    printed = cli("check", CASES / "fp16_variance_overflow", "-t", "native", "--adapter", "lavapipe").stdout
+    assert "overflow (native)" in printed
+    assert cli(*printed_command(printed, "fix")).stdout.startswith("FIXED")
 
 
 def test_the_provider_option_cures_as_printed(cli, checker, wrong_kernel):
