@@ -149,7 +149,7 @@ def _chosen_sums(site: NodeSite, rows: Tensor, chosen: Tensor) -> Tensor:
         return site.op("MatMul", rows, chosen)
     below = rows < math.inf  # A NaN is neither, and counts as both infinities.
     above = rows > -math.inf
-    sums = site.op("MatMul", site.where(below & above, rows, 0), chosen)
+    sums = site.op("MatMul", site.where(below, site.where(above, rows, 0), 0), chosen)
     for ordinary, infinity in ((below, math.inf), (above, -math.inf)):
         met = site.op("MatMul", 1 - ordinary.cast(rows.dtype), chosen) > 0
         sums = site.where(met, sums + infinity, sums)
