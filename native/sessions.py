@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import gc
 import json
+import mmap
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -26,6 +28,7 @@ _LEVELS = {
 }
 _Nodes = list[list[str]]  # Each is a name, an operator and a provider.
 _VERBOSE = 0
+_COPIED_UP_TO = 2**26  # Bytes of weight files. Larger ones are read in place.
 _RELEASE = tuple(int(part) for part in ort.__version__.split(".")[:2])
 
 
@@ -36,6 +39,7 @@ class Sessions:
         self._provider = providers.choose(settings, self._sources)
         self._webgpu_options = settings.get("webgpu_options", ())
         self._open: dict[int, Binding] = {}
+        self._weights: dict[int, list[mmap.mmap]] = {}  # By session, which reads them in place.
 
     def describe(self, job: Frame) -> Frame:
         return Frame({"extra": self._provider.described({})})
@@ -46,7 +50,7 @@ class Sessions:
         extra = provider.described(asked["ep_options"])
         options = self._session_options(asked, provider)
         model = job.header["model"] or bytes(job.blobs[0].data)
-        _mapped_weights = _attach_weights(options, job)
+        mapped_weights = _attach_weights(options, job)
         if _is_ort_format(model):
             options.add_session_config_entry("session.load_model_format", "ORT")
         if asked["placement"] and (asked["extra"].get("log") or not _api_lists_every_node(model, provider)):
@@ -60,6 +64,9 @@ class Sessions:
 
         captures = asked["ep_options"].get("enableGraphCapture") == "1"
         self._open[job.header["session"]] = Binding(session, asked["io"], captures=captures)
+        if _are_read_in_place(mapped_weights):
+            self._weights[job.header["session"]] = mapped_weights
+            _drop_pages(mapped_weights)
         nodes, cpu_nodes = _placement(session, model, provider) if asked["placement"] else (None, None)
         if cpu_nodes is not None:
             extra["cpu_nodes"] = cpu_nodes
@@ -89,6 +96,7 @@ class Sessions:
     def release(self, job: Frame) -> Frame:
         for number in job.header["sessions"]:
             self._open.pop(number, None)
+            self._weights.pop(number, None)
         return Frame({})
 
     def compile(self, job: Frame) -> Frame:
@@ -122,6 +130,8 @@ class Sessions:
         options.graph_optimization_level = _LEVELS[asked["opt_level"]]
         # Workers run side by side, and a thread that spins while it waits takes a core from the others.
         config = {"session.intra_op.allow_spinning": "0", **asked["session_config"]}
+        if asked["opt_level"] == "disabled":  # As the reference runs. Packing the weights is most of a large load.
+            config.setdefault("session.prepack.enable_parallel", "1")
         if asked["placement"]:
             config["session.record_ep_graph_assignment_info"] = "1"
         for key, value in config.items():
@@ -134,17 +144,36 @@ class Sessions:
         return options
 
 
-def _attach_weights(options: Any, job: Frame) -> list[Any]:
+def _attach_weights(options: Any, job: Frame) -> list[mmap.mmap]:
     """Gives a derived model, which lies in no folder, its weight files.
 
-    Returns their memory maps, which the caller must hold until the session exists.
+    Returns their memory maps, which the caller must hold for as long as the session.
     """
     weights = job.header["weights"]
     if job.header["model"] or not weights:
         return []
-    mapped = [np.memmap(path, mode="r") for path in weights.values()]
-    options.add_external_initializers_from_files_in_memory(list(weights), mapped, [len(file) for file in mapped])
+    mapped = [_mapped(Path(path)) for path in weights.values()]
+    arrays = [np.frombuffer(file, np.uint8) for file in mapped]
+    options.add_external_initializers_from_files_in_memory(list(weights), arrays, [len(file) for file in mapped])
+    if _are_read_in_place(mapped):
+        options.add_session_config_entry("session.use_external_initializer_file_buffers_directly", "1")
     return mapped
+
+
+def _are_read_in_place(mapped: list[mmap.mmap]) -> bool:
+    return sum(map(len, mapped)) > _COPIED_UP_TO
+
+
+def _mapped(path: Path) -> mmap.mmap:
+    with path.open("rb") as file:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def _drop_pages(mapped: list[mmap.mmap]) -> None:
+    """Most weights have been packed or uploaded by now. The others are read from the file again when needed."""
+    if sys.platform != "win32":
+        for file in mapped:
+            file.madvise(mmap.MADV_DONTNEED)
 
 
 def _has_placement_api(model: str | bytes) -> bool:

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from parity.records.comparison import Comparison
     from parity.records.details import Coverage, Details, FailingInputs, FaultKind
     from parity.records.errors import ParityError, UnavailableError, UsageError
-    from parity.records.fidelity import Fidelity, Likeness
+    from parity.records.fidelity import Fidelity, Likeness, NextTokens, TextPair
     from parity.records.fixing import Fix
     from parity.records.generation import Candidate, FirstDifference, GeneratedText, Generation
     from parity.records.keywords import CheckOptions
@@ -74,6 +74,7 @@ __all__ = [
     "InputInfo",
     "Likeness",
     "Needs",
+    "NextTokens",
     "OutputDiff",
     "Pair",
     "ParityAssertionError",
@@ -88,6 +89,7 @@ __all__ = [
     "StageSummary",
     "TargetResult",
     "TensorInfo",
+    "TextPair",
     "Transfer",
     "UnavailableError",
     "UsageError",
@@ -120,6 +122,8 @@ _HOMES = {
     "FaultKind": "records.details",
     "Fidelity": "records.fidelity",
     "Likeness": "records.fidelity",
+    "NextTokens": "records.fidelity",
+    "TextPair": "records.fidelity",
     "Candidate": "records.generation",
     "FirstDifference": "records.generation",
     "GeneratedText": "records.generation",

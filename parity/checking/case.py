@@ -10,12 +10,11 @@ from functools import cached_property
 import numpy as np
 
 from parity.checking.expected import expected_from
+from parity.checking.made_up_runs import MadeUpRuns
 from parity.locate.reference import UNOPTIMISED, Reference
 from parity.locate.retry import run_twice_if_lost
-from parity.model.made_up import InputMaker
 from parity.model.model import Model
 from parity.model.naming import without_made_up_names
-from parity.model.sizes import LARGE, SMALL, Sizes
 from parity.model.spool import Spool
 from parity.model.traits import traits_of
 from parity.model.validity import why_invalid
@@ -39,9 +38,12 @@ class Original:
     reference: Reference | None = None  # Of its model. None where only its outputs are at hand.
 
 
-def session_options(options: Options) -> SessionOptions:
+def session_options(options: Options, model: Model) -> SessionOptions:
+    """What the user asked for, laid over what the model's genai_config.json does."""
+    ep_options = {**(model.genai.provider_options if model.genai else {}), **options.ep_options}
+    config = {**(model.genai.session_config if model.genai else {}), **options.session_config}
     io = "gpu" if captures_graph(options.ep_options) and options.io == "cpu" else options.io
-    return SessionOptions(options.opt_level, options.ep_options, options.session_config, io)
+    return SessionOptions(options.opt_level, ep_options, config, io)
 
 
 class PreparedCase:
@@ -65,7 +67,7 @@ class PreparedCase:
         self.original = original  # Where the model is also to be judged as an export.
         self.arguments = arguments  # What repeats the case on the command line.
         self.traits = traits_of(model)
-        self.session, self.option_findings = without_made_up_names(session_options(options), model)
+        self.session, self.option_findings = without_made_up_names(session_options(options, model), model)
         chosen = pool.reference(options.reference, options) if options.reference else None
         self.reference = Reference(model, pool.cpu_reference(options), options.replay_memory, chosen, self.session)
         self._given = given
@@ -130,42 +132,13 @@ class PreparedCase:
         return None
 
     def _completed(self) -> Sequence[DataSet]:
-        def complete(data_set: DataSet) -> bool:
-            return all(spec.name in data_set.feeds for spec in self.model.inputs)
-
         given = self._given or [DataSet(0, {}, {})]
-        if all(map(complete, given)):
+        if all(spec.name in data_set.feeds for data_set in given for spec in self.model.inputs):
             return given
-        maker = InputMaker(self.model, self.options)
-        # Outputs that were stored belong to inputs that are gone.
-        blank = [each if complete(each) else replace(each, expected=None, observed=None) for each in given]
-        if len(blank) > 1:
-            return [each if complete(each) else self._made(maker, each, each.number, SMALL)[0] for each in blank]
-        first, sizes = self._made(maker, blank[0], 0, SMALL)
-        if self._runs[0].refused_inputs:
-            return [first]
-        made = [first]
-        grown = sizes if captures_graph(self.options.ep_options) else LARGE
-        for number in range(1, self.options.runs):
-            data_set, _ = self._made(maker, blank[0], number, grown if number % 3 == 2 else sizes)
-            if self._runs[number].refused_inputs:
-                del self._runs[number]
-                made[-1] = replace(made[-1], notes=(*made[-1].notes, *data_set.notes[len(blank[0].notes) :]))
-            else:
-                made.append(data_set)
-        return made
-
-    def _made(self, maker: InputMaker, given: DataSet, number: int, wanted: Sizes) -> tuple[DataSet, Sizes]:
-        """A data set in the first sizes that the reference takes, or if it takes none, in the first tried."""
-        tried: list[tuple[DataSet, Sizes, Run]] = []
-        for sizes, data_set in maker.attempts(given, number, wanted):
-            tried.append((data_set, sizes, run := self._run(data_set)))
-            if not run.refused_inputs:
-                break
-        rejected = [_shapes_text(each) for each, _, run in tried if run.refused_inputs]
-        data_set, sizes, self._runs[number] = tried[0 if len(rejected) == len(tried) else -1]
-        note = [f"The reference rejected these made-up sizes: {'; '.join(rejected)}."] if rejected else []
-        return replace(data_set, notes=(*data_set.notes, *note)), sizes
+        made_up = MadeUpRuns(self.reference, self.options, self._run)
+        data_sets = made_up.completed(given)
+        self._runs = made_up.runs
+        return data_sets
 
     def _with_repeats(self, data_sets: Sequence[DataSet]) -> Sequence[DataSet]:
         """A captured graph shows its faults only when it is replayed on other values."""
@@ -185,9 +158,3 @@ class PreparedCase:
                 for shift in range(1, _CAPTURED_RUNS - len(data_sets) + 1)
             ),
         ]
-
-
-def _shapes_text(data_set: DataSet) -> str:
-    made = [name for name, source in data_set.sources.items() if source == "made-up"]
-    shown = [f"{name} {list(data_set.feeds[name].shape)}" for name in made[:3]]
-    return ", ".join(shown) + (", ..." if len(made) > 3 else "")

@@ -16,12 +16,13 @@ from parity.locate.outcome import incomplete
 from parity.locate.reference import UNOPTIMISED, Reference
 from parity.locate.retry import NoAnswerError, run_twice_if_lost
 from parity.locate.stored import contradictions
-from parity.locate.unstable import with_stable_reference
+from parity.locate.unstable import stable_outputs
+from parity.model.decoder import layout_of
 from parity.model.fitting import fit_inputs
 from parity.model.precision import Loss, loss_between
 from parity.records.errors import UsageError
 from parity.records.fidelity import EXPORT, Fidelity, Likeness, cosine_text
-from parity.records.jobs import Array, DataSet, Expected, Job, Loaded, Run, Tensors
+from parity.records.jobs import Array, DataSet, Job, Loaded, Run, Tensors
 from parity.records.lists import first_few
 from parity.records.options import EVERY_OUTPUT, Options
 from parity.records.results import CaseResult, Finding, OutputDiff, TargetResult
@@ -120,7 +121,7 @@ def _stable_outputs(reference: Reference | None, data_set: DataSet, outputs: Ten
     if reference is None or not reference.model.has_graph:
         return outputs
     feeds, _ = fit_inputs(data_set.feeds, (*reference.model.inputs, *reference.model.overridable))
-    return with_stable_reference(reference, feeds, Expected("cpu", outputs)).outputs or outputs
+    return stable_outputs(reference, feeds, outputs)
 
 
 def _held_to_limits(
@@ -149,10 +150,12 @@ def _outputs_of_both(case: PreparedCase, original: Original, data_set: DataSet) 
         if run.outputs is None:
             message = f"{who} does not run on the CPU with these inputs, so fidelity was not measured."
             return Finding("no-reference", "error", message, "Check that file alone: -t cpu", (run.failure,))
+    layout = layout_of(case.model)
+    caches = layout.presents.values() if layout.logits else ()  # What a decoder says is in its logits.
     pairs = {
         name: ((ours.outputs or {})[name], array)
         for name, array in (theirs.outputs or {}).items()
-        if name not in case.traits.random_outputs
+        if name not in case.traits.random_outputs and name not in caches
     }
     if all(got.shape == array.shape and (array != array).all() for got, array in pairs.values()):
         return _nothing_to_compare(case, original)

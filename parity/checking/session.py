@@ -77,8 +77,10 @@ class Session:
 
 
 def unfed_outcome(case: PreparedCase, target: Target) -> Outcome | None:
-    if (unfed := case.unfed_by(target)) is None:
+    finding = target.why_it_cannot_run(case.model.files)
+    if unfed := case.unfed_by(target):
+        message = f"{unfed}, which this target cannot be fed or give back."
+        finding = Finding("unsupported-type", "error", message, "Cast it to another type inside the model.")
+    if finding is None:
         return None
-    message = f"{unfed}, which this target cannot be fed or give back."
-    finding = Finding("unsupported-type", "error", message, "Cast it to another type inside the model.")
     return Outcome({}, NOTHING_EXPECTED, Run(Loaded()), Facts(None, failure="untestable", findings=(finding,)))

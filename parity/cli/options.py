@@ -61,6 +61,7 @@ INPUTS = REAL_INPUTS | _group("made-up inputs")
 VERDICT = _group("verdict")
 EXPLORE = _group("explore")
 FIDELITY = _group("fidelity")
+LANGUAGE_MODEL = _group("language model")
 REPRO = _group("repro")
 FAULT = _group("fault")
 WORKERS = BROWSER | NATIVE | TIMEOUT
@@ -75,12 +76,24 @@ InputFiles = Annotated[
         show_default=False,
     ),
 ]
+PromptFile = Annotated[
+    str | None,
+    typer.Option("--prompts", metavar="FILE", help="Prompts on which to hold an export to its original, one a line."),
+]
+NoChat = Annotated[bool, typer.Option("--no-chat", help="Leave out an ONNX model's chat template.")]
 JsonFile = Annotated[
     str | None,
     typer.Option(
         "--json", metavar="FILE", callback=_json_output, help="Write the result as JSON. With -, to standard output."
     ),
 ]
+
+
+def all_prompts(typed: list[str] | None, file: str | None) -> list[str]:
+    """Those of --prompt, and then those of --prompts."""
+    from parity.model.text_files import prompts_in
+
+    return [*(typed or ()), *(prompts_in(file) if file else ())]
 
 
 def with_options(*groups: Group) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -92,8 +105,9 @@ def with_options(*groups: Group) -> Callable[[Callable[..., None]], Callable[...
             typed = {
                 name: value for name, value in given.items() if name not in shared or value not in (None, [], False)
             }
-            if "min_cosine" not in shared and names_a_model(typed.get("reference", "")):
-                raise UsageError("Here --reference takes a target. `check` and `compare` take an export's original.")
+            takes_an_original = "min_cosine" in shared or "max_kl" in shared
+            if not takes_an_original and names_a_model(typed.get("reference", "")):
+                raise UsageError("Here --reference takes a target. `check`, `compare` and `generate` take an original.")
             function(**typed)
 
         hints = get_type_hints(function, include_extras=True)

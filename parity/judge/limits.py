@@ -55,6 +55,11 @@ def wide_budget(traits: Traits, output: str) -> Budget:
     return HALF_WIDE_BUDGET if output in traits.half_outputs else FLOAT32_BUDGET
 
 
+# A first look at whether the reference's exposed run parts from its plain one. Exposing tensors flips quantisers,
+# which moves the logits of a sound 4-bit language model by under half of this.
+PLAINLY_APART = Budget(math.inf, relative_l2=0.25)
+
+
 # When an output is sensitive, as a quantised one is: its narrow budget is a match, and its wide one is measured
 
 MODEL_NUDGES = 4  # Nudged runs of a whole model. Each costs a run of the reference, and the worst one counts.
@@ -146,4 +151,6 @@ SOFTMAX_SUM = 0.01  # How far from 1 the probabilities of a softmax add up, in f
 LEAST_PROBABILITY = 1e-7  # Float16 holds none that is smaller.
 EQUAL_LABELS = 0.9  # The share. It is the cosine of their one-hot codes.
 EQUAL_RARE_LABELS = 0.5  # Of those that are not the background, which a blank mask gets right too.
+MEAN_KL = 0.3  # In nats. docs/guides/language-models.md has the figures of sound and ruined exports.
+LARGEST_EXPONENT = 700  # A float holds e to this power.
 MOST_LABELS = 100  # Narrow integers with more values are the levels of a picture or a sound.

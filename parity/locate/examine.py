@@ -7,7 +7,7 @@ fifth step, and follows from the facts alone.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 import numpy as np
@@ -30,6 +30,7 @@ from parity.locate.unspecified import open_elements
 from parity.locate.unstable import with_stable_reference
 from parity.model.traits import RANDOM_OPS, traits_of
 from parity.records.codes import Property, codes_with
+from parity.records.graph import Noise
 from parity.records.jobs import Expected, Run, Tensors
 from parity.records.lists import first_few
 from parity.records.results import Finding
@@ -51,6 +52,8 @@ class Examiner:
         self._progress = progress
         self._confirmer = Confirmer(setup, progress, fresh_worker=fresh_proofs)
         self._coverage = ReplayCoverage(setup.reference)
+        # What flipped quantisers do is much the same on all inputs. It is measured anew only for a run that is past it.
+        self._quantisers_noise: dict[str, Noise] = {}
 
     # 1. Compare
 
@@ -60,13 +63,22 @@ class Examiner:
         try:
             if any(output.in_doubt for output in outputs_of(outcome.facts)):
                 outcome = self._without_open_elements(outcome)
-            if any(not (each.matches or each.random or each.fits_wide_budget) for each in outputs_of(outcome.facts)):
+            if self._may_be_the_references_fault(outcome):
                 stable = with_stable_reference(self._reference, feeds, expected)
                 if stable is not expected:
                     outcome = self._without_open_elements(self._compared(feeds, stable, run))
         except NoAnswerError as error:
             return outcome.with_facts(outputs=(), reference="lost").with_notes(incomplete("The reference", error))
         return outcome
+
+    def _may_be_the_references_fault(self, outcome: Outcome) -> bool:
+        """Whether an output is past the wide budget. A quantised one often is, and must be past its envelope too."""
+        far = [each for each in outputs_of(outcome.facts) if not (each.matches or each.random or each.fits_wide_budget)]
+        if not far or any(finding.code == "reference-unstable" for finding in outcome.expected.findings):
+            return False
+        if self._reference.exposed_to_be_right or not all(output.quantised for output in far):
+            return True
+        return not _within_envelopes(self._with_noise(outcome), [output.name for output in far])
 
     def _compared(self, feeds: Tensors, expected: Expected, run: Run) -> Outcome:
         facts = facts_of(run, expected, traits_of(self._reference.model), self._setup.options.tolerance)
@@ -197,10 +209,19 @@ class Examiner:
     def _with_noise(self, outcome: Outcome) -> Outcome:
         """Adds how far rounding moves the outputs that are past the wide budget."""
         names = [output.name for output in outputs_of(outcome.facts) if _noise_may_excuse(output)]
+        if names and self._quantisers_noise.keys() >= set(names):
+            as_before = outcome.with_facts(noise={name: self._quantisers_noise[name] for name in names})
+            if _within_envelopes(as_before, names):
+                return as_before
         try:
-            return outcome.with_facts(noise=self._reference.noise(outcome.feeds, names))
+            noise = self._reference.noise(outcome.feeds, names)
         except NoAnswerError as error:
             return outcome.with_facts(noise=CANNOT_TELL).with_notes(incomplete("Measuring what rounding does", error))
+        quantised = traits_of(self._reference.model).quantised_outputs
+        if not noise.keys().isdisjoint(quantised):
+            measured = self._reference.measured_noise(outcome.feeds)
+            self._quantisers_noise = {name: measured[name] for name in quantised if name in measured}
+        return outcome.with_facts(noise=noise)
 
     def _with_cures(self, outcome: Outcome) -> Outcome:
         facts = outcome.facts.replay
@@ -208,6 +229,15 @@ class Examiner:
         inside = [each for each in outputs_of(outcome.facts) if each.needs_explaining and not each.beyond_rounding]
         cured = steadily_cured(self._setup, outcome.feeds, inside, facts.exposed)
         return outcome.with_facts(replay=replace(facts, steadily_cured=cured))
+
+
+def _within_envelopes(outcome: Outcome, names: Collection[str]) -> bool:
+    """Whether each of these outputs has a measured envelope, and is inside it."""
+    return all(
+        output.noise and limits.measured_envelope(output.noise) and not output.beyond_rounding
+        for output in outputs_of(outcome.facts)
+        if output.name in names
+    )
 
 
 def _noise_may_excuse(output: OutputFacts) -> bool:

@@ -41,16 +41,15 @@ class NodeJudge:
 
     def fault(self) -> tuple[str, Fault] | None:
         """The first output that is wrong, and how."""
+        if self._rounds_its_input_to_8_bits and all(map(self._is_within_that_rounding, self._got)):
+            return None
         plain = {name: self._plain_allowance(name) for name in self._got}
         found = self._first_fault(plain)
         if found is None:
             return None
-        output, fault = found
-        if fault.worst is None:  # A wrong shape or type.
+        _, fault = found
+        if fault.worst is None or self._rounds_its_input_to_8_bits:  # A wrong shape or type has no worst element.
             return found
-        if self._node.op_type == "MatMulNBits" and quantises(self._model, self._node):
-            relative_l2, _ = spread(self._got[output], self._expected[output])
-            return None if relative_l2 <= limits.QUANTISED_ACTIVATIONS_L2 else found
         with np.errstate(all="ignore"):
             inner = {name: self._inner_rounding(name) for name in plain}
         for movement in self._movements():  # Each allows more than the last, and most nodes need none.
@@ -59,6 +58,18 @@ class NodeJudge:
             if found is None:
                 return None
         return found
+
+    @property
+    def _rounds_its_input_to_8_bits(self) -> bool:
+        return self._node.op_type.startswith("MatMulNBits") and quantises(self._model, self._node)
+
+    def _is_within_that_rounding(self, name: str) -> bool:
+        got = self._got[name]
+        expected = self._expected[name]
+        if (got.shape, got.dtype) != (expected.shape, expected.dtype):
+            return False
+        relative_l2, _ = spread(got, expected)
+        return relative_l2 <= limits.QUANTISED_ACTIVATIONS_L2
 
     def _first_fault(self, allowances: Mapping[str, Allowance]) -> tuple[str, Fault] | None:
         for name, got in self._got.items():

@@ -20,6 +20,7 @@ from parity.judge import limits
 from parity.judge.compare import distance, spread
 from parity.locate.retry import NoAnswerError, answered, attempt, retry_if_lost
 from parity.model import dtypes, walk
+from parity.model.declared_sizes import element_counts
 from parity.model.model import Model
 from parity.model.traits import traits_of
 from parity.records.graph import Noise
@@ -63,6 +64,7 @@ class Reference:
         self.chosen = chosen
         self.runtime = chosen or cpu
         self.session = UNOPTIMISED if self.runtime.id == "cpu" else lenient(session)
+        self.exposed_to_be_right: Collection[str] = ()  # Set once its plain graph was seen to run wrongly.
         self._known: dict[Any, Any] = {}
         self._lock = threading.RLock()
         self._loaded: dict[Target, dict[str, ModelFiles]] = {}
@@ -158,10 +160,9 @@ class Reference:
         if len(self.model.nodes) == 1:
             return [self.model.nodes]
         types = self.types()
-        measuring = self._once("measuring", lambda: derive.measure(self.model, types))
-        shapes = self.once_for("shapes", feeds, lambda: (self.run(measuring, feeds, self.cpu) if types else None) or {})
+        counts = self.once_for("element counts", feeds, lambda: self._element_counts(feeds))
         sizes = {
-            name: math.prod(map(int, shapes.get(name + derive.REPLAYED, [0]))) * dtypes.dtype_of(dtype).itemsize
+            name: counts.get(name, 0) * dtypes.dtype_of(dtype).itemsize
             for name, dtype in types.items()
             if dtype != "string"
         }
@@ -178,6 +179,16 @@ class Reference:
             held |= own
             slices[-1].append(node)
         return slices
+
+    def _element_counts(self, feeds: Tensors) -> dict[str, int]:
+        """By the model's own shapes where they tell of every float, which saves a large model a session and a run."""
+        types = self.types()
+        counts = element_counts(self.model, types, feeds)
+        if all(name in counts for name, dtype in types.items() if "float" in dtype) and counts:
+            return counts
+        measuring = self._once("measuring", lambda: derive.measure(self.model, types))
+        shapes = (self.run(measuring, feeds, self.cpu) if types else None) or {}
+        return {name.removesuffix(derive.REPLAYED): math.prod(map(int, shape)) for name, shape in shapes.items()}
 
     def around(self, nodes: Iterable[onnx.NodeProto], target: Target) -> set[str]:
         """The inner tensors that the nodes read and write, as far as the target can give them back."""
@@ -260,16 +271,17 @@ class Reference:
 
         return self.once_for("noise", feeds, measure)
 
-    def nudge_exposed(self, feeds: Tensors, inner: Collection[str]) -> None:
-        """From now on, noise on these inputs is measured with these tensors exposed. The plain graph runs wrongly."""
+    def distrust_plain_runs(self, inner: Collection[str]) -> None:
+        """From now on, noise is measured with these tensors exposed. The plain graph runs wrongly."""
         with self._lock:
-            self._known["exposed for nudging", id(feeds)] = inner
-            for what in ("movement", "noise"):
-                self._known.pop((what, id(feeds)), None)
+            if not self.exposed_to_be_right:
+                self.exposed_to_be_right = inner
+                for key in [key for key in self._known if key[:1] in (("movement",), ("noise",))]:
+                    del self._known[key]
 
     def _nudged(self, feeds: Tensors, by: float) -> tuple[Tensors, list[Tensors]]:
         """The plain run, which is empty where the model cannot be run at all, and the nudged ones that ran."""
-        plain = self._run_variant(self.model, feeds, like=feeds) if self.model.has_graph else None
+        plain = self._run_variant(self.model, feeds) if self.model.has_graph else None
         if not plain:
             return {}, []
         runs = [run for seed in range(limits.MODEL_NUDGES) if (run := self.run_nudged(feeds, seed, by))]
@@ -279,11 +291,11 @@ class Reference:
 
     def run_nudged(self, feeds: Tensors, seed: int, by: float = 0.0) -> Tensors | None:
         model, nudged = nudging.nudged_model(self.model, feeds, seed, by)
-        return self._run_variant(model, nudged, like=feeds)
+        return self._run_variant(model, nudged)
 
-    def _run_variant(self, model: Model, feeds: Tensors, like: Tensors) -> Tensors | None:
-        """The outputs of this model or of a nudged copy, run as it must be for the inputs `like`."""
-        if inner := self._known.get(("exposed for nudging", id(like))):
+    def _run_variant(self, model: Model, feeds: Tensors) -> Tensors | None:
+        """The outputs of this model or of a nudged copy, with tensors exposed if the plain graph runs wrongly."""
+        if inner := self.exposed_to_be_right:
             model = derive.expose(model, inner)
         outputs = self.run(model, feeds)
         if model is not self.model:  # Each holds all the weights.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
 import ml_dtypes
@@ -30,7 +30,7 @@ _INTEGER_PRODUCTS = {
     "QGemm": (3, 5),
 }
 # Attention operators, with the slot of the sequences' lengths and what must be added to them.
-_PADDED_ATTENTION = {"GroupQueryAttention": (5, 1), "SparseAttention": (8, 0)}
+_PADDED_ATTENTION = {"GroupQueryAttention": (5, 1), "SparseAttention": (8, 0), "DynamicSparseAttention": (9, 1)}
 
 
 @dataclass(frozen=True)
@@ -216,12 +216,29 @@ def _with_other_padding(run: NodeRun) -> dict[str, Array]:
     return changed
 
 
+def _all_rows_are_in_use(reference: Reference, nodes: Sequence[onnx.NodeProto], feeds: Tensors) -> bool:
+    """Whether each sequence is as long as the longest, and no cache is longer. That needs no run of the layers."""
+    if any(node.op_type != "GroupQueryAttention" or any(node.input[16:]) for node in nodes):
+        return False
+    known = reference.inner({name for node in nodes for name in node.input[5:7]}, feeds)
+    for node in nodes:
+        past, _, last_rows, total = node.input[3:7]
+        if not known.keys() >= {*filter(None, (past, last_rows, total))}:
+            return False
+        rows = max(int(known[total].max()), known[past].shape[-2] if past else 0)
+        if (known[last_rows] + 1 < rows).any():
+            return False
+    return True
+
+
 def _find_open_elements(whole: Reference, feeds: Tensors) -> dict[str, Array]:
     model = whole.model
     if not any(has_padding(inner.op_type) for node in model.nodes for inner in model.inside(node)):
         return {}
     reference, flat = whole.inlined(feeds)
     nodes = [node for node in flat.model.nodes if has_padding(node.op_type)]
+    if _all_rows_are_in_use(reference, nodes, flat.feeds):
+        return {}
     tensors = reference.inner(reference.around(nodes, reference.runtime), flat.feeds)
     other_padding: dict[str, Array] = {}
     for node in nodes:

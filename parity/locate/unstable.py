@@ -13,11 +13,11 @@ from parity.judge.blocks import identical
 from parity.judge.compare import compare_all, spread
 from parity.locate.reference import Reference
 from parity.locate.replay import Replayed, replay
-from parity.locate.retry import attempt
+from parity.locate.retry import NoAnswerError, attempt, run_twice_if_lost
 from parity.model import walk
 from parity.model.model import Model
 from parity.model.traits import traits_of
-from parity.records.jobs import Array, Expected, Job, SessionOptions, Tensors
+from parity.records.jobs import Array, Expected, Job, Run, SessionOptions, Tensors
 from parity.records.lists import first_few
 from parity.records.results import Finding
 
@@ -47,6 +47,58 @@ def with_stable_reference(reference: Reference, feeds: Tensors, expected: Expect
     return replace(expected, outputs={**outputs, **replaced}, findings=(*expected.findings, finding))
 
 
+def stable_outputs(reference: Reference, feeds: Tensors, outputs: Tensors) -> Tensors:
+    """The same arrays, but for those that the reference is shown to have computed wrongly. Raises NoAnswerError."""
+    return with_stable_reference(reference, feeds, Expected(reference.runtime.id, outputs)).outputs or outputs
+
+
+class SteadyRuns:
+    """The reference's runs, for where later inputs are made of its outputs, which must be right from the start.
+
+    The first is held against its exposed run. If the plain graph is plainly wrong, all are made with tensors exposed.
+    """
+
+    def __init__(self, reference: Reference, session: SessionOptions | None = None) -> None:
+        self.findings: tuple[Finding, ...] = ()
+        self._reference = reference
+        self._session = session or reference.session
+        self._was_tried = False
+
+    def run(self, feeds: Tensors) -> Run:
+        if not self._reference.exposed_to_be_right:
+            run = run_twice_if_lost(self._reference.runtime, Job(self._reference.model.files, feeds, self._session))
+            if not self.is_wrong(feeds, run):
+                return run
+        reference = self._reference
+        files = reference.hold(reference.runtime, reference.exposed(reference.exposed_to_be_right))
+        run = run_twice_if_lost(reference.runtime, Job(files, feeds, reference.session))
+        own = run.outputs and {spec.name: run.outputs[spec.name].copy() for spec in reference.model.outputs}
+        return replace(run, outputs=own)
+
+    def is_wrong(self, feeds: Tensors, run: Run) -> bool:
+        """Whether this plain run, if it is the first, is shown to be wrong."""
+        plain = run.sound_outputs
+        if self._was_tried or not plain or not traits_of(self._reference.model).half_precision:
+            return False
+        self._was_tried = True
+        try:
+            if _is_plainly_apart(self._reference, feeds, plain):
+                expected = Expected(self._reference.runtime.id, plain)
+                self.findings = with_stable_reference(self._reference, feeds, expected).findings
+        except NoAnswerError:  # The verdict asks again, of each run that needs the answer.
+            return False
+        return bool(self.findings)
+
+
+def _is_plainly_apart(reference: Reference, feeds: Tensors, plain: Tensors) -> bool:
+    """Layers are alike, so the first slice of a large model stands for all."""
+    if not reference.model.has_graph:
+        return False
+    inner = reference.around(reference.slices(feeds)[0], reference.runtime)
+    exposed = reference.run(reference.exposed(inner), feeds) or plain
+    return not all(map(limits.PLAINLY_APART.holds, compare_all(exposed, plain)))
+
+
 def _wrong_and_right(reference: Reference, feeds: Tensors) -> tuple[Tensors, Tensors]:
     """The plain run's outputs, and the exposed run's where those are shown to be the right ones."""
     model = reference.model
@@ -64,7 +116,7 @@ def _wrong_and_right(reference: Reference, feeds: Tensors) -> tuple[Tensors, Ten
         if name not in wide or not _is_nearer(exposed[name], plain[name], wide[name]):
             del exposed[name]
     if exposed:
-        reference.nudge_exposed(feeds, inner)
+        reference.distrust_plain_runs(inner)
     return plain, exposed
 
 

@@ -14,7 +14,7 @@ from typing import Any
 import onnx
 from onnx import numpy_helper
 
-from parity.model import hub, session_file
+from parity.model import genai_config, hub, session_file
 from parity.model.fitting import fit_inputs
 from parity.model.model import Model
 from parity.model.reading import list_model_files
@@ -69,16 +69,38 @@ def _cases_at(given: ModelLike) -> list[Case]:
         raise UsageError(f"{path}: no such file or folder.")
     if not path.is_dir():
         return [Case(relative_text(path), path)]
+    if genai_config.has_config(path):
+        genai_config.files_of(genai_config.read_config(path))  # A broken folder gets one message, and no rows.
     if model := _model_in(path):
-        return [Case(Path(os.path.abspath(path)).name, model, folder=path)]  # noqa: PTH100 - links keep their name
+        return _cases_in(path, Path(os.path.abspath(path)).name, model)  # noqa: PTH100 - links keep their name
     cases = [
-        Case(folder.relative_to(path).as_posix(), model, folder=folder)
+        case
         for folder, model in _models_below(path, set())
         if folder
+        for case in _cases_in(folder, folder.relative_to(path).as_posix(), model)
     ]
     if not cases:
         raise UsageError(f"{path} holds no case. A case is a folder with model.onnx in it.")
     return cases
+
+
+def _cases_in(folder: Path, name: str, model: Path) -> list[Case]:
+    """The folder's case, or one for each part of a model that has several, such as `vision` and `decoder`."""
+    parts = _genai_parts(folder)
+    if len(parts) > 1:
+        return [Case(f"{name}/{part}", file) for part, file in parts.items()]
+    return [Case(name, model, folder=folder)]
+
+
+def _genai_parts(folder: Path) -> dict[str, Path]:
+    """The graphs that the folder's genai_config.json names. Reading the model reports a config that is broken."""
+    if not _is_readable(folder) or not genai_config.has_config(folder):
+        return {}
+    try:
+        names = genai_config.read_config(folder).parts
+    except UsageError:
+        names = {genai_config.DECODER: "model.onnx"}
+    return {part: folder / name for part, name in names.items()}
 
 
 def find_all_cases(given: Sequence[ModelLike]) -> list[Case]:
@@ -137,7 +159,8 @@ def _holds_a_model(entry: Path) -> bool:
 def _models_beside(model: Path) -> list[Path]:
     if not _is_readable(model.parent):
         return []
-    return [entry for entry in _entries(model.parent) if _is_model(entry) and entry != model]
+    checked = {model, *_genai_parts(model.parent).values()}
+    return [entry for entry in _entries(model.parent) if _is_model(entry) and entry not in checked]
 
 
 def _entries(folder: Path) -> list[Path]:
@@ -160,6 +183,8 @@ def _model_in(folder: Path) -> Path | None:
 
     A folder with data sets is a case even if its model is missing, so that the loss is reported.
     """
+    if parts := _genai_parts(folder):
+        return next(iter(parts.values()))
     models = list(filter(_is_model, _entries(folder)))
     named = [entry for entry in models if entry.stem.lower() == "model"]
     if named:
@@ -301,6 +326,9 @@ def write_data_set(folder: Path, number: int, **tensors_by_kind: Tensors) -> Non
 def one_case(model: ModelLike) -> Case:
     """The case of a command that takes exactly one model. Raises if there are more."""
     first, *others = find_cases(model)
+    if others and isinstance(model, str | os.PathLike) and genai_config.has_config(Path(model)):
+        files = ", ".join(str(case.model) for case in (first, *others))
+        raise UsageError(f"{model} is a model of {len(others) + 1} parts, and this takes one graph. Name one: {files}.")
     if others:
         raise UsageError(f"{model!s} holds {len(others) + 1} cases. Give one model or one case folder.")
     return first

@@ -12,9 +12,11 @@ from typing import IO, Any
 
 from parity.records import file_list
 from parity.records.errors import UsageError
+from parity.records.genai import CONFIG
 from parity.records.limits import MAX_DESCRIPTION_BYTES, size_text
 
 _NO_LIMIT = 10**9  # transformers writes 1e30 where a tokenizer has none.
+_IN_TRANSFORMERS = {"context_length": "max_position_embeddings", "head_size": "head_dim"}
 _POSITIONS_AFTER_PADDING = ("roberta", "xlm-roberta", "xlm-roberta-xl", "camembert", "mpnet", "longformer")
 
 
@@ -26,11 +28,17 @@ class Descriptions:
 
     @cached_property
     def config(self) -> dict[str, Any]:
-        return self.optional("config.json")
+        """config.json, with what a genai_config.json says laid over it, in transformers' words."""
+        config = self.optional("config.json")
+        genai = self.optional(CONFIG).get("model")
+        for section in (genai, genai.get("decoder")) if isinstance(genai, dict) else ():
+            if isinstance(section, dict):
+                config |= {_IN_TRANSFORMERS.get(key) or key: value for key, value in section.items()}
+        return config
 
     def optional(self, name: str) -> dict[str, Any]:
         """The content of a JSON file in the folder, or an empty dict if there is no such file."""
-        return _read_json(self.root / name) if (self.root / name).is_file() else {}
+        return read_json(self.root / name) if (self.root / name).is_file() else {}
 
     def size(self, *names: str) -> int | None:
         """The first of these sizes that config.json has. Each architecture has its own name for a size."""
@@ -67,7 +75,7 @@ class Descriptions:
             raise missing_extra("text", error) from error
         path = self.root / "tokenizer.json"
         # A file may ask for a fixed length, which would cut or pad the text in silence.
-        plain = {**_read_json(path), "truncation": None, "padding": None}
+        plain = {**read_json(path), "truncation": None, "padding": None}
         try:
             tokenizer = Tokenizer.from_str(json.dumps(plain))
             return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # Before 1.0 it encodes itself.
@@ -118,7 +126,7 @@ def _too_long(name: str, limit: int) -> UsageError:
     return UsageError(f"{name} is past the limit of {size_text(limit)} for such a file.")
 
 
-def _read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path) -> dict[str, Any]:
     text = read_text(path)
     try:
         data = json.loads(text)

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import quote, unquote
 
-from parity.model import hub_errors
+from parity.model import genai_config, hub_errors
 from parity.model.export_names import is_model, originals, shards_of
-from parity.model.reading import weight_locations
+from parity.model.reading import is_built_for_genai, weight_locations
 from parity.records.errors import UsageError
+from parity.records.genai import CONFIG
 from parity.records.lists import first_few
 
 PREFIX = "hf:"
@@ -76,7 +77,34 @@ def download(given: str | HubName) -> Path:
     if name.path.lower().endswith(".onnx"):
         for location in weight_locations(model):
             fetch(replace(name, path=str(PurePosixPath(name.path).parent / location)))
+        if is_built_for_genai(model):
+            _fetch_genai_config_beside(name)
     return model
+
+
+def _fetch_genai_config_beside(name: HubName) -> None:
+    config = str(PurePosixPath(name.path).with_name(CONFIG))
+    if config in sizes(name):
+        fetch(replace(name, path=config))
+
+
+def genai_folders(name: HubName, paths: Iterable[str]) -> list[HubName]:
+    """The folders at or below the name that hold a genai_config.json. `paths` are the repository's files."""
+    configs = (PurePosixPath(path) for path in sorted(paths) if PurePosixPath(path).name == CONFIG)
+    below = (config for config in configs if config.is_relative_to(name.path))
+    return [replace(name, path=config.as_posix().rpartition("/")[0]) for config in below]
+
+
+def genai_parts(folder: HubName) -> dict[str, HubName]:
+    """Fetches the folder's genai_config.json, and gives the graphs that it names."""
+    place = PurePosixPath(folder.path)
+    config = genai_config.read_config(fetch(replace(folder, path=str(place / CONFIG))).parent)
+    return {part: replace(folder, path=str(place / file)) for part, file in config.parts.items()}
+
+
+def for_webgpu(folders: Sequence[HubName]) -> list[HubName]:
+    """Of a repository's builds for several providers, those whose folders name WebGPU, if any do."""
+    return [folder for folder in folders if "webgpu" in folder.path.lower()] or list(folders)
 
 
 def fetch(name: HubName) -> Path:
@@ -173,11 +201,13 @@ def models_below(name: HubName, paths: dict[str, int]) -> list[str]:
 
 
 def models_to_check(name: HubName) -> tuple[list[HubName], list[str]]:
-    """The file that was named, or else the float32 export of each part; and a note on those left out."""
+    """The file that was named, else the graphs of genai folders or the float32 exports; and a note on the others."""
     if name.names_a_model:
         return [name], []
-    found = models_below(name, sizes(name))
-    chosen = originals(found) or found
+    paths = sizes(name)
+    found = models_below(name, paths)
+    shipped = [part.path for folder in for_webgpu(genai_folders(name, paths)) for part in genai_parts(folder).values()]
+    chosen = shipped or originals(found) or found
     others = [path for path in found if path not in chosen]
     notes = outage_notes(str(name))
     if others:

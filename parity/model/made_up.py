@@ -13,11 +13,13 @@ import ml_dtypes
 import numpy as np
 
 from parity.model import dtypes, sizes
+from parity.model.decoder import MASK, TOKENS
+from parity.model.decoder_runs import decoder_of
 from parity.model.model import Model
-from parity.model.roles import Role, roles_of
+from parity.model.roles import roles_of
 from parity.model.sizes import SMALL, FreeDim, Shapes, Sizes
 from parity.records.errors import UsageError
-from parity.records.jobs import Array, DataSet, TensorSpec
+from parity.records.jobs import Array, DataSet, Tensors, TensorSpec
 from parity.records.limits import MAX_MADE_UP_BYTES, size_text
 from parity.records.options import Options
 from parity.records.results import InputSource
@@ -32,7 +34,8 @@ class InputMaker:
     def __init__(self, model: Model, options: Options) -> None:
         self._specs = [spec for spec in model.inputs if spec.dtype not in (None, "string")]
         self._options = options
-        self._roles = roles_of(model) if model.has_graph else {spec.name: Role() for spec in self._specs}
+        self._roles = roles_of(model)
+        self._decoder = decoder_of(model)
 
     def attempts(self, given: DataSet, number: int, wanted: Sizes) -> Iterator[tuple[Sizes, DataSet]]:
         """Data sets to try until the model accepts one: `given`, completed in the wanted sizes, then in others."""
@@ -65,12 +68,31 @@ class InputMaker:
     def completed(self, given: DataSet, number: int, shapes: Shapes, style: Style) -> DataSet:
         missing = [spec for spec in self._specs if spec.name not in given.feeds]
         made = {spec.name: self._values(spec, shapes, number, style) for spec in missing}
+        if self._decoder:
+            made |= self._as_a_decoder_is_fed(made, shapes)
         sources: dict[str, InputSource] = {**given.sources, **dict.fromkeys(made, "made-up")}
         return replace(given, number=number, feeds={**given.feeds, **made}, sources=sources)
 
+    def _as_a_decoder_is_fed(self, made: Tensors, shapes: Shapes) -> dict[str, Array]:
+        """What differs from any other model's inputs: an empty past has zero states, and padding has its own token."""
+        assert self._decoder is not None
+        has_past = bool(sizes.past_length(self._roles, shapes))
+        changed = {}
+        for name, array in made.items():
+            if self._roles[name].usual_name == "use_cache_branch":
+                changed[name] = np.full_like(array, has_past)
+            elif self._roles[name].cache and not has_past:
+                changed[name] = np.zeros_like(array)
+        tokens = self._decoder.inputs.get(TOKENS, "")
+        mask = made.get(self._decoder.inputs.get(MASK, ""))
+        pad_token = self._decoder.pad_token
+        if tokens in made and tokens not in self._options.ranges and mask is not None and pad_token is not None:
+            changed[tokens] = _with_pad_token(made[tokens], mask, pad_token)
+        return changed
+
     def styles(self, given: DataSet) -> list[Style]:
         """The styles of values that make a difference to the inputs that are made up."""
-        masked = any(sizes.is_mask(spec.name) for spec in self._specs if spec.name not in given.feeds)
+        masked = any(self._roles[spec.name].mask for spec in self._specs if spec.name not in given.feeds)
         return ["ordinary", "padded", "zeros", "large"] if masked else ["ordinary", "zeros", "large"]
 
     def _fixed(self, given: DataSet) -> Shapes:
@@ -83,7 +105,7 @@ class InputMaker:
         random = np.random.default_rng([self._options.seed, number, zlib.crc32(spec.name.encode())])
         if spec.name in self._options.ranges:
             values = self._in_given_range(spec, shape, random, style)
-        elif sizes.is_mask(spec.name):
+        elif self._roles[spec.name].mask:
             values = _mask(shape, style == "padded")
         elif dtype.kind == "b":
             # A lone switch picks a branch, so successive runs take both.
@@ -124,8 +146,8 @@ class InputMaker:
         shape = shapes[spec.name]
         role = self._roles[spec.name]
         limits = ml_dtypes.iinfo(dtypes.dtype_of(spec.dtype or ""))
-        if re.search(r"position", spec.name, re.IGNORECASE) and shape:
-            past = sizes.past_length(self._specs, shapes) or 0
+        if re.search(r"position", role.usual_name, re.IGNORECASE) and shape:
+            past = sizes.past_length(self._roles, shapes) or 0
             return np.broadcast_to(np.arange(past, past + shape[-1]), shape).copy()
         if role.scatter and _has_elements_along(shape, role.scatter.axis or 0):
             ends = self._table_sizes(role.scatter.tables, shapes)
@@ -187,6 +209,14 @@ def _mask(shape: tuple[int, ...], padded: bool) -> Array:
         last_row = mask.reshape(-1, length)[-1]
         last_row[length - length // 4 :] = 0
     return mask
+
+
+def _with_pad_token(tokens: Array, mask: Array, pad_token: int) -> Array:
+    """The tokens with the pad token wherever the mask is 0, and nowhere else: onnxruntime-genai masks by that token."""
+    if mask.ndim != 2 or mask[:, -tokens.shape[-1] :].shape != tokens.shape:
+        return tokens
+    without = np.where(tokens == pad_token, abs(pad_token - 1), tokens)
+    return np.where(mask[:, -tokens.shape[-1] :] == 0, pad_token, without).astype(tokens.dtype)
 
 
 def _integers_between(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from parity.model import dtypes, walk
+from parity.model.genai_config import GenaiConfig
 from parity.records.jobs import Array, ModelFiles, TensorSpec
 
 _FOUR_BITS = (onnx.TensorProto.INT4, onnx.TensorProto.UINT4, onnx.TensorProto.FLOAT4E2M1)
@@ -22,7 +24,7 @@ class Model:
     """A parsed model whose large weights stay in their files.
 
     Every node of `proto` has a name, and `unnamed` lists those that `name_nodes` gave. `weight_files` maps the
-    locations of external data to paths.
+    locations of external data to paths. `genai` is the config beside it, if that names it as its decoder.
     """
 
     def __init__(
@@ -31,11 +33,13 @@ class Model:
         weight_files: Mapping[str, Path],
         files: ModelFiles | None = None,
         unnamed: frozenset[str] = frozenset(),
+        genai: GenaiConfig | None = None,
     ) -> None:
         self.proto = proto
         self.weight_files = weight_files
         self.unnamed = unnamed
         self.path: Path | None = None  # The user's file, where it was read from one.
+        self.genai = genai
         self._files = files
         self.inputs = tuple(_spec(item) for item in proto.graph.input if item.name not in self.weights)
         self.outputs = tuple(map(_spec, proto.graph.output))
@@ -48,8 +52,15 @@ class Model:
     @cached_property
     def files(self) -> ModelFiles:
         """What a worker loads: the user's own files where they can be used as they are, else the serialised graph."""
-        if self._files:
-            return self._files
+        contrib = frozenset(
+            node.op_type for node in walk.nested(self.proto.graph.node) if node.domain == "com.microsoft"
+        )
+        names = [spec.name for spec in self.inputs]
+        takes_tokens = "input_ids" in names or "inputs_embeds" in names
+        decodes = self.genai is not None or (takes_tokens and any(name.startswith("past") for name in names))
+        return replace(self._files or self._serialised(), contrib_operators=contrib, decodes=decodes)
+
+    def _serialised(self) -> ModelFiles:
         # The native runtime can be handed weight files only for the top-level graph's weights.
         for tensor in walk.inner_tensors(self.proto):
             if external_place(tensor):
@@ -58,7 +69,8 @@ class Model:
         places = list(filter(None, map(external_place, walk.all_tensors(self.proto))))
         weights = {location: self.weight_files[location] for location, _, _ in places}
         key = hashlib.sha256(data + "".join(map(file_stamp, weights.values())).encode()).hexdigest()
-        return ModelFiles(key, data, weights, len(data) + sum(length for _, _, length in places))
+        size = len(data) + sum(length for _, _, length in places)
+        return ModelFiles(key, data, weights, size)
 
     @cached_property
     def opset(self) -> int:

@@ -10,10 +10,14 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from parity.model import walk
+from parity.model.decoder import for_genai
+from parity.model.genai_config import config_beside
+from parity.model.genai_fit import require_config_to_fit
 from parity.model.model import Model, external_place, file_stamp, name_nodes
 from parity.model.skeleton import OWN_FILE, read_skeleton
 from parity.records import file_list
 from parity.records.errors import UsageError
+from parity.records.genai import CONFIG
 from parity.records.jobs import ModelFiles
 from parity.records.limits import MAX_MODEL_FILE_BYTES, size_text
 
@@ -40,9 +44,22 @@ def read_model(source: Path | bytes) -> Model:
     return model
 
 
+def model_in(files: ModelFiles) -> Model:
+    """The graph that a worker would be given."""
+    if isinstance(files.source, Path):
+        return Model(read_skeleton(files.source), {**files.weights, OWN_FILE: files.source})
+    return Model(onnx.ModelProto.FromString(files.source), files.weights)
+
+
 def weight_locations(path: Path) -> list[str]:
     """The files that a model names for its external weights, whether or not they are there."""
     return list(_extents(_parse(path, path), path))
+
+
+def is_built_for_genai(path: Path) -> bool:
+    """Whether onnxruntime-genai's builder wrote the model, or a tool that keeps its attention."""
+    proto = _parse(path, path)
+    return "genai" in proto.producer_name or any(node.op_type == "GroupQueryAttention" for node in proto.graph.node)
 
 
 def list_model_files(path: Path) -> None:
@@ -50,6 +67,7 @@ def list_model_files(path: Path) -> None:
     if not file_list.current().overwrites_anything:
         return
     file_list.reads(path, "the model")
+    file_list.reads(path.with_name(CONFIG), "a file that describes the model")
     try:
         locations = weight_locations(path)
     except (UsageError, OSError):  # Reading it says what is wrong.
@@ -60,7 +78,8 @@ def list_model_files(path: Path) -> None:
 
 def stamps(path: Path, model: Model) -> list[str]:
     """Texts that change when any of the model's files does."""
-    return [file_stamp(each) for each in (path.absolute(), *model.weight_files.values()) if each.is_file()]
+    files = (path.absolute(), path.absolute().with_name(CONFIG), *model.weight_files.values())
+    return [file_stamp(each) for each in files if each.is_file()]
 
 
 def _from_bytes(data: bytes) -> Model:
@@ -73,6 +92,7 @@ def _from_bytes(data: bytes) -> Model:
 
 def _from_file(given: Path) -> Model:
     file_list.reads(given, "the model")
+    config = config_beside(given)
     path = given.absolute()
     size = given.stat().st_size
     with path.open("rb") as file:
@@ -92,7 +112,11 @@ def _from_file(given: Path) -> Model:
     unnamed = name_nodes(proto)
     loads_as_it_is = _is_utf8(path) and not unnamed and all(_in_models_folder(path, each) for each in weights.values())
     files = _as_files(path, weights) if loads_as_it_is else None
-    return Model(proto, {**weights, OWN_FILE: path}, files, unnamed)
+    model = Model(proto, {**weights, OWN_FILE: path}, files, unnamed, config)
+    if config:
+        require_config_to_fit(model, config, given.name)
+        model.files = replace(model.files, key=model.files.key + file_stamp(config.path), decoder=for_genai(model))
+    return model
 
 
 def _ort_format_model(path: Path) -> Model:

@@ -105,8 +105,9 @@ def noted(given: Sequence[DataSet], note: str) -> list[DataSet]:
 def _main_input(kind: str, model: Model) -> TensorSpec | None:
     """The input that takes a text, picture or sound: by its name, else the only one of a fitting type and rank."""
     names, _ = _MAIN_INPUTS[kind]
+    roles = roles_of(model)
     for spec in model.inputs:
-        if spec.name in names:
+        if roles[spec.name].usual_name in names:
             return spec
     takes_another_kind = any(spec.name in known for spec in model.inputs for known, _ in _MAIN_INPUTS.values())
     if takes_another_kind:
@@ -161,7 +162,7 @@ def _texts(values: Sequence[str], main: TensorSpec, model: Model, folders: Seque
     described = Descriptions(_first_folder_with(folders, "tokenizer.json"))
     tokenizer = described.tokenizer()
     maker = f"The tokenizer in {described.root}"
-    tables = roles_of(model)[main.name].tables if model.has_graph else ()
+    tables = roles_of(model)[main.name].tables
     rows = max((size for size in tables if isinstance(size, int)), default=None)
     data_sets = []
     for text in texts:
@@ -199,9 +200,11 @@ def _fixed_length(spec: TensorSpec) -> int:
 def _token_tensors(ids: list[int], main: TensorSpec, model: Model, described: Descriptions) -> dict[str, Any]:
     pad_token = next(iter(described.special_tokens("pad_token_id")), 0)
     padded = ids + [pad_token] * (_fixed_length(main) - len(ids))
+    roles = roles_of(model)
     tensors = {}
     for spec in model.inputs:
-        name = "input_ids" if spec is main else _OTHER_NAMES.get(spec.name, spec.name)
+        role = roles[spec.name]
+        name = "input_ids" if spec is main else _OTHER_NAMES.get(spec.name, role.usual_name)
         if name in TOKEN_INPUTS:
             values = np.array(TOKEN_INPUTS[name](padded, 0))
             if name == "attention_mask":
@@ -209,8 +212,8 @@ def _token_tensors(ids: list[int], main: TensorSpec, model: Model, described: De
             unbatched = values.ndim == 2 and len(spec.shape or ()) == 1
             values = values[0] if unbatched else values
             tensors[spec.name] = values if spec is main else typed(spec, values)
-        elif name.startswith("past"):
-            tensors[spec.name] = empty_cache(spec, described)
+        elif name.startswith("past") or (role.cache and model.genai):
+            tensors[spec.name] = empty_cache(spec, role, described)
     return tensors
 
 

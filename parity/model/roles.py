@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from weakref import WeakKeyDictionary
 
 import onnx
 
 from parity.model import walk
+from parity.model.cache_sizes import Readers, sizes_fixed_by_readers
 from parity.model.model import Model, attributes
+from parity.records.jobs import TensorSpec
 
 _KEEPS_VALUES = {"Cast", "Concat", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Split"}
 _KEEPS_VALUES |= {"Squeeze", "Tile", "Transpose", "Unsqueeze", "Where"}
@@ -40,42 +44,101 @@ class ScatterUse:
 
 @dataclass(frozen=True)
 class Role:
+    usual_name: str  # Its own, unless a config tells that it stands for one such as `attention_mask`.
+    cache: bool = False  # Keys or values, or the state of a convolution or a recurrence.
+    token_axis: int | None = None  # The free axis along which a cache grows.
+    sizes: Mapping[int, int] = field(default_factory=dict)  # By axis: free sizes that are fixed elsewhere.
     tables: tuple[int | str, ...] = ()  # The size of each axis that the input indexes.
     scatter: ScatterUse | None = None
     length: bool = False  # It is compared with a computed tensor, as a length is with a range of positions.
     positive: bool = False  # It reaches a logarithm, a root or a fractional power.
     convolved: bool = False
-    channels: int | None = None  # As many as the convolution that reads it takes.
+
+    @property
+    def mask(self) -> bool:
+        return "mask" in self.usual_name.lower()
+
+    @property
+    def of_an_encoder(self) -> bool:
+        return "encoder" in self.usual_name
+
+    @property
+    def decoder_cache(self) -> bool:
+        return self.cache and not self.of_an_encoder
 
 
-_Readers = Mapping[str, Sequence[onnx.NodeProto]]  # By tensor.
 _Use = tuple[onnx.NodeProto, int]  # A node, and the position of one of its inputs.
+_roles: WeakKeyDictionary[Model, dict[str, Role]] = WeakKeyDictionary()
 
 
-def roles_of(model: Model) -> dict[str, Role]:
+def roles_of(model: Model) -> Mapping[str, Role]:
+    """By input. Those of an .ort model follow from its inputs' names alone."""
+    if model not in _roles:
+        _roles[model] = _find_roles(model)
+    return _roles[model]
+
+
+def _find_roles(model: Model) -> dict[str, Role]:
     readers: dict[str, list[onnx.NodeProto]] = defaultdict(list)
     for node in walk.nested(model.nodes):
         for name in node.input:
             readers[name].append(node)
-    return {spec.name: _role(model, readers, spec.name) for spec in model.inputs}
+    roles = {}
+    for spec in model.inputs:
+        role = _role(model, readers, spec.name)
+        roles[spec.name] = _as_cache(model, readers, spec, role) if _is_cache(model, spec) else role
+    return roles
 
 
-def _role(model: Model, readers: _Readers, name: str) -> Role:
+def _usual_name(model: Model, name: str) -> str:
+    named = model.genai.names("inputs") if model.genai else {}
+    return next((usual for usual, own in named.items() if own == name), name)
+
+
+def _is_cache(model: Model, spec: TensorSpec) -> bool:
+    if model.genai and model.genai.cache_named(spec.name):
+        return True
+    return bool(re.search(r"past|cache", spec.name, re.IGNORECASE)) and len(spec.shape or ()) >= 3
+
+
+def _as_cache(model: Model, readers: Readers, spec: TensorSpec, role: Role) -> Role:
+    shape = spec.shape or ()
+    free = [axis for axis, dim in enumerate(shape) if axis and isinstance(dim, str)]
+    known = {**_sizes_in_config(model, spec), **sizes_fixed_by_readers(model, readers, spec.name)}
+    named_so = [axis for axis in free if re.search("past|seq", str(shape[axis]), re.IGNORECASE)]
+    last_but_one = [axis for axis in free if axis == len(shape) - 2 and axis not in known]
+    token_axis = next(iter(named_so + last_but_one), None)
+    sizes = {axis: known[axis] for axis in free if axis in known and axis != token_axis}
+    return replace(role, cache=True, token_axis=token_axis, sizes=sizes)
+
+
+def _sizes_in_config(model: Model, spec: TensorSpec) -> dict[int, int]:
+    """For keys or values, which are [batch, heads, past, head size]."""
+    named = model.genai.cache_named(spec.name) if model.genai else None
+    if not (model.genai and named and named.kind in ("key", "value")) or "block" in str(spec.shape):
+        return {}
+    sizes = {1: model.genai.size("num_key_value_heads"), 3: model.genai.size("head_size")}
+    return {axis: size for axis, size in sizes.items() if size}
+
+
+def _role(model: Model, readers: Readers, name: str) -> Role:
     of_values = list(_uses(readers, name, _KEEPS_VALUES))
     scatters = (_scatter(model, node, slot) for node, slot in _uses(readers, name, {"Cast", "Identity"}))
     channels = (_channels(model, node) for node, slot in _uses(readers, name, _KEEPS_LAYOUT) if slot == 0)
     of_sizes = _uses(readers, name, _KEEPS_SIZES)
+    channel_count = next(filter(None, channels), None)
     return Role(
+        usual_name=_usual_name(model, name),
+        sizes={1: channel_count} if channel_count else {},
         tables=tuple(size for node, slot in of_values for size in _tables(model, node, slot)),
         scatter=next(filter(None, scatters), None),
         length=any(_compares_with_computed(model, node, slot) for node, slot in of_values),
         positive=any(_needs_positive(model, node, slot) for node, slot in of_values),
         convolved=any(node.op_type in _CONVOLUTIONS and slot == 0 for node, slot in of_sizes),
-        channels=next(filter(None, channels), None),
     )
 
 
-def _uses(readers: _Readers, name: str, through: set[str]) -> Iterator[_Use]:
+def _uses(readers: Readers, name: str, through: set[str]) -> Iterator[_Use]:
     """The uses of a tensor, and of whatever the operators in `through` make of it."""
     pending = [name]
     seen = {name}

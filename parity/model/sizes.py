@@ -44,18 +44,6 @@ def candidates(first: Sizes, longest_convolved_rank: int) -> Iterator[Sizes]:
         yield replace(base, length=64 if is_large else 32)
 
 
-def is_mask(name: str) -> bool:
-    return "mask" in name.lower()
-
-
-def _is_cache(spec: TensorSpec) -> bool:
-    return bool(re.search(r"past|cache", spec.name, re.IGNORECASE)) and len(spec.shape or ()) >= 3
-
-
-def _is_decoder_cache(spec: TensorSpec) -> bool:
-    return _is_cache(spec) and "encoder" not in spec.name
-
-
 def shapes_for(
     specs: Sequence[TensorSpec],
     roles: Mapping[str, Role],
@@ -69,11 +57,11 @@ def shapes_for(
     shapes = dict(fixed)
     open_specs = [spec for spec in specs if spec.name not in fixed]
     # Masks come last, as their lengths follow from the others'.
-    for spec in sorted(open_specs, key=lambda spec: (is_mask(spec.name), -len(spec.shape or ()))):
+    for spec in sorted(open_specs, key=lambda spec: (roles[spec.name].mask, -len(spec.shape or ()))):
         shape = _bind_shape(spec, roles, bound, sizes, ranges)
-        past = past_length(specs, shapes) if _spans_the_past(spec, dims) else None
+        past = past_length(roles, shapes) if _spans_the_past(spec, roles[spec.name], dims) else None
         if past is not None:
-            shape[-1] = past + _sequence_length(specs, shapes, sizes)
+            shape[-1] = past + _sequence_length(roles, shapes, sizes)
         shapes[spec.name] = tuple(shape)
     return shapes
 
@@ -97,14 +85,18 @@ def _bind_shape(
     """The input's shape. A dimension that has no size yet gets one, which is added to `bound`."""
     if spec.shape is None:
         raise UsageError(f"The model does not give the rank of '{spec.name}'. Add --shape {spec.name}=1x8.")
+    role = roles[spec.name]
     shape = []
     for axis, dim in enumerate(spec.shape):
         if isinstance(dim, int):
             shape.append(dim)
             continue
         key = _key(spec, axis, dim)
+        if key not in bound and role.cache and axis in role.sizes:  # Layers may differ in it, under one name.
+            shape.append(role.sizes[axis])
+            continue
         if key not in bound:
-            size = _sum_of(dim, bound) or _free_size(spec, axis, roles[spec.name], sizes)
+            size = _sum_of(dim, bound) or role.sizes.get(axis) or _free_size(spec, axis, role, sizes)
             low, high = ranges.get(key, (size, size))
             bound[key] = min(max(size, low), high)
         shape.append(bound[key])
@@ -127,8 +119,7 @@ def free_dims(specs: Sequence[TensorSpec], roles: Mapping[str, Role], fixed: Sha
     found: dict[str, FreeDim] = {}
     for spec, axis, dim in symbolic:
         key = _key(spec, axis, dim)
-        is_channels = axis == 1 and roles[spec.name].channels
-        if key in bound or is_channels or _sum_of(dim, ones) or _is_total_length(specs, spec, axis):
+        if key in bound or axis in roles[spec.name].sizes or _sum_of(dim, ones) or _is_total_length(roles, spec, axis):
             continue
         label = dim if key == dim else f"axis {axis} of {spec.name}"
         found.setdefault(key, FreeDim(key, label, spec.name, axis))
@@ -142,10 +133,11 @@ def _symbolic_dims(specs: Sequence[TensorSpec]) -> Iterator[tuple[TensorSpec, in
                 yield spec, axis, dim
 
 
-def _is_total_length(specs: Sequence[TensorSpec], spec: TensorSpec, axis: int) -> bool:
+def _is_total_length(roles: Mapping[str, Role], spec: TensorSpec, axis: int) -> bool:
     """True for the last axis of a decoder's mask, which covers the cached tokens and the new ones."""
     is_last = axis == len(spec.shape or ()) - 1
-    return is_last and _spans_the_past(spec, {}) and any(map(_is_decoder_cache, specs))
+    has_cache = any(role.decoder_cache for role in roles.values())
+    return is_last and has_cache and _spans_the_past(spec, roles[spec.name], {})
 
 
 def _key(spec: TensorSpec, axis: int, dim: str) -> str:
@@ -170,26 +162,24 @@ def _free_size(spec: TensorSpec, axis: int, role: Role, sizes: Sizes) -> int:
     leads = axis == 0 and (len(shape) > 1 or role.length) and not re.search(r"seq|len|time", name)
     if "batch" in name or leads:
         return sizes.batch
-    if axis == 1 and role.channels:
-        return role.channels
     if role.convolved:
         return sizes.spatial
-    return sizes.past if _is_decoder_cache(spec) else sizes.length
+    return sizes.past if role.decoder_cache and axis == role.token_axis else sizes.length
 
 
-def _spans_the_past(spec: TensorSpec, dims: Mapping[str, int]) -> bool:
+def _spans_the_past(spec: TensorSpec, role: Role, dims: Mapping[str, int]) -> bool:
     """True for a decoder's mask whose length is free, and not given in `dims`."""
     last = spec.shape[-1] if spec.shape else None
-    return is_mask(spec.name) and "encoder" not in spec.name and isinstance(last, str) and last not in dims
+    return role.mask and not role.of_an_encoder and isinstance(last, str) and last not in dims
 
 
-def past_length(specs: Sequence[TensorSpec], shapes: Shapes) -> int | None:
-    for spec in specs:
-        if _is_decoder_cache(spec) and spec.name in shapes:
-            return shapes[spec.name][-2]
-    return None
+def past_length(roles: Mapping[str, Role], shapes: Shapes) -> int | None:
+    """How many tokens the decoder's cache holds. A cache that grows tells it better than one of a fixed size."""
+    caches = {name: role for name, role in roles.items() if role.decoder_cache and name in shapes}
+    growing = [shapes[name][role.token_axis] for name, role in caches.items() if role.token_axis is not None]
+    return next(iter(growing or [shapes[name][-2] for name in caches]), None)
 
 
-def _sequence_length(specs: Sequence[TensorSpec], shapes: Shapes, sizes: Sizes) -> int:
-    fed = (shapes.get(spec.name, ()) for spec in specs if not _is_cache(spec) and not is_mask(spec.name))
+def _sequence_length(roles: Mapping[str, Role], shapes: Shapes, sizes: Sizes) -> int:
+    fed = (shapes.get(name, ()) for name, role in roles.items() if not role.cache and not role.mask)
     return next((shape[1] for shape in fed if len(shape) > 1), sizes.length)

@@ -39,6 +39,11 @@ def texts_of(values: Iterable[str]) -> list[str]:
     return texts
 
 
+def prompts_in(file: str) -> list[str]:
+    """The lines of the file of --prompts."""
+    return _lines(read_text(Path(file), "the file of --prompts", MAX_TEXT_FILE_BYTES), file)
+
+
 def with_pipes_read(values: Iterable[str]) -> list[str]:
     """The values, with each pipe replaced by its lines. A pipe can be read once, yet serves many models."""
     read = []

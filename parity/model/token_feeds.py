@@ -10,6 +10,7 @@ import numpy as np
 
 from parity.model import dtypes
 from parity.model.descriptions import Descriptions
+from parity.model.roles import Role
 from parity.records.errors import UsageError
 from parity.records.jobs import Array, TensorSpec
 
@@ -27,16 +28,19 @@ _HEADS = ("num_attention_heads", "n_head", "num_heads", "n_heads")
 
 
 def typed(spec: TensorSpec, values: Any) -> Array:
-    """The values in the input's type. A scalar gets the input's rank."""
+    """The values in the input's type and rank. Positions are the same along an axis for time, height and width."""
     array = np.array(values).astype(dtypes.dtype_of(spec.dtype or "int64"))
-    return array.reshape((1,) * len(spec.shape)) if array.ndim == 0 and spec.shape else array
+    lacking = (spec.shape or ())[: max(len(spec.shape or ()) - array.ndim, 0)]
+    leading = [size if isinstance(size, int) else 1 for size in lacking]
+    return np.broadcast_to(array, (*leading, *array.shape)).copy()
 
 
-def empty_cache(spec: TensorSpec, described: Descriptions) -> Array:
-    declared = spec.shape or ("",) * 4
+def empty_cache(spec: TensorSpec, role: Role, described: Descriptions) -> Array:
+    """A cache with no token in it, or a state of zeros."""
+    declared = [role.sizes.get(axis, size) for axis, size in enumerate(spec.shape or ("",) * 4)]
     sizes = [size if isinstance(size, int) else _free_size(size, axis, described) for axis, size in enumerate(declared)]
     if None in sizes:
-        raise UsageError(f"Neither the model nor config.json tells the shape of '{spec.name}'.")
+        raise UsageError(f"Neither the model nor its config.json tells the shape of '{spec.name}'.")
     return np.zeros([size or 0 for size in sizes], dtypes.dtype_of(spec.dtype or "float32"))
 
 

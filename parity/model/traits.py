@@ -116,7 +116,7 @@ def quantises(model: Model, node: onnx.NodeProto) -> bool:
     return any(
         inner.op_type in _QUANTISERS
         or inner.op_type.startswith("QLinear")
-        or (inner.op_type == "MatMulNBits" and attributes(inner).get("accuracy_level") == 4)
+        or (inner.op_type.startswith("MatMulNBits") and attributes(inner).get("accuracy_level") == 4)
         for inner in model.inside(node)
     )
 

@@ -103,7 +103,8 @@ SECTIONS: dict[str, dict[str, Code]] = {
     "Targets and options": {
         "project-build": Code("`web` stands for the build that the project imports.", Property.WORTH_TELLING),
         "other-adapter": Code(
-            "One software adapter has no room for the model, so it ran on the other.", Property.WORTH_TELLING
+            "The usual software adapter has no room for the model, or a known fault, so it ran on another.",
+            Property.WORTH_TELLING,
         ),
         "no-lavapipe": Code("Lavapipe cannot be had, so SwiftShader serves and float16 is untested."),
         "other-version": Code("A package here or below uses another release than the one checked."),

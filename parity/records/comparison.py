@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import ClassVar
 
+from parity.records.fidelity import NextTokens
 from parity.records.results import Culprit, Finding, InputInfo
 from parity.records.serial import Document
 from parity.records.status import EXIT_CODES, passes, worst
@@ -37,6 +38,7 @@ class ComparedExport:
     part: str = ""
     findings: tuple[Finding, ...] = ()
     arguments: tuple[str, ...] = ()  # As a case of `check` has them.
+    next_tokens: NextTokens | None = None  # Of a language model. Then `cosine` and `top1` are those of its logits.
 
     @property
     def ok(self) -> bool:
@@ -60,6 +62,7 @@ class Part:
     reference: str
     choices: tuple[Choice, ...]
     inputs: tuple[InputInfo, ...] = ()  # Of the data set that was timed.
+    language_model: bool = False  # Its exports were held against the original on prompts, and are listed by their KL.
 
 
 @dataclass(frozen=True)

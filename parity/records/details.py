@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from parity.records.fidelity import Fidelity
+from parity.records.fidelity import Fidelity, NextTokens
 from parity.records.generation import Generation
 from parity.records.pipeline import Pipeline
 from parity.records.serial import to_plain
@@ -59,6 +59,7 @@ class Details(Mapping[str, Any]):
     pipeline: Pipeline | None = None  # In the last case of a pipeline.
     generation: Generation | None = None  # In the last case of a generation.
     fidelity: Fidelity | None = None
+    next_tokens: NextTokens | None = None  # In the last case of a generation that has an original.
     explored: Coverage | None = None
     found: FailingInputs | None = None
     cause: FaultKind | None = None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 EXPORT = "export"  # A result reports the export's own fidelity as a target of this name.
 
@@ -32,6 +33,36 @@ class Fidelity:
     outputs: tuple[Likeness, ...]
     targets: dict[str, float] = field(default_factory=dict)  # The worst cosine of each target's own outputs, by spec.
     lossy: bool = True  # False where it has its original's precision, in weights and in arithmetic.
+
+
+@dataclass(frozen=True)
+class TextPair:
+    """What a language model and its export each wrote, on their own, after one prompt."""
+
+    prompt: str
+    original: str
+    export: str
+
+
+@dataclass(frozen=True)
+class NextTokens:
+    """A language model's next-token distributions against its original's, where both are fed the original's tokens."""
+
+    DERIVED: ClassVar = ("faithful",)
+
+    original: str
+    tokens: int  # How many positions were compared.
+    mean_kl: float  # KL(original || export), in nats.
+    worst_kl: float
+    top1: float  # The share of positions at which both find the same token likeliest.
+    perplexity_ratio: float  # The export's perplexity on those tokens, over the original's.
+    cosine: float  # The worst, of the logits without their means. It decides nothing.
+    max_kl: float  # The limit of `mean_kl`.
+    texts: tuple[TextPair, ...] = ()
+
+    @property
+    def faithful(self) -> bool:
+        return self.mean_kl <= self.max_kl
 
 
 def cosine_text(cosine: float | None) -> str:

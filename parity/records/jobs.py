@@ -9,10 +9,12 @@ from typing import Any, Literal
 
 from numpy.typing import NDArray
 
+from parity.records.genai import GenaiDecoder
 from parity.records.results import Adapter, Finding, InputSource
 
 Array = NDArray[Any]
 Tensors = Mapping[str, Array]
+_FUSED_ATTENTION = ("GroupQueryAttention", "MultiHeadAttention", "PagedAttention")
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,13 @@ class ModelFiles:
     source: Path | bytes
     weights: Mapping[str, Path] = field(default_factory=dict)  # By the location that the model names.
     size: int = 0
+    contrib_operators: frozenset[str] = frozenset()
+    decodes: bool = False  # Whether it is a language model that takes a cache.
+    decoder: GenaiDecoder | None = None  # Set for the user's own model, if onnxruntime-genai can run it.
+
+    @property
+    def decodes_with_fused_attention(self) -> bool:
+        return self.decodes and not self.contrib_operators.isdisjoint(_FUSED_ATTENTION)
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,7 @@ class CheckerOptions(TypedDict, total=False):
     replay_memory: int | str | None
     min_cosine: Limits | None
     min_top1: Limits | None
+    max_kl: float | str | None
     repro: PathText | None
     keep_outputs: bool | None
     ep_options: Entries | None

@@ -10,12 +10,14 @@ import dataclasses
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
 from parity.records import option_kinds as kinds
 from parity.records.errors import UsageError, unknown_name
 
 EVERY_OUTPUT = kinds.EVERY_OUTPUT
+_IN_A_MODELS_FOLDER = ("genai_config.json", "config.json", "model.onnx")
 # A command takes whole groups of flags. cli/options.py has a constant for each.
 FlagGroup = Literal[
     "targets",
@@ -28,6 +30,7 @@ FlagGroup = Literal[
     "explore",
     "verdict",
     "fidelity",
+    "language model",
     "repro",
     "fault",
 ]
@@ -103,7 +106,8 @@ class Options(Machine):
             "targets",
             "--target -t SPEC",
             "Where to run, as KIND[:VARIANT][@SOURCE]: web, web:jsep@1.24.3, web:jspi, web:wasm, web@./dist, "
-            "native, native:openvino, cpu, or winml[:cpu|gpu|npu] (experimental). Repeatable. Default: web and native.",
+            "native, native:openvino, genai, cpu, or winml[:cpu|gpu|npu] (experimental). Repeatable. "
+            "Default: web and native.",
         ),
     )
     timeout: float = option(
@@ -208,6 +212,11 @@ class Options(Machine):
         Flag("fidelity", "--min-top1 [OUTPUT=]SHARE", "The least share of rows with the original's top class."),
         per_model=True,
     )
+    max_kl: float | None = option(
+        None,
+        kinds.LIMIT,
+        Flag("language model", "--max-kl X", "The largest mean KL divergence from the original. Default: 0.3."),
+    )
     repro: str | None = option(
         None, kinds.PATH, Flag("repro", "--repro DIR", "Save each culprit as a case, with a bug report.")
     )
@@ -274,7 +283,11 @@ def read_options(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def names_a_model(reference: str) -> bool:
-    return bool(re.search(r"\.(onnx|ort)$|^(hf|https?):", reference.strip(), re.IGNORECASE))
+    """Whether it is a model's file or folder, and no target. In a spec, a path stands only behind the @."""
+    text = reference.strip()
+    if re.search(r"\.(onnx|ort)$|^(hf|https?):|^[^@]*[/\\]", text, re.IGNORECASE):
+        return True
+    return bool(text) and any(Path(text, name).is_file() for name in _IN_A_MODELS_FOLDER)
 
 
 def read_option(name: str, value: Any) -> Any:

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping
 from rich.text import Text
 
 from parity.records.comparison import ComparedExport, Comparison, ExportOnTarget, Part
-from parity.records.fidelity import cosine_text
+from parity.records.fidelity import NextTokens, cosine_text
 from parity.records.limits import size_text
 from parity.records.results import Finding
 from parity.records.status import Status, passes
-from parity.report import markdown, problems, wording
+from parity.report import markdown, next_tokens, problems, wording
 from parity.report.charts import duration_text
 from parity.report.html import page
 from parity.report.next_steps import NextStep, command_for
@@ -104,7 +104,24 @@ def fault_text(target: ExportOnTarget) -> str:
 
 
 def head(part: Part, figures: tuple[str, ...] = _FIGURES) -> list[str]:
-    return ["export", "size", "cosine", *(title for choice in part.choices for title in (choice.spec, *figures))]
+    of_targets = (title for choice in part.choices for title in (choice.spec, *figures))
+    return ["export", "size", *fidelity_titles(part), *of_targets]
+
+
+def fidelity_titles(part: Part) -> tuple[str, ...]:
+    return next_tokens.TITLES if part.language_model else ("cosine",)
+
+
+def fidelity_figures(part: Part, export: ComparedExport) -> list[str]:
+    """In the order of their titles. The first decides."""
+    if not part.language_model:
+        return [fidelity_text(export)]
+    mean, *others = next_tokens.figures(export.next_tokens)
+    return [mean if export.faithful or not export.next_tokens else f"{mean} (too high)", *others]
+
+
+def measured_on_prompts(comparison: Comparison, part: Part) -> dict[str, NextTokens]:
+    return {export.name: export.next_tokens for export in comparison.exports_of(part) if export.next_tokens}
 
 
 def fidelity_text(export: ComparedExport) -> str:
@@ -144,9 +161,10 @@ def _title(part: Part) -> str:
     return f"{title}, timed on {', '.join(shapes)}" if shapes else title
 
 
-def _row(export: ComparedExport, figures: tuple[str, ...] = _FIGURES) -> list[tuple[str, str]]:
+def _row(part: Part, export: ComparedExport, figures: tuple[str, ...] = _FIGURES) -> list[tuple[str, str]]:
     cells = [(export.name, ""), (size_text(export.bytes), "")]
-    cells.append(marked("" if export.faithful else "mismatch", fidelity_text(export)))
+    deciding, *others = fidelity_figures(part, export)
+    cells += [marked("" if export.faithful else "mismatch", deciding), *((text, "") for text in others)]
     for target in export.targets:
         cells += [marked(target.status), *((figures_of(target)[title], "") for title in figures)]
     return cells
@@ -154,8 +172,10 @@ def _row(export: ComparedExport, figures: tuple[str, ...] = _FIGURES) -> list[tu
 
 def _table(comparison: Comparison, part: Part, *, verbose: bool) -> list[Text]:
     """With as many of each target's figures as fit the width. --verbose shows them all."""
-    for figures in (_FIGURES, ("on GPU", "median"), ("median",)):
-        drawn = list(table(head(part, figures), (_row(export, figures) for export in comparison.exports_of(part))))
+    for figures in (_FIGURES, ("on GPU", "median"), ("median",), ()):
+        drawn = list(
+            table(head(part, figures), (_row(part, export, figures) for export in comparison.exports_of(part)))
+        )
         if verbose or all(each.cell_len <= WIDTH for each in drawn):
             break
     return drawn
@@ -175,6 +195,7 @@ def lines(comparison: Comparison, *, verbose: bool = False) -> list[Text]:
     for part in comparison.parts:
         title = paragraph((_title(part), "bold"), indent=0)
         report += [Text(), *title, *_table(comparison, part, verbose=verbose)]
+        report += next_tokens.text_lines(measured_on_prompts(comparison, part), verbose=verbose)
     report += section("Wrong on a target", _fault_lines(comparison))
     report += findings_section((), findings(comparison))
     ran_on = (f"{target} ran on {adapter}." for target, adapter in adapters(comparison).items())
@@ -185,8 +206,9 @@ def lines(comparison: Comparison, *, verbose: bool = False) -> list[Text]:
 def as_markdown(comparison: Comparison) -> str:
     blocks = [f"## parity compare: {headline(comparison)[1]}"]
     for part in comparison.parts:
-        rows = ([text for text, _ in _row(export)] for export in comparison.exports_of(part))
+        rows = ([text for text, _ in _row(part, export)] for export in comparison.exports_of(part))
         blocks += [f"### {markdown.escape(_title(part))}", markdown.table(head(part), rows)]
+        blocks += _texts_as_markdown(comparison, part)
     wrong = [
         " ".join([f"{export.name} on {target.spec}: {fault_text(target)}", *_sources(target)])
         for export, target in faults(comparison)
@@ -201,12 +223,20 @@ def as_markdown(comparison: Comparison) -> str:
     )
 
 
+def _texts_as_markdown(comparison: Comparison, part: Part) -> list[str]:
+    by_prompt = next_tokens.texts_by_prompt(measured_on_prompts(comparison, part))
+    if not by_prompt:
+        return []
+    _, first_texts = by_prompt[0]
+    return [markdown.table(["prompt", *first_texts], ([prompt, *texts.values()] for prompt, texts in by_prompt))]
+
+
 def _sources(target: ExportOnTarget) -> list[str]:
     return [text for culprit in target.culprits[:1] if (text := wording.source_text(culprit.source))]
 
 
 def as_html(comparison: Comparison) -> str:
-    helpers = (head, fidelity_text, figures_of, export_chart, cosine_text, fault_text)
+    helpers = (head, fidelity_titles, fidelity_figures, figures_of, export_chart, cosine_text, fault_text)
     return page(
         "compare.html",
         comparison=comparison,
@@ -216,5 +246,6 @@ def as_html(comparison: Comparison) -> str:
         findings=list(findings(comparison)),
         facts=comparison.versions | adapters(comparison),
         title_of=_title,
+        texts_of=lambda part: next_tokens.texts_by_prompt(measured_on_prompts(comparison, part)),
         **{each.__name__: each for each in helpers},
     )

@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator
 
-from rich.cells import cell_len, chop_cells
 from rich.text import Text
 
+from parity.records.fidelity import EXPORT
 from parity.records.generation import Candidate, GeneratedText, Generation
 from parity.records.results import Result
-from parity.report.text import WIDTH, line, marked, table
-from parity.report.wording import plural, printable
+from parity.report import next_tokens
+from parity.report.columns import in_columns
+from parity.report.text import line, marked, paragraph, table
+from parity.report.wording import plural
 
-_NARROWEST_COLUMN = 24
 _PROMPT_SHOWN = 200
+
+
+def export_lines(result: Result, *, verbose: bool) -> list[Text]:
+    """How near the model is to its original, or nothing if it was not held against one."""
+    measured = result.cases[-1].details.next_tokens
+    if measured is None:
+        return []
+    return [*paragraph(next_tokens.summary(measured)), *next_tokens.text_lines({EXPORT: measured}, verbose=verbose)]
 
 
 def lines(result: Result) -> list[Text]:
@@ -30,9 +38,7 @@ def _lines(generation: Generation) -> Iterator[Text]:
     yield line(("  prompt", "dim"), (f" ({plural(len(generation.prompt_tokens), 'token')}): ", "dim"), prompt)
     yield Text()
     texts = generation.texts
-    width = max(WIDTH // max(len(texts), 1) - 2, _NARROWEST_COLUMN)
-    rows = itertools.zip_longest(*(_wrapped(each.text, width) for each in texts), fillvalue="")
-    yield from table([each.target for each in texts], [*rows, [(_pace(each), "dim") for each in texts]])
+    yield from in_columns({each.target: each.text for each in texts}, {each.target: _pace(each) for each in texts})
     differing = [each for each in texts[1:] if each.first_difference]
     if len(texts) > 1:
         yield Text()
@@ -40,17 +46,6 @@ def _lines(generation: Generation) -> Iterator[Text]:
         yield from _difference(each, generation.scores)
     if len(texts) > 1 and all(each.tokens == texts[0].tokens for each in texts):
         yield line(f"  The same {plural(len(texts[0].tokens), 'token')} on each.")
-
-
-def _wrapped(text: str, width: int) -> list[str]:
-    """The text in rows, measured in a terminal's cells, so that columns of Japanese line up too."""
-    rows = [""]
-    for word in printable(text).split(" "):
-        if rows[-1] and cell_len(f"{rows[-1]} {word}") <= width:
-            rows[-1] += f" {word}"
-        else:
-            rows[-1:] = [*filter(None, rows[-1:]), *(chop_cells(word, width) or [""])]
-    return rows
 
 
 def _pace(text: GeneratedText) -> str:

@@ -19,6 +19,9 @@ from parity.report.sections import what_to_do
 from parity.report.stages import stage_of
 from parity.report.text import Cell, finding_lines, line, marked, paragraph, spaced, table
 
+# They say of one step that nothing is at fault, which is no part of the account of a target that went wrong in another.
+_ONLY_ROUNDING = ("amplified", "imprecise")
+
 
 def lines(result: Result, *, verbose: bool = False) -> list[Text]:
     pipeline = result.pipeline
@@ -32,6 +35,7 @@ def lines(result: Result, *, verbose: bool = False) -> list[Text]:
         _stages(result, [target.spec for target in end_to_end.targets]),
         _transfers(pipeline) if pipeline and verbose else (),
         generation.lines(result) or _returned(pipeline, end_to_end),
+        generation.export_lines(result, verbose=verbose),
         _remarks([case for case in result.cases if case not in failures], failures),
         *(
             full_lines(view, with_steps=False) if verbose else brief_lines(view, with_table=False, with_steps=False)
@@ -139,10 +143,12 @@ def _remarks(cases: Sequence[CaseResult], failures: Sequence[CaseResult]) -> Ite
     for note in dict.fromkeys(note for case in cases for note in case.notes):
         yield from paragraph((note, "dim"))
     told = {(stage, spec, finding.code) for stage, spec, finding in _warnings(failures)}
+    wrong = {each.spec for case in failures for each in case.targets if each.status in ("error", "mismatch")}
     first: dict[str, tuple[Finding, str]] = {}
     specs: dict[str, list[str]] = {}
     for stage, spec, finding in _warnings(cases):
-        if (stage, spec, finding.code) not in told:
+        is_overtaken = spec in wrong and finding.code in _ONLY_ROUNDING
+        if (stage, spec, finding.code) not in told and not is_overtaken:
             told.add((stage, spec, finding.code))
             first.setdefault(finding.message, (finding, stage))
             specs.setdefault(finding.message, []).append(spec)

@@ -26,7 +26,6 @@ from parity.targets.spec import Spec
 
 CPU_PROVIDER = "CPUExecutionProvider"
 _MAX_SESSIONS = 8
-_MAX_SESSION_BYTES = 2 * 2**30
 _SMALL_MODEL_BYTES = 2**16
 _SPOILS_WORKER = {"crash", "timeout", "gpu-error", "device-lost", "uncaught"}
 _Key = tuple[str, str]  # Of a session: its model's key, and its options.
@@ -68,6 +67,7 @@ class Target(ABC):
     can_force_cpu = False  # Whether it heeds forceCpuNodeNames.
     wants_true_speed = False  # Whether its times may mean something, and depend on `Shared.true_speed`.
     can_keep_spare = False  # Whether a second worker can wait, started, for `refresh` to take it.
+    session_bytes = 2 * 2**30  # What the models that it keeps loaded may weigh together.
     unfed_types: ClassVar[tuple[str, ...]] = (
         "string",
         "complex",
@@ -106,6 +106,10 @@ class Target(ABC):
     @abstractmethod
     def start_worker(self) -> Worker:
         """Returns at once, with the worker on its way. Raises UnavailableError."""
+
+    def why_it_cannot_run(self, model: ModelFiles) -> Finding | None:
+        """Why this target does not run the user's model at all, where that is so."""
+        return None
 
     def survives(self, job: str, failure: Run) -> bool:
         """Whether the worker can be used again after a job threw."""
@@ -322,6 +326,7 @@ class Target(ABC):
 
     def _load(self, model: ModelFiles, options: SessionOptions) -> _Session:
         self._return_to_usual_adapter(model, options)
+        self._leave_subgroups_for(model, options)
         if not options.on_cpu:
             # A device outlives its session, and would silently keep the options that it was made with.
             wanted = ep_options.of_the_device(options.ep_options)
@@ -353,8 +358,17 @@ class Target(ABC):
 
     def _return_to_usual_adapter(self, model: ModelFiles, options: SessionOptions) -> None:
         """With the user's next model. The parts that are cut from one are loaded without their placement, and stay."""
-        if self.adapters and self.adapters.moved and options.placement and model.key not in self._moved_models:
+        stays = model.decodes_with_fused_attention or not self._moved_models.isdisjoint((model.key, *self.pinned))
+        if self.adapters and self.adapters.moved and options.placement and not stays:
             self.adapters.moved = None
+            self.restart()
+
+    def _leave_subgroups_for(self, model: ModelFiles, options: SessionOptions) -> None:
+        """One known fault on lavapipe would fail every language model. A row that plays a device keeps it."""
+        if not model.decodes_with_fused_attention or options.on_cpu or self.adapters is None or self._unavailable:
+            return
+        self._moved_models.add(model.key)
+        if not getattr(self, "profile", None) and self.adapters.leave_subgroups():
             self.restart()
 
     def _in_the_way_of(self, model: ModelFiles) -> list[_Key]:
@@ -362,7 +376,7 @@ class Target(ABC):
         staying = {key: session.model.size for key, session in self._sessions.items()}
         loose = [key for key in staying if key[0] not in self.pinned]
         for key in loose:
-            if len(staying) >= _MAX_SESSIONS or model.size + sum(staying.values()) > _MAX_SESSION_BYTES:
+            if len(staying) >= _MAX_SESSIONS or model.size + sum(staying.values()) > self.session_bytes:
                 del staying[key]
         if len(staying) == len(self._sessions):
             return []

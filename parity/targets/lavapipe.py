@@ -61,16 +61,16 @@ def shader_cache() -> Path:
     return cache_folder() / "lavapipe" / "shaders"
 
 
-def width_variables() -> dict[str, str]:
-    """Subgroups of 16. At the default of 8, the runtime's attention is wrong on prompts that a GPU gets right."""
-    return {"LP_NATIVE_VECTOR_WIDTH": "512"}
+def width_variables(*, subgroups: bool = True) -> dict[str, str]:
+    """Subgroups of 16, as common GPUs have. With vectors of 2, which is too few for WebGPU, it offers none."""
+    return {"LP_NATIVE_VECTOR_WIDTH": "512" if subgroups else "64"}
 
 
-def mesa_variables(*, cache_shaders: bool) -> dict[str, str]:
+def mesa_variables(*, cache_shaders: bool, subgroups: bool = True) -> dict[str, str]:
     """Compiling shaders takes most of a check's time. Mesa keeps them by content, and drops the oldest."""
     return {
-        **width_variables(),
-        "MESA_SHADER_CACHE_DIR": str(shader_cache()),
+        **width_variables(subgroups=subgroups),
+        "MESA_SHADER_CACHE_DIR": str(shader_cache() if subgroups else shader_cache() / "without-subgroups"),
         "MESA_SHADER_CACHE_MAX_SIZE": _MOST_SHADER_BYTES,
         "MESA_SHADER_CACHE_DISABLE": "false" if cache_shaders else "true",
     }

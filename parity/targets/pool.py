@@ -11,6 +11,7 @@ from pathlib import Path
 from parity.records import file_list
 from parity.records.options import Machine, Options
 from parity.targets.base import Target
+from parity.targets.cpu.reference import CpuReference
 from parity.targets.selection import require_consistent
 from parity.targets.shared import Shared
 from parity.targets.spec import Spec, parse_spec
@@ -78,6 +79,8 @@ class Pool:
             for program in (spec.source, provider_source, machine.browser, machine.native_python):
                 file_list.reads(program, "a program that runs the model")
             kind: type[Target] = import_module(f"parity.targets.{spec.kind}").TARGET
+            if spec.kind == "cpu" and role.endswith("reference"):
+                kind = CpuReference
             self._targets[key] = kind(spec, machine, self.shared)
         target = self._targets.pop(key)
         self._targets[key] = target

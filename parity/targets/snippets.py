@@ -76,7 +76,8 @@ def _software_adapter(target: Target) -> Iterator[str]:
     variables = {"ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER": "1"}
     driver, loader = _driver_and_loader(target)
     if driver:
-        variables |= {"VK_DRIVER_FILES": driver, "VK_ICD_FILENAMES": driver, **lavapipe.width_variables()}
+        variables |= {"VK_DRIVER_FILES": driver, "VK_ICD_FILENAMES": driver}
+        variables |= lavapipe.width_variables(subgroups=target.adapter_setup.subgroups)
     statements = ["import os", f"os.environ.update({_literal(variables)})"]
     if loader and not ctypes.util.find_library("vulkan"):
         statements += ["import ctypes", f"ctypes.CDLL({_literal(str(loader))})"]

@@ -27,19 +27,33 @@ class AdapterSetup:
 
     name: Literal["system", "lavapipe", "swiftshader"]
     cache_shaders: bool = True
+    subgroups: bool = True
 
     def variables(self) -> dict[str, str]:
         """For a process that takes its drivers from Vulkan's loader."""
         if self.name == "lavapipe":
-            return lavapipe.mesa_variables(cache_shaders=self.cache_shaders) | lavapipe.vulkan_variables()
+            mesa = lavapipe.mesa_variables(cache_shaders=self.cache_shaders, subgroups=self.subgroups)
+            return mesa | lavapipe.vulkan_variables()
         return lavapipe.width_variables()  # The user's own driver may be lavapipe too.
 
 
 SYSTEM = AdapterSetup("system")
 LAVAPIPE = AdapterSetup("lavapipe")
 LAVAPIPE_UNCACHED = AdapterSetup("lavapipe", cache_shaders=False)
+LAVAPIPE_WITHOUT_SUBGROUPS = AdapterSetup("lavapipe", subgroups=False)
 SWIFTSHADER = AdapterSetup("swiftshader")
+EVERY_SETUP = (SYSTEM, LAVAPIPE, LAVAPIPE_UNCACHED, LAVAPIPE_WITHOUT_SUBGROUPS, SWIFTSHADER)
 TITLES = {"lavapipe": "lavapipe", "swiftshader": "SwiftShader"}
+
+
+_WITHOUT_SUBGROUPS = Finding(
+    "other-adapter",
+    "warning",
+    "This ran on lavapipe without subgroups. With them the runtime's attention is wrong on long prompts: "
+    "Dawn's compiler for Vulkan does not zero a variable again in each turn of a loop. "
+    "NVIDIA and Apple GPUs take another shader, and other GPUs on Vulkan are likely to have the fault.",
+    "If your users run Linux or Android, check it on such a GPU.",
+)
 
 
 def kind_of(wanted: str) -> str:
@@ -153,13 +167,22 @@ class AdapterChoice:
         had = TITLES[software_name(adapter) or ""]
         self._why_moved = f"This ran on {TITLES[to.name]}, since {had} cannot take it ({lack.code})."
 
+    def leave_subgroups(self) -> bool:
+        """Moves from lavapipe to lavapipe without subgroups. False on any other adapter."""
+        if self.current != LAVAPIPE:
+            return False
+        self.moved = LAVAPIPE_WITHOUT_SUBGROUPS
+        return True
+
     def findings(self, adapter: Adapter | None) -> list[Finding]:
-        if self.moved:
+        if self.moved == LAVAPIPE_WITHOUT_SUBGROUPS and software_name(adapter) == "lavapipe":
+            return [_WITHOUT_SUBGROUPS]
+        if self.moved and self.moved.subgroups:
             return [Finding("other-adapter", "info", self._why_moved)]
         if software_name(adapter) != "swiftshader" or self._wanted == "swiftshader":
             return []
         reason = self._why_no_lavapipe
-        if not reason and self.current == LAVAPIPE:
+        if not reason and self.current.name == LAVAPIPE.name:
             reason = lavapipe.unavailable("the browser did not take it, as when the cache is full").message
         if not reason:
             return []

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     flags.INPUTS,
     flags.VERDICT,
     flags.FIDELITY,
+    flags.LANGUAGE_MODEL,
     flags.WORKERS,
     flags.SESSION,
 )
@@ -30,6 +31,15 @@ def command(
         typer.Option(metavar="DTYPE|PATTERN", help="Only these exports, such as q4 or encoder. Repeatable."),
     ] = None,
     list_only: Annotated[bool, typer.Option("--list", help="List the exports and their sizes, and stop.")] = False,
+    prompt: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TEXT", help="What a language model's exports go on from. Repeatable. Default: four."),
+    ] = None,
+    prompt_file: flags.PromptFile = None,
+    tokens: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="How many tokens follow each prompt. Default: 32.")
+    ] = None,
+    no_chat: flags.NoChat = False,
     **options: Any,
 ) -> None:
     """Hold a model's exports against the original, check and time each, and say which to ship."""
@@ -41,6 +51,7 @@ def command(
     from parity.model.hub import outage_notes
     from parity.model.reading import list_model_files
     from parity.report.comparison import as_html, as_markdown, lines
+    from parity.workflows.pipelines.generate.fidelity import USUAL_PROMPTS, USUAL_TOKENS, Prompts
     from parity.workflows.shipping.compare import compare_exports, exports_named
     from parity.workflows.suites.settings import find_settings, read_layer
     from parity.workflows.suites.suite import Suite
@@ -48,6 +59,9 @@ def command(
     settings = find_settings()
     reports = take_reports(options)
     typed = read_layer(options)
+    prompts = None
+    if prompt or prompt_file or tokens or no_chat:
+        prompts = Prompts(flags.all_prompts(prompt, prompt_file) or USUAL_PROMPTS, tokens or USUAL_TOKENS, not no_chat)
     exports = exports_named(paths, only or ())
     files = [*exports, *originals_for(exports, typed.get("original", settings.shared.get("original")))]
     for each in files:
@@ -62,7 +76,7 @@ def command(
     if any(each.needs_download for each in files):
         _print_files(files, sys.stderr)
     with progress() as tell, Checker(progress=tell, **settings.shared) as checker:
-        found = compare_exports(Suite(engine_of(checker), settings, typed), exports, inputs or None)
+        found = compare_exports(Suite(engine_of(checker), settings, typed), exports, inputs or None, prompts)
     found = replace(found, command=("parity", *sys.argv[1:]), notes=(*found.notes, *outages))
     report = lines(found, verbose=reports.verbose)
     deliver(found, reports, report, found.exit_code, {"html": as_html, "markdown": as_markdown})

@@ -7,23 +7,37 @@ from parity.cli import options as flags
 from parity.cli.results import BASELINE, REPORTS, finish, take_reports
 from parity.records import file_list
 from parity.records.errors import UsageError
+from parity.records.options import names_a_model
 
 
-@flags.with_options(flags.TARGETS, flags.VERDICT, flags.REPRO, flags.WORKERS, flags.SESSION, REPORTS, BASELINE)
+@flags.with_options(
+    flags.TARGETS,
+    flags.VERDICT,
+    {"reference": flags.FIDELITY["reference"]},
+    flags.LANGUAGE_MODEL,
+    flags.REPRO,
+    flags.WORKERS,
+    flags.SESSION,
+    REPORTS,
+    BASELINE,
+)
 def command(
     model: Annotated[
         str,
         typer.Argument(
             metavar="MODEL_DIR|MODEL.gguf",
-            help="A folder with onnx/model*.onnx, tokenizer.json and config.json, one .onnx in it, or a .gguf file. "
-            "On Hugging Face: hf:OWNER/NAME[/FILE].",
+            help="A folder with genai_config.json, or with onnx/model*.onnx, tokenizer.json and config.json; "
+            "one .onnx in it; or a .gguf file. On Hugging Face: hf:OWNER/NAME[/FILE].",
         ),
     ],
-    prompt: Annotated[str, typer.Option(metavar="TEXT", help="The text to go on from.")],
+    prompt: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="The text to go on from.", show_default=False)
+    ] = None,
+    prompt_file: flags.PromptFile = None,
     tokens: Annotated[
         int, typer.Option("--tokens", "--max-new-tokens", metavar="N", min=1, help="How many tokens to generate.")
     ] = 32,
-    no_chat: Annotated[bool, typer.Option("--no-chat", help="Leave out an ONNX model's chat template.")] = False,
+    no_chat: flags.NoChat = False,
     llama_server: Annotated[
         str | None, typer.Option(metavar="FILE", help="For .gguf: llama.cpp's server. Default: the one on PATH.")
     ] = None,
@@ -36,7 +50,12 @@ def command(
     from parity.workflows.suites.settings import with_settings
 
     reports = take_reports(options)
+    prompts = flags.all_prompts([] if prompt is None else [prompt], prompt_file)
+    if not prompts:
+        raise UsageError("Give the text to go on from: --prompt TEXT")
     is_gguf = _is_gguf(Path(model))
+    if is_gguf and (prompts[1:] or "max_kl" in options or names_a_model(options.get("reference", ""))):
+        raise UsageError("A .gguf model takes one prompt, and cannot be held against an original.")
     file_list.reads(llama_server, "llama.cpp's server")
     if llama_server and not is_gguf:
         raise UsageError(f"--llama-server is for .gguf files, and {model} is none.")
@@ -46,12 +65,12 @@ def command(
             from parity.workflows.pipelines import gguf
 
             path = hub.download(name) if (name := hub.parse(model)) else model
-            result = gguf.generate(engine_of(checker), path, prompt, tokens, llama_server)
+            result = gguf.generate(engine_of(checker), path, prompts[0], tokens, llama_server)
         else:
             from parity.workflows.pipelines.generate import generate
 
-            result = generate(engine_of(checker), model, prompt, tokens, chat=not no_chat, typed=options)
-    finish(as_run_of(result, f"{_short_name(model)}: {prompt}"), reports)
+            result = generate(engine_of(checker), model, prompts, tokens, chat=not no_chat, typed=options)
+    finish(as_run_of(result, f"{_short_name(model)}: {prompts[0]}"), reports)
 
 
 def _short_name(model: str) -> str:

@@ -85,13 +85,16 @@ class NativeTarget(DawnTarget):
         return self.machine.adapter
 
     def start_worker(self) -> Worker:
+        return self.start_script("worker.py")
+
+    def start_script(self, script: str) -> Worker:
         chosen = self.selection
         known = self.selection.provider
         machine = replace(self.machine, adapter=self._wanted_adapter())
         if chosen.release:  # It is fetched for parity's own Python.
             machine = replace(machine, native_python=None)
         return start_native(
-            "worker.py",
+            script,
             machine,
             self.adapter_setup,
             import_path=self._import_path,

@@ -150,7 +150,7 @@ class Chromium:
     ) -> Browser:
         variables: dict[str, str | float | bool] = {**os.environ}
         if self._setup.name == LAVAPIPE.name:
-            variables |= on_lavapipe.variables(cache_shaders=self._setup.cache_shaders)
+            variables |= on_lavapipe.variables(cache_shaders=self._setup.cache_shaders, subgroups=self._setup.subgroups)
         launching = playwright.chromium.launch(
             **which,
             headless=not self._machine.headed,

@@ -32,9 +32,9 @@ def prepare() -> Path:
     return folder
 
 
-def variables(*, cache_shaders: bool) -> dict[str, str]:
+def variables(*, cache_shaders: bool, subgroups: bool = True) -> dict[str, str]:
     return {
-        **lavapipe.mesa_variables(cache_shaders=cache_shaders),
+        **lavapipe.mesa_variables(cache_shaders=cache_shaders, subgroups=subgroups),
         "PATH": os.pathsep.join([os.environ.get("PATH", os.defpath), str(prepare())]),
         "PARITY_PYTHON": sys.executable,
         "PARITY_GPU_PROCESS": str(data_folder("native") / "chromium_gpu_process.py"),

@@ -15,7 +15,7 @@ from parity.records.options import Machine
 from parity.targets import installed
 from parity.targets.frames import wire
 from parity.targets.shared import Shared
-from parity.targets.software import LAVAPIPE, LAVAPIPE_UNCACHED, SWIFTSHADER, SYSTEM, AdapterSetup
+from parity.targets.software import EVERY_SETUP, SYSTEM, AdapterSetup
 from parity.targets.web.browser import Browser, Program
 from parity.targets.web.channel import SOCKET_BYTES, Channel
 from parity.targets.web.chromium import Chromium
@@ -54,7 +54,7 @@ def browser_for(
 
 
 def close_browsers(machine: Machine, shared: Shared, owner: Hashable) -> None:
-    for setup in (SYSTEM, LAVAPIPE, LAVAPIPE_UNCACHED, SWIFTSHADER):
+    for setup in EVERY_SETUP:
         shared.discard((Browser, machine, owner, setup))
 
 

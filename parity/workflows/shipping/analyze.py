@@ -91,7 +91,7 @@ def _provider_specs(options: Options) -> Iterator[str]:
 def _analyze_target(
     spec: str, target: Target, model: Model, options: Options, sizes: Mapping[str, int]
 ) -> TargetAnalysis:
-    session = replace(session_options(options), extra={"log": True})
+    session = replace(session_options(options, model), extra={"log": True})
     loaded = target.load(model.files, session)
     failure, findings = _diagnose_load(loaded)
     findings += _adapter_findings(model, loaded.adapter, target.provider, sizes)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
@@ -35,6 +37,7 @@ from parity.records.results import CaseResult, TargetResult
 from parity.records.status import WORST_FIRST, passes
 from parity.targets.base import Target
 from parity.targets.lanes import Lanes, finish
+from parity.workflows.pipelines.generate.fidelity import ExportVerdict, Prompts
 from parity.workflows.shipping.compare_cases import PreparedExport, PreparedPart, prepare_parts
 from parity.workflows.shipping.perf import Measured, TimingPlan, measure, timed_job, timing_of
 from parity.workflows.suites.settings import Settings, read_layer
@@ -50,15 +53,22 @@ _TINY_MODEL = '<ir_version: 8, opset_import: ["": 17]> g (float[4] x) => (float[
 
 
 def compare(
-    models: Paths, inputs: Inputs | None = None, *, only: Sequence[str] | str = (), **options: Unpack[CheckOptions]
+    models: Paths,
+    inputs: Inputs | None = None,
+    *,
+    only: Sequence[str] | str = (),
+    prompts: Sequence[str] | str = (),
+    **options: Unpack[CheckOptions],
 ) -> Comparison:
     """Compare the exports of one model, given as files, folders, globs or hub names, and advise one for each target.
 
-    `only` filters the exports, as `--only` does. The other options are those of `check`.
+    `only` filters the exports, as `--only` does. `prompts` are what a language model's exports are held against
+    their original on. The other options are those of `check`.
     """
     with Checker() as checker:
         suite = Suite(engine_of(checker), Settings(Path.cwd()), read_layer(options))
-        return compare_exports(suite, exports_named(models, only), inputs)
+        asked = Prompts([prompts] if isinstance(prompts, str) else prompts) if prompts else None
+        return compare_exports(suite, exports_named(models, only), inputs, asked)
 
 
 def exports_named(models: Paths, only: Sequence[str] | str = ()) -> list[ExportFile]:
@@ -66,13 +76,15 @@ def exports_named(models: Paths, only: Sequence[str] | str = ()) -> list[ExportF
     return filtered(found, [only] if isinstance(only, str) else only)
 
 
-def compare_exports(suite: Suite, exports: Sequence[ExportFile], inputs: Inputs | None) -> Comparison:
+def compare_exports(
+    suite: Suite, exports: Sequence[ExportFile], inputs: Inputs | None, prompts: Prompts | None = None
+) -> Comparison:
     """Time all exports, and then check them. A check leaves probes in the workers, which would slow the timing."""
     engine = suite.engine
     options = engine.pool.with_project_builds(suite.options_at(None))
     with _speed_for_timing(engine, options), engine.working(options) as targets, Lanes() as lanes:
         warming_up = _start_tiny_model(engine, options, targets, lanes)
-        parts = prepare_parts(suite, exports, inputs, options)
+        parts = prepare_parts(suite, exports, inputs, options, prompts)
         finish(warming_up)
         prepared = [export for part in parts for export in part.exports]
         measured = [_time(export, targets, lanes) for export in prepared]
@@ -80,6 +92,8 @@ def compare_exports(suite: Suite, exports: Sequence[ExportFile], inputs: Inputs 
             _check(export, times, options.targets, targets, lanes)
             for export, times in zip(prepared, measured, strict=True)
         ]
+    places = {part.name: place for place, part in enumerate(parts)}
+    rows.sort(key=lambda row: (places[row.part], row.next_tokens.mean_kl if row.next_tokens else math.inf))
     summaries = tuple(_part_summary(part, options.targets, rows) for part in parts)
     return Comparison(tuple(rows), summaries, dict(engine.versions), _notes(parts, rows))
 
@@ -93,7 +107,7 @@ def _speed_for_timing(engine: Engine, options: Options) -> AbstractContextManage
 def _start_tiny_model(engine: Engine, options: Options, targets: Sequence[Target], lanes: Lanes) -> list[Future[Run]]:
     """Have each target run a tiny model while the exports are read, so that no export pays for a runtime's start."""
     tiny = engine.read(onnx.parser.parse_model(_TINY_MODEL).SerializeToString(), options)
-    job = timed_job(tiny, {"x": np.zeros(4, np.float32)}, session_options(options))
+    job = timed_job(tiny, {"x": np.zeros(4, np.float32)}, session_options(options, tiny))
     return [lanes.submit(target, partial(target.run_once, job)) for target in dict.fromkeys(targets)]
 
 
@@ -140,7 +154,20 @@ def _check(
         _on_target(spec, position, measured.get(target), results)
         for position, (spec, target) in enumerate(zip(specs, targets, strict=True))
     ]
-    return _export_row(export, results, on_targets)
+    row = _export_row(export, results, on_targets)
+    return _with_next_tokens(row, export.on_prompts()) if export.on_prompts else row
+
+
+def _with_next_tokens(row: ComparedExport, verdict: ExportVerdict) -> ComparedExport:
+    measured = verdict.measured
+    return replace(
+        row,
+        faithful=passes(verdict.row.status),
+        findings=verdict.row.findings,
+        next_tokens=measured,
+        cosine=measured.cosine if measured else None,
+        top1=measured.top1 if measured else None,
+    )
 
 
 def _fidelities(results: Sequence[CaseResult]) -> list[Fidelity]:
@@ -173,11 +200,15 @@ def _export_row(
         targets=tuple(on_targets),
         faithful=passes(worst.status),
         top1=top1,
-        dtype=None if file.odd_suffix else dtype_of(file.place),
+        dtype=None if file.odd_suffix or _is_for_genai(export) else dtype_of(file.place),
         part=export.part,
         findings=worst.findings,
         arguments=results[0].arguments,
     )
+
+
+def _is_for_genai(export: PreparedExport) -> bool:
+    return isinstance(export.case, PreparedCase) and export.case.model.genai is not None
 
 
 def _against_original(result: CaseResult) -> TargetResult:
@@ -217,6 +248,7 @@ def _part_summary(part: PreparedPart, specs: Sequence[str], rows: Sequence[Compa
         part.original_file.name if part.original_file else "nothing",
         tuple(_choose(spec, part_rows) for spec in specs),
         describe_inputs(part.original.data_sets[0]) if part.original else (),
+        part.language_model,
     )
 
 
@@ -241,10 +273,11 @@ def _can_be_advised(export: ComparedExport) -> bool:
 
 
 def _notes(parts: Sequence[PreparedPart], rows: Sequence[ComparedExport]) -> tuple[str, ...]:
-    notes = []
+    notes = [note for part in parts for note in part.notes]
     if any(target.software for row in rows for target in row.targets):
         notes.append(_SOFTWARE)
-    made_up = [part.name for part in parts if part.original and part.original.data_sets[0].made_up]
+    on_inputs = (part for part in parts if not part.language_model)
+    made_up = [part.name for part in on_inputs if part.original and part.original.data_sets[0].made_up]
     if made_up:
         of_which = f" of {', '.join(made_up)}" if len(parts) > 1 else ""
         notes.append(_MADE_UP.format(of_which))

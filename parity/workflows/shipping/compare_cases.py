@@ -6,7 +6,7 @@ exports are compared with.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -30,6 +30,8 @@ from parity.model.precision import loss_between
 from parity.records.errors import UsageError
 from parity.records.jobs import Case, DataSet
 from parity.records.options import Options
+from parity.workflows.pipelines.generate.fidelity import ExportVerdict, Prompts
+from parity.workflows.shipping.compare_decoders import DecoderJudge, is_language_model, least_lossy
 from parity.workflows.suites.suite import Suite
 
 if TYPE_CHECKING:
@@ -41,6 +43,7 @@ class PreparedExport:
     file: ExportFile
     part: str
     case: PreparedCase | UsageError  # The error, if the export cannot be read or does not fit its original.
+    on_prompts: Callable[[], ExportVerdict] | None = None  # Holds a language model against its original.
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,8 @@ class PreparedPart:
     original_file: ExportFile | None
     original: PreparedCase | None  # Its data sets are those of all the part's exports.
     exports: list[PreparedExport]
+    language_model: bool = False  # Then each export has inputs of its own, and `original` is the first that was read.
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -63,19 +68,71 @@ _Readings = Mapping[ExportFile, _ReadExport | UsageError]
 
 
 def prepare_parts(
-    suite: Suite, exports: Sequence[ExportFile], inputs: Inputs | None, options: Options
+    suite: Suite, exports: Sequence[ExportFile], inputs: Inputs | None, options: Options, prompts: Prompts | None
 ) -> list[PreparedPart]:
     readings = {file: _read(suite.engine, file, options) for file in exports}
     groups = _group_into_parts(exports, readings)
-    original_files = _find_originals(suite.engine, groups, readings, options)
-    originals = _prepare_originals(suite, original_files, inputs)
-    parts = []
+    parts: dict[str, PreparedPart] = {}
+    notes: dict[str, tuple[str, ...]] = {}
     for name, files in groups.items():
-        part = PreparedPart(name, original_files.get(name), originals.get(name), exports=[])
+        found = _language_part(suite, name, {file: readings[file] for file in files}, inputs, options, prompts)
+        if isinstance(found, PreparedPart):
+            parts[name] = found
+        elif found:
+            notes[name] = (f"The logits of {name} were compared on its inputs, and not on prompts. {found}",)
+    if not parts and (prompts or suite.typed.get("max_kl") is not None):
+        why = next((note for own in notes.values() for note in own), "None of these exports is one.")
+        raise UsageError(f"Prompts and --max-kl are for language models. {why}")
+    others = {name: files for name, files in groups.items() if name not in parts}
+    original_files = _find_originals(
+        suite.engine, others, readings, replace(options, original=None) if parts else options
+    )
+    originals = _prepare_originals(suite, original_files, inputs)
+    for name, files in others.items():
+        part = PreparedPart(name, original_files.get(name), originals.get(name), [], notes=notes.get(name, ()))
         for file in files:
             part.exports.append(PreparedExport(file, name, _prepare_export(suite, file, readings[file], part)))
-        parts.append(part)
-    return parts
+        parts[name] = part
+    return [parts[name] for name in groups]
+
+
+def _language_part(
+    suite: Suite, name: str, readings: _Readings, inputs: Inputs | None, options: Options, prompts: Prompts | None
+) -> PreparedPart | str:
+    """The part, if it is a language model that can be fed prompts. Else why it cannot, or nothing if it is none."""
+    models = {file: reading.model for file, reading in readings.items() if isinstance(reading, _ReadExport)}
+    if not models or not all(map(is_language_model, models.values())):
+        return ""
+    if options.min_cosine or options.min_top1 or options.rtol or options.atol:
+        return "Your limits are for its outputs on those inputs."
+    named = _named_original(suite.engine, readings, options)
+    original = next((file for file in models if file.source == named.file.source), named.file) if named else None
+    original = original or least_lossy(models)
+    try:
+        judge = DecoderJudge(suite.engine, options, original, prompts or Prompts())
+    except UsageError as error:
+        return str(error)
+    exports = [_language_export(suite, file, name, reading, inputs, judge) for file, reading in readings.items()]
+    first = next((export.case for export in exports if isinstance(export.case, PreparedCase)), None)
+    return PreparedPart(name, original, first, exports, language_model=True)
+
+
+def _language_export(
+    suite: Suite,
+    file: ExportFile,
+    part: str,
+    reading: _ReadExport | UsageError,
+    inputs: Inputs | None,
+    judge: DecoderJudge,
+) -> PreparedExport:
+    if isinstance(reading, UsageError):
+        return PreparedExport(file, part, reading)
+    try:
+        on_prompts = judge.of(file, reading.model)
+    except UsageError as error:
+        return PreparedExport(file, part, error)
+    case = _prepare_original(suite, file, inputs, suite.must_fit(suite.options_at(None)))
+    return PreparedExport(file, part, case, on_prompts)
 
 
 def _read(engine: Engine, file: ExportFile, options: Options) -> _ReadExport | UsageError:
@@ -87,12 +144,12 @@ def _read(engine: Engine, file: ExportFile, options: Options) -> _ReadExport | U
 
 
 def _group_into_parts(exports: Sequence[ExportFile], readings: _Readings) -> Mapping[str, Sequence[ExportFile]]:
-    signatures = {}
+    signatures: dict[ExportFile, object] = {}
     for file, reading in readings.items():
         if isinstance(reading, _ReadExport):
             input_names = {spec.name for spec in reading.model.inputs}
             output_names = {spec.name for spec in reading.model.outputs}
-            signatures[file] = (input_names, output_names)
+            signatures[file] = "a language model" if is_language_model(reading.model) else (input_names, output_names)
     exports = [replace(file, reduced=_has_reduced_precision(readings[file])) for file in exports]
     return into_parts(exports, signatures)
 

@@ -53,14 +53,43 @@ def feed_distances(trace: Trace, recording: Trace) -> list[float]:
     return distances
 
 
-def find_divergence(trace: Trace, recording: Trace, distances: Sequence[float]) -> Divergence | None:
-    """Find the call after which the run left the recording. `distances` comes from `feed_distances`."""
+def find_divergence(
+    trace: Trace, recording: Trace, distances: Sequence[float], scores: str | None
+) -> Divergence | None:
+    """Find the call after which the run left the recording. `distances` comes from `feed_distances`.
+
+    A text leaves it at its first other token, which the last row of the output `scores` chose.
+    """
+    if scores:
+        others = (
+            _other_token(call, recorded, scores) for call, recorded in zip(trace.calls, recording.calls, strict=False)
+        )
+        return next(filter(None, others), None)
     if not distances:
         return None
     index = _index_of_divergence(trace, recording, distances)
     call = trace.calls[index]
     recorded = recording.calls[index]
     return _argmax_difference(call, recorded) or _largest_difference(call, recorded)
+
+
+def _other_token(call: Call, recorded: Call, scores: str) -> Divergence | None:
+    got, expected = ((each.run.outputs or {})[scores] for each in (call, recorded))
+    return _other_choice(call, scores, got.reshape(-1, got.shape[-1])[-1], expected.reshape(-1, expected.shape[-1])[-1])
+
+
+def _other_choice(call: Call, output: str, got: Array, expected: Array) -> Divergence | None:
+    """Describe a row of scores whose argmax is not the recorded one."""
+    chosen = int(got.argmax())
+    wanted = int(expected.argmax())
+    if chosen == wanted:
+        return None
+    margin = float(expected[wanted]) - float(expected[chosen])
+    explanation = (
+        f"'{output}' is largest at {chosen} and not at {wanted}, "
+        f"which led by a margin of {number(margin)} on the reference"
+    )
+    return Divergence(Parting(call.stage.name, call.step, output, margin), explanation)
 
 
 def _index_of_divergence(trace: Trace, recording: Trace, distances: Sequence[float]) -> int:
@@ -106,14 +135,7 @@ def _argmax_difference(call: Call, recorded: Call) -> Divergence | None:
         got_rows = got.reshape(-1, got.shape[-1])
         expected_rows = expected.reshape(-1, expected.shape[-1])
         row = np.flatnonzero(got_rows.argmax(-1) != expected_rows.argmax(-1))[-1]
-        chosen = int(got_rows[row].argmax())
-        wanted = int(expected_rows[row].argmax())
-        margin = float(expected_rows[row, wanted]) - float(expected_rows[row, chosen])
-        explanation = (
-            f"'{name}' is largest at {chosen} and not at {wanted}, "
-            f"which led by a margin of {number(margin)} on the reference"
-        )
-        return Divergence(Parting(call.stage.name, call.step, name, margin), explanation)
+        return _other_choice(call, name, got_rows[row], expected_rows[row])
     return None
 
 

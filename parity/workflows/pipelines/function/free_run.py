@@ -124,7 +124,7 @@ class FreePass:
         if overflowed is None and self.not_repeatable:
             return free_run.with_verdict("untestable", self.not_repeatable)
         distances = feed_distances(trace, self._recording)
-        divergence = find_divergence(trace, self._recording, distances)
+        divergence = find_divergence(trace, self._recording, distances, self._context.scores)
         where = ""
         if divergence:
             parting = divergence.parting
@@ -148,19 +148,16 @@ class FreePass:
         calls = trace.calls[: len(distances)]
         steps = StepJudge(self._context, calls, recorded=False)
         outcomes = []
-        try:
-            for call, feed_distance, locked_outcome in zip(calls, distances, locked, strict=False):
-                self._context.engine.progress(f"judging {call.name} of the end-to-end run on {runner.target.id}")
-                if feed_distance == 0 and largest_distance(call.run.outputs, locked_outcome.run.outputs) == 0:
-                    outcome = _passing_outcome(call)  # It repeats a locked step, and those have passed.
-                else:
-                    outcome = steps.judge(runner, call, call.run)
-                outcomes.append(outcome)
-                if not passes(outcome.values):
-                    return call, steps.follow_up(runner, outcomes)[-1]
-            return None
-        finally:
-            steps.close()
+        for call, feed_distance, locked_outcome in zip(calls, distances, locked, strict=False):
+            self._context.engine.progress(f"judging {call.name} of the end-to-end run on {runner.target.id}")
+            if feed_distance == 0 and largest_distance(call.run.outputs, locked_outcome.run.outputs) == 0:
+                outcome = _passing_outcome(call)  # It repeats a locked step, and those have passed.
+            else:
+                outcome = steps.judge(runner, call, call.run)
+            outcomes.append(outcome)
+            if not passes(outcome.values):
+                return call, steps.follow_up(runner, outcomes)[-1]
+        return None
 
     @cached_property
     def not_repeatable(self) -> Finding | None:

@@ -14,9 +14,8 @@ from parity.checking.assemble import Entry
 from parity.checking.engine import Engine
 from parity.checking.job import against_first_try, may_be_inherited, worker_was_lost
 from parity.locate.outcome import Outcome, incomplete
-from parity.locate.retry import run_twice_if_lost
 from parity.records.errors import ParityError, UnavailableError, UsageError, unknown_name
-from parity.records.jobs import Job, Run, Tensors
+from parity.records.jobs import Run, Tensors
 from parity.records.options import EVERY_OUTPUT, Options
 from parity.records.results import CaseResult, Finding, Result
 from parity.records.status import passes
@@ -80,17 +79,18 @@ def run_passes(
     save: str | os.PathLike[str] | None = None,
     pyodide: bool = False,
     typed: Mapping[str, Any] | None = None,
+    scores: str | None = None,
 ) -> Passes:
     """Check a pipeline. The result has a case for each recorded call, and a last one for the free run.
 
     `typed` has the options that were given for this pipeline, and not read from settings. A limit among them must
-    name an output that the pipeline has.
+    name an output that the pipeline has. `scores` is as in `PipelineContext`.
     """
     _require_callable(function)
     options = engine.pool.with_project_builds(options)
     with ExitStack() as stack:
         targets = stack.enter_context(engine.working(options))
-        context = PipelineContext(engine, options)
+        context = PipelineContext(engine, options, scores)
         stack.callback(context.unpin)
         pyodide_pass = PyodidePass(context, function, targets) if pyodide else None
         recording = _record(context, function)
@@ -125,9 +125,7 @@ def _record(context: PipelineContext, function: Function) -> Trace:
 
     def answer(stage: Stage, feeds: Tensors, extra: Mapping[str, Any]) -> Run:
         context.engine.progress(f"recording {stage.name} on {context.reference.id}")
-        context.pin(stage, context.reference)
-        job = Job(stage.model.files, feeds, context.reference_session(stage))
-        return run_twice_if_lost(context.reference, job)
+        return context.record(stage, feeds)
 
     trace = trace_function(function, context, answer)
     if trace.raised:

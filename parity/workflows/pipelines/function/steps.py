@@ -52,6 +52,8 @@ class StageCase(PreparedCase):
 
         super().__init__(stage.name, stage.model, self._steps, context.options, context.engine.pool, progress)
         self.session = stage.session
+        self.reference = context.reference_of(stage)
+        self._stage = stage
 
     @property
     def data_sets(self) -> Sequence[DataSet]:
@@ -59,7 +61,7 @@ class StageCase(PreparedCase):
 
     def expected(self, data_set: DataSet) -> Expected:
         if self._recorded:
-            return Expected(self._context.reference.id, self._calls[data_set.number].run.outputs)
+            return self._context.recorded(self._stage, self._calls[data_set.number].run.outputs)
         return super().expected(data_set)
 
 
@@ -179,6 +181,7 @@ class StepJudge:
         if (runner, stage) not in self._sessions:
             loaded = runner.session(stage)
             session = Session(self._cases[stage], runner.target, loaded.options, refused=loaded.refused)
+            session.oracle = loaded.oracle  # A clean replay in one pass covers like steps in the next.
             self._sessions[runner, stage] = session
         return self._sessions[runner, stage]
 

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from parity.checking.engine import Engine
+from parity.records.errors import UsageError
 from parity.records.results import Result
 
 
 def generate(
     engine: Engine,
     path: str | Path,
-    prompt: str,
+    prompts: str | Sequence[str],
     tokens: int,
     *,
     chat: bool = True,
@@ -21,30 +23,46 @@ def generate(
 ) -> Result:
     """Generate up to `tokens` tokens greedily on the reference and on each target, and judge every step.
 
-    `path` is a model's folder or one .onnx file in it, on disk or on Hugging Face. `typed` has the options that were
-    given for this run, and not read from settings.
+    `path` is a model's folder or one .onnx file in it, on disk or on Hugging Face. The targets go on from the first
+    prompt. Where the options name an original, the model is held against it on all of them. `typed` has the options
+    that were given for this run, and not read from settings.
     """
-    engine.start(engine.options)  # The workers start during the slow imports below.
-    from parity.model import hub
+    options = engine.options
+    prompt, *other_prompts = [prompts] if isinstance(prompts, str) else prompts
+    if not options.original and (other_prompts or (typed or {}).get("max_kl") is not None):
+        given = "Several prompts are" if other_prompts else "--max-kl is"
+        raise UsageError(f"{given} for holding an export against its original. Name that: --reference ORIGINAL")
+    engine.start(options)  # The workers start during the slow imports below.
     from parity.workflows.pipelines.function.passes import run_passes
     from parity.workflows.pipelines.generate.decoder import Decoder
-    from parity.workflows.pipelines.generate.folder import fetch, read_folder
+    from parity.workflows.pipelines.generate.fidelity import OriginalLanguageModel, Prompts
+    from parity.workflows.pipelines.generate.folder import find_folder
     from parity.workflows.pipelines.generate.prompt import encode_prompt
-    from parity.workflows.pipelines.generate.texts import with_texts
+    from parity.workflows.pipelines.generate.texts import with_export, with_texts
 
-    hub_name = hub.parse(path)
-    folder = read_folder(fetch(hub_name) if hub_name else Path(path))
+    folder = find_folder(path)
     tokenizer = folder.tokenizer()
-    decoder = Decoder(folder, engine.read(folder.model, engine.options))
+    decoder = Decoder(folder, engine.read(folder.model, options))
     prompt_ids, notes = encode_prompt(folder, tokenizer, prompt, chat=chat)
     allowed = decoder.tokens_that_fit(prompt_ids, tokens)
     if allowed < tokens:
         notes.append(f"The model's context has room for {allowed} of the {tokens} tokens asked for.")
-    passes = run_passes(
-        engine,
-        lambda run: decoder.generate_greedily(run, prompt_ids, allowed),
-        engine.options,
-        name=str(path),
-        typed=typed,
-    )
-    return with_texts(passes, tokenizer, prompt, prompt_ids, notes)
+    if other_prompts:
+        notes.append("The targets went on from the first prompt. The export was held against its original on all.")
+    original = None
+    if options.original:
+        asked = Prompts((prompt, *other_prompts), tokens, chat)
+        original = OriginalLanguageModel(engine, options, options.original, find_folder(options.original), asked)
+        original.require_same_vocabulary(folder)
+
+    def write_text(run: Callable[..., Any]) -> list[int]:
+        keep = decoder.layout.presents.values()
+        return decoder.generate_greedily(lambda feeds: run(folder.model, feeds, keep=keep), prompt_ids, allowed)
+
+    of_targets = replace(options, original=None)
+    passes = run_passes(engine, write_text, of_targets, name=str(path), typed=typed, scores=decoder.logits)
+    result = with_texts(passes, tokenizer, prompt, prompt_ids, notes, scores=decoder.logits)
+    if original is None:
+        return result
+    with engine.working(options):
+        return with_export(result, original.judge(decoder, str(path)))

@@ -2,36 +2,43 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
+from parity.model.decoder import LOGITS, TOKENS, DecoderLayout, is_paged, layout_of
 from parity.model.model import Model
+from parity.model.roles import roles_of
 from parity.model.token_feeds import TOKEN_INPUTS, empty_cache, typed
 from parity.records.errors import UsageError
+from parity.records.genai import History
 from parity.records.jobs import Array
+from parity.records.lists import first_few
 from parity.workflows.pipelines.generate.folder import ModelFolder
 
-LOGITS = "logits"
 _NAMES_SHOWN = 5
+RunStep = Callable[[Mapping[str, Any]], Mapping[str, Any]]  # From a step's feeds to its outputs.
 
 
 class Decoder:
-    """A decoder-only language model, with or without inputs for its key-value cache."""
+    """A decoder-only language model, with or without inputs for its caches."""
 
     def __init__(self, folder: ModelFolder, model: Model) -> None:
-        self._folder = folder
-        self._cache_outputs = _cache_outputs(model)
-        _require_plain_decoder(folder, model, self._cache_outputs)
-        self._token_inputs = [spec for spec in model.inputs if spec.name in TOKEN_INPUTS]
-        cache_inputs = [spec for spec in model.inputs if spec.name in self._cache_outputs]
-        self._empty_cache = {spec.name: empty_cache(spec, folder) for spec in cache_inputs}
-        self._end_tokens = folder.special_tokens("eos_token_id")
+        self.folder = folder
+        self.model = model
+        self.layout = layout_of(model)
+        _require_plain_decoder(folder, model, self.layout)
+        self.logits = self.layout.logits or LOGITS
+        self.end_tokens = folder.special_tokens("eos_token_id")
+        self._roles = roles_of(model)
+        cache_inputs = [spec for spec in model.inputs if spec.name in self.layout.presents]
+        self.empty_cache = {spec.name: empty_cache(spec, self._roles[spec.name], folder) for spec in cache_inputs}
 
     def tokens_that_fit(self, prompt: Sequence[int], wanted: int) -> int:
         """Return how many of the wanted tokens fit in the context. Refuse a prompt that the model cannot take."""
-        context = self._folder.context
-        vocabulary = self._folder.size("vocab_size")
+        context = min(filter(None, (self.folder.context, self.layout.context)), default=None)
+        vocabulary = self.folder.size("vocab_size")
         if vocabulary and max(prompt) >= vocabulary:
             raise UsageError(f"The tokenizer gave the token {max(prompt)}, but the model knows only {vocabulary}.")
         if not context:
@@ -40,29 +47,47 @@ class Decoder:
             raise UsageError(f"The prompt has {len(prompt):,} tokens, and the model's context holds {context:,}.")
         return min(wanted, context - len(prompt) + 1)  # The last token is never fed, so it needs no room.
 
-    def generate_greedily(self, run: Callable[..., Any], prompt: Sequence[int], count: int) -> list[int]:
-        """Return up to `count` new tokens. `run` is the one that a pipeline's function is given."""
-        tokens = list(prompt)
-        cache = self._empty_cache
-        cached_count = 0
-        for _ in range(count):
-            feeds = self._token_feeds(tokens[cached_count:], cached_count)
-            outputs = run(self._folder.model, {**feeds, **cache}, keep=self._cache_outputs.values())
-            cache = {past: outputs[present] for past, present in self._cache_outputs.items()}
-            if cache:
-                cached_count = len(tokens)
-            next_token = int(last_row(outputs[LOGITS]).argmax())
-            tokens.append(next_token)
-            if next_token in self._end_tokens:
-                break
-        return tokens[len(prompt) :]
+    def generate_greedily(self, run: RunStep, prompt: Sequence[int], count: int) -> list[int]:
+        """Return up to `count` new tokens."""
+        sequence = TokenSequence(self, run)
+        tokens: list[int] = []
+        while len(tokens) < count and not (tokens and tokens[-1] in self.end_tokens):
+            tokens.append(int(sequence.feed(tokens[-1:] or prompt).argmax()))
+        return tokens
 
-    def _token_feeds(self, new_tokens: list[int], cached_count: int) -> dict[str, Array]:
+    def token_feeds(self, new_tokens: Sequence[int], cached_count: int) -> dict[str, Array]:
         feeds = {}
-        for spec in self._token_inputs:
-            values = TOKEN_INPUTS[spec.name](new_tokens, cached_count)
-            feeds[spec.name] = typed(spec, values)
+        for spec in self.model.inputs:
+            if spec.name not in self.layout.presents:
+                values = TOKEN_INPUTS[self._roles[spec.name].usual_name](new_tokens, cached_count)
+                feeds[spec.name] = typed(spec, values)
         return feeds
+
+
+class TokenSequence:
+    """One text as it grows, with its cache."""
+
+    def __init__(self, decoder: Decoder, run: RunStep) -> None:
+        self._decoder = decoder
+        self._run = run
+        self._cache: Mapping[str, Any] = decoder.empty_cache
+        self._history: History = ()
+
+    def feed(self, new_tokens: Sequence[int]) -> Array:
+        """Return the scores of the token that follows these."""
+        decoder = self._decoder
+        earlier = [token for tokens in self._history for token in tokens]
+        if self._cache:
+            feeds = decoder.token_feeds(new_tokens, len(earlier))
+        else:
+            feeds = decoder.token_feeds([*earlier, *new_tokens], 0)
+        outputs = self._run({**feeds, **self._cache})
+        self._cache = {past: outputs[present] for past, present in decoder.layout.presents.items()}
+        self._history += (tuple(new_tokens),)
+        genai = decoder.model.files.decoder
+        if genai and all(isinstance(each, np.ndarray) for each in self._cache.values()):  # Else it is on the device.
+            genai.remember(self._cache, self._history)
+        return last_row(outputs[decoder.logits]).copy()
 
 
 def last_row(logits: Array) -> Array:
@@ -71,35 +96,18 @@ def last_row(logits: Array) -> Array:
     return row
 
 
-def _cache_outputs(model: Model) -> dict[str, str]:
-    """Map each `past` input of the key-value cache to the `present` output that feeds it in the next step."""
-    outputs = {spec.name for spec in model.outputs}
-    cache_outputs = {}
-    for spec in model.inputs:
-        present = re.sub(r"^past(_key_values)?", "present", spec.name)
-        if spec.name.startswith("past") and present in outputs:
-            cache_outputs[spec.name] = present
-    return cache_outputs
-
-
-def _require_plain_decoder(folder: ModelFolder, model: Model, cache_inputs: Collection[str]) -> None:
-    inputs = [spec.name for spec in model.inputs]
-    outputs = [spec.name for spec in model.outputs]
-    if "input_ids" not in inputs or LOGITS not in outputs:
+def _require_plain_decoder(folder: ModelFolder, model: Model, layout: DecoderLayout) -> None:
+    if TOKENS not in layout.inputs or not layout.logits:
+        inputs = first_few([spec.name for spec in model.inputs], _NAMES_SHOWN)
+        outputs = first_few([spec.name for spec in model.outputs], _NAMES_SHOWN)
         raise UsageError(
-            f"{folder.model} is no decoder: expected the input input_ids and the output {LOGITS}, "
-            f"but it takes {_first_few(inputs)} and gives {_first_few(outputs)}."
+            f"{folder.model} is no decoder: expected the input {TOKENS} and the output {LOGITS}, "
+            f"but it takes {inputs} and gives {outputs}."
         )
-    unknown = [name for name in inputs if name not in TOKEN_INPUTS and name not in cache_inputs]
+    unknown = [name for usual, name in layout.inputs.items() if usual not in TOKEN_INPUTS]
     if unknown:
+        which = "as its cache is paged" if is_paged(layout) else "which a plain decoder does not"
         raise UsageError(
-            f"{folder.model} takes {_first_few(unknown)}, which a plain decoder does not. "
+            f"{folder.model} takes {first_few(unknown, _NAMES_SHOWN)}, {which}. "
             "Write its loop as a function for `parity pipeline`."
         )
-
-
-def _first_few(names: Sequence[str]) -> str:
-    text = ", ".join(names[:_NAMES_SHOWN])
-    if len(names) > _NAMES_SHOWN:
-        text += ", ..."
-    return text

@@ -1,15 +1,19 @@
-"""A language model's folder, as Optimum and transformers.js lay it out."""
+"""A language model's folder, as onnxruntime-genai, Optimum and transformers.js lay it out."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from parity.model import hub
+from parity.model import genai_config, hub
 from parity.model.descriptions import Descriptions
 from parity.records.errors import UsageError
+from parity.records.genai import CONFIG
+from parity.records.lists import first_few
 
-_EXPECTED = "Expected a folder with onnx/model*.onnx, tokenizer.json and config.json, or a .gguf file."
+_EXPECTED = (
+    f"Expected a folder with onnx/model*.onnx, tokenizer.json and config.json, one with {CONFIG}, or a .gguf file."
+)
 # In order of preference. `decoder_model` has no cache, and `decoder_with_past_model` cannot take the prompt.
 _MODEL_NAMES = ("model", "decoder_model_merged", "decoder_model")
 
@@ -19,14 +23,37 @@ class ModelFolder(Descriptions):
     model: Path
 
 
-def fetch(name: hub.HubName) -> Path:
+def find_folder(given: str | Path) -> ModelFolder:
+    """From a path, or from a name on Hugging Face."""
+    name = hub.parse(given)
+    return read_folder(_fetch(name) if name else Path(given))
+
+
+def _fetch(name: hub.HubName) -> Path:
     """Download the named file, or the repository's model.onnx, with the files that describe it."""
     if not name.names_a_model:
-        folder = name.path or "onnx"
-        name = replace(name, path=f"{folder}/model.onnx")
-    model = hub.download(name)
+        name = _genai_decoder(name) or replace(name, path=f"{name.path or 'onnx'}/model.onnx")
     hub.descriptions(name)
-    return model
+    return hub.download(name)
+
+
+def _genai_decoder(name: hub.HubName) -> hub.HubName | None:
+    folders = hub.for_webgpu(hub.genai_folders(name, hub.sizes(name)))
+    if len(folders) > 1:
+        raise UsageError(f"{name} holds several models. Name one: {first_few(list(map(str, folders)), 5)}.")
+    if not folders:
+        return None
+    parts = hub.genai_parts(folders[0])
+    _require_one_part(folders[0], list(parts))
+    return parts[genai_config.DECODER]
+
+
+def _require_one_part(folder: object, parts: list[str]) -> None:
+    if parts != [genai_config.DECODER]:
+        raise UsageError(
+            f"{folder} is a model of the parts {', '.join(parts)}, and generating takes a lone decoder. "
+            f"Check it part by part: parity check {folder}"
+        )
 
 
 def read_folder(given: Path) -> ModelFolder:
@@ -37,6 +64,10 @@ def read_folder(given: Path) -> ModelFolder:
         raise UsageError(f"{given} is no model to generate with. {_EXPECTED}")
     root = _root_of(given)
     models = [given] if given.is_file() else _models_in(root)
+    if genai_config.has_config(root):
+        config = genai_config.read_config(root)
+        _require_one_part(root, list(config.parts))
+        models = [given] if given.is_file() else list(genai_config.files_of(config).values())
     _require_files(root, models)
     folder = ModelFolder(root, models[0])
     if folder.config.get("is_encoder_decoder"):
@@ -49,18 +80,23 @@ def read_folder(given: Path) -> ModelFolder:
 def _root_of(given: Path) -> Path:
     """Return the folder that should hold config.json. It is usually the one above onnx/."""
     folder = given if given.is_dir() else given.parent
-    if folder.absolute().name == "onnx" and not (folder / "config.json").is_file():
+    if folder.absolute().name == "onnx" and not _has_a_config(folder):
         return folder.absolute().parent
     return folder
+
+
+def _has_a_config(folder: Path) -> bool:
+    return (folder / "config.json").is_file() or genai_config.has_config(folder)
 
 
 def _require_files(root: Path, models: list[Path]) -> None:
     missing = []
     if not models:
         missing.append("onnx/model*.onnx")
-    for name in ("tokenizer.json", "config.json"):
-        if not (root / name).is_file():
-            missing.append(name)
+    if not (root / "tokenizer.json").is_file():
+        missing.append("tokenizer.json")
+    if not _has_a_config(root):
+        missing.append(f"config.json or {CONFIG}")
     if missing:
         raise UsageError(f"{root} has no {' and no '.join(missing)}. {_EXPECTED}")
 

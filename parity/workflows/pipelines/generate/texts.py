@@ -11,18 +11,28 @@ from parity.records.pipeline import REFERENCE
 from parity.records.results import Result
 from parity.workflows.pipelines.function.flat_values import ROOT
 from parity.workflows.pipelines.function.passes import Passes
-from parity.workflows.pipelines.function.trace import Trace
-from parity.workflows.pipelines.generate.decoder import LOGITS, last_row
+from parity.workflows.pipelines.function.trace import Call, Trace
+from parity.workflows.pipelines.generate.decoder import last_row
+from parity.workflows.pipelines.generate.fidelity import ExportVerdict
 
 
-def with_texts(passes: Passes, tokenizer: Any, prompt: str, prompt_ids: Sequence[int], notes: Sequence[str]) -> Result:
+def with_texts(
+    passes: Passes, tokenizer: Any, prompt: str, prompt_ids: Sequence[int], notes: Sequence[str], *, scores: str
+) -> Result:
     """Return the pipeline's result, with the generated texts in the details of its last case, the free run."""
     traces = {REFERENCE: passes.recording, **passes.free_runs}
     finished = {name: trace for name, trace in traces.items() if trace.returned}
-    texts = tuple(_generated_text(name, trace, passes.recording, tokenizer) for name, trace in finished.items())
+    texts = tuple(_generated_text(name, trace, passes.recording, tokenizer, scores) for name, trace in finished.items())
     *steps, last = passes.result.cases
     last = last.with_details(generation=Generation(prompt, tuple(prompt_ids), texts))
     return replace(passes.result, cases=(*steps, last), notes=(*passes.result.notes, *notes))
+
+
+def with_export(result: Result, export: ExportVerdict) -> Result:
+    """Return the result with the export's own row in its last case."""
+    *steps, last = result.cases
+    last = replace(last, targets=(*last.targets, export.row)).with_details(next_tokens=export.measured)
+    return replace(result, cases=(*steps, last))
 
 
 def _tokens(trace: Trace) -> tuple[int, ...]:
@@ -30,14 +40,14 @@ def _tokens(trace: Trace) -> tuple[int, ...]:
     return tuple(int(token) for token in returned[ROOT])
 
 
-def _generated_text(name: str, trace: Trace, recording: Trace, tokenizer: Any) -> GeneratedText:
+def _generated_text(name: str, trace: Trace, recording: Trace, tokenizer: Any, scores: str) -> GeneratedText:
     tokens = _tokens(trace)
     return GeneratedText(
         target=name,
         text=tokenizer.decode(list(tokens), skip_special_tokens=False),
         tokens=tokens,
         tokens_per_second=_tokens_per_second(trace),
-        first_difference=_first_difference(trace, recording, tokenizer),
+        first_difference=_first_difference(trace, recording, tokenizer, scores),
     )
 
 
@@ -48,10 +58,10 @@ def _tokens_per_second(trace: Trace) -> float | None:
     return 1e3 * len(timed_calls) / total_ms if total_ms else None
 
 
-def _first_difference(trace: Trace, recording: Trace, tokenizer: Any) -> FirstDifference | None:
+def _first_difference(trace: Trace, recording: Trace, tokenizer: Any, scores: str) -> FirstDifference | None:
     def candidate(token: int, position: int) -> Candidate:
         text = tokenizer.decode([token], skip_special_tokens=False)
-        return Candidate(token, text, _logit(recording, position, token), _logit(trace, position, token))
+        return Candidate(token, text, *(_score(each.calls[position], scores, token) for each in (recording, trace)))
 
     for position, (expected, got) in enumerate(zip(_tokens(recording), _tokens(trace), strict=False)):
         if expected != got:
@@ -59,7 +69,6 @@ def _first_difference(trace: Trace, recording: Trace, tokenizer: Any) -> FirstDi
     return None
 
 
-def _logit(trace: Trace, position: int, token: int) -> float | None:
-    outputs = trace.calls[position].run.outputs or {}
-    row = last_row(outputs[LOGITS])
+def _score(call: Call, scores: str, token: int) -> float | None:
+    row = last_row((call.run.outputs or {})[scores])
     return float(row[token]) if token < len(row) else None

@@ -1,0 +1,145 @@
+"""The jobs on onnxruntime-genai. A run appends its tokens to a generator, which holds the cache in one buffer."""
+
+from __future__ import annotations
+
+import json
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime_genai as og
+import providers
+from binding import ERRORS_ONLY
+from sources import WEBGPU, Sources
+from wire import Blob, Frame
+
+_PROVIDER = "webgpu"  # In genai_config.json.
+_VERBOSE = 0
+_LEVELS = {
+    "disabled": "ORT_DISABLE_ALL",
+    "basic": "ORT_ENABLE_BASIC",
+    "extended": "ORT_ENABLE_EXTENDED",
+    "all": "ORT_ENABLE_ALL",
+}
+_SPARE_TOKENS = 256  # The buffer is longer than the text, as in an app, but not as long as a context of 128,000.
+History = list[list[int]]
+
+
+class GenaiLoops:
+    def __init__(self, settings: dict[str, Any]) -> None:
+        og.disable_telemetry_events()
+        self._provider = providers.choose(settings, Sources())
+        if self._provider.offer.library:
+            og.register_execution_provider_library(WEBGPU, str(self._provider.offer.library))
+        self._open: dict[int, Loop] = {}
+
+    def load(self, job: Frame) -> Frame:
+        asked = job.header["options"]
+        extra = self._provider.described(asked["ep_options"])
+        extra["versions"]["onnxruntime-genai"] = og.__version__
+        assert self._provider.adapters is not None
+        self._open[job.header["session"]] = Loop(job, self._provider.adapters.options(asked["ep_options"]))
+        return Frame({"extra": extra})  # With no `nodes`, the orchestrator reads the placement from the log.
+
+    def run(self, job: Frame) -> Frame:
+        loop = self._open[job.header["session"]]
+        (blob,) = job.blobs
+        tokens = np.frombuffer(blob.data, blob.dtype).reshape(blob.shape).astype(np.int32)
+        history = job.header.get("history", loop.history)
+        if "repeat" in job.header:
+            return Frame({"extra": {"times": _timed(loop, history, tokens, **job.header["repeat"])}})
+        elapsed, outputs = loop.step(history, tokens)
+        outputs |= loop.caches(job.header.get("keep", ()))
+        return Frame({"ms": elapsed}, [_to_blob(name, array) for name, array in outputs.items()])
+
+    def release(self, job: Frame) -> Frame:
+        for number in job.header["sessions"]:
+            self._open.pop(number, None)
+        return Frame({})
+
+
+class Loop:
+    """One model, and the generator that holds its last text."""
+
+    def __init__(self, job: Frame, provider_options: dict[str, str]) -> None:
+        self._described = job.header["genai"]
+        path = Path(self._described["config"])
+        decoder = json.loads(path.read_text("utf-8-sig"))["model"]["decoder"]
+        config = _config_for_webgpu(path, decoder, job.header["options"], provider_options)
+        self._graph = bytes(job.blobs[0].data) if job.blobs else None  # The library keeps no copy.
+        if self._graph:
+            config.add_model_data(decoder["filename"], self._graph)
+        self._model = og.Model(config)
+        if self._model.device_type.lower() != _PROVIDER:
+            raise RuntimeError(f"onnxruntime-genai put the model on {self._model.device_type}, and not on WebGPU.")
+        self._generator: Any = None
+        self._room = 0
+        self._length = 0
+        self.history: History | None = None  # What the generator was fed. None for a batch, and after a failure.
+
+    def step(self, history: History | None, tokens: Any) -> tuple[float, dict[str, Any]]:
+        """Feeds the tokens after those of `history`. Gives the milliseconds that they took, and the logits."""
+        if history is None:
+            raise ValueError("The previous run left no cache to go on from.")
+        self._length = sum(map(len, history)) + tokens.shape[1]
+        goes_on = bool(history) and history == self.history and self._length < self._room
+        self.history = None
+        if not goes_on:
+            self._begin(history, batch=len(tokens))
+        started = time.perf_counter()
+        self._generator.append_tokens(tokens)
+        logits = self._generator.get_output(self._described["logits"])
+        elapsed = (time.perf_counter() - started) * 1e3
+        if len(tokens) == 1:
+            self.history = [*history, tokens[0].tolist()]
+        return elapsed, {self._described["logits"]: logits}
+
+    def caches(self, kept: list[str]) -> dict[str, Any]:
+        """The part of each cache that is in use, but for those that are to stay on the device."""
+        caches = {}
+        for name, token_axis in self._described["presents"].items():
+            if name not in kept:
+                whole = self._generator.get_output(name)
+                caches[name] = whole if token_axis is None else whole.take(range(self._length), token_axis)
+        return caches
+
+    def _begin(self, history: History, batch: int) -> None:
+        self._generator = None  # Its buffers go before the next one's are made.
+        wanted = self._length + _SPARE_TOKENS
+        self._room = min(wanted, self._described["context"] or wanted)
+        parameters = og.GeneratorParams(self._model)
+        parameters.set_search_options(batch_size=batch, max_length=self._room, num_beams=1, do_sample=False)
+        self._generator = og.Generator(self._model, parameters)
+        for earlier in history:
+            self._generator.append_tokens(np.array([earlier], np.int32))
+
+
+def _config_for_webgpu(path: Path, decoder: dict[str, Any], asked: dict[str, Any], options: dict[str, str]) -> Any:
+    """The folder's own config, with the user's options laid over it."""
+    config = og.Config(str(path.parent))
+    listed = decoder.get("session_options", {}).get("provider_options", [])
+    if [name.lower() for entry in listed for name in entry] != [_PROVIDER]:
+        config.clear_providers()
+        config.append_provider(_PROVIDER)
+    for key, value in options.items():
+        config.set_provider_option(_PROVIDER, key, value)
+    session = {**asked["session_config"], "log_severity_level": _VERBOSE if asked["placement"] else ERRORS_ONLY}
+    if asked["opt_level"] != "all":
+        session["graph_optimization_level"] = _LEVELS[asked["opt_level"]]
+    config.overlay(json.dumps({"model": {"decoder": {"session_options": session}}}))
+    return config
+
+
+def _timed(loop: Loop, history: History | None, tokens: Any, count: int, seconds: float) -> list[float]:
+    """Up to `count` runs, and no new one after `seconds`."""
+    times: list[float] = []
+    deadline = time.perf_counter() + seconds
+    while len(times) < count and (not times or time.perf_counter() < deadline):
+        elapsed, _ = loop.step(history, tokens)
+        times.append(elapsed)
+    return times
+
+
+def _to_blob(name: str, array: Any) -> Blob:
+    return Blob(name, array.dtype.name, array.shape, np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
