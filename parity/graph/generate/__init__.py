@@ -13,7 +13,15 @@ from random import Random
 import onnx
 from onnx import helper
 
-from parity.graph.generate import attention, elementwise, movement, products, windows  # noqa: F401
+from parity.graph.generate import (  # noqa: F401
+    attention,
+    elementwise,
+    fused_layers,
+    movement,
+    products,
+    requests,
+    windows,
+)
 from parity.graph.generate.builder import Template
 from parity.graph.generate.fusions import FUSIONS, operators, operators_of
 from parity.graph.generate.recipes import MOST_NODES, USUAL_OPSET, Recipe, RecipeStep, Sample, build, with_other_sizes

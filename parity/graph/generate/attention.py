@@ -25,9 +25,16 @@ def _padding_mask(b: NodeBuilder, batch: int, total: int) -> Value | None:
     return b.add_input("mask", (np.arange(total) < lengths).astype("int32"), fed=True)
 
 
-def _angles(b: NodeBuilder, *shape: int) -> tuple[Value, Value]:
-    angles = b.array("angles", shape, b.dtype, "small")
-    return b.add_input("cos", np.cos(angles)), b.add_input("sin", np.sin(angles))
+def angles(b: NodeBuilder, *shape: int) -> tuple[Value, Value]:
+    turns = b.array("angles", shape, b.dtype, "small")
+    return b.add_input("cos", np.cos(turns)), b.add_input("sin", np.sin(turns))
+
+
+def head_gains(b: NodeBuilder, head: int) -> tuple[Value | None, Value | None]:
+    """The weights with which each head of the queries and keys is normalised, if they are."""
+    if not b.chance("normalised heads", 0.25):
+        return None, None
+    return b.tensor("query_gain", [head]), b.tensor("key_gain", [head])
 
 
 @rule(contrib="Attention")
@@ -98,10 +105,13 @@ def group_query_attention(b: NodeBuilder) -> None:
         # Every row has the same length, since the cache past a shorter row's end is unspecified.
         b.add_input("lengths", np.full(batch, total - 1, "int32"), fed=True),
         b.add_input("total", np.asarray(total, "int32"), fed=True),
-        *(_angles(b, total, head // 2) if rotary else (None, None)),
+        *(angles(b, total, head // 2) if rotary else (None, None)),
         None,
         _score_bias(b, batch, heads, length, total),
         b.optional("sink", [heads], share=0.1),
+        None,
+        None,
+        *((None, None) if packed else head_gains(b, head)),
         shapes=[(batch, length, heads * head), present, present],
         num_heads=heads,
         kv_num_heads=kv_heads,
@@ -127,11 +137,11 @@ def rotary_embedding(b: NodeBuilder) -> None:
         named |= {"mrope_section": sections, "mrope_layout": b.pick("mrope_layout", None, 1)}
     elif b.chance("no positions", 0.3):
         if not b.domain:
-            b.add(x, *_angles(b, batch, length, half), **named)
+            b.add(x, *angles(b, batch, length, half), **named)
             return
         ids = np.array([2])  # The position of the first token.
     positions = b.add_input("positions", ids, fed=True)
-    cos, sin = _angles(b, length + 4, half)
+    cos, sin = angles(b, length + 4, half)
     if b.domain:
         b.add(x, positions, cos, sin, **named)
     else:

@@ -17,7 +17,8 @@ _FUSED_SHARE = 0.1
 _LONGER_SHARE = 0.2
 _FAULT_WEIGHT = 8  # A fault that was shrunk counts against its pattern as much as this many failed graphs.
 _MOST_ON_SOFTWARE = 2**13  # Elements. With a workgroup for each row, many more take it minutes.
-_SLOW_TO_COMPILE = ("Attention", "MatMulNBits", "QMoE")  # On a software adapter, their shaders take seconds.
+# On a software adapter, their shaders take seconds.
+_SLOW_TO_COMPILE = ("Attention", "MatMulNBits", "MatMulNBitsMlp", "GatedDeltaNet", "QMoE")
 _SEEN_BITS = 2**24  # Pairs of features are remembered by a hash, so that memory stays flat.
 
 
