@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import time
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from sources import WEBGPU, Sources
 from wire import Blob, Frame
 
 _PROVIDER = "webgpu"  # In genai_config.json.
+_BEFORE = "before:"  # Marks a cache as it was before the run.
 _VERBOSE = 0
 _LEVELS = {
     "disabled": "ORT_DISABLE_ALL",
@@ -49,8 +51,11 @@ class GenaiLoops:
         history = job.header.get("history", loop.history)
         if "repeat" in job.header:
             return Frame({"extra": {"times": _timed(loop, history, tokens, **job.header["repeat"])}})
-        elapsed, outputs = loop.step(history, tokens)
-        outputs |= loop.caches(job.header.get("keep", ()))
+        loop.go_to(history, tokens)
+        before = loop.caches() if job.header.get("history") else {}
+        elapsed, outputs = loop.feed(tokens)
+        outputs |= loop.caches(but=job.header.get("keep", ()))
+        outputs |= {_BEFORE + name: array for name, array in before.items()}
         return Frame({"ms": elapsed}, [_to_blob(name, array) for name, array in outputs.items()])
 
     def release(self, job: Frame) -> Frame:
@@ -78,41 +83,45 @@ class Loop:
         self._length = 0
         self.history: History | None = None  # What the generator was fed. None for a batch, and after a failure.
 
-    def step(self, history: History | None, tokens: Any) -> tuple[float, dict[str, Any]]:
-        """Feeds the tokens after those of `history`. Gives the milliseconds that they took, and the logits."""
+    def go_to(self, history: History | None, tokens: Any) -> None:
+        """Gets a generator that was fed `history`, and has room for the tokens."""
         if history is None:
             raise ValueError("The previous run left no cache to go on from.")
-        self._length = sum(map(len, history)) + tokens.shape[1]
-        goes_on = bool(history) and history == self.history and self._length < self._room
+        self._length = sum(map(len, history))
+        needed = self._length + tokens.shape[1]
+        if history and history == self.history and needed < self._room:
+            return
         self.history = None
-        if not goes_on:
-            self._begin(history, batch=len(tokens))
+        self._generator = None  # Its buffers go before the next one's are made.
+        self._room = min(needed + _SPARE_TOKENS, self._described["context"] or needed + _SPARE_TOKENS)
+        parameters = og.GeneratorParams(self._model)
+        parameters.set_search_options(batch_size=len(tokens), max_length=self._room, num_beams=1, do_sample=False)
+        self._generator = og.Generator(self._model, parameters)
+        for earlier in history:
+            self._generator.append_tokens(np.array([earlier], np.int32))
+        self.history = history
+
+    def feed(self, tokens: Any) -> tuple[float, dict[str, Any]]:
+        """Gives the milliseconds that the tokens took, and the logits."""
+        history = self.history or []
+        self.history = None
         started = time.perf_counter()
         self._generator.append_tokens(tokens)
         logits = self._generator.get_output(self._described["logits"])
         elapsed = (time.perf_counter() - started) * 1e3
+        self._length += tokens.shape[1]
         if len(tokens) == 1:
             self.history = [*history, tokens[0].tolist()]
         return elapsed, {self._described["logits"]: logits}
 
-    def caches(self, kept: list[str]) -> dict[str, Any]:
-        """The part of each cache that is in use, but for those that are to stay on the device."""
+    def caches(self, but: Collection[str] = ()) -> dict[str, Any]:
+        """A copy of the part of each cache that is in use."""
         caches = {}
         for name, token_axis in self._described["presents"].items():
-            if name not in kept:
+            if name not in but:
                 whole = self._generator.get_output(name)
-                caches[name] = whole if token_axis is None else whole.take(range(self._length), token_axis)
+                caches[name] = whole.copy() if token_axis is None else whole.take(range(self._length), token_axis)
         return caches
-
-    def _begin(self, history: History, batch: int) -> None:
-        self._generator = None  # Its buffers go before the next one's are made.
-        wanted = self._length + _SPARE_TOKENS
-        self._room = min(wanted, self._described["context"] or wanted)
-        parameters = og.GeneratorParams(self._model)
-        parameters.set_search_options(batch_size=batch, max_length=self._room, num_beams=1, do_sample=False)
-        self._generator = og.Generator(self._model, parameters)
-        for earlier in history:
-            self._generator.append_tokens(np.array([earlier], np.int32))
 
 
 def _config_for_webgpu(path: Path, decoder: dict[str, Any], asked: dict[str, Any], options: dict[str, str]) -> Any:
@@ -136,7 +145,8 @@ def _timed(loop: Loop, history: History | None, tokens: Any, count: int, seconds
     times: list[float] = []
     deadline = time.perf_counter() + seconds
     while len(times) < count and (not times or time.perf_counter() < deadline):
-        elapsed, _ = loop.step(history, tokens)
+        loop.go_to(history, tokens)
+        elapsed, _ = loop.feed(tokens)
         times.append(elapsed)
     return times
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from parity.graph.inline import Inlined
 from parity.judge import limits
+from parity.judge.blocks import identical
 from parity.judge.compare import compare_all
 from parity.judge.facts import CANNOT_TELL, Exposed, ReplayFacts, facts_of
 from parity.judge.output import OutputFacts, outputs_of
@@ -61,15 +62,27 @@ class Examiner:
         """All that can be said without running the target again."""
         outcome = self._compared(feeds, expected, run)
         try:
+            if run.own_inputs and expected.outputs is not None:
+                outcome = self._on_its_own_inputs(outcome, run.own_inputs)
             if any(output.in_doubt for output in outputs_of(outcome.facts)):
                 outcome = self._without_open_elements(outcome)
             if self._may_be_the_references_fault(outcome):
-                stable = with_stable_reference(self._reference, feeds, expected)
-                if stable is not expected:
-                    outcome = self._without_open_elements(self._compared(feeds, stable, run))
+                stable = with_stable_reference(self._reference, outcome.feeds, outcome.expected)
+                if stable is not outcome.expected:
+                    outcome = self._without_open_elements(self._compared(outcome.feeds, stable, run))
         except NoAnswerError as error:
             return outcome.with_facts(outputs=(), reference="lost").with_notes(incomplete("The reference", error))
         return outcome
+
+    def _on_its_own_inputs(self, outcome: Outcome, own: Tensors) -> Outcome:
+        """A run is judged on the inputs that it had. A cache that the target kept was judged when it was made."""
+        if all(identical(own[name], outcome.feeds[name]) for name in own):
+            return outcome
+        feeds = {**outcome.feeds, **own}
+        outputs = self._reference.outputs_on(feeds)
+        if outputs is None:
+            raise NoAnswerError("The reference refused the cache that the target had made.")
+        return self._compared(feeds, replace(outcome.expected, outputs=outputs), outcome.run)
 
     def _may_be_the_references_fault(self, outcome: Outcome) -> bool:
         """Whether an output is past the wide budget. A quantised one often is, and must be past its envelope too."""

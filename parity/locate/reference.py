@@ -271,6 +271,13 @@ class Reference:
 
         return self.once_for("noise", feeds, measure)
 
+    def outputs_on(self, feeds: Tensors) -> Tensors | None:
+        """The model's own outputs, with tensors exposed if its plain graph runs wrongly. None where it is refused."""
+        if not self.exposed_to_be_right:
+            return self.run(self.model, feeds)
+        outputs = self.run(self.exposed(self.exposed_to_be_right), feeds)
+        return outputs and {spec.name: outputs[spec.name].copy() for spec in self.model.outputs}
+
     def distrust_plain_runs(self, inner: Collection[str]) -> None:
         """From now on, noise is measured with these tensors exposed. The plain graph runs wrongly."""
         with self._lock:
@@ -281,7 +288,7 @@ class Reference:
 
     def _nudged(self, feeds: Tensors, by: float) -> tuple[Tensors, list[Tensors]]:
         """The plain run, which is empty where the model cannot be run at all, and the nudged ones that ran."""
-        plain = self._run_variant(self.model, feeds) if self.model.has_graph else None
+        plain = self.outputs_on(feeds) if self.model.has_graph else None
         if not plain:
             return {}, []
         runs = [run for seed in range(limits.MODEL_NUDGES) if (run := self.run_nudged(feeds, seed, by))]

@@ -108,6 +108,7 @@ class Run:
     events: tuple[Event, ...] = ()
     ms: float | None = None
     extra: Mapping[str, Any] = field(default_factory=dict)
+    own_inputs: Tensors | None = None  # What the target made for itself, and took in place of the inputs given.
 
     @property
     def evidence(self) -> tuple[Event, ...]:

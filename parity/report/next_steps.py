@@ -6,9 +6,10 @@ import json
 import shlex
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from parity.records.codes import Property, codes_with
+from parity.records.genai import CONFIG
 from parity.records.releases import install_command
 from parity.records.results import CaseResult, Finding, TargetResult, WayOut
 from parity.records.status import passes
@@ -62,7 +63,8 @@ def command_for(name: str, arguments: Sequence[str], specs: Iterable[str], *more
 
 def fixed_name(path: str) -> str:
     """Where `fix` is advised to write: in the working folder, under a name like the model's."""
-    return f"{PurePosixPath(path).name.removesuffix('.onnx') or 'model'}.fixed.onnx"
+    suffix = "" if Path(path, CONFIG).is_file() else ".onnx"  # A model for onnxruntime-genai is a folder.
+    return f"{PurePosixPath(path).name.removesuffix('.onnx') or 'model'}.fixed{suffix}"
 
 
 def _as_choices(steps: Sequence[NextStep]) -> list[NextStep]:

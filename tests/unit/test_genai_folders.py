@@ -39,8 +39,15 @@ def test_the_head_size_follows_from_the_graph_with_no_config_and_no_declared_sha
 
 def test_a_cache_has_the_sizes_of_what_is_appended_to_it():
     text = """g (int64[b,s] input_ids, float[b,heads,past,width] past_0) => (float[b,?,?,?] present_0) {
-        rows = Gather(table, input_ids) new = Transpose<perm=[0,2,1,3]>(rows) present_0 = Concat<axis=-2>(past_0, new) }"""
-    assert feeds_of(read_model(build(text, table=normal(5, 3, 7)).SerializeToString()), 1)["past_0"].shape == (1, 3, 40, 7)
+        rows = Gather(table, input_ids) new = Transpose<perm=[0,2,1,3]>(rows)
+        present_0 = Concat<axis=-2>(past_0, new) }"""
+    model = read_model(build(text, table=normal(5, 3, 7)).SerializeToString())
+    assert feeds_of(model, 1)["past_0"].shape == (
+        1,
+        3,
+        40,
+        7,
+    )
 
 
 def test_a_decoder_meets_a_prompt_a_step_and_a_padded_batch():
@@ -53,7 +60,9 @@ def test_a_decoder_meets_a_prompt_a_step_and_a_padded_batch():
     assert np.array_equal(batch["input_ids"] == 2, batch["attention_mask"] == 0)
 
 
-@pytest.mark.parametrize(("window", "prompt", "long_past"), [(16, 40, None), (100, 108, None), (250, 40, 255), (256, 40, None)])
+@pytest.mark.parametrize(
+    ("window", "prompt", "long_past"), [(16, 40, None), (100, 108, None), (250, 40, 255), (256, 40, None)]
+)
 def test_some_run_passes_a_sliding_window_that_the_context_can_pass(window, prompt, long_past, tmp_path):
     layout = layout_of(model_in(with_window(copied("llama", tmp_path / "m"), window)))
     step = step_past_long_window(layout)

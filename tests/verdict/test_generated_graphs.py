@@ -11,6 +11,7 @@ from parity import UsageError
 from parity.graph.generate import CPU_ONLY, GPU_OPERATORS, Scope, random_graph
 from parity.graph.generate.guide import Guide
 from parity.graph.generate.recipes import Recipe, RecipeStep, build
+from parity.graph.stand_ins import with_stand_ins
 from parity.model import walk
 from parity.model.model import attributes
 from parity.model.reading import read_model
@@ -20,7 +21,9 @@ def runs_as_defined(sample):
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     try:
-        session = onnxruntime.InferenceSession(sample.model.SerializeToString(), options)
+        session = onnxruntime.InferenceSession(
+            with_stand_ins(read_model(sample.model.SerializeToString())).files.source, options
+        )
         outputs = [session.run(list(sample.output_shapes), dict(feeds)) for feeds in sample.runs][-1]
     except Exception:
         return False

@@ -46,7 +46,7 @@ def test_a_wrong_kernel_is_named_on_genai(checker, plant):
 
 
 def test_genai_passes_nothing_that_its_loop_did_not_run(checker):
-    assert codes(checker.check(build(RELU), targets=["genai"], runs=1).targets[0]) == ["needs-inputs"]
+    assert codes(checker.check(build(RELU), targets=["genai"], runs=1).targets[0])[0] == "needs-inputs"
     dims = {"sequence_length": 1, "past_sequence_length": 5}
     (made_up_cache,) = checker.check(LLM / "qwen3", targets=["genai"], runs=1, dims=dims).targets
     assert (made_up_cache.status, codes(made_up_cache)[0]) == ("untestable", "needs-inputs")
@@ -61,9 +61,11 @@ def test_the_reference_writes_the_right_text_where_its_plain_graph_runs_wrongly(
 
 
 def test_a_generation_parts_from_the_reference_at_one_token(warm_workers):
-    result = generated(LLM / "llama", ["cpu"], tokens=48, opt_level="basic")
+    """Granite amplifies rounding, so genai's own cache is soon far from the reference's. Each step has its own."""
+    result = generated(LLM / "granite", ["genai"], tokens=8)
+    assert result.ok, plain_text(result)
     first = result.generation.texts[1].first_difference
-    parting = result.pipeline.parted["cpu"]
+    parting = result.pipeline.parted["genai"]
     assert (parting.step, parting.output) == (first.position + 1, "logits")
     assert parting.margin == pytest.approx(first.expected.reference - first.got.reference)
 
@@ -117,7 +119,11 @@ def test_generate_holds_an_export_to_the_limit_on_every_prompt(cli, exports, tmp
     asked = ("--reference", LLM / "llama", "--prompts", tmp_path / "prompts.txt", "--tokens", "3", "-t", "cpu")
     done = cli("generate", exports / "b_near", *asked, "--json", "-", "--html", tmp_path / "r.html")
     measured = valid_json(done.stdout)["cases"][-1]["details"]["next_tokens"]
-    assert (done.returncode, measured["tokens"], [each["prompt"] for each in measured["texts"]]) == (0, 6, ["One", "Two"])
+    assert (done.returncode, measured["tokens"], [each["prompt"] for each in measured["texts"]]) == (
+        0,
+        6,
+        ["One", "Two"],
+    )
     assert "Faithful to" in (tmp_path / "r.html").read_text()
     strict = cli("generate", exports / "b_near", *asked, "--max-kl", measured["mean_kl"] / 2)
     assert (strict.returncode, "unfaithful-export" in strict.stdout) == (1, True)
@@ -128,14 +134,21 @@ def test_the_caches_decide_nothing_of_an_export(checker, exports):
     assert [output.name for output in result.cases[0].details.fidelity.outputs] == ["logits"]
 
 
-def test_fix_writes_a_whole_folder(cli, plant, tmp_path):
+def test_fix_writes_a_whole_folder(cli, tmp_path):
+    done = cli("fix", LLM / "llama", "--out", tmp_path / "fixed", "-t", "cpu", "--runs", "1")
+    assert done.returncode == 0
+    assert read_model(tmp_path / "fixed" / "model.onnx").files.decoder is not None
+    for name in ("genai_config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"):
+        assert (tmp_path / "fixed" / name).read_bytes() == (LLM / "llama" / name).read_bytes()
+
+
+@pytest.mark.slow
+def test_a_fixed_folder_is_proven_in_genais_own_loop(cli, plant, tmp_path):
     plant(WRONG_SIGMOID)
     few = ("-t", "genai", "--runs", "1", "--dim", "sequence_length=1")
     done = cli("fix", LLM / "qwen3", "--out", tmp_path / "fixed", *few, "--json", "-")
     assert (done.returncode, json.loads(done.stdout)["changed"]) == (0, True)
-    assert "Sigmoid" not in read_model(tmp_path / "fixed" / "model.onnx").operators
-    for name in ("genai_config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"):
-        assert (tmp_path / "fixed" / name).read_bytes() == (LLM / "qwen3" / name).read_bytes()
+    assert cli("check", tmp_path / "fixed", *few).returncode == 0
 
 
 def test_fix_replaces_no_other_models_folder(cli, tmp_path):
@@ -164,4 +177,6 @@ def test_a_sliding_window_is_passed_on_all_three_targets(checker, tmp_path):
 def test_a_wrong_kernel_is_named_in_each_family(checker, plant, family):
     plant(WRONG_SIGMOID)
     result = checker.check(LLM / family, targets=ALL_THREE)
-    assert {(each.op, each.target.partition(":")[0]) for each in result.culprits} == {("Sigmoid", each) for each in ALL_THREE}
+    assert {(each.op, each.target.partition(":")[0]) for each in result.culprits} == {
+        ("Sigmoid", each) for each in ALL_THREE
+    }

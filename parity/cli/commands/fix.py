@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -22,7 +23,9 @@ _LEAST_COSINE = flags.flag(
 )
 def command(
     path: Annotated[str, typer.Argument(metavar="PATH", help="A model, hf:OWNER/NAME/FILE, or a case folder.")],
-    out: Annotated[str, typer.Option("--out", metavar="FILE", help="Where to write the new model.")],
+    out: Annotated[
+        str, typer.Option("--out", metavar="FILE|DIR", help="Where to write the new model: a folder for a genai one.")
+    ],
     gpu: Annotated[bool, typer.Option("--gpu", help="Also move work off the CPU, and measure the gain.")] = False,
     inputs: flags.InputFiles = None,
     **options: Any,
@@ -33,7 +36,8 @@ def command(
     from parity.records.options import Options
     from parity.workflows.suites.settings import with_settings
 
-    file_list.writes(out, "--out")
+    if not Path(out).is_dir():
+        file_list.writes(out, "--out")
     reports = take_reports(options)
     with progress() as tell, Checker(progress=tell, **with_settings(options, path)) as checker:
         engine = engine_of(checker)

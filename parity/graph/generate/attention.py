@@ -111,7 +111,7 @@ def group_query_attention(b: NodeBuilder) -> None:
         b.optional("sink", [heads], share=0.1),
         None,
         None,
-        *((None, None) if packed else head_gains(b, head)),
+        *((None, None) if packed or head < 16 else head_gains(b, head)),
         shapes=[(batch, length, heads * head), present, present],
         num_heads=heads,
         kv_num_heads=kv_heads,

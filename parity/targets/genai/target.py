@@ -19,6 +19,7 @@ from parity.targets.shared import Shared
 from parity.targets.spec import Spec
 
 PACKAGE = "onnxruntime-genai"
+_BEFORE = "before:"  # With this before its name, the worker gives each cache as it was before the run.
 _NO_DECODER = Finding(
     "needs-inputs",
     "error",
@@ -67,13 +68,19 @@ class GenaiTarget(NativeTarget):
         decoder = job.model.decoder
         if decoder is None or job.options.on_cpu:
             return super().run(job)
-        extra = dict(job.extra)
-        if not extra.get("feed_kept"):  # Else it goes on from its last run.
-            history = _history_if_from_tokens(decoder, job.feeds)
-            if history is None:
-                return Run(self.load(job.model, job.options), events=(_NOT_FROM_TOKENS,))
-            extra["history"] = history
-        return super().run(replace(job, feeds={decoder.tokens: job.feeds[decoder.tokens]}, extra=extra))
+        of_tokens = replace(job, feeds={decoder.tokens: job.feeds[decoder.tokens]})
+        if job.extra.get("feed_kept"):  # It goes on from its last run.
+            return super().run(of_tokens)
+        history = _history_if_from_tokens(decoder, job.feeds)
+        if history is None:
+            return Run(self.load(job.model, job.options), events=(_NOT_FROM_TOKENS,))
+        run = super().run(replace(of_tokens, extra={**job.extra, "history": history}))
+        if not (history and run.outputs):
+            return run
+        outputs = dict(run.outputs)
+        own_cache = {past: outputs.pop(_BEFORE + present) for past, present in decoder.presents.items()}
+        decoder.remember(own_cache, history)
+        return replace(run, outputs=outputs, own_inputs=own_cache)
 
     def _load_job(self, number: int, model: ModelFiles, options: SessionOptions) -> wire.Frame:
         job = super()._load_job(number, model, options)

@@ -26,7 +26,7 @@ from parity.records.keywords import CheckOptions
 from parity.records.options import Options
 from parity.records.status import passes
 from parity.targets.base import Target
-from parity.workflows.faults.fix import provenance
+from parity.workflows.faults.fix import genai_folder, provenance
 from parity.workflows.faults.fix.destination import Destination, require_a_file_name
 from parity.workflows.faults.fix.leftovers import left_in, open_rank_notes
 from parity.workflows.faults.fix.search import Search
@@ -61,7 +61,6 @@ def fix_model(
     gpu: bool = False,
     must_fit: Options | None = None,
 ) -> Fix:
-    require_a_file_name(out)
     options = engine.pool.with_project_builds(options)
     with engine.working(options) as targets:
         case = one_case(given)
@@ -72,6 +71,9 @@ def fix_model(
             raise UsageError(
                 f"{case.name} is an .ort file, which cannot be rewritten. Fix the .onnx that it was made from."
             )
+        whole_folder = genai_folder.new_folder(case, prepared.model, out)
+        out = whole_folder.model_file if whole_folder else out
+        require_a_file_name(out)
         destination = Destination(Path(out), prepared.model)
         names = destination.weight_names
         with destination.staging() as folder:
@@ -88,7 +90,12 @@ def fix_model(
             else:
                 staged = _copied(case, prepared.model, search.next_file(), names)
             weights = destination.take(staged)
-    return replace(fixed, weights=tuple(weights), notes=(*fixed.notes, *destination.notes(weights)))
+    notes = [*fixed.notes, *destination.notes(weights)]
+    if whole_folder:
+        whole_folder.complete()
+    elif prepared.model.genai:
+        notes.append(genai_folder.ONLY_THE_GRAPH)
+    return replace(fixed, weights=tuple(weights), notes=tuple(notes))
 
 
 def _failed(fixed: Fix) -> bool:

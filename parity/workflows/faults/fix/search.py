@@ -20,7 +20,7 @@ from parity.records.fixing import Rewrite
 from parity.records.jobs import Job, SessionOptions, Tensors
 from parity.records.lists import first_few
 from parity.targets.base import Target
-from parity.workflows.faults.fix import provenance
+from parity.workflows.faults.fix import genai_folder, provenance
 from parity.workflows.faults.fix.context import Context
 from parity.workflows.faults.fix.culprits import Culprits
 from parity.workflows.faults.fix.moves import moved
@@ -126,6 +126,7 @@ class Search:
             path = self.next_file()
             names = self._weight_names if last is self.first else {}
             saving.save(provenance.without_record(change.model), path, names)
+            genai_folder.describe_version(self._case.model, path)
             model = self._engine.read(path, self._case.options)
             self._case.progress("comparing the new model with the old")
             nearness = self.original.nearness(model, exact=all(each.exact for each in rewrites))

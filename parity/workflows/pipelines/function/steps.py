@@ -110,6 +110,8 @@ class StageRunner:
             run = self.run(call.stage, call.feeds, {})
             if run.outputs:
                 run = replace(run, outputs=self._context.spool.keep(run.outputs))
+            if run.own_inputs:
+                run = replace(run, own_inputs=self._context.spool.keep(run.own_inputs))
             runs.append(run)
         return runs
 
