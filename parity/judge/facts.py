@@ -60,6 +60,7 @@ class ReplayFacts:
     confirmed: Faults = Faults()  # It failed.
     right_alone: Faults = Faults()  # It passed.
     untried: Faults = Faults()  # It could not be run.
+    imprecise: tuple[NodeRef, ...] = ()  # It failed in half precision, and does little beside a node that is sure.
     # By output.
     exposed: Mapping[str, Exposed] = field(default_factory=dict)
     steadily_cured: frozenset[str] = frozenset()  # Its small error goes with tensors exposed: locate/exposure.py.

@@ -23,7 +23,7 @@ ONLY_WHEN_EXPOSED = Finding(
 
 def imprecise(nodes: Sequence[NodeRef]) -> Finding:
     listed = first_few([str(node) for node in nodes], 3)
-    message = f"Half precision loses more than usual in {listed}, but the other nodes' rounding outweighs that."
+    message = f"Half precision loses more than usual in {listed}, but other errors outweigh that."
     return Finding("imprecise", "warning", message, "Nothing needs doing. `--replay always` makes it a failure.")
 
 

@@ -42,6 +42,8 @@ def status_of(facts: Facts) -> Decision:
         decision = Decision(worst(output.status for output in facts.outputs), facts.placed, facts.outputs)
     else:
         decision = _by_the_rules(facts, replay)
+    if replay.imprecise:
+        decision = replace(decision, findings=(*decision.findings, reasons.imprecise(replay.imprecise)))
     if facts.reference in ("refused", "lost") and passes(decision.values):
         decision = _without_a_reference(decision, facts)
     if facts.order_dependent:

@@ -27,7 +27,8 @@ def faults_of(setup: Setup, outcome: Outcome, found: Replayed) -> ReplayFacts:
     # Every output matches, and only its small elements called for replay. A fault must get to those very elements.
     only_small_elements = not always and all(output.matches and not output.random for output in outputs)
 
-    confirmed = by_answer[Answer.FAILS]
+    imprecise = [] if always else _faint_beside_others(setup, outcome, found, by_answer[Answer.FAILS])
+    confirmed = [suspect for suspect in by_answer[Answer.FAILS] if not any(suspect is each for each in imprecise)]
     in_half_precision = bool(confirmed) and not always and all(map(_is_off_in_half_precision, confirmed))
     # A node that fails alone in float32 is a bug, however little it does on these inputs.
     measured = outputs if in_half_precision or only_small_elements else []
@@ -40,7 +41,26 @@ def faults_of(setup: Setup, outcome: Outcome, found: Replayed) -> ReplayFacts:
         confirmed=Faults(confirmed_faults.nodes, confirmed_faults.effects, in_half_precision),
         right_alone=right_alone,
         untried=_faults(setup, outcome, found, by_answer[CANNOT_TELL], measured=[]),
+        imprecise=tuple(ref_of(suspect.node) for suspect in imprecise),
     )
+
+
+def _faint_beside_others(
+    setup: Setup, outcome: Outcome, found: Replayed, confirmed: Sequence[SuspectNode]
+) -> list[SuspectNode]:
+    """The nodes that are off in half precision, if others throw or are plainly wrong and these move no output far.
+
+    The others' fault hides theirs from the target's outputs, so the size of their effect on the reference decides.
+    """
+    off = [suspect for suspect in confirmed if _is_off_in_half_precision(suspect)]
+    expected = outcome.expected.outputs
+    if not off or len(off) == len(confirmed) or not expected:
+        return []
+    if not all(_reach(setup.reference.model, found.flat, suspect)[1] for suspect in off):
+        return []
+    with setup.reference.of(found.model) as reference:
+        measured = effects(reference, found.flat, off, expected, expected)
+    return off if all(effect.error < limits.FAINT_EFFECT for effect in measured.values()) else []
 
 
 def _by_answer(outcome: Outcome, found: Replayed) -> dict[Answer, list[SuspectNode]]:

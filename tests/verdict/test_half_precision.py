@@ -144,3 +144,12 @@ def test_what_half_precision_loses_is_not_laid_on_the_reference(half):
     """The CPU's exposed run overflows as the GPU does, and agrees with its nodes. Its plain run is the right one."""
     result = half.check(TESTS / "cases/fp16_variance_overflow")
     assert (result.verdict, "reference-unstable" in codes(result.targets[0])) == ("mismatch", False)
+
+
+@pytest.mark.parametrize(("factor", "culprits"), [(1.032, ["throws"]), (1.4, ["atan", "throws"])])
+def test_beside_a_node_that_throws_another_is_named_only_if_it_moves_an_output(half, plant, factor, culprits):
+    plant(Kernel("Atan", factor, dtype="float16"), Kernel("LeakyRelu", throws=True, dtype="float16"))
+    model = build("g (float16[64] x) => (float16[64] y) { [atan] a = Atan(x) [throws] y = LeakyRelu(a) }")
+    result = half.check(model, {"x": normal(64).astype("f2")})
+    assert (result.verdict, sorted(named(result))) == ("error", culprits)
+    assert ("imprecise" in codes(result.targets[0])) == (culprits == ["throws"])
