@@ -17,6 +17,7 @@ class Rewrite:
     exact: bool
     added: int = 0  # The nodes that came, less those that went.
     does: str = ""  # One sentence.
+    added_bytes: int = 0  # About what it adds to the model's size.
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,29 @@ class NodeCounts:
 
     before: int
     after: int
+
+
+@dataclass(frozen=True)
+class FileSizes:
+    """In bytes, with the weights."""
+
+    before: int
+    after: int
+
+
+@dataclass(frozen=True)
+class Twin:
+    """The float32 model that is written beside the other, for devices without float16."""
+
+    path: str
+    devices: tuple[str, ...]
+    status: Status  # On those devices.
+    choose: str  # The line of JavaScript that picks one of the two files.
+    bytes: int = 0
+    cosine: float | None = None  # The worst of its outputs to the old model's, both on the CPU.
+    rewrites: tuple[Rewrite, ...] = ()
+    weights: tuple[str, ...] = ()
+    written: bool = True
 
 
 @dataclass(frozen=True)
@@ -51,6 +75,7 @@ class FixedTarget:
     id: str
     before: Standing
     after: Standing
+    played_as: str | None = None
 
 
 @dataclass(frozen=True)
@@ -70,6 +95,8 @@ class Fix(Document):
     versions: dict[str, str] = field(default_factory=dict)
     nodes: NodeCounts | None = None
     written: bool = True  # False where the run failed, and the file that was at `path` is kept.
+    sizes: FileSizes | None = None
+    twin: Twin | None = None
 
     @property
     def exit_code(self) -> int:

@@ -205,14 +205,78 @@ def quantised_at_run_time(random):
     return graph(f"{body}\n f = Cast<to=1>(n)\n y = Mul(f, both)", {"x": x}, **weights)
 
 
+def recurrent(random):
+    op, direction = random.choice(["LSTM", "GRU"]), random.choice(["forward", "reverse", "bidirectional"])
+    length, batch, width, hidden = sizes(random, 4, 4)
+    sides, gates = 1 + (direction == "bidirectional"), 4 if op == "LSTM" else 3
+    weights = {"w": normal(sides, gates * hidden, width), "r": normal(sides, gates * hidden, hidden, seed=1)}
+    weights |= {"b": normal(sides, 2 * gates * hidden, seed=2), "p": normal(sides, 3 * hidden, seed=3)}
+    fed = {"lengths": np.int32([random.randint(0, length) for _ in range(batch)])}
+    fed |= {"h": normal(sides, batch, hidden, seed=4), "c": normal(sides, batch, hidden, seed=5)}
+    optional = ["b", "lengths", "h", "c", "p"] if op == "LSTM" else ["b", "lengths", "h"]
+    given = [name if random.random() < 0.7 else '""' for name in optional]
+    settings = f'hidden_size={hidden}, direction="{direction}"'
+    if op == "GRU":
+        settings += f", linear_before_reset={random.randint(0, 1)}"
+    outputs = random.choice(["y", "y, last", "y, last, cell" if op == "LSTM" else "y, last"])
+    feeds = {"x": normal(length, batch, width), **{name: fed[name] for name in given if name in fed}}
+    used = {name: weights[name] for name in ["w", "r", *given] if name in weights}
+    return graph(f"{outputs} = {op}<{settings}>(x, w, r, {', '.join(given)})", feeds, outputs=outputs, **used)
+
+
+def wide_concat(random):
+    names = [f"x{number}" for number in range(random.choice([8, 9, 15, 52]))]
+    feeds = {name: normal(2, random.randint(1, 2), seed=seed) for seed, name in enumerate(names)}
+    return graph(f"y = Concat<axis=-1>({', '.join(names)})", feeds)
+
+
+def large_table(random):
+    """A weight, or what a few nodes make of one."""
+    rows = random.randint(40, 90)
+    ids = steps(random, *sizes(random, random.randint(0, 2)), dtype="int64") % rows - random.choice([0, rows])
+    if random.random() < 0.5:
+        return graph("y = Gather(table, ids)", {"ids": np.asarray(ids)}, table=normal(rows, *sizes(random, 2, 2), 3))
+    body = "table = Tile(seed, times)\n y = Gather(table, ids)"
+    return graph(body, {"ids": np.asarray(ids)}, seed=normal(rows, 3), times=np.int64([2, 1]))
+
+
+def large_matrix(random):
+    rows, columns = random.randint(40, 90), random.randint(3, 6)
+    body, inner = random.choice(
+        [
+            ("y = MatMul(x, w)", rows),
+            ("turned = Transpose(w)\n y = MatMul(x, turned)", columns),
+            ("y = Gemm(x, w, one)", rows),
+            ("y = Gemm<transB=1>(x, w, one)", columns),
+        ]
+    )
+    return graph(body, {"x": normal(3, inner)}, w=normal(rows, columns), one=np.float32([1]))
+
+
+def large_packed_matrix(random):
+    columns, blocks = random.randint(20, 50), random.randint(2, 3)
+    weights = {"w": steps(random, columns, blocks, 8), "s": normal(columns * blocks), "b": normal(columns)}
+    weights["z"] = steps(random, columns * ((blocks + 1) // 2))
+    settings = f"K={16 * blocks}, N={columns}, bits=4, block_size=16"
+    rest = random.choice(["", ", z", ', z, "", b'])
+    return graph(f"y = com.microsoft.MatMulNBits<{settings}>(x, w, s{rest})", {"x": normal(3, 16 * blocks)}, **weights)
+
+
+@pytest.fixture(autouse=True)
+def small_pieces(monkeypatch):
+    monkeypatch.setattr("parity.graph.rewrites.pieces.PIECE_BYTES", 300)
+
+
 ANY = generated(*sorted(GENERATED))
 # Where a rule's own operators from the generator would not bring it out, or not all of it.
 MAKERS = {
     "attend-by-steps": [attention_with_a_cache, attention_across],
     "attend-in-groups": [groups_of_several_lengths],
+    "bias-in-weights": [recurrent],
     "by-arithmetic": [logic, one_operand("Mish", "Selu", "Softsign"), several_operands, special_values],
     "by-comparison": [special_values, one_operand("Sign"), several_operands],
     "ceil-as-pads": [rounded_up],
+    "concat-in-steps": [wide_concat],
     "conv-as-matmul": [odd_window],
     "decode-table": [quantised_table],
     "explicit-window": [odd_window],
@@ -223,16 +287,21 @@ MAKERS = {
     "highest-rank": [one_operand("Hardmax", "Hardmax<axis=1>", "Hardmax<axis=0>")],
     "int32": [small_integers],
     "keep-apart": [generated("Conv", "Gemm", "Split", "Cast")],
+    "matrix-in-pieces": [large_matrix],
+    "packed-in-pieces": [large_packed_matrix],
     "pad-first": [odd_window],
     "pass-through": [one_operand("Dropout")],
     "pool-by-axis": [odd_window],
     "pool-with-places": [pool_with_ties],
     "positive-axes": [generated("ArgMax", "Concat", "CumSum", "Flatten", "ReduceSum", "Slice", "Unsqueeze", "Squeeze")],
     "power-as-product": [whole_power],
+    "recur-by-steps": [recurrent],
+    "recur-in-scan": [recurrent],
     "root-mean-square": [simplified_norm],
     "round-in-float": [there_and_back],
     "softmax-by-steps": [one_operand("LogSoftmax", "LogSoftmax<axis=1>")],
     "spread-and-convolve": [odd_window],
+    "table-in-pieces": [large_table, table_of_nibbles],
     "unpack-table": [table_of_nibbles],
     "standardise": [one_operand("MeanVarianceNormalization<axes=[0,2]>", "MeanVarianceNormalization<axes=[1]>")],
 }

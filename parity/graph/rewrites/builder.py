@@ -19,6 +19,7 @@ Shape = tuple[int | None, ...]
 Operand: TypeAlias = "Tensor | float | Array"
 Size: TypeAlias = "Tensor | int"
 SMALL = 4096  # Elements. Larger constants stay in their file, and the runtime folds what is made of them as it loads.
+_MOST_JOINED = 7  # With the result, 8 buffers.
 
 _FOLDS: dict[str, Callable[..., Any]] = {
     "Abs": np.abs,
@@ -213,6 +214,13 @@ class ExpressionBuilder:
     def count(self, stop: Size) -> Tensor:
         """0, 1, ... up to `stop`."""
         return self.op("Range", self.constant(0), stop, 1)
+
+    def joined(self, parts: Sequence[Tensor], axis: int) -> Tensor:
+        """Concat, in steps of which none binds more buffers than WebGPU guarantees."""
+        while len(parts) > 1:
+            groups = [parts[start : start + _MOST_JOINED] for start in range(0, len(parts), _MOST_JOINED)]
+            parts = [self.op("Concat", *group, axis=axis) if group[1:] else group[0] for group in groups]
+        return parts[0]
 
     def where(self, condition: Tensor, yes: Operand, no: Operand) -> Tensor:
         dtype = next((each.dtype for each in (yes, no) if isinstance(each, Tensor)), None)

@@ -80,9 +80,12 @@ class Draft:
             if node.op_type == "Cast" and node.graph is not None:
                 self._bypass_casts(node)
         self._drop_unused([*self._loose, *(value for node in added for value in node.outputs)])
+        self._share_pieces(added)
+        counted: set[ir.Value] = set()
+        sizes = [_added_bytes(site, counted) for _, site in self._applied]
         if self._knowledge.model.proto.ir_version >= 4:  # Before that, a weight had to be an input as well.
             self._lift_constants(added)
-        rewrites = tuple(_described(rule, site) for rule, site in self._applied)
+        rewrites = tuple(_described(*applied, size) for applied, size in zip(self._applied, sizes, strict=True))
         return ModelChange(self._serialized(), rewrites, tuple(self._replacements))
 
     def _serialized(self) -> Model:
@@ -135,9 +138,23 @@ class Draft:
         old = [value for value in site.last.outputs if value.name]
         self._knowledge.made |= {each.value: (each.dtype, each.shape) for each in site.made if each.value is not None}
         self._knowledge.made |= {ours: self._knowledge.describe(theirs) for ours, theirs in zip(new, old, strict=True)}
+        site.read = [value for node in site.taken for value in node.inputs if value is not None]
         self._loose += [value for value in site.last.inputs if value is not None]
         assert site.last.graph is not None
         ir.convenience.replace_nodes_and_values(site.last.graph, site.last, [site.last], site.nodes, old, new)
+
+    @staticmethod
+    def _share_pieces(nodes: Iterable[ir.Node]) -> None:
+        """Two nodes that cut up the same weight, as a tied embedding and head do, get the same pieces."""
+        first: dict[object, ir.Value] = {}
+        for node in nodes:
+            tensor = node.attributes["value"].as_tensor() if node.op_type == "Constant" else None
+            if node.graph is None or not isinstance(tensor, ir.ExternalTensor):
+                continue
+            piece = first.setdefault((node.graph, tensor.location, tensor.offset, *tensor.shape), node.outputs[0])
+            if piece is not node.outputs[0]:
+                node.outputs[0].replace_all_uses_with(piece)
+                node.graph.remove(node, safe=True)
 
     def _lift_constants(self, nodes: Iterable[ir.Node]) -> None:
         """As weights, constants stay out of the way of whoever reads the graph."""
@@ -199,10 +216,29 @@ class Draft:
                 del value.graph.initializers[value.name]  # type: ignore[arg-type]
 
 
-def _described(rule: Rule, site: NodeSite) -> Rewrite:
+def _added_bytes(site: NodeSite, counted: set[ir.Value]) -> int:
+    """Of the nodes and weights that came, less those that went. A weight that is in `counted` went only once."""
+    came = sum(_bytes_of(node) for node in site.nodes if node.graph is not None)
+    went = sum(_bytes_of(node) for node in site.taken if node.graph is None)
+    weights = {value for value in site.read if not value.uses()} - counted
+    counted.update(weights)
+    return came - went - sum(_weight_bytes(value) for value in weights)
+
+
+def _bytes_of(node: ir.Node) -> int:
+    tensor = node.attributes["value"].as_tensor() if node.op_type == "Constant" and "value" in node.attributes else None
+    return ir.serde.serialize_node(node).ByteSize() + (tensor.nbytes if isinstance(tensor, ir.ExternalTensor) else 0)
+
+
+def _weight_bytes(value: ir.Value) -> int:
+    tensor = ir.convenience.get_const_tensor(value)
+    return 0 if tensor is None else tensor.nbytes
+
+
+def _described(rule: Rule, site: NodeSite, added_bytes: int) -> Rewrite:
     came = sum(node.graph is not None for node in site.nodes)
     went = sum(node.graph is None for node in site.taken)
-    return Rewrite(site.original.name or "", site.op_type, rule.name, rule.exact, came - went, rule.does)
+    return Rewrite(site.original.name or "", site.op_type, rule.name, rule.exact, came - went, rule.does, added_bytes)
 
 
 def _holds(wide: str, narrow: str) -> bool:

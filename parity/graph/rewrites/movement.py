@@ -143,6 +143,14 @@ def concat_in_pairs(site: NodeSite) -> Tensor:
     return reduce(lambda a, b: site.op("Concat", a, b, axis=axis), parts)
 
 
+@rewrite("concat-in-steps", Cost.SPLIT, "Concat")
+def concat_in_steps(site: NodeSite) -> Tensor:
+    """Joins at most seven parts at a time, which every device can bind."""
+    joined = site.joined(site.operands, site.axis())
+    require(len(site.nodes) > 1)
+    return joined
+
+
 @rewrite("three-axes", Cost.RESHAPE, "Gather GatherElements")
 def three_axes(site: NodeSite) -> Tensor:
     """Gathers from a tensor of rank 3, with the axes before and after the indexed one merged."""

@@ -32,6 +32,11 @@ class Replacement:
     needs_bounds: bool  # Whether it holds only for the integers that the graph can give it.
     half_tensors: frozenset[str]  # Those of `after` that are float16.
 
+    @property
+    def original(self) -> onnx.NodeProto:
+        """The node that the rule was asked to replace, of all those that go."""
+        return next(node for node in self.before.proto.graph.node if node.name == self.node)
+
     def takes(self, feeds: Tensors) -> bool:
         """Whether there is a tensor for each input, in a shape that the rule allowed for."""
         return all(spec.name in feeds and _fits(feeds[spec.name].shape, spec.shape) for spec in self.after.inputs)

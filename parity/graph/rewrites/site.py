@@ -22,6 +22,7 @@ class NodeSite(ExpressionBuilder):
         super().__init__(knowledge.model.opset, prefix)
         self.original = node
         self.taken = [node]  # The nodes that the rule replaces.
+        self.read: list[ir.Value] = []  # What those nodes read, once they are replaced.
         self.knowledge = knowledge
         self.op_type = node.op_type
         self.needs_bounds = False

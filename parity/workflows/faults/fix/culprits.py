@@ -33,7 +33,7 @@ class _Failure:
 
     def feeds_for(self, replacement: Replacement) -> Tensors | None:
         """None where the replacement reads more than this node, or stands for a namesake in another branch."""
-        own = replacement.before.proto.graph.node[0]
+        own = replacement.original
         names = dict(zip(own.input, self.node.input, strict=False))
         wanted = (spec.name for spec in replacement.after.inputs)
         feeds = {name: self.inputs[names[name]] for name in wanted if names.get(name) in self.inputs}

@@ -41,7 +41,7 @@ class Draws:
 
     def __init__(self, replacement: Replacement, samples: Sequence[Tensors]) -> None:
         self._replacement = replacement
-        self._node = replacement.before.proto.graph.node[0]
+        self._node = replacement.original
         self._random = np.random.default_rng(0)
         specs = {spec.name: spec for spec in replacement.before.inputs}
         self.settings = set() if self._node.domain else set(size_inputs(self._node, specs))

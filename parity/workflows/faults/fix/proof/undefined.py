@@ -18,6 +18,7 @@ _CONVOLUTIONS = {"Conv", "ConvTranspose", "FusedConv"}
 _WINDOWS = {*_CONVOLUTIONS, "AveragePool", "MaxPool"}
 _WITH_PARAMETERS = {*_CONVOLUTIONS, "BatchNormalization", "InstanceNormalization"}
 _SAMPLING = {*operators.INTERPOLATIONS, "GridSample"}
+_RECURRENT = {"GRU", "LSTM"}
 _BIAS_OF_SCORES = {"Attention": 5, "MultiHeadAttention": 5, "GroupQueryAttention": 10}
 
 # Where a NaN goes depends on the order in which a kernel compares or converts.
@@ -41,7 +42,7 @@ def at_full_accuracy(model: Model) -> Model:
 
 def for_empty_inputs(node: onnx.NodeProto) -> bool:
     """These crash or hang the CPU provider."""
-    return bool(node.domain) or node.op_type in {*_WINDOWS, *_WITH_PARAMETERS, *_SAMPLING, "Einsum"}
+    return bool(node.domain) or node.op_type in {*_WINDOWS, *_WITH_PARAMETERS, *_SAMPLING, *_RECURRENT, "Einsum"}
 
 
 def parameters(node: onnx.NodeProto) -> set[str]:
@@ -56,6 +57,8 @@ def is_bias_of_scores(node: onnx.NodeProto, name: str) -> bool:
 
 def for_infinities(node: onnx.NodeProto, name: str) -> bool:
     """Whether an infinity in this input reaches other results depends on whether a kernel multiplies it by zero."""
+    if node.op_type in _RECURRENT:  # Their gates clamp a NaN away, or do not, as a kernel is written.
+        return True
     if node.op_type in _BIAS_OF_SCORES:
         return not is_bias_of_scores(node, name)
     return name in parameters(node)
