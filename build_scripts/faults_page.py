@@ -24,6 +24,7 @@ from parity.workflows.faults.fix import fix_model
 from parity.workflows.faults.fuzz import fuzz
 
 PATH = Path(__file__).resolve().parent.parent / "docs" / "reference" / "faults.md"
+DEVICES_HEADING = "\n## Only as another device\n"
 _MARKS = {True: "✓", False: "✗", None: "?"}
 _CORES_PER_BROWSER = 3
 _MOST_BROWSERS = 5
@@ -46,7 +47,7 @@ def page(faults: Sequence[CaseResult], mended: Mapping[str, bool]) -> str:
         cause = case.details.cause
         assert cause is not None
         operators = " + ".join(cause.operators)
-        cells[operators][case.targets[0].id].append(_describe(cause, mended.get(case.name)))
+        cells[operators][case.targets[0].id].append(describe(cause, mended.get(case.name)))
     head = ["Operator", *builds]
     rows = [head, ["---"] * len(head)]
     for operators in sorted(cells):
@@ -54,10 +55,15 @@ def page(faults: Sequence[CaseResult], mended: Mapping[str, bool]) -> str:
     adapters = {target.adapter.description for case in faults for target in case.targets if target.adapter}
     introduction = _INTRODUCTION.format(adapter=" and ".join(sorted(adapters)))
     table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
-    return f"{introduction}\n{table}"
+    return f"{introduction}\n{table}{_section_of_devices()}"
 
 
-def _describe(cause: FaultKind, mended: bool | None) -> str:
+def _section_of_devices() -> str:
+    """Return the page's last section as it stands. device_faults_page.py writes it."""
+    return "".join(PATH.read_text("utf-8").partition(DEVICES_HEADING)[1:])
+
+
+def describe(cause: FaultKind, mended: bool | None) -> str:
     text = cause.symptom.partition("-")[0]
     if cause.conditions:
         text += f" ({', '.join(cause.conditions)})"

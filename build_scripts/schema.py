@@ -68,6 +68,7 @@ def _schema(hint: Any, definitions: dict[str, Any]) -> dict[str, Any]:
     if hint in _SIMPLE:
         return {"type": _SIMPLE[hint]}
     if hint.__name__ not in definitions:
+        definitions[hint.__name__] = {}  # Taken first, since a record may hold others of its kind.
         definitions[hint.__name__] = _record_schema(hint, definitions)
     return {"$ref": f"#/$defs/{hint.__name__}"}
 

@@ -2,9 +2,11 @@
 
 import { watchConsole, watchErrors } from "./probe/errors.js";
 import { watchDevices, watchGpuCalls } from "./probe/gpu.js";
+import { watchNeeds } from "./probe/needs.js";
 import { watchWasm } from "./probe/wasm.js";
 
 export { describeAdapter } from "./probe/gpu.js";
+export { takeNeeds } from "./probe/needs.js";
 export { describeThrown } from "./probe/wasm.js";
 
 /** @typedef {import("./probe/hooks.js").Evidence} Evidence */
@@ -26,5 +28,6 @@ export function installProbe(report, { quiet = false } = {}) {
  */
 export function installCallProbe(report) {
   watchGpuCalls(report);
+  watchNeeds();
   watchWasm(report);
 }

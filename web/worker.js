@@ -1,6 +1,6 @@
 // The page's side of the job protocol: take a job, answer it, and wait for the next.
 
-import { describeThrown, installCallProbe, installProbe } from "./probe.js";
+import { describeThrown, installCallProbe, installProbe, takeNeeds } from "./probe.js";
 import { connected, isOpen } from "./socket.js";
 import { decode, encode, joined, sizeOf } from "./wire.js";
 
@@ -60,6 +60,7 @@ export function answerer({ handler, runtime, quiet }, send) {
   }
 
   async function start() {
+    if (runtime?.profile) (await import("./probe/play.js")).playDevice(runtime.profile);
     if (runtime?.fault) {
       probeCalls(); // First, so that it sees the module as the fault leaves it.
       (await import("./probe/faults.js")).provoke(runtime.fault);
@@ -86,6 +87,8 @@ export function answerer({ handler, runtime, quiet }, send) {
     clearInterval(timer);
     await nextTask();
     await sent;
+    const needs = takeNeeds();
+    if (needs) unsent.push({ kind: "needs", data: needs });
     reply.header.events = unsent.splice(0);
     return reply;
   };

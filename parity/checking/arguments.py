@@ -14,7 +14,7 @@ from parity.records.jobs import Case, DataSet
 from parity.records.options import EVERY_OUTPUT, OPTIONS, Options
 
 # The groups of flags that `check` and `fix` both take. Whoever prints a command adds the targets.
-_GROUPS = ("browser", "native", "timeout", "session", "real inputs", "made-up inputs", "verdict")
+_GROUPS = ("devices", "browser", "native", "timeout", "session", "real inputs", "made-up inputs", "verdict")
 _DEFAULTS = Options()
 
 

@@ -9,11 +9,13 @@ from dataclasses import dataclass, replace
 
 from parity.checking.captured import CAPTURED, captured_outcome
 from parity.checking.case import PreparedCase
+from parity.checking.devices import device_findings, needs_of
 from parity.judge.status import agreement_of, pair_of
 from parity.locate.outcome import Outcome, incomplete
 from parity.model import dtypes
 from parity.records.errors import UsageError
 from parity.records.jobs import DataSet
+from parity.records.profiles import row_name
 from parity.records.results import CaseResult, Finding, InputInfo, Pair, Replay, TargetResult, worst_first
 from parity.records.status import Status
 from parity.targets import labels
@@ -69,17 +71,30 @@ def not_run(
     unreadable = Finding("unreadable-case", "error", str(error), "Mend or remove the case.")
     finding = unreadable if isinstance(error, UsageError) else incomplete("The check", error)
     status: Status = "error" if finding is unreadable else "untestable"
-    rows = (TargetResult(spec, each.id, status, findings=(finding,)) for spec, each in zip(specs, targets, strict=True))
+    rows = (
+        TargetResult(spec, each.id, status, findings=(finding,), played_as=each.played_as)
+        for spec, each in zip(specs, targets, strict=True)
+    )
     return [CaseResult(name, 0, "none", (), tuple(rows))]
 
 
 def _pairs(case: PreparedCase, entries: Sequence[Entry], *, judged: bool) -> Iterator[Pair]:
     for a, b in itertools.combinations(entries, 2):
+        if not _are_paired(a, b):
+            continue
         ours = a.outcome.compared
         theirs = b.outcome.compared
         if ours is not None and theirs is not None:
             statuses = (a.outcome.values, b.outcome.values) if judged else ()
             yield pair_of((a.id, b.id), (ours, theirs), statuses, case.traits, case.options.tolerance)
+
+
+def _are_paired(a: Entry, b: Entry) -> bool:
+    """A row that plays a device is held only against the same target as itself."""
+    profile = b.target.profile if b.target else None
+    if profile:
+        return b.spec == row_name(a.spec, profile)
+    return a.target is None or a.target.profile is None
 
 
 def _target_result(case: PreparedCase, entry: Entry) -> TargetResult:
@@ -107,7 +122,8 @@ def _target_result(case: PreparedCase, entry: Entry) -> TargetResult:
         "ep_options": dict(session.ep_options),
         "session_config": dict(session.session_config),
     }
-    findings = worst_first((*outcome.findings, *entry.target.advice(session), *case.option_findings))
+    advice = (*entry.target.advice(session), *device_findings(case, entry.target, outcome))
+    findings = worst_first((*outcome.findings, *advice, *case.option_findings))
     return replace(
         result,
         runtime=entry.target.runtime,
@@ -115,6 +131,8 @@ def _target_result(case: PreparedCase, entry: Entry) -> TargetResult:
         releases=labels.releases_of(entry.target),
         browser=labels.browser_of(entry.target),
         options=options,
+        played_as=entry.target.played_as,
+        needs=needs_of(entry.target, outcome),
         findings=findings,
     )
 

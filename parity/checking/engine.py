@@ -47,8 +47,9 @@ class Engine:
         atexit.register(self.close)
 
     def start(self, options: Options) -> list[Target]:
-        """Sets the workers on their way, also those of each build that a bare `web` stands for."""
-        return self._started(self.pool.with_project_builds(options))
+        """Sets the workers on their way, also those of each build and device that the options stand for."""
+        with self._one_at_a_time:
+            return self._started(self.pool.with_all_rows(options))
 
     def _started(self, options: Options) -> list[Target]:
         with self._one_at_a_time:  # The options set each target's time limit, also under another thread's check.
@@ -56,7 +57,8 @@ class Engine:
             if options.fault and not any(target.spec.kind == "web" for target in targets):
                 raise UsageError("--fault breaks the browser, so it needs a web target.")
             for target in (*targets, self.pool.cpu_reference(options)):
-                target.warm_up()
+                if target.starts_early:
+                    target.warm_up()
             self.pool.make_room(2 * len(targets))  # Each may have another build beside it, for its way out.
             return targets
 
@@ -132,7 +134,8 @@ class Engine:
 
     def _options_of(self, case: Case, options: Options) -> Options:
         """A captured case knows its app's build, so only other cases take the project's."""
-        return self.pool.with_project_builds(as_in_app(case.folder, options))
+        with self._one_at_a_time:  # The pool makes each target, to ask whether it can play a device.
+            return self.pool.with_all_rows(as_in_app(case.folder, options))
 
     def check_suite(
         self,

@@ -7,9 +7,11 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from parity.checking.devices import with_limits_named
 from parity.checking.order import OrderCheck
 from parity.checking.session import Session
 from parity.checking.way_out import with_way_out
+from parity.diagnose.playing import lacks_float16
 from parity.graph.derive import ModelWithFeeds
 from parity.judge.facts import Answer
 from parity.locate import repro
@@ -43,7 +45,8 @@ class FollowUp:
 
     def on(self, outcomes: Sequence[Outcome]) -> list[Outcome]:
         feeds = [outcome.feeds for outcome in outcomes]
-        return [self._one(outcome, feeds[: position + 1]) for position, outcome in enumerate(outcomes)]
+        followed = [self._one(outcome, feeds[: position + 1]) for position, outcome in enumerate(outcomes)]
+        return with_limits_named(self._target, followed)
 
     def _one(self, outcome: Outcome, sequence: Sequence[Tensors]) -> Outcome:
         """`sequence` has the inputs of every run up to this one."""
@@ -67,7 +70,7 @@ class FollowUp:
         new = [culprit for culprit in outcome.culprits if self._first_time("culprit", culprit.node)]
         if not new:
             return outcome
-        if self._cures and outcome.wrong:
+        if self._cures and outcome.wrong and not lacks_float16(outcome.run):  # That is no single node's doing.
             outcome = with_way_out(self._session, outcome, sequence)
         return self._saved(outcome, {culprit.node: partial(self._save_culprit, outcome, culprit) for culprit in new})
 

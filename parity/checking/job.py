@@ -7,6 +7,7 @@ from functools import partial
 
 from parity.checking.assemble import Entry, assemble
 from parity.checking.case import PreparedCase
+from parity.checking.devices import give_back_memory
 from parity.checking.fidelity import with_fidelity
 from parity.checking.follow_up import FollowUp
 from parity.checking.session import Session, unfed_outcome
@@ -52,6 +53,7 @@ def check_target(
 
     # What is wrong gets its dependence on order, a smallest subgraph, a way out and a reproduction.
     outcomes = FollowUp(session, cure=cure).on(outcomes)
+    give_back_memory(case, target, outcomes)
     case.reference.release(target)  # Here, since by the time of the results the target may be busy with a later case.
     return outcomes
 
@@ -79,8 +81,17 @@ def begin(
     case: PreparedCase, targets: Sequence[Target], lanes: Lanes, *, explain_refusals: bool = True
 ) -> Callable[[], list[CaseResult]]:
     """Hands the case to each target's lane, and gives what waits for the results: one for each data set."""
-    check = partial(check_target, case, explain_refusals=explain_refusals)
-    checks = {target: lanes.submit(target, partial(check, target)) for target in dict.fromkeys(targets)}
+    passed: dict[Target, list[Outcome]] = {}
+
+    def check(target: Target) -> list[Outcome]:
+        """A device that would run just as an earlier row did has that row's pass."""
+        earlier = next((other for other in list(passed) if target.takes_over_from(other)), None)
+        outcomes = passed[earlier] if earlier else check_target(case, target, explain_refusals=explain_refusals)
+        if all(passes(outcome.decision.status) for outcome in outcomes):
+            passed[target] = outcomes
+        return outcomes
+
+    checks = {target: lanes.submit(target.lane, partial(check, target)) for target in dict.fromkeys(targets)}
     references = lanes.submit("reference", case.all_expected)
 
     def results() -> list[CaseResult]:

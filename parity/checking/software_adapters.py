@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 
+from parity.checking.devices import fails_on_device
 from parity.checking.session import Session
 from parity.graph import derive
 from parity.judge.facts import Answer
@@ -41,7 +42,7 @@ class SoftwareCheck:
     def with_other_adapter_told(self) -> list[Outcome]:
         """The outcomes, whose note on the software adapter says how the culprits do on the other one."""
         choice = self._session.target.adapters
-        blamed = next((outcome for outcome in self._outcomes if outcome.culprits), None)
+        blamed = self._first_blamed()
         if choice is None or blamed is None:
             return self._outcomes
         adapter = blamed.run.loaded.adapter
@@ -55,6 +56,11 @@ class SoftwareCheck:
             if nodes := [f"'{node}'" for node in answers if answers[node] is answer]:
                 sentences.append(sentence.format(other=TITLES[other.name], nodes=first_few(nodes, _MOST_CULPRITS)))
         return [_with_adapter_note(each, " ".join(sentences)) if each.culprits else each for each in self._outcomes]
+
+    def _first_blamed(self) -> Outcome | None:
+        """None too where a node met the limit of the device that is played, which any adapter would give it."""
+        blamed = next((outcome for outcome in self._outcomes if outcome.culprits), None)
+        return None if blamed and fails_on_device(self._session.target, blamed) else blamed
 
     def cache_is_at_fault(self) -> bool:
         """Whether the failure goes when lavapipe compiles its shaders anew. Then its cache is emptied."""

@@ -52,6 +52,7 @@ def _group(wanted: FlagGroup) -> Group:
 
 
 TARGETS = _group("targets")
+DEVICES = _group("devices")
 BROWSER = _group("browser")
 NATIVE = _group("native")
 TIMEOUT = _group("timeout")

@@ -14,7 +14,7 @@ from parity.judge.effect import Effect
 from parity.records.codes import Property, codes_with
 from parity.records.graph import NodeFacts, Noise, Traits
 from parity.records.jobs import Expected, Run
-from parity.records.results import Finding, OutputDiff, Placement
+from parity.records.results import Adapter, Finding, OutputDiff, Placement
 from parity.records.status import Status
 
 
@@ -93,7 +93,9 @@ class Facts:
 def facts_of(run: Run, expected: Expected, traits: Traits, tolerance: Callable[[str], Tolerance | None]) -> Facts:
     """What a run shows by itself."""
     findings = diagnose(run.evidence, run.loaded.adapter, half_precision=traits.half_precision)
-    failure = failure_status(findings, unavailable=run.saw("unavailable")) or ("error" if run.outputs is None else None)
+    failure = failure_status(findings, run.loaded.adapter, unavailable=run.saw("unavailable"))
+    if failure is None and run.outputs is None:
+        failure = "error"
     compared = not failure and expected.state != "useless inputs"
     return Facts(
         traits,
@@ -105,11 +107,15 @@ def facts_of(run: Run, expected: Expected, traits: Traits, tolerance: Callable[[
     )
 
 
-def failure_status(findings: Sequence[Finding], *, unavailable: bool = False) -> Status | None:
+def failure_status(
+    findings: Sequence[Finding], adapter: Adapter | None = None, *, unavailable: bool = False
+) -> Status | None:
     """For the findings of a run. None where the run counts."""
     cause = next((finding for finding in findings if finding.severity == "error"), None)
     if cause is None:
         return None
+    if adapter and cause.code in adapter.withheld and not unavailable:  # The device lacks it, and not this machine.
+        return "error"
     return "untestable" if unavailable or cause.code in codes_with(Property.MACHINE_LACKS) else "error"
 
 

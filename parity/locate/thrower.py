@@ -10,6 +10,7 @@ from dataclasses import replace
 import onnx
 
 from parity.diagnose.placement import own_name as unoptimised_name
+from parity.diagnose.playing import lacks_float16
 from parity.graph import derive
 from parity.graph.inline import own_name
 from parity.locate.reference import Reference, lenient
@@ -48,6 +49,9 @@ def replay_around_throwers(
         if first is None:
             if failure is failed:  # What threw may be gone with inlining: an If holds its results to their shapes.
                 replay(reference, target, feeds, options, found)
+            return
+        if lacks_float16(failure):  # Every node of a float16 model throws then, and the first stands for all.
+            found.suspects += _with_inputs(reference, [first], feeds)
             return
         # Its twins are likely to throw as well, and finding them one by one would take a round each.
         twins = [node for node in nodes if node.op_type == first.op_type and attributes(node) == attributes(first)]

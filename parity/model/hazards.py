@@ -9,7 +9,7 @@ from collections.abc import Mapping
 import onnx
 
 from parity.model import dtypes, walk
-from parity.model.model import Model
+from parity.model.model import Model, inferred_in
 from parity.records.jobs import TensorSpec
 
 _INTEGER_OPS = {"MatMulInteger", "ConvInteger", "MatMulIntegerToFloat", "QAttention", "QGemm"}
@@ -51,7 +51,8 @@ def tensor_sizes(model: Model, shapes: Mapping[str, tuple[int, ...]], dims: Mapp
                 elif dim.dim_param in dims:
                     dim.dim_value = dims[dim.dim_param]
         model = Model(proto, model.weight_files)
-    return {name: _bytes(spec) for name, spec in model.inferred.items() if spec.dtype and spec.shape is not None}
+    specs = inferred_in(model.proto, follow_shapes=True)
+    return {name: _bytes(spec) for name, spec in specs.items() if spec.dtype and spec.shape is not None}
 
 
 def _bytes(spec: TensorSpec) -> int:

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("parity", "ONNX models on WebGPU, in the browser and natively").addoption
     add("--parity-target", action="append", metavar="SPEC", help="Where to run, such as web:jsep. Repeatable.")
+    add("--parity-as", action="append", metavar="NAME|FILE", help="Also run as this device, or as all. Repeatable.")
     add("--parity-cases", action="append", metavar="DIR", help="Collect the case folders in DIR as tests.")
     add("--parity-report", metavar="DIR", help="Write all results there, as JSON, HTML, JUnit XML and Markdown.")
     add("--parity-baseline", metavar="FILE", help="Known failures. Only what is new then fails.")

@@ -36,6 +36,10 @@ class Project:
 
             for spec in option.parity_target:
                 parse_spec(spec)
+        if option.parity_as:
+            from parity.records.profiles import read_profiles
+
+            read_profiles(self.typed["as_"])
         if option.parity_shard:
             _ = self.shard
         if option.parity_baseline or option.parity_update_baseline:
@@ -50,9 +54,12 @@ class Project:
 
     @cached_property
     def typed(self) -> Layer:
+        from parity.records.profiles import anchored_device
         from parity.workflows.suites.settings import read_layer
 
-        return read_layer({"targets": self.config.option.parity_target})
+        option = self.config.option
+        devices = [anchored_device(each, self.start) for each in option.parity_as or ()]  # A test may change folder.
+        return read_layer({"targets": option.parity_target, "as": devices or None})
 
     @property
     def targets(self) -> tuple[str, ...]:

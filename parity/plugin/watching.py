@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,7 @@ from parity.records.results import ParityAssertionError
 from parity.records.status import EXIT_CODES
 from parity.records.watching import Watched
 from parity.report.watching import lines
-from parity.workflows.apps.watch import plan_for, watch
+from parity.workflows.apps.watch import plan_for, watch, watch_as
 
 
 class PageWatcher:
@@ -45,7 +46,8 @@ class PageWatcher:
         folder = Path(capture) if capture else None
         judge = engine if check else None
         try:
-            watched = watch(engine.pool.shared, os.fspath(where), options.machine, plan, folder, judge)
+            visit = partial(watch, engine.pool.shared, os.fspath(where), options.machine, plan, folder, judge)
+            watched = watch_as(options.as_, visit)
         except UnavailableError as error:
             if self._item.config.option.parity_untestable == "skip":
                 pytest.skip(f"untestable: {error}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
-from parity.records.results import Adapter, CpuReason, Finding, Placement
+from parity.records.results import Adapter, CpuReason, Finding, Needs, Placement
 from parity.records.serial import Document
 from parity.records.status import EXIT_CODES, Status, worst
 
@@ -39,6 +39,8 @@ class TargetAnalysis:
     crossings: tuple[Crossing, ...] = ()
     findings: tuple[Finding, ...] = ()
     runtime: str = ""
+    played_as: str | None = None
+    needs: Needs | None = None  # On WebGPU. Estimated from the graph, in which a size that stays free counts as 1.
 
 
 @dataclass(frozen=True)

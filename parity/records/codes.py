@@ -106,6 +106,7 @@ SECTIONS: dict[str, dict[str, Code]] = {
             "The usual software adapter has no room for the model, or a known fault, so it ran on another.",
             Property.WORTH_TELLING,
         ),
+        "not-played": Code("What this target and adapter could not play of a device that `--as` names."),
         "no-lavapipe": Code("Lavapipe cannot be had, so SwiftShader serves and float16 is untested."),
         "other-version": Code("A package here or below uses another release than the one checked."),
         "preallocated-outputs": Code("onnxruntime-web leaves outputs that the caller allocated on the host at zero."),

@@ -25,6 +25,7 @@ class CheckerOptions(TypedDict, total=False):
     install_ep: bool | None
     native_python: PathText | None
     fault: str | None
+    as_: PathText | Sequence[PathText] | None
     timeout: float | str | None
     text: Text | None
     image: PathText | Sequence[PathText] | None

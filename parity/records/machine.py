@@ -52,6 +52,18 @@ class BrowserInfo:
 
 
 @dataclass(frozen=True)
+class PlayableDevice:
+    """A device that `--as` takes."""
+
+    name: str
+    about: str
+    limits: dict[str, int]
+    without: tuple[str, ...]
+    info: dict[str, str]
+    cannot_play: tuple[str, ...]  # What of it the browser's adapter lacks, in words.
+
+
+@dataclass(frozen=True)
 class Examination(Document):
     kind: ClassVar = "doctor"
 
@@ -62,6 +74,7 @@ class Examination(Document):
     versions: dict[str, str] = field(default_factory=dict)
     cache: str = ""
     cache_bytes: int = 0
+    profiles: tuple[PlayableDevice, ...] = ()
 
     @property
     def exit_code(self) -> int:

@@ -11,16 +11,20 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from parity.records import option_kinds as kinds
 from parity.records.errors import UsageError, unknown_name
+
+if TYPE_CHECKING:
+    from parity.records.profiles import Profile
 
 EVERY_OUTPUT = kinds.EVERY_OUTPUT
 _IN_A_MODELS_FOLDER = ("genai_config.json", "config.json", "model.onnx")
 # A command takes whole groups of flags. cli/options.py has a constant for each.
 FlagGroup = Literal[
     "targets",
+    "devices",
     "browser",
     "native",
     "timeout",
@@ -108,6 +112,16 @@ class Options(Machine):
             "Where to run, as KIND[:VARIANT][@SOURCE]: web, web:jsep@1.24.3, web:jspi, web:wasm, web@./dist, "
             "native, native:openvino, genai, cpu, or winml[:cpu|gpu|npu] (experimental). Repeatable. "
             "Default: web and native.",
+        ),
+    )
+    as_: tuple[str, ...] = option(
+        (),
+        kinds.PATHS,
+        Flag(
+            "devices",
+            "--as NAME|FILE",
+            "Also run as this device: minimum, android, iphone, mac, intel, amd, nvidia, all, a profile, "
+            "or a result that a visitor sent back. Repeatable.",
         ),
     )
     timeout: float = option(
@@ -249,6 +263,8 @@ class Options(Machine):
     web_build: str | None = option(None, kinds.NAME, implied=True)
     # The specs that a bare `web` was split into, and why.
     project_builds: Mapping[str, str] = field(default_factory=dict)
+    # What `as_` names, once the targets have a row for each.
+    profiles: Mapping[str, Profile] = field(default_factory=dict)
 
     def updated(self, **changes: Any) -> Options:
         """These options with others laid over them, each checked. None leaves an option as it is."""
@@ -273,13 +289,19 @@ CHOICES = {name: each.kind.choices for name, each in OPTIONS.items() if each.kin
 
 def read_options(given: Mapping[str, Any]) -> dict[str, Any]:
     """The fields that these options set. None sets nothing."""
-    read = {name: read_option(name, value) for name, value in given.items() if value is not None}
+    named = {field_name(key): value for key, value in given.items() if value is not None}
+    read = {name: read_option(name, value) for name, value in named.items()}
     if ranges := {name: size for name, size in read.get("dims", {}).items() if isinstance(size, tuple)}:
         read["dims"] = {name: size for name, size in read["dims"].items() if name not in ranges}
         read["dim_ranges"] = {**read.get("dim_ranges", {}), **ranges}
     if names_a_model(read.get("reference", "")):
         read["original"] = read.pop("reference")
     return read
+
+
+def field_name(key: str) -> str:
+    """`as` is a keyword of Python's."""
+    return "as_" if key == "as" else key
 
 
 def names_a_model(reference: str) -> bool:
@@ -298,7 +320,7 @@ def read_option(name: str, value: Any) -> Any:
     try:
         read = kind.read(value)
     except (TypeError, ValueError, OverflowError) as error:
-        raise UsageError(f"Bad value for {name.replace('_', '-')}, {value!r}: {error}.") from error
+        raise UsageError(f"Bad value for {name.rstrip('_').replace('_', '-')}, {value!r}: {error}.") from error
     if kind.choices and read not in kind.choices:
         raise unknown_name(f"value of {name}", str(value), kind.choices)
     return read

@@ -72,6 +72,7 @@ class TargetTiming:
     modules: tuple[ModuleTime, ...] = ()
     gpu_wait_ms: float | None = None  # How long nodes on the CPU waited for the GPU's results, in a profiled run.
     releases: dict[str, str] = field(default_factory=dict)  # Of ONNX Runtime's packages.
+    played_as: str | None = None
 
 
 @dataclass(frozen=True)

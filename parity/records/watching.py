@@ -61,6 +61,8 @@ class Watched(Document):
     versions: dict[str, str] = field(default_factory=dict)
     judged: tuple[JudgedModel, ...] = ()
     known: bool = False  # It has errors, and a baseline knows them all.
+    played_as: str | None = None
+    other_devices: tuple[Watched, ...] = ()  # With several, the visits as the others. This one went worst.
 
     @property
     def ok(self) -> bool:

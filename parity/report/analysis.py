@@ -8,6 +8,7 @@ from rich.text import Text
 
 from parity.records.analysis import Analysis, Crossing, Fallback, TargetAnalysis
 from parity.records.lists import first_few
+from parity.report.devices import PLAYED, needs_text
 from parity.report.sections import findings_section, section
 from parity.report.text import line, marked, paragraph, source_lines, table
 from parity.report.wording import adapter_text, one_for_each_line, plural
@@ -23,6 +24,7 @@ def lines(analysis: Analysis) -> Iterator[Text]:
     yield from table(head, ((t.spec, *_counts(t), adapter_text(t.adapter), t.runtime) for t in analysis.targets))
     if any(t.placement and t.placement.provider not in _FUSED_COUNTS for t in analysis.targets):
         yield line(("  WebGPU's nodes are counted after fusion, and those of other native providers before it.", "dim"))
+    yield from section("What it needs of a device, at least", _needs(analysis))
     alike: dict[tuple[tuple[Fallback, ...], frozenset[Crossing]], list[TargetAnalysis]] = {}
     for target in analysis.targets:
         alike.setdefault((_unordered(target.fallbacks), frozenset(target.crossings)), []).append(target)
@@ -32,6 +34,21 @@ def lines(analysis: Analysis) -> Iterator[Text]:
     # The section above says all that this finding does.
     of_targets = [(t.spec, each) for t in analysis.targets for each in t.findings if each.code != "cpu-fallback"]
     yield from findings_section((each for each in analysis.findings if each.code != "cpu-fallback"), of_targets)
+
+
+def _needs(analysis: Analysis) -> Iterator[Text]:
+    specs_of: dict[str, list[str]] = {}
+    for target in analysis.targets:
+        if target.needs and not target.played_as:
+            specs_of.setdefault(needs_text(target.needs), []).append(target.spec)
+    for text, specs in specs_of.items():
+        yield from paragraph(f"{', '.join(specs)}: {text}")
+    if specs_of:
+        yield line(
+            ("  This is an estimate from the graph. A size that --dim or --shape does not give counts as 1.", "dim")
+        )
+    if any(target.played_as for target in analysis.targets):
+        yield line((f"  {PLAYED}", "dim"))
 
 
 def _unordered(fallbacks: Sequence[Fallback]) -> tuple[Fallback, ...]:

@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 from rich.text import Text
 
 from parity.records.codes import Property, codes_with
+from parity.records.profiles import split_row_name
 from parity.records.results import Culprit, Finding, TargetResult
 from parity.records.status import passes
-from parity.report import problems, wording
+from parity.report import devices, problems, wording
 from parity.report.case_view import CaseView, Seen
 from parity.report.next_steps import NextStep, steps_for
 from parity.report.sections import step_lines, what_to_do
@@ -51,7 +52,7 @@ def status_cell(target: TargetResult) -> Cell:
 def brief_lines(case: CaseView, *, with_table: bool = True, with_steps: bool = True) -> list[Text]:
     """A suite and a pipeline leave out the table, as they have their own."""
     steps = steps_for(case) if with_steps else []
-    targets = _target_table(case) if with_table else []
+    targets = spaced(_target_table(case) if with_table else [], devices.device_lines(case, with_remarks=with_table))
     top = [*heading(case), *_where(case)]
     notes = [text for note in _notes_asked_for(case) for text in paragraph(note)]
     if not case.fails:
@@ -79,7 +80,9 @@ def _pass(
 
 
 def _target_table(case: CaseView) -> list[Text]:
-    targets = [seen.what for seen in case.targets.values()]
+    targets = [seen.what for seen in case.targets.values() if not seen.what.played_as]
+    if not targets:
+        return []
     head = ("target", "status", f"nodes on {wording.device_word(targets)}", "error", "runs on")
     rows = [
         (
@@ -106,7 +109,7 @@ def _where(case: CaseView) -> Iterator[Text]:
     if not case.fails:
         return
     for seen in case.findings:
-        if seen.what.severity == "error":
+        if seen.what.severity == "error" and not devices.names_a_limit(seen.what):
             yield from _error(case, seen)
     for spec, target in case.failing.items():
         output = problems.worst_output(target)
@@ -132,13 +135,18 @@ def _error(case: CaseView, seen: Seen[Finding]) -> Iterator[Text]:
     finding = seen.what
     said = wording.runtime_words(finding)
     if finding.code == "kernel-error" and said:  # Its message says only that a kernel threw.
-        yield from paragraph(marked("error", finding.code), f" ({', '.join(seen.where)}): {wording.cut(said, 160)}")
+        yield from paragraph(marked("error", finding.code), f" ({_targets_text(seen)}): {wording.cut(said, 160)}")
         return
-    yield from finding_message(finding, ", ".join(seen.where))
+    yield from finding_message(finding, _targets_text(seen))
     if said and finding.code != "invalid-model":  # Its message has the same in the words of ONNX.
         yield from paragraph((wording.cut(said, 180), "dim"), indent=4)
     if finding.code == "cpu-fallback":
         yield from (text for lines in _cpu_sources(case) for text in lines)
+
+
+def _targets_text(seen: Seen[Finding]) -> str:
+    is_played = any(split_row_name(spec)[1] for spec in seen.where)
+    return wording.rows_text(seen.where) if is_played else ", ".join(seen.where)
 
 
 def _cpu_sources(case: CaseView) -> list[list[Text]]:
@@ -156,11 +164,12 @@ def _notes_asked_for(case: CaseView) -> list[str]:
 def _remarks(case: CaseView, room: int, steps: Sequence[list[Text]] = ()) -> list[Text]:
     """Every warning has at least a line. The rest follow, most useful first, as far as each fits whole."""
     warnings = [seen for seen in case.findings if seen.what.severity == "warning" and seen.what.code != "repro"]
+    warnings = [seen for seen in warnings if not devices.was_shown(case, seen.what)]
     lines = _warnings(warnings, room)
     optional = []
     if any(seen.what.code == "cpu-fallback" for seen in warnings):
         optional += _cpu_sources(case)[:1]
-    optional += [finding_message(seen.what, ", ".join(seen.where)) for seen in _worth_telling(case)]
+    optional += [finding_message(seen.what, _targets_text(seen)) for seen in _worth_telling(case)]
     optional += steps
     optional += [paragraph((note, "dim")) for note in case.notes if note not in _notes_asked_for(case)]
     for block in optional:
@@ -170,7 +179,7 @@ def _remarks(case: CaseView, room: int, steps: Sequence[list[Text]] = ()) -> lis
 
 
 def _warnings(warnings: Sequence[Seen[Finding]], room: int) -> list[Text]:
-    whole = [text for seen in warnings for text in finding_message(seen.what, ", ".join(seen.where))]
+    whole = [text for seen in warnings for text in finding_message(seen.what, _targets_text(seen))]
     if len(whole) <= room:
         return whole
     if len(warnings) > max(room, 1):
@@ -180,7 +189,8 @@ def _warnings(warnings: Sequence[Seen[Finding]], room: int) -> list[Text]:
 
 
 def _worth_telling(case: CaseView) -> Iterator[Seen[Finding]]:
-    """The table names a software adapter. It is remarked on once, and only beside a culprit."""
-    yield from case.software_adapter_findings()
+    """The table names a software adapter. It is remarked on once, and only beside a culprit that may be its own."""
+    if not devices.only_limits_fail(case):
+        yield from case.software_adapter_findings()
     worth_telling = codes_with(Property.WORTH_TELLING)
     yield from (seen for seen in case.findings if seen.what.severity == "info" and seen.what.code in worth_telling)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from parity.records.lists import first_few
-from parity.report import wording
+from parity.report import devices, wording
 from parity.report.case_brief import heading, status_cell
 from parity.report.case_view import CaseView
 from parity.report.next_steps import steps_for
@@ -26,7 +26,8 @@ def full_lines(case: CaseView, *, with_steps: bool = True) -> list[Text]:
     return spaced(
         heading(case),
         _targets(case),
-        [*_pairs(case), *_inputs(case)],
+        devices.device_lines(case),
+        [*_pairs(case), *_inputs(case), *devices.needs_lines(case)],
         _fidelity(case),
         [*_outputs(case), *_culprits(case), *_subgraphs(case), *_findings(case), *_cpu_sources(case)],
         what_to_do(steps_for(case) if with_steps else ()),

@@ -7,24 +7,30 @@ from dataclasses import replace
 
 from rich.text import Text
 
-from parity.records.fixing import Fix, Left, Rewrite, Standing
+from parity.records.fixing import Fix, Left, Rewrite, Standing, Twin
+from parity.records.limits import size_text
 from parity.records.lists import first_few
+from parity.records.status import passes
+from parity.report.devices import PLAYED
 from parity.report.next_steps import TRIED, NextStep, command_for
 from parity.report.sections import notes_section, section, what_to_do
 from parity.report.text import Cell, marked, paragraph, spaced, table
 from parity.report.wording import listed, plural
 
 TARGETS = ("target", "before", "after", "nodes on the CPU", "median ms")
-REWRITES = ("rule", "exact", "operator", "nodes", "adds")
+REWRITES = ("rule", "exact", "operator", "nodes", "adds", "in size")
 RULES = ("rule", "what it does")
 _KEPT = "Nothing was written: the file that was there is kept."
 
 
 def headline(fix: Fix) -> tuple[str, str]:
     """A word, and a sentence."""
-    if fix.changed:
+    if fix.changed or fix.twin:
         word = "fixed" if fix.ok else "partly fixed" if fix.exit_code == 1 else "not proven"
-        return word, f"{plural(len(fix.rewrites), 'rewrite')}: {fix.before} before, {fix.after} now.{_outcome(fix)}"
+        done = [plural(len(fix.rewrites), "rewrite")] if fix.changed else []
+        if fix.twin:
+            done.append("a float32 twin")
+        return word, f"{listed(done)}: {fix.before} before, {fix.after} now.{_outcome(fix)}"
     word = "nothing to fix" if fix.ok else "not fixed" if fix.exit_code == 1 else "untestable"
     return word, f"Written unchanged: {fix.after}." if fix.written else f"Status: {fix.after}. {_KEPT}"
 
@@ -32,7 +38,10 @@ def headline(fix: Fix) -> tuple[str, str]:
 def _outcome(fix: Fix) -> str:
     if not fix.written:
         return f" {_KEPT}"
-    return f" From {fix.nodes.before:,} to {plural(fix.nodes.after, 'node')}." if fix.nodes else ""
+    if not fix.nodes or not fix.changed:
+        return ""
+    size = f", and {size_text(fix.sizes.before)} to {size_text(fix.sizes.after)}" if fix.sizes else ""
+    return f" From {fix.nodes.before:,} to {plural(fix.nodes.after, 'node')}{size}."
 
 
 def target_rows(fix: Fix) -> list[tuple[str, ...]]:
@@ -53,8 +62,13 @@ def rewrite_rows(fix: Fix) -> list[tuple[str, ...]]:
     rows = []
     for group, rewrites in groups.items():
         nodes = first_few([each.node for each in rewrites], 2) or "the whole graph"
-        rows.append((*group, nodes, f"{sum(each.added for each in rewrites):+,}"))
+        size = sum(each.added_bytes for each in rewrites)
+        rows.append((*group, nodes, f"{sum(each.added for each in rewrites):+,}", _growth(size)))
     return rows
+
+
+def _growth(size: int) -> str:
+    return f"{'-' if size < 0 else '+'}{size_text(abs(size))}"
 
 
 def rule_rows(fix: Fix) -> list[tuple[str, str]]:
@@ -83,14 +97,30 @@ def notes(fix: Fix) -> list[str]:
         )
     if fix.weights:
         told.append(f"Ship its external weights with it: {first_few(fix.weights, 4)}.")
+    if fix.twin:
+        told += _twin_notes(fix, fix.twin)
+    if any(each.played_as for each in fix.targets):
+        told.append(PLAYED)
     return told
 
 
+def _twin_notes(fix: Fix, twin: Twin) -> Iterator[str]:
+    if not twin.written:
+        yield f"No float32 model could be proven, so the file that was at {twin.path} is kept."
+        return
+    against = f", against {size_text(fix.sizes.after)}" if fix.sizes else ""
+    yield (
+        f"{twin.path} is the model for {listed(twin.devices)}, without float16. Its inputs and outputs are float32, "
+        f"and it takes {size_text(twin.bytes)}{against}."
+    )
+    if twin.rewrites:
+        yield f"Its own rewrites: {', '.join(dict.fromkeys(each.rule for each in twin.rewrites))}."
+    if twin.weights:
+        yield f"Ship its external weights too: {first_few(twin.weights, 4)}."
+
+
 def steps(fix: Fix) -> list[NextStep]:
-    specs = [target.spec for target in fix.targets]
-    found = []
-    if fix.changed and fix.written and fix.ok:
-        found.append(NextStep(f"Ship {fix.path} in place of the old model. It is proven on {listed(specs)}."))
+    found = list(_what_to_ship(fix))
     for what, _, way_out in left_rows(fix):
         if way_out:
             found.append(NextStep(f"For {what}, use this. {TRIED}", way_out))
@@ -99,6 +129,15 @@ def steps(fix: Fix) -> list[NextStep]:
         command = command_for("check", [fix.path], failing, "--repro", "repro")
         found.append(NextStep("For what still fails, write a bug report for ONNX Runtime:", command))
     return [*found, *_other_build(fix)]
+
+
+def _what_to_ship(fix: Fix) -> Iterator[NextStep]:
+    served_by_twin = fix.twin.devices if fix.twin else ()
+    specs = [target.spec for target in fix.targets if target.played_as not in served_by_twin]
+    if fix.changed and fix.written and fix.ok:
+        yield NextStep(f"Ship {fix.path} in place of the old model. It is proven on {listed(specs)}.")
+    if fix.twin and fix.twin.written and passes(fix.twin.status):
+        yield NextStep(f"Ship {fix.twin.path} too, and choose between the two with this line:", fix.twin.choose)
 
 
 def _other_build(fix: Fix) -> Iterator[NextStep]:

@@ -14,7 +14,7 @@ from parity.records.files import data_folder
 from parity.records.limits import size_text
 from parity.records.results import Result
 from parity.records.status import WORST_FIRST, passes
-from parity.report import charts, next_tokens, problems, stages, wording
+from parity.report import charts, devices, next_tokens, problems, stages, wording
 from parity.report.case_view import CaseView, case_views
 from parity.report.headline import headline
 from parity.report.matrix import Matrix, packed
@@ -102,7 +102,7 @@ def _environment() -> jinja2.Environment:
         auto_reload=False,
     )
     environment.globals |= {"wording": wording, "charts": charts, "stages": stages, "problems": problems}
-    environment.globals |= {"next_tokens": next_tokens}
+    environment.globals |= {"next_tokens": next_tokens, "played": devices}
     environment.globals |= {"asset": _asset, "steps_for": steps_for, "STATUSES": WORST_FIRST}
     environment.filters |= {
         "number": wording.number,

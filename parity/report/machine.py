@@ -7,10 +7,12 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from parity.records.limits import size_text
-from parity.records.machine import Device, Examination
+from parity.records.machine import Device, Examination, PlayableDevice
+from parity.records.profiles import STORAGE_BUFFERS
 from parity.records.results import Adapter
+from parity.report.devices import PLAYED
 from parity.report.sections import findings_section, section
-from parity.report.text import line, marked, table
+from parity.report.text import line, marked, paragraph, table
 from parity.report.wording import adapter_text
 
 _FEATURES = ("shader-f16", "subgroups", "timestamp-query")
@@ -33,6 +35,7 @@ def lines(found: Examination) -> Iterator[Text]:
     ]
     head = ("browser", "version", "status", *_ADAPTER_HEAD, "path")
     yield from section("Browsers", table(head, browsers) if browsers else [line("  none found")])
+    yield from section("Devices that --as plays", _profile_lines(found))
     yield from section("Native providers", provider_lines(found))
     yield from section("Native devices", device_lines(found))
     versions = ", ".join(f"{name} {version}" for name, version in found.versions.items())
@@ -40,6 +43,25 @@ def lines(found: Examination) -> Iterator[Text]:
         "Versions", [line("  ", versions), line(f"  cache: {found.cache} ({size_text(found.cache_bytes)})")]
     )
     yield from findings_section(found.findings)
+
+
+def _profile_lines(found: Examination) -> Iterator[Text]:
+    if not found.profiles:
+        return
+    head = ("name", "is", "largest buffer, binding", "buffers", "without")
+    title, *rows = table(head, map(_profile_cells, found.profiles))
+    yield title
+    for row, device in zip(rows, found.profiles, strict=True):
+        yield row
+        gaps = f"cannot play {', '.join(device.cannot_play)}" if device.cannot_play else "plays all of it"
+        yield from paragraph((f"this adapter {gaps}", "dim"), indent=4, hanging=6)
+    yield line((f"  {PLAYED}", "dim"))
+
+
+def _profile_cells(device: PlayableDevice) -> tuple[str, ...]:
+    sizes = ", ".join(size_text(device.limits[name]) if name in device.limits else "-" for name in _LIMITS)
+    buffers = str(device.limits.get(STORAGE_BUFFERS, "-"))
+    return device.name, device.about, sizes, buffers, ", ".join(device.without) or "-"
 
 
 def provider_lines(found: Examination) -> Iterator[Text]:

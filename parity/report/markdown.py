@@ -10,6 +10,7 @@ from parity.records.status import passes
 from parity.report import problems, scoreboard, wording
 from parity.report.case_brief import brief_lines
 from parity.report.case_view import CaseView, case_views
+from parity.report.devices import remarks
 from parity.report.headline import headline
 from parity.report.matrix import Matrix
 from parity.report.next_steps import NextStep, steps_for
@@ -103,6 +104,8 @@ def _cases(matrix: Matrix) -> Iterator[str]:
     specs = [each.spec for each in matrix.columns]
     cases = matrix.rows
     yield _table(("case", *specs, "why"), (_row(case, specs) for case in cases[:_ROWS]))
+    if not any(case.fails for case in cases):  # The report of a failure has them.
+        yield " ".join(map(escape, remarks(cases)))
     if len(cases) > _ROWS:
         yield f"And {wording.plural(len(cases) - _ROWS, 'more case')}, which the JSON result has."
     for case in filter(lambda case: case.fails, cases[:_FAILURES_SHOWN]):

@@ -10,6 +10,7 @@ from pathlib import Path, PurePosixPath
 
 from parity.records.codes import Property, codes_with
 from parity.records.genai import CONFIG
+from parity.records.profiles import split_row_name
 from parity.records.releases import install_command
 from parity.records.results import CaseResult, Finding, TargetResult, WayOut
 from parity.records.status import passes
@@ -57,8 +58,13 @@ def wider_checks(cases: Sequence[CaseView]) -> Iterator[NextStep]:
 
 def command_for(name: str, arguments: Sequence[str], specs: Iterable[str], *more: str) -> str:
     """A parity command on a case. `arguments` are the case's path and then its flags."""
-    targets = [word for spec in specs for word in ("-t", spec)]
+    targets = [word for spec in _without_devices(specs, arguments) for word in ("-t", spec)]
     return shlex.join(["parity", name, arguments[0], *targets, *arguments[1:], *more])
+
+
+def _without_devices(specs: Iterable[str], arguments: Sequence[str]) -> list[str]:
+    """The row of a device is its target's under the --as that is among the arguments."""
+    return list(dict.fromkeys(split_row_name(spec)[0] if "--as" in arguments else spec for spec in specs))
 
 
 def fixed_name(path: str) -> str:
@@ -90,7 +96,7 @@ def _on_their_targets(case: CaseView, found: Iterable[tuple[str, NextStep]]) -> 
         if step.continues or set(specs) >= case.failing.keys():
             steps.append(step)
         else:
-            steps.append(replace(step, text=f"On {wording.listed(specs)}: {step.text}"))
+            steps.append(replace(step, text=f"On {wording.rows_text(specs)}: {step.text}"))
     return steps
 
 
@@ -118,7 +124,7 @@ def _upgrade(case: CaseView, rows: Sequence[TargetResult]) -> Iterator[NextStep]
 def _upgrade_command(old: TargetResult, new: TargetResult) -> str:
     """What installs the newer releases that `new` has of the same build. Empty where it has none, or an older one."""
     same_build = old.id.partition("@")[0] == new.id.partition("@")[0]
-    if not same_build or old.releases.keys() != new.releases.keys():
+    if not same_build or old.played_as != new.played_as or old.releases.keys() != new.releases.keys():
         return ""
     return install_command(old.releases, new.releases)
 

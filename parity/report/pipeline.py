@@ -13,7 +13,8 @@ from parity.records.status import passes
 from parity.report import generation, problems, stages, wording
 from parity.report.case_brief import brief_lines
 from parity.report.case_text import full_lines
-from parity.report.case_view import CaseView
+from parity.report.case_view import CaseView, case_views
+from parity.report.devices import remark_lines
 from parity.report.next_steps import steps_for
 from parity.report.sections import what_to_do
 from parity.report.stages import stage_of
@@ -33,6 +34,7 @@ def lines(result: Result, *, verbose: bool = False) -> list[Text]:
         _heading(result, first),
         _targets(end_to_end.targets, verbose=verbose),
         _stages(result, [target.spec for target in end_to_end.targets]),
+        remark_lines(case_views(result.cases)),
         _transfers(pipeline) if pipeline and verbose else (),
         generation.lines(result) or _returned(pipeline, end_to_end),
         generation.export_lines(result, verbose=verbose),

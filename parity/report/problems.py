@@ -69,7 +69,7 @@ def _by_problem(
     for spec, target in case.to_explain.items():
         if found := words(spec, target):
             specs_of.setdefault(found, []).append(spec)
-    return [(before, wording.listed(specs), after) for (before, after), specs in specs_of.items()][:_PROBLEMS_SHOWN]
+    return [(before, wording.rows_text(specs), after) for (before, after), specs in specs_of.items()][:_PROBLEMS_SHOWN]
 
 
 def _agreement(case: CaseView) -> str:

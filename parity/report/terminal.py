@@ -11,6 +11,7 @@ from parity.report import pipeline, stages, wording
 from parity.report.case_brief import brief_lines, status_cell
 from parity.report.case_text import full_lines
 from parity.report.case_view import CaseView, case_views
+from parity.report.devices import remark_lines
 from parity.report.matrix import Matrix
 from parity.report.next_steps import wider_checks
 from parity.report.origins import told_apart, versions_lines
@@ -58,6 +59,7 @@ def _suite(result: Result, cases: Sequence[CaseView], *, verbose: bool) -> list[
         list(_targets(matrix, verbose=verbose)),
         list(_cases(matrix, cases if len(cases) <= _ROWS_SHOWN else failing[:_ROWS_SHOWN])),
     ]
+    blocks.append(remark_lines(cases))
     for case in failing[:_FAILURES_SHOWN]:
         blocks.append(full_lines(case) if verbose else brief_lines(case, with_table=False))
     if rest := failing[_FAILURES_SHOWN:]:

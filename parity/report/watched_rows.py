@@ -18,10 +18,15 @@ def as_result(watched: Watched) -> Result:
 
     A baseline records one cause for a row. So each error has a row, and a known one cannot hide a new one.
     """
-    wrong_values = [each for each in watched.findings if each.code == "wrong-values"]
-    own = [each for each in watched.findings if each.code not in ("wrong-values", _NEW)]
-    cases = [*_page_cases(watched, own), *_model_cases(watched, wrong_values)]
+    visits = (watched, *(replace(each, known=watched.known) for each in watched.other_devices))
+    cases = [case for visit in visits for case in _cases_of(visit)]
     return Result(tuple(cases), watched.versions, notes=watched.notes)
+
+
+def _cases_of(visit: Watched) -> list[CaseResult]:
+    wrong_values = [each for each in visit.findings if each.code == "wrong-values"]
+    own = [each for each in visit.findings if each.code not in ("wrong-values", _NEW)]
+    return [*_page_cases(visit, own), *_model_cases(visit, wrong_values)]
 
 
 def under_baseline(watched: Watched, judged: Result) -> Watched:
@@ -64,19 +69,21 @@ def _model_cases(watched: Watched, wrong_values: Sequence[Finding]) -> Iterator[
 
 
 def _model_case(watched: Watched, model: JudgedModel, row: TargetResult) -> CaseResult:
-    culprits = tuple(replace(each, target=PAGE) for each in model.culprits) if row.status == "mismatch" else ()
+    culprits = tuple(replace(each, target=row.id) for each in model.culprits) if row.status == "mismatch" else ()
     return CaseResult(f"{watched.url}: {model.name}", 0, "cpu", (), (row,), culprits=culprits)
 
 
 def _row(watched: Watched, status: Status, findings: Sequence[Finding]) -> TargetResult:
+    name = f"{PAGE} as {watched.played_as}" if watched.played_as else PAGE
     return TargetResult(
-        PAGE,
-        PAGE,
+        name,
+        name,
         status,
         known=watched.known and not passes(status),
         adapter=watched.adapter,
         findings=tuple(findings),
         runtime="; ".join(watched.runtimes),
+        played_as=watched.played_as,
     )
 
 

@@ -16,6 +16,7 @@ from parity.records.status import EXIT_CODES, Status, passes, worst
 from parity.records.watching import PAGE_VALUES, JudgedModel, Watched, WatchedSession
 from parity.report import junit, markdown, problems, wording
 from parity.report.case_view import CaseView
+from parity.report.devices import PLAYED
 from parity.report.next_steps import NextStep, steps_from
 from parity.report.sections import notes_section, section, what_to_do
 from parity.report.text import (
@@ -33,6 +34,7 @@ from parity.report.watched_rows import as_result
 from parity.report.wording import plural
 
 SESSIONS = ("session", "provider", "nodes on GPU", "runs", "dispatches", "in")
+DEVICES = ("as", "status", "why")
 VALUES = ("values of", "runs judged", "computed by", "status", "worst error")
 _SOURCES_SHOWN = 3
 
@@ -106,9 +108,22 @@ def facts(watched: Watched) -> dict[str, str]:
     told = {
         "runtime": "; ".join(watched.runtimes),
         "adapter": wording.adapter_text(watched.adapter) if watched.adapter else "",
+        "played": f"{watched.played_as}. {PLAYED}" if watched.played_as else "",
         "shaders": f"{watched.dispatches} dispatched",
     }
     return {name: text for name, text in told.items() if text}
+
+
+def device_rows(watched: Watched) -> list[tuple[str, ...]]:
+    """For a page that was opened as several devices."""
+    if not watched.other_devices:
+        return []
+    return [_device_row(replace(visit, known=False)) for visit in (watched, *watched.other_devices)]
+
+
+def _device_row(visit: Watched) -> tuple[str, ...]:
+    errors = (finding.message for finding in visit.findings if finding.severity == "error")
+    return visit.played_as or "", headline(visit)[1], wording.cut(next(errors, "").removesuffix("."), 72)
 
 
 def session_rows(watched: Watched) -> list[tuple[str, ...]]:
@@ -155,6 +170,7 @@ def _body(watched: Watched, *, verbose: bool) -> list[Text]:
     body = spaced(
         [*_heading(watched), *_findings(errors, verbose=verbose)],
         (text for name, fact in facts(watched).items() for text in paragraph((f"{name}  ", "dim"), fact)),
+        table(DEVICES, device_rows(watched)) if watched.other_devices else (),
         table(SESSIONS, session_rows(watched)) if watched.sessions else (),
         table(VALUES, (row for each in watched.judged for row in _value_rows(each))) if watched.judged else (),
         [*_findings(others, verbose=verbose), *_cpu_sources(watched)],
@@ -195,6 +211,7 @@ def as_html(watched: Watched) -> str:
         headline=headline(watched),
         steps=steps(watched),
         facts=facts(watched),
+        devices=(DEVICES, device_rows(watched)),
         sessions=(SESSIONS, session_rows(watched)),
         models=[(model, CaseView(model.name, model.result.cases)) for model in watched.judged],
     )

@@ -9,6 +9,7 @@ from pathlib import Path, PurePath
 
 from parity.records.fidelity import EXPORT, Fidelity, cosine_text
 from parity.records.lists import first_few
+from parity.records.profiles import split_row_name
 from parity.records.results import (
     Adapter,
     CaseResult,
@@ -99,6 +100,17 @@ def shape_text(shape: Sequence[int]) -> str:
 def listed(items: Sequence[str]) -> str:
     """The items as `a, b and c`."""
     return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))
+
+
+def rows_text(specs: Sequence[str]) -> str:
+    """Targets in a sentence, as `web and native as minimum and mac`."""
+    devices_of: dict[str, list[str]] = {}
+    for target, device in map(split_row_name, specs):
+        devices_of.setdefault(target, []).append(device or "itself")
+    targets_of: dict[str, list[str]] = {}
+    for target, devices in devices_of.items():
+        targets_of.setdefault("" if devices == ["itself"] else f" as {listed(devices)}", []).append(target)
+    return ", and ".join(listed(targets) + devices for devices, targets in targets_of.items())
 
 
 def counted(statuses: Iterable[Status]) -> dict[Status, int]:

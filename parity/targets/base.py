@@ -6,16 +6,18 @@ import dataclasses
 import itertools
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
+from parity.diagnose import playing
 from parity.diagnose.placement import without_verbose_log
-from parity.records.errors import ParityError, UnavailableError
+from parity.records.errors import ParityError, UnavailableError, UsageError
 from parity.records.jobs import Event, Job, Loaded, ModelFiles, PlacedNode, Run, SessionOptions, TensorSpec
 from parity.records.options import Machine
+from parity.records.profiles import Profile, row_name
 from parity.records.results import Adapter, Finding
 from parity.records.serial import from_plain
 from parity.targets import ep_options
@@ -66,6 +68,10 @@ class Target(ABC):
     through_transformers = False  # Whether the project reaches this runtime through transformers.js.
     can_force_cpu = False  # Whether it heeds forceCpuNodeNames.
     wants_true_speed = False  # Whether its times may mean something, and depend on `Shared.true_speed`.
+    can_play = False  # Whether it can take on another device's profile.
+    divides_concat = True  # Whether a wide Concat is taken in as many steps as the device needs.
+    binds_in_parts = True  # Whether it takes a buffer that is larger than a binding may be.
+    starts_early = True  # Whether its worker is worth starting before the first job.
     can_keep_spare = False  # Whether a second worker can wait, started, for `refresh` to take it.
     session_bytes = 2 * 2**30  # What the models that it keeps loaded may weigh together.
     unfed_types: ClassVar[tuple[str, ...]] = (
@@ -78,6 +84,8 @@ class Target(ABC):
         self.machine = machine
         self.shared = shared
         self.timeout = 300.0
+        self.profile: Profile | None = None  # The device that it plays.
+        self.lane: Hashable = self  # Targets with the same one take turns.
         self.why_chosen: str | None = None  # Where it is one of several builds that a bare `web` stands for.
         self.versions: dict[str, str] = {}
         self.adapter: Adapter | None = None
@@ -99,9 +107,33 @@ class Target(ABC):
     @property
     def witness(self) -> str:
         """The build and release that compute, whichever spec named them. Known once a model was loaded."""
-        build = self.id.partition("@")[0].removeprefix("native:")  # So that `native:cpu` is `cpu`.
+        build = (
+            self.id.removesuffix(f" as {self.played_as}").partition("@")[0].removeprefix("native:")
+        )  # So that `native:cpu` is `cpu`.
         releases = [release for package, release in sorted(self.versions.items()) if package.startswith("onnxruntime")]
         return f"{build}@{'+'.join(releases)}"
+
+    def play(self, profile: Profile, itself: Target) -> None:
+        """Makes a new target play a device. `itself` is the same target playing none, whose lane it takes."""
+        if not self.can_play:
+            raise UsageError(f"{self.id} cannot play another device. A web target on WebGPU can.")
+        self.profile = profile
+        self.lane = itself
+        self.id = row_name(self.id, profile)
+        self.can_play = False
+        self.can_keep_spare = False
+
+    @property
+    def played_as(self) -> str | None:
+        return self.profile.name if self.profile else None
+
+    def takes_over_from(self, other: Target) -> bool:
+        """Whether the other has just run as this one would. Then this one learns what a run would have told it."""
+        return False
+
+    def as_played(self, adapter: Adapter, options: SessionOptions) -> Adapter:
+        """The adapter as the runtime meets it in the part of `profile`."""
+        return adapter
 
     @abstractmethod
     def start_worker(self) -> Worker:
@@ -175,10 +207,15 @@ class Target(ABC):
         """What one software adapter has no room for runs on the other."""
         with self._lock:
             run = self._run(job)
-            lack = self.adapters.lack_in(run, job.options, self.provider) if self.adapters else None
-            if lack is None:
-                return run
-            return self._run_on_other_adapter(job, run, lack) or as_untestable(run, lack)
+            if lack := self._lack_in(run, job.options):
+                return self._run_on_other_adapter(job, run, lack) or as_untestable(run, lack)
+            return playing.held_to_device(self.profile, run) if self.profile else run
+
+    def _lack_in(self, run: Run, options: SessionOptions) -> Finding | None:
+        """What the device that is played lacks too is the model's failure, on any adapter."""
+        if self.adapters is None or (self.profile and playing.fails_on_device(self.profile, run)):
+            return None
+        return self.adapters.lack_in(run, options, self.provider)
 
     def _run_on_other_adapter(self, job: Job, refused: Run, lack: Finding) -> Run | None:
         """None where there is no other, or where that cannot take the job either."""
@@ -190,7 +227,7 @@ class Target(ABC):
         self._moved_models.add(job.model.key)
         self.restart()
         run = self._run(job)
-        if self.adapters.lack_in(run, job.options, self.provider) is None:
+        if self._lack_in(run, job.options) is None:
             return run
         self.adapters.moved = None
         self.restart()
@@ -350,7 +387,10 @@ class Target(ABC):
         loaded = self.interpret(replace(short, events=loaded.events) if options.extra.get("log") else short, options)
         self.versions.update(loaded.extra.get("versions", {}))
         self.adapter = self.read_adapter(loaded) or self.adapter
-        loaded = self._held_to_adapter(replace(loaded, adapter=None if options.on_cpu else self.adapter))
+        adapter = None if options.on_cpu else self.adapter
+        if adapter and self.profile:
+            adapter = self.as_played(adapter, options)
+        loaded = self._held_to_adapter(replace(loaded, adapter=adapter))
         self._replace_if_spoilt("load", Run(loaded), loaded.events)
         if loaded.ok and self._worker is None:  # The device reported an error, though `load` came back.
             loaded = replace(loaded, ok=False)
@@ -368,7 +408,7 @@ class Target(ABC):
         if not model.decodes_with_fused_attention or options.on_cpu or self.adapters is None or self._unavailable:
             return
         self._moved_models.add(model.key)
-        if not getattr(self, "profile", None) and self.adapters.leave_subgroups():
+        if not self.profile and self.adapters.leave_subgroups():
             self.restart()
 
     def _in_the_way_of(self, model: ModelFiles) -> list[_Key]:

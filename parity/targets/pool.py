@@ -9,7 +9,9 @@ from importlib import import_module
 from pathlib import Path
 
 from parity.records import file_list
+from parity.records.errors import UsageError
 from parity.records.options import Machine, Options
+from parity.records.profiles import Profile, read_profiles, row_name, split_row_name
 from parity.targets.base import Target
 from parity.targets.cpu.reference import CpuReference
 from parity.targets.selection import require_consistent
@@ -40,10 +42,20 @@ class Pool:
                 targets.append(spec)
         return replace(options, targets=tuple(dict.fromkeys(targets)), project_builds=reasons)
 
+    def with_all_rows(self, options: Options) -> Options:
+        """As `with_project_builds`. Each target that can play another device then has a row for each of `--as`."""
+        options = self.with_project_builds(options)
+        if not options.as_:
+            return options
+        profiles = options.profiles or read_profiles(options.as_)
+        players = [spec for spec in options.targets if self.get(spec, options).can_play]
+        rows = [row_name(spec, profile) for profile in profiles.values() for spec in players]
+        return replace(options, targets=tuple(dict.fromkeys([*options.targets, *rows])), profiles=profiles)
+
     def builds_meant(self, text: str) -> dict[str, str]:
         """The project's builds that a bare `web` stands for, and why. Empty for any other spec."""
         spec = parse_spec(text)
-        if spec.kind != "web" or spec.variant:
+        if spec.kind != "web" or spec.variant or spec.played_as:
             return {}
         from parity.targets.web.runtime import builds_meant
 
@@ -54,8 +66,10 @@ class Pool:
 
     def get(self, spec: str, options: Options) -> Target:
         require_consistent(options)
+        spec, played_as = split_row_name(spec)
+        profile = (options.profiles.get(played_as) or _only_profile(played_as)) if played_as else None
         spec = options.web_build if spec == "web" and options.web_build else spec
-        target = self._get(parse_spec(spec), options.machine, "target", options.timeout)
+        target = self._get(parse_spec(spec), options.machine, "target", options.timeout, profile)
         target.why_chosen = options.project_builds.get(spec)
         return target
 
@@ -69,11 +83,11 @@ class Pool:
         return self._get(parse_spec(spec), options.machine, "chosen reference", options.timeout)
 
     def spare(self, spec: str, options: Options, beside: Target) -> Target:
-        """A worker for the follow-ups of one target, which run on its lane."""
-        return self._get(parse_spec(spec), options.machine, f"beside {beside.id}", options.timeout)
+        """A worker for the follow-ups of one target, which run on its lane. It plays the same device."""
+        return self._get(parse_spec(spec), options.machine, f"beside {beside.id}", options.timeout, beside.profile)
 
-    def _get(self, spec: Spec, machine: Machine, role: str, timeout: float) -> Target:
-        key = (spec, machine, role)
+    def _get(self, spec: Spec, machine: Machine, role: str, timeout: float, profile: Profile | None = None) -> Target:
+        key = (spec, machine, f"{role} as {profile!r}" if profile else role)
         if key not in self._targets:
             provider_source = (machine.ep or "").partition("@")[2]
             for program in (spec.source, provider_source, machine.browser, machine.native_python):
@@ -81,7 +95,10 @@ class Pool:
             kind: type[Target] = import_module(f"parity.targets.{spec.kind}").TARGET
             if spec.kind == "cpu" and role.endswith("reference"):
                 kind = CpuReference
-            self._targets[key] = kind(spec, machine, self.shared)
+            made = kind(spec, machine, self.shared)
+            if profile:
+                made.play(profile, self._get(spec, machine, role, timeout))
+            self._targets[key] = made
         target = self._targets.pop(key)
         self._targets[key] = target
         target.timeout = timeout
@@ -125,3 +142,11 @@ class Pool:
     def close(self) -> None:
         self.abandon()
         self.shared.close()
+
+
+def _only_profile(name: str) -> Profile:
+    """For a row that was asked for by its own name, as `-t "web as intel"`."""
+    profile, *others = read_profiles([name]).values()
+    if others:
+        raise UsageError(f"A target plays one device. For several, write --as {name}")
+    return profile

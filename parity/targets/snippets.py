@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from parity.records.files import relative_text, write_atomically
+from parity.records.files import data_folder, relative_text, write_atomically
 from parity.records.jobs import SessionOptions
 from parity.records.results import WayOut
 from parity.targets import lavapipe
@@ -117,6 +117,7 @@ def write_reproduction(target: Target, folder: Path, values: Mapping[str, object
     own = {
         "target": target,
         "web": web,
+        "play": (data_folder("web") / "probe" / "play.js").read_text("utf-8").replace("export ", ""),
         "variant": VARIANTS[getattr(target, "variant", "webgpu") if web else "webgpu"],
         "web_version": target.versions.get(PACKAGE, PINNED_VERSION),
         "system": platform.platform(terse=True),

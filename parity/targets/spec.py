@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from parity.records.errors import UsageError, unknown_name
+from parity.records.profiles import split_row_name
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,7 @@ class Spec:
     kind: str
     variant: str | None = None
     source: str | None = None
+    played_as: str | None = None  # In the row that `--as` adds for a device.
 
 
 @cache
@@ -25,10 +27,11 @@ def kinds() -> list[str]:
 
 
 def parse_spec(text: str) -> Spec:
-    match = re.fullmatch(r"([^:@]+)(?::([^:@]+))?(?:@([^\0]+))?", text.strip())
+    target, played_as = split_row_name(text.strip())
+    match = re.fullmatch(r"([^:@]+)(?::([^:@]+))?(?:@([^\0]+))?", target)
     if match is None:
         raise UsageError(f"'{text}' is no target. Write KIND[:VARIANT][@SOURCE], such as web:jsep@1.24.3.")
     kind, variant, source = match.groups()
     if kind.lower() not in kinds():
         raise unknown_name("target", kind, kinds())
-    return Spec(kind.lower(), variant and variant.lower(), source)
+    return Spec(kind.lower(), variant and variant.lower(), source, played_as)

@@ -74,6 +74,23 @@ RUN = """async ([bundle, ep, name, feeds]) => {
   } catch (e) { return {error: String(e)}; } finally { await s?.release(); }
 }"""
 
+AS_DEVICE = """({limits = {}, without = [], info = {}}) => {
+  const request = navigator.gpu.requestAdapter.bind(navigator.gpu);
+  const plain = (object) => { const copy = {}; for (const key in object) copy[key] = object[key]; return copy; };
+  const set = (object, name, value) => Object.defineProperty(object, name, {value});
+  navigator.gpu.requestAdapter = async (options) => {
+    const adapter = await request(options);
+    if (!adapter) return adapter;
+    const own = plain(adapter.limits), named = {...plain(adapter.info), ...info};
+    for (const key in limits) if (key in own) own[key] = (key.startsWith('min') ? Math.max : Math.min)(own[key], limits[key]);
+    set(adapter, 'limits', own);
+    set(adapter, 'features', new Set([...adapter.features].filter((name) => !without.some((part) => name.includes(part.replace(/s$/, ''))))));
+    set(adapter, 'info', named);
+    const device = adapter.requestDevice.bind(adapter);
+    return set(adapter, 'requestDevice', async (wanted) => set(await device(wanted), 'adapterInfo', named));
+  };
+}"""
+
 
 def load(case):
     def tensors(kind):
@@ -237,6 +254,8 @@ def web_runner(args):
             pages.append(browser.new_page())
             pages[0].on("console", lambda m: logs.append(m.text))
             pages[0].goto(f"http://127.0.0.1:{server.server_port}/")
+            if args.device:
+                pages[0].evaluate(AS_DEVICE, json.load(open(args.device)))
         logs.clear()
         blobs.clear()
         blobs.update({k: v.tobytes() for k, v in feeds.items()})
@@ -274,6 +293,7 @@ def main():
     p.add_argument(
         "--isolate", action="store_true", help="a fresh process or page per case: some kernel bugs depend on order"
     )
+    p.add_argument("--as", dest="device", help="web only: a JSON file with the adapter's limits, without and info")
     p.add_argument("--flag", action="append", default=[])
     args = p.parse_args()
     run = (web_runner if args.target in BUNDLES else native_runner)(args)

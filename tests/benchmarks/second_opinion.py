@@ -53,16 +53,18 @@ def alone(model, feeds, name):
     return part, {each: values[each] for each in inputs}
 
 
-def opinions(spec, cases, adapter="auto"):
+def opinions(spec, cases, adapter="auto", profile=None):
     """plain.py's result for each of `cases`, a model and its inputs by name. Each gets a fresh page or process."""
     if not cases:
         return {}
     with tempfile.TemporaryDirectory() as scratch:
         for number, (model, feeds) in enumerate(cases.values()):
             save_case(Path(scratch, str(number)), model, feeds, on_cpu(model, feeds))
-        bare.plain_seconds(
-            PLAIN_TARGETS[spec], scratch, Path(scratch, "out.json"), "--isolate", NO_TIERING, adapter=adapter
-        )
+        flags = ["--isolate", NO_TIERING]
+        if profile:
+            Path(scratch, "device.json").write_text(json.dumps(profile.for_page()))
+            flags += ["--as", Path(scratch, "device.json")]
+        bare.plain_seconds(PLAIN_TARGETS[spec], scratch, Path(scratch, "out.json"), *flags, adapter=adapter)
         said = json.loads(Path(scratch, "out.json").read_text())
     assert not any("no available backend" in each.get("note", "") for each in said.values()), said
     return {name: said[str(number)] for number, name in enumerate(cases)}

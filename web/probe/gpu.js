@@ -4,9 +4,14 @@ import { intercept, observe, scope } from "./hooks.js";
 
 /** @typedef {import("./hooks.js").Report} Report */
 
-/** @param {any} adapter */
+// Taken before `--as` has the adapter give another name.
+const realInfo = Object.getOwnPropertyDescriptor(scope.GPUAdapter?.prototype ?? {}, "info")?.get;
+
+/** Its own name, and the limits and features that it offers. @param {any} adapter */
 export function describeAdapter(adapter) {
-  const { vendor = "", architecture = "", description = "", isFallbackAdapter } = adapter.info ?? {};
+  const info = realInfo?.call(adapter) ?? {};
+  const { vendor = "", architecture = "", description = "", isFallbackAdapter } = info;
+  const hasSubgroups = adapter.features.has("subgroups") && info.subgroupMinSize;
   const name = description || `${vendor} ${architecture}`.trim() || "unnamed adapter";
   /** @type {Record<string, number>} */
   const limits = {};
@@ -16,7 +21,9 @@ export function describeAdapter(adapter) {
     software: Boolean(isFallbackAdapter || adapter.isFallbackAdapter || /swiftshader|llvmpipe/i.test(name)),
     features: [...adapter.features].sort(),
     vendor: /^llvmpipe/.test(name) ? "mesa" : vendor, // Chromium takes lavapipe only under SwiftShader's ids.
+    architecture: /^llvmpipe/.test(name) ? "" : architecture,
     limits,
+    subgroup_sizes: hasSubgroups ? [info.subgroupMinSize, info.subgroupMaxSize] : [],
   };
 }
 

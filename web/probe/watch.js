@@ -7,6 +7,7 @@ import { provoke } from "./faults.js";
 import { watchDevices, watchGpuCalls } from "./gpu.js";
 import { intercept, scope } from "./hooks.js";
 import { outlet, tell } from "./outlet.js";
+import { playDevice } from "./play.js";
 import { watchRaised } from "./raised.js";
 import { runtime, watchRuntime } from "./runtime.js";
 import { usage, watchUsage } from "./usage.js";
@@ -45,7 +46,7 @@ function sieve() {
 
 /** @typedef {Parameters<typeof recorder>[0] & {binding: string, fault: string | null, raised: string}} Settings */
 
-/** @param {Settings} settings */
+/** @param {Settings & {profile?: import("./play.js").Profile}} settings */
 export function watchScope(settings) {
   const installed = Symbol.for(settings.binding);
   if (scope[installed] || !scope[settings.binding]) return;
@@ -56,6 +57,7 @@ export function watchScope(settings) {
   // A fault edits a module's imports before the probe reads them, and breaks the browser beneath the probe.
   watchWasm(report);
   if (settings.fault) provoke(settings.fault);
+  if (settings.profile) playDevice(settings.profile);
   watchBuilds();
   watchConsole(report, (text) => !(runtime.raisedLog && VERBOSE_LINE.test(text)));
   watchErrors(report);

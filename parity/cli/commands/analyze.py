@@ -10,7 +10,7 @@ _EVERY_PROVIDER = {
 }
 
 
-@flags.with_options(flags.TARGETS, _SIZES, flags.WORKERS, _EVERY_PROVIDER, flags.SESSION)
+@flags.with_options(flags.TARGETS, flags.DEVICES, _SIZES, flags.WORKERS, _EVERY_PROVIDER, flags.SESSION)
 def command(
     model: Annotated[str, typer.Argument(metavar="MODEL", help="A model, hf:OWNER/NAME/FILE, or a case folder.")],
     json_file: flags.JsonFile = None,

@@ -8,6 +8,7 @@ from parity.cli.results import BASELINE, REPORTS, SHARD, finishing, take_reports
 
 @flags.with_options(
     flags.TARGETS,
+    flags.DEVICES,
     REPORTS,
     flags.INPUTS,
     flags.EXPLORE,

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 @flags.with_options(
     flags.TARGETS,
+    flags.DEVICES,
     {kind: REPORTS[kind] for kind in ("json", "html", "markdown", "verbose")},
     flags.INPUTS,
     flags.VERDICT,

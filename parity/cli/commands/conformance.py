@@ -13,10 +13,12 @@ _VERDICT = {
     "timeout": flags.flag(str, "--timeout", metavar="SECONDS", help="The limit of each job. Default: 60."),
 }
 # The project's tolerances and shapes are about its own models.
-_FROM_SETTINGS = {*flags.TARGETS, *flags.WORKERS}
+_FROM_SETTINGS = {*flags.TARGETS, *flags.DEVICES, *flags.WORKERS}
 
 
-@flags.with_options(flags.TARGETS, REPORTS, BASELINE, SHARD, flags.REPRO, flags.WORKERS, _VERDICT, flags.SESSION)
+@flags.with_options(
+    flags.TARGETS, flags.DEVICES, REPORTS, BASELINE, SHARD, flags.REPRO, flags.WORKERS, _VERDICT, flags.SESSION
+)
 def command(
     operators: Annotated[
         list[str] | None, typer.Option("--op", metavar="NAME", help="Only this operator's tests. Repeatable.")

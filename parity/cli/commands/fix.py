@@ -14,6 +14,7 @@ _LEAST_COSINE = flags.flag(
 
 @flags.with_options(
     flags.TARGETS,
+    flags.DEVICES,
     {kind: REPORTS[kind] for kind in ("json", "html", "markdown")},
     flags.INPUTS,
     flags.VERDICT,

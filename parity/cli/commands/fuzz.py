@@ -12,7 +12,7 @@ _SEARCH = {
 }
 
 
-@flags.with_options(flags.TARGETS, REPORTS, BASELINE, SHARD, flags.WORKERS, _SEARCH, flags.SESSION)
+@flags.with_options(flags.TARGETS, flags.DEVICES, REPORTS, BASELINE, SHARD, flags.WORKERS, _SEARCH, flags.SESSION)
 def command(
     seconds: Annotated[str, typer.Option("--seconds", metavar="N", help="How long to search.")] = "60",
     graphs: Annotated[
@@ -40,7 +40,11 @@ def command(
         file_list.writes_into(out, "--out")
     reports = take_reports(options)
     shard = Shard.parse(options.pop("shard", None))
-    machine = {name: value for name, value in find_settings().shared.items() if name in flags.TARGETS | flags.WORKERS}
+    machine = {
+        name: value
+        for name, value in find_settings().shared.items()
+        if name in flags.TARGETS | flags.DEVICES | flags.WORKERS
+    }
     settings = {**DEFAULTS, **machine, **options}
     with finishing(reports) as finished, progress() as tell, Checker(progress=tell, **settings) as checker:
         finished(Fuzzing(engine_of(checker), out, operators or (), like, reports.baseline, shard).run(seconds, graphs))

@@ -12,6 +12,7 @@ from parity.records.options import names_a_model
 
 @flags.with_options(
     flags.TARGETS,
+    flags.DEVICES,
     flags.VERDICT,
     {"reference": flags.FIDELITY["reference"]},
     flags.LANGUAGE_MODEL,
@@ -59,6 +60,8 @@ def command(
     file_list.reads(llama_server, "llama.cpp's server")
     if llama_server and not is_gguf:
         raise UsageError(f"--llama-server is for .gguf files, and {model} is none.")
+    if is_gguf and "as_" in options:
+        raise UsageError("--as is for ONNX models: llama.cpp cannot be made to play another device.")
     with progress() as tell, Checker(progress=tell, **with_settings(options, model)) as checker:
         if is_gguf:
             from parity.model import hub

@@ -11,7 +11,15 @@ from parity.records import file_list
 
 
 @flags.with_options(
-    flags.TARGETS, flags.VERDICT, flags.REPRO, flags.WORKERS, flags.SESSION, flags.FAULT, REPORTS, BASELINE
+    flags.TARGETS,
+    flags.DEVICES,
+    flags.VERDICT,
+    flags.REPRO,
+    flags.WORKERS,
+    flags.SESSION,
+    flags.FAULT,
+    REPORTS,
+    BASELINE,
 )
 def command(
     named: Annotated[

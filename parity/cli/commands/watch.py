@@ -1,4 +1,5 @@
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,7 +11,7 @@ from parity.cli.results import BASELINE, REPORTS, finish_watch, take_reports
 _TIMEOUT = {"timeout": flags.flag(str, "--timeout", metavar="SECONDS", help="Give up after this long. Default: 60.")}
 
 
-@flags.with_options(flags.BROWSER, _TIMEOUT, flags.FAULT, REPORTS, BASELINE)
+@flags.with_options(flags.DEVICES, flags.BROWSER, _TIMEOUT, flags.FAULT, REPORTS, BASELINE)
 def command(
     where: Annotated[str, typer.Argument(metavar="URL|DIR", help="The page, or a folder to serve with index.html.")],
     wait: Annotated[
@@ -43,7 +44,7 @@ def command(
     from parity.checking.engine import Engine
     from parity.cli.console import progress
     from parity.records.options import Options
-    from parity.workflows.apps.watch import plan_for, watch
+    from parity.workflows.apps.watch import plan_for, watch, watch_as
 
     reports = take_reports(options)
     given = Options().updated(**options)
@@ -52,5 +53,6 @@ def command(
     checking = Options(browser=given.browser, adapter=given.adapter)
     with progress() as tell, closing(Engine(checking, tell)) as engine:
         tell("watching; close the window to get the report" if given.headed and wait is None else f"watching {where}")
-        watched = watch(engine.pool.shared, where, given.machine, plan, capture, None if no_check else engine)
+        visit = partial(watch, engine.pool.shared, where, given.machine, plan, capture, None if no_check else engine)
+        watched = watch_as(given.as_, visit)
     finish_watch(watched, reports)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -71,17 +71,28 @@ def _move(tensor: TensorProto, model: Model, file: BinaryIO, location: str) -> N
 
 
 def _widen_types(proto: onnx.ModelProto) -> None:
-    bodies = [proto.graph.node, *(function.node for function in proto.functions)]
-    nodes = [node for body in bodies for node in walk.nested(body)]
-    for attribute in (attribute for node in nodes for attribute in node.attribute):
-        if attribute.name in _TYPE_ATTRIBUTES and attribute.i == TensorProto.FLOAT16:
-            attribute.i = TensorProto.FLOAT
-    graphs = [proto.graph, *(graph for node in nodes for graph in walk.subgraphs(node))]
-    declared = [value for graph in graphs for value in (*graph.input, *graph.output, *graph.value_info)]
-    declared += [value for function in proto.functions for value in function.value_info]
-    for tensor_type in (each for value in declared for each in _tensor_types(value.type)):
-        if tensor_type.elem_type == TensorProto.FLOAT16:
-            tensor_type.elem_type = TensorProto.FLOAT
+    nodes = list(walk.nested(proto.graph.node))
+    for function in proto.functions:
+        nodes += walk.nested(function.node)
+        _widen_declarations(function.value_info)
+    _widen_graph(proto.graph)
+    for node in nodes:
+        for graph in walk.subgraphs(node):
+            _widen_graph(graph)
+        for attribute in node.attribute:
+            if attribute.name in _TYPE_ATTRIBUTES and attribute.i == TensorProto.FLOAT16:
+                attribute.i = TensorProto.FLOAT
+
+
+def _widen_graph(graph: onnx.GraphProto) -> None:
+    _widen_declarations([*graph.input, *graph.output, *graph.value_info])
+
+
+def _widen_declarations(values: Iterable[onnx.ValueInfoProto]) -> None:
+    for value in values:
+        for tensor_type in _tensor_types(value.type):
+            if tensor_type.elem_type == TensorProto.FLOAT16:
+                tensor_type.elem_type = TensorProto.FLOAT
 
 
 def _tensor_types(declared: onnx.TypeProto) -> Iterator[onnx.TypeProto.Tensor]:

@@ -4,14 +4,17 @@ import sys
 from dataclasses import replace
 from typing import Any
 
+from parity.diagnose.playing import not_played_natively
 from parity.records.errors import UnavailableError
 from parity.records.jobs import Loaded, PlacedNode, Run, SessionOptions
 from parity.records.options import Machine
-from parity.records.results import Finding
+from parity.records.profiles import Profile, row_name
+from parity.records.results import Adapter, Finding
+from parity.records.serial import from_plain
 from parity.targets import ep_options, selection
-from parity.targets.base import CPU_PROVIDER, Worker
+from parity.targets.base import CPU_PROVIDER, Target, Worker
 from parity.targets.frames import wire
-from parity.targets.native import releases
+from parity.targets.native import lowering, releases
 from parity.targets.native.dawn import DawnTarget, vulkan_start
 from parity.targets.process import ProcessWorker
 from parity.targets.shared import Shared
@@ -75,6 +78,7 @@ class NativeTarget(DawnTarget):
         self.can_force_cpu = self.provider == ep_options.WEBGPU
         if chosen.provider == selection.WEBGPU:
             self.adapters = AdapterChoice(self._wanted_adapter())
+            self.can_play = True
 
     def _wanted_adapter(self) -> str:
         """WebGPU is on the CPU when its adapter is software."""
@@ -112,7 +116,34 @@ class NativeTarget(DawnTarget):
 
     def provider_options(self, options: SessionOptions) -> dict[str, str]:
         """The worker knows which provider it has, and leaves out WebGPU's options for any other."""
-        return ep_options.as_wanted(options.ep_options, ep_options.WEBGPU)
+        wanted = ep_options.as_wanted(options.ep_options, ep_options.WEBGPU)
+        if self.profile is None or options.on_cpu:
+            return wanted
+        offered = self.describe().extra.get("adapters", ())
+        return lowering.options_for(self.profile, [from_plain(Adapter, each) for each in offered]) | wanted
+
+    def play(self, profile: Profile, itself: Target) -> None:
+        super().play(profile, itself)
+        self.starts_early = False
+
+    def takes_over_from(self, other: Target) -> bool:
+        """Natively most devices come to the same options, and often to none."""
+        if not isinstance(other, NativeTarget) or other.lane != self.lane or other.adapter is None:
+            return False
+        has_moved = other.adapters is not None and other.adapters.moved is not None
+        if has_moved or self._lowered_on(other.adapter) != other._lowered_on(other.adapter):
+            return False
+        self.adapter = other.adapter
+        self.versions |= other.versions
+        self._settle(other.found)
+        return True
+
+    def _lowered_on(self, adapter: Adapter) -> dict[str, str]:
+        return lowering.options_for(self.profile, [adapter]) if self.profile else {}
+
+    def as_played(self, adapter: Adapter, options: SessionOptions) -> Adapter:
+        given = self._lowered_on(adapter) | dict(options.ep_options)
+        return lowering.under_options(adapter, given, self.option_support())
 
     def describe(self) -> Run:
         """Settles which provider and device this is, without a model."""
@@ -135,7 +166,7 @@ class NativeTarget(DawnTarget):
     def _settle(self, found: dict[str, Any]) -> None:
         self.found = {**self.found, **found}  # The names of its options come only with a load that has some.
         name = found["provider"]
-        self.id = selection.spec_of(name, self._release_name or found["source"])
+        self.id = row_name(selection.spec_of(name, self._release_name or found["source"]), self.profile)
         self.provider = _UNDECIDED if self._policy_fell_to_cpu else name
         self.can_force_cpu = name == ep_options.WEBGPU
         self.runtime = _packages_text(found)
@@ -150,6 +181,12 @@ class NativeTarget(DawnTarget):
         return policy is not None and selection.POLICIES[policy] != "cpu" and self.found["device"]["type"] == "cpu"
 
     def advice(self, options: SessionOptions) -> list[Finding]:
+        if self.profile and self.adapter:
+            limits = self.as_played(self.adapter, options).limits
+            return [
+                *super().advice(options),
+                *not_played_natively(self.profile, lowering.held_to(self.profile, limits)),
+            ]
         if self.selection.provider == selection.WEBGPU:
             return super().advice(options)
         provider = self.found.get("provider", self.provider)

@@ -47,6 +47,10 @@ class Channel:
         self._events = []
         return reply
 
+    @property
+    def has_ended(self) -> bool:
+        return self._ended is not None
+
     def end(self, why: str) -> None:
         """The page is gone, or should go."""
         if self._ended is None:

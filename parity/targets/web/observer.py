@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from playwright.async_api import Browser
 
 # Each after those whose values it reads while it loads.
-_MODULES = "hooks gpu wasm errors faults outlet usage builds runtime raised capture watch"
+_MODULES = "hooks gpu wasm errors faults play outlet usage builds runtime raised capture watch"
 _FRAMES = ("page", "iframe")
 _WORKERS = ("worker", "shared_worker", "service_worker")
 _AUTO_ATTACH = {"autoAttach": True, "waitForDebuggerOnStart": True, "flatten": True}

@@ -85,6 +85,10 @@ class PageWorker:
         self._paths = (channel, page)
         self._opened = server.loop.submit(opener.open(server.origin + page, self._channel.end))
 
+    @property
+    def has_ended(self) -> bool:
+        return self._channel.has_ended
+
     def locate(self, path: Path) -> str:
         return self._server.add_file(path)
 

@@ -33,7 +33,7 @@ _RUNTIME = {
     "python_stdlib.zip": "python_stdlib.zip",
 }
 _LOCK = "pyodide-lock.json"
-_JUDGE_SOURCES = ("__init__.py", "records/*.py", "judge/*.py", "diagnose/*.py", "report/*.py")
+_JUDGE_SOURCES = ("__init__.py", "records/*.py", "records/*.json", "judge/*.py", "diagnose/*.py", "report/*.py")
 _JUDGE_SOURCES_ABOVE = ("checking/__init__.py", "checking/in_page.py")
 _REPORT_LIBRARIES = ("jinja2", "markupsafe")  # Pure Python suffices for both, so the installed ones are packed.
 

@@ -1,16 +1,20 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 
 from parity.diagnose.builds import inspect_file, release_mismatch
+from parity.diagnose.playing import not_played_in_browser
 from parity.records import file_list
 from parity.records.errors import UnavailableError, UsageError, unknown_name
 from parity.records.jobs import Event, Job, Loaded, ModelFiles, Run, SessionOptions
 from parity.records.limits import MAX_BROWSER_MODEL_BYTES, size_text
 from parity.records.options import Machine
-from parity.records.results import Finding
+from parity.records.profiles import Profile
+from parity.records.results import Adapter, Finding
 from parity.targets import ep_options
 from parity.targets.base import Target, Worker
+from parity.targets.npm import version_order
 from parity.targets.packages import OWN_BUILD
 from parity.targets.shared import Shared
 from parity.targets.software import kind_of, may_have_gpu
@@ -29,6 +33,14 @@ _ORDERLY = {
     "run": r'ERROR_MESSAGE: Non-zero status code returned while running|\[WebGPU\] Kernel ".*" failed\.',
 }
 _NO_MEMORY = re.compile(r"bad_alloc|failed to allocate|out of memory", re.IGNORECASE)
+_BINDS_IN_PARTS_FROM = "1.24.0-0"
+
+
+class _Players(set[Target]):
+    """The targets that have pages in one browser. Those that play devices share theirs."""
+
+    def close(self) -> None:
+        self.clear()
 
 
 class WebTarget(Target):
@@ -48,6 +60,8 @@ class WebTarget(Target):
         self.variant = self.build.variant if self.build else spec.variant or "webgpu"
         self.provider = VARIANTS[self.variant].provider
         self.can_force_cpu = self.provider == "WebGpuExecutionProvider"
+        self.can_play = opener is None and self.variant != "wasm"
+        self.divides_concat = self.provider != ep_options.JSEP
         may_find_gpu = kind_of(machine.adapter) != "software" and may_have_gpu()
         self.wants_true_speed = self.variant == "wasm" or may_find_gpu
         if opener is None and self.variant != "wasm":
@@ -56,6 +70,7 @@ class WebTarget(Target):
         self.runtime = f'import "{VARIANTS[self.variant].import_name}"'
         self._visitors_browser = opener
         self._opener = opener
+        self._players = _Players()
         self._build_findings: list[Finding] = []
         if self.build:
             self._describe_build(self.build)
@@ -67,6 +82,8 @@ class WebTarget(Target):
             self.id = f"web:{self.variant}@{build.version}"
         elif build.wasm.is_file():
             self._build_findings = _inspected(build, self.variant)
+        is_older = build.origin != OWN_BUILD and version_order(build.version) < version_order(_BINDS_IN_PARTS_FROM)
+        self.binds_in_parts = self.provider != ep_options.JSEP and not is_older
         self.through_transformers = build.through_transformers
         self._build_findings += build.findings
         self.runtime += f" {build.version} ({build.origin})"
@@ -81,15 +98,34 @@ class WebTarget(Target):
             "bundle": f"{server.add_folder(self.build.bundle.parent)}/{self.build.bundle.name}",
             "provider": "wasm" if self.variant == "wasm" else "webgpu",
             "fault": self.machine.fault,
+            "profile": self.profile.for_page() if self.profile else None,
         }
         return PageWorker(server, self._opener, self.id, "sessions.js", runtime, quiet=not self.machine.headed)
 
     def _own_browser(self) -> Opener:
-        return browser_for(self.machine, self.shared, self, self.adapter_setup, lambda: self.timeout)
+        self._players.add(self)
+        return browser_for(self.machine, self.shared, self.lane, self.adapter_setup, lambda: self.timeout)
 
     def renew(self) -> None:
         super().renew()
-        close_browsers(self.machine, self.shared, self)  # It does not give back all that its closed frames took.
+        self._players.discard(self)
+        if not self._players:  # A browser does not give back all that its closed frames took.
+            close_browsers(self.machine, self.shared, self.lane)
+
+    def play(self, profile: Profile, itself: Target) -> None:
+        """The devices share a browser of their own, so that none of them can freeze the target itself."""
+        super().play(profile, itself)
+        self.lane = (_Players, itself)
+        self._players = self.shared.get(self.lane, _Players)
+
+    def as_played(self, adapter: Adapter, options: SessionOptions) -> Adapter:
+        return replace(adapter, withheld=self.profile.without if self.profile else ())
+
+    def _forget_ended_page(self) -> None:
+        """Another device's page may have taken the browser down, which is no crash of this one's."""
+        with self._lock:
+            if self.profile and isinstance(self._worker, PageWorker) and self._worker.has_ended:
+                self.restart()
 
     def option_support(self) -> ep_options.Support:
         build = "jsep" if self.provider == ep_options.JSEP else "web"
@@ -97,6 +133,8 @@ class WebTarget(Target):
 
     def advice(self, options: SessionOptions) -> list[Finding]:
         findings = [*super().advice(options), *(each for each in self._build_findings if each.severity != "error")]
+        if self.profile and self.adapter:
+            findings += not_played_in_browser(self.profile, self.adapter)
         if self.why_chosen:
             message = f"{self.why_chosen}, so `web` stands for several builds here, and web:{self.variant} is one."
             findings.append(Finding("project-build", "info", message))
@@ -116,9 +154,11 @@ class WebTarget(Target):
         return False
 
     def load(self, model: ModelFiles, options: SessionOptions) -> Loaded:
+        self._forget_ended_page()
         return self._refusal(model) or super().load(model, options)
 
     def run(self, job: Job) -> Run:
+        self._forget_ended_page()
         refusal = self._refusal(job.model)
         run = Run(refusal) if refusal else super().run(job)
         if (opener := self._opener) and opener.version:

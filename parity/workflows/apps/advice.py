@@ -12,6 +12,7 @@ from parity.diagnose.fallbacks import Terms
 from parity.diagnose.page_log import CapturedRun
 from parity.records.files import relative_text
 from parity.records.lists import first_few
+from parity.records.profiles import Profile
 from parity.records.results import CaseResult, Culprit, Finding, TargetResult, WayOut
 from parity.records.status import passes
 from parity.report import wording
@@ -30,6 +31,7 @@ class WrongModel:
     wrong_runs: Sequence[tuple[CapturedRun, CaseResult]]
     sampled_count: int  # How many runs were judged.
     build: str | None  # The spec of the page's own build, on which its inputs were run again.
+    profile: Profile | None = None  # The device that the page played.
     way_out: WayOut | None = None  # A tested workaround that the app can take as it is.
     right_on_wasm: bool = False
 
@@ -145,6 +147,8 @@ def _wasm_options(dtype: str | None, *, transformers: bool) -> str:
 def _fix_command(model: WrongModel) -> Iterator[str]:
     path = shlex.quote(relative_text(model.path)) if model.path else "cases/model_1"
     command = f"parity fix {path} --out fixed.onnx -t {model.ran.build}"
+    if model.profile:
+        command += f" --as {shlex.quote(model.profile.given)}"
     if any(map(_copies_to_jsep, model.reruns)):
         yield "JSEP can spoil copies from the CPU, so --gpu moves the quantised nodes too. That is not exact."
         command += " --gpu"

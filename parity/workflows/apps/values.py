@@ -20,6 +20,7 @@ from parity.records.errors import UsageError
 from parity.records.jobs import Case
 from parity.records.limits import size_text
 from parity.records.options import Options
+from parity.records.profiles import Profile, row_name
 from parity.records.results import CaseResult, Finding, Result, Severity, WayOut, worst_first
 from parity.records.status import Status, passes
 from parity.records.watching import JudgedModel, Watched
@@ -42,11 +43,14 @@ class _Sample:
 class ValueJudge:
     """Judges the values of one visit. `site` is the folder that was served, if the page was no URL."""
 
-    def __init__(self, engine: Engine, page_log: PageLog, blobs: Path, site: Path | None) -> None:
+    def __init__(
+        self, engine: Engine, page_log: PageLog, blobs: Path, site: Path | None, profile: Profile | None = None
+    ) -> None:
         self._engine = engine
         self._page_log = page_log
         self._blobs = blobs
         self._site = site
+        self._profile = profile  # The device that the page played, and that its build must play again.
         # After an error on the device, that error is the cause of whatever the values are.
         self._device_failed = bool(page_log.of("gpu-error", "device-lost"))
 
@@ -105,6 +109,7 @@ class ValueJudge:
         options = Options(
             **vars(given.machine),
             targets=specs,
+            profiles={self._profile.name: self._profile} if self._profile else {},
             timeout=given.timeout,
             rtol=given.rtol,
             atol=given.atol,
@@ -157,7 +162,7 @@ class ValueJudge:
         """Describe the fault, with the first workaround that the app can take, or else with whether wasm is right."""
         ran = sample.ran
         path = ran.saved_at or self._served_file_of(ran)
-        wrong = WrongModel(sample.case.name, ran, path, wrong_runs, len(sample.runs), build)
+        wrong = WrongModel(sample.case.name, ran, path, wrong_runs, len(sample.runs), build, self._profile)
         unnamed_nodes = self._engine.read(sample.case.model, self._engine.options).unnamed
         for rerun in wrong.reruns:
             if rerun.way_out and self._app_can_take(rerun.way_out, unnamed_nodes):
@@ -188,7 +193,7 @@ class ValueJudge:
         for source in (*script_folders, str(project), release):
             build = whole_build(variant, source)
             if build and build.version == release:
-                return f"web:{variant}@{source}"
+                return row_name(f"web:{variant}@{source}", None if variant == "wasm" else self._profile)
         return None
 
     def _served_files(self) -> list[Path]:

@@ -6,7 +6,7 @@ import math
 import re
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import wait
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +16,7 @@ from urllib.request import url2pathname
 from google.protobuf.message import DecodeError
 
 from parity.checking.engine import Engine
+from parity.diagnose import playing
 from parity.diagnose.catalogue import CATALOGUE
 from parity.diagnose.page_log import PageLog
 from parity.diagnose.watched import RUNTIME_ERRORS, judge_page
@@ -27,6 +28,7 @@ from parity.records.errors import UsageError
 from parity.records.graph import NodeFacts
 from parity.records.jobs import Event
 from parity.records.options import Machine
+from parity.records.profiles import Profile, read_profiles
 from parity.records.results import Finding
 from parity.records.version import VERSION
 from parity.records.watching import CapturedCase, Watched
@@ -59,8 +61,21 @@ def plan_for(
     return replace(plan, timeout=timeout or _TIMEOUT_SECONDS + (seconds or 0))
 
 
+def watch_as(devices: Sequence[str], visit: Callable[..., Watched]) -> Watched:
+    """Call `visit`, which is `watch` but for its `profile`, for each device of `--as`. With none, it plays none."""
+    visits = [visit(profile=profile) for profile in read_profiles(devices).values()] or [visit()]
+    worst = min(visits, key=lambda each: (each.exit_code != 1, each.ok, each.ran_on_gpu is not None))
+    return replace(worst, other_devices=tuple(each for each in visits if each is not worst))
+
+
 def watch(
-    shared: Shared, where: str, machine: Machine, plan: Plan, capture: Path | None = None, judge: Engine | None = None
+    shared: Shared,
+    where: str,
+    machine: Machine,
+    plan: Plan,
+    capture: Path | None = None,
+    judge: Engine | None = None,
+    profile: Profile | None = None,
 ) -> Watched:
     """`shared` keeps the browser, which may serve many calls, one at a time. `judge` checks the page's values."""
     require_fault(machine.fault)
@@ -83,6 +98,7 @@ def watch(
         "judge": judge is not None,
         "room": sys.maxsize if capture else MAX_JUDGED_BYTES if judge else 0,
         "raised": RUNTIME_ERRORS,
+        "profile": profile.for_page() if profile else None,
     }
 
     def visit_on(setup: AdapterSetup, blobs: Path) -> tuple[PageLog, Watched]:
@@ -100,6 +116,8 @@ def watch(
         blobs = Path(scratch)
         story, watched = visit_on(adapters.current, blobs)
         lack = _lack_of_adapter(watched, adapters)
+        if lack and profile and playing.as_devices_failure(profile, lack):
+            lack = None
         if lack and not machine.headed and (other := adapters.other_than(watched.adapter, fetch=True)):
             adapters.move(other, lack, watched.adapter)
             blobs = Path(tempfile.mkdtemp(dir=scratch))
@@ -109,11 +127,20 @@ def watch(
             watched = _with_cases(watched, story, [save_case(each, blobs, capture) for each in models])
         if judge:
             site = page.parent if isinstance(page, Path) else None
-            watched = ValueJudge(judge, story, blobs, site).judged(watched, models)
+            watched = ValueJudge(judge, story, blobs, site, profile).judged(watched, models)
     watched = replace(watched, findings=(*watched.findings, *adapters.findings(watched.adapter)))
     if watched.adapter and (evidence := refusal(machine.adapter, adapters.current, watched.adapter)):
         watched = replace(watched, findings=(CATALOGUE["no-adapter"].finding(evidence), *watched.findings))
+    if profile:
+        watched = _as_played(watched, profile)
     return _with_fault_checked(watched, machine.fault)
+
+
+def _as_played(watched: Watched, profile: Profile) -> Watched:
+    findings = [playing.as_devices_failure(profile, each) or each for each in watched.findings]
+    if watched.adapter:
+        findings += playing.not_played_in_browser(profile, watched.adapter)
+    return replace(watched, findings=tuple(findings), played_as=profile.name)
 
 
 def _lack_of_adapter(watched: Watched, adapters: AdapterChoice) -> Finding | None:

@@ -9,20 +9,24 @@ from parity.checking.case import session_options
 from parity.checking.engine import Engine
 from parity.diagnose import fallbacks
 from parity.diagnose.catalogue import CATALOGUE
+from parity.diagnose.excess import Excess
 from parity.diagnose.findings import diagnose
+from parity.diagnose.needs import past_the_guarantee
 from parity.diagnose.placement import fallback_finding, nodes_in_log, read_placement
 from parity.judge.facts import failure_status
 from parity.model import hazards
 from parity.model.cases import ModelLike, one_case
 from parity.model.fitting import require_fit
 from parity.model.model import Model
+from parity.model.needs import estimated_needs
 from parity.model.traits import node_facts, traits_of
 from parity.records.analysis import Analysis, TargetAnalysis
 from parity.records.errors import UsageError
 from parity.records.jobs import Loaded
 from parity.records.limits import size_text
 from parity.records.options import Options
-from parity.records.results import Adapter, Finding, Placement
+from parity.records.profiles import STORAGE_BUFFERS, guaranteed
+from parity.records.results import Adapter, Finding, Needs, Placement
 from parity.records.status import Status
 from parity.targets import selection
 from parity.targets.base import CPU_PROVIDER, Target
@@ -37,10 +41,11 @@ def analyze(engine: Engine, given: ModelLike, typed: Options | None = None) -> A
 
     `typed` has the options that were given for this model, and not read from settings. Their names must be the model's.
     """
-    options = engine.pool.with_project_builds(_with_every_provider(engine.options))
+    options = engine.pool.with_all_rows(_with_every_provider(engine.options))
     targets = [engine.pool.get(spec, options) for spec in options.targets]
     for target in targets:
-        target.warm_up()
+        if target.starts_early:
+            target.warm_up()
     case = one_case(given)
     model = engine.read(case.model, options)
     require_fit(model, options, typed or options)
@@ -105,6 +110,10 @@ def _analyze_target(
             failure = "untestable"
     if placement:
         findings += _fallback_findings(placement)
+    needs = _needs(model, target, placement, sizes)
+    if needs:
+        foretold = {finding.code for finding in findings}
+        findings += [each for each in _needs_findings(needs, target) if each.code not in foretold]
     return TargetAnalysis(
         spec=spec,
         id=target.id,
@@ -115,13 +124,37 @@ def _analyze_target(
         crossings=fallbacks.crossings_in_log(loaded.events),
         findings=tuple(findings),
         runtime=target.runtime,
+        played_as=target.played_as,
+        needs=needs,
     )
+
+
+def _needs(model: Model, target: Target, placement: Placement | None, sizes: Mapping[str, int]) -> Needs | None:
+    if not model.has_graph or target.provider not in (WEBGPU, JSEP):
+        return None
+    on_cpu = {node.node for node in placement.cpu_nodes} if placement else set()
+    return estimated_needs(model, sizes, on_cpu, divides_concat=target.divides_concat)
+
+
+def _needs_findings(needs: Needs, target: Target) -> Iterator[Finding]:
+    """Hold the needs against the device that the target plays, or else against what WebGPU guarantees."""
+    if target.profile is None:
+        findings = past_the_guarantee(needs, binds_in_parts=target.binds_in_parts)
+        yield from (finding for finding in findings if finding.severity == "warning")  # The needs say the rest.
+        return
+    allowed = target.profile.limits.get(STORAGE_BUFFERS, needs.storage_buffers)
+    if target.provider == JSEP:  # It asks no adapter for more.
+        allowed = guaranteed()[STORAGE_BUFFERS]
+    if needs.storage_buffers > allowed:
+        message = Excess(STORAGE_BUFFERS, allowed, needs.storage_buffers).sentence(needs.widest, allowed)
+        yield replace(CATALOGUE["storage-buffers"].finding(severity="warning"), message=message)
 
 
 def _diagnose_load(loaded: Loaded) -> tuple[Status | None, list[Finding]]:
     """Return the status of a load that failed, and the findings. Fallback is left to the placement."""
     findings = [each for each in diagnose(loaded.events, None) if each.code != "cpu-fallback"]
-    failure = failure_status(findings, unavailable=any(event.kind == "unavailable" for event in loaded.events))
+    unavailable = any(event.kind == "unavailable" for event in loaded.events)
+    failure = failure_status(findings, loaded.adapter, unavailable=unavailable)
     findings = [replace(each, severity="warning") if each.code == "model-version" else each for each in findings]
     return failure, findings
 

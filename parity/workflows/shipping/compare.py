@@ -35,6 +35,7 @@ from parity.records.keywords import CheckOptions
 from parity.records.options import Options
 from parity.records.results import CaseResult, TargetResult
 from parity.records.status import WORST_FIRST, passes
+from parity.report.devices import PLAYED
 from parity.targets.base import Target
 from parity.targets.lanes import Lanes, finish
 from parity.workflows.pipelines.generate.fidelity import ExportVerdict, Prompts
@@ -81,7 +82,7 @@ def compare_exports(
 ) -> Comparison:
     """Time all exports, and then check them. A check leaves probes in the workers, which would slow the timing."""
     engine = suite.engine
-    options = engine.pool.with_project_builds(suite.options_at(None))
+    options = engine.pool.with_all_rows(suite.options_at(None))
     with _speed_for_timing(engine, options), engine.working(options) as targets, Lanes() as lanes:
         warming_up = _start_tiny_model(engine, options, targets, lanes)
         parts = prepare_parts(suite, exports, inputs, options, prompts)
@@ -276,6 +277,8 @@ def _notes(parts: Sequence[PreparedPart], rows: Sequence[ComparedExport]) -> tup
     notes = [note for part in parts for note in part.notes]
     if any(target.software for row in rows for target in row.targets):
         notes.append(_SOFTWARE)
+    if any(target.played_as for row in rows for target in row.targets):
+        notes.append(PLAYED)
     on_inputs = (part for part in parts if not part.language_model)
     made_up = [part.name for part in on_inputs if part.original and part.original.data_sets[0].made_up]
     if made_up:

@@ -214,8 +214,9 @@ def _float32_file(files: Sequence[ExportFile]) -> ExportFile:
 
 def _options_for(suite: Suite, case: Case) -> Options:
     """Return the options of one export. Its settings may not change the targets, which all exports share."""
-    options = replace(suite.options_for(case), targets=suite.options_at(None).targets)
-    return suite.engine.pool.with_project_builds(options)
+    shared = suite.options_at(None)
+    options = replace(suite.options_for(case), targets=shared.targets, as_=shared.as_)
+    return suite.engine.pool.with_all_rows(options)
 
 
 def _prepare_originals(suite: Suite, files: Mapping[str, ExportFile], inputs: Inputs | None) -> dict[str, PreparedCase]:

@@ -91,7 +91,7 @@ def _why_untested(new: Compared, pairs: Sequence[RowPair]) -> list[str]:
 def _side(document: Compared, label: str, *, saved: bool) -> Side:
     adapters = {}
     for row in rows_of(document, document):
-        if row.target.adapter:
+        if row.target.adapter and not row.target.played_as:
             build = row.target.id.partition("@")[0]
             adapters[build] = adapter_text(row.target.adapter)
     return Side(label, document.versions, adapters, saved)

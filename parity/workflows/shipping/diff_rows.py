@@ -9,6 +9,7 @@ from pathlib import Path
 
 from parity.records.comparison import ComparedExport, Comparison
 from parity.records.fidelity import EXPORT
+from parity.records.profiles import split_row_name
 from parity.records.results import InputInfo, Result, TargetResult
 from parity.records.status import WORST_FIRST, Status
 from parity.records.timing import TargetTiming, Timing
@@ -60,6 +61,7 @@ def _timing_row(name: str, timing: TargetTiming, inputs: tuple[InputInfo, ...], 
         placement=timing.placement,
         findings=timing.findings,
         releases=timing.releases,
+        played_as=timing.played_as,
     )
     return DiffRow(name, target, inputs, timing=timing, size=size)
 
@@ -141,8 +143,14 @@ def _spec(target: TargetResult) -> str:
 
 
 def _spec_without_release(target: TargetResult) -> str:
-    return target.spec.partition("@")[0]
+    return _without_release(target.spec, target.played_as)
 
 
 def _build(target: TargetResult) -> str:
-    return target.id.partition("@")[0]
+    return _without_release(target.id, target.played_as)
+
+
+def _without_release(name: str, played_as: str | None) -> str:
+    """A device's row is never taken for another's."""
+    build = split_row_name(name)[0].partition("@")[0]
+    return f"{build} as {played_as}" if played_as else build

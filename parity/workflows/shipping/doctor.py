@@ -14,10 +14,12 @@ import onnx
 
 from parity.checking.engine import Engine
 from parity.diagnose.findings import diagnose
+from parity.diagnose.playing import gaps_in_browser
 from parity.records.errors import UnavailableError
 from parity.records.jobs import Case
-from parity.records.machine import BrowserInfo, Examination, Trial
+from parity.records.machine import BrowserInfo, Examination, PlayableDevice, Trial
 from parity.records.options import Options
+from parity.records.profiles import Profile, built_in
 from parity.records.results import Adapter, Finding, TargetResult
 from parity.records.status import passes
 from parity.targets import installed, selection
@@ -63,6 +65,7 @@ def examine(engine: Engine) -> Examination:
         targets=tuple(Trial(side.id, side.status, side.adapter, side.runtime) for side in (web, native)),
         versions=versions,
         cache=str(cache_folder()),
+        profiles=tuple(_playable(profile, web.adapter) for profile in built_in().values()),
         cache_bytes=sum(map(_size, files)),
     )
 
@@ -128,6 +131,11 @@ def _other_browser(
     if path or version:
         said = [replace(_about(each, name), severity="info") for each in result.findings if each.severity == "error"]
         yield BrowserInfo(name, str(path or ""), version, result.adapter, result.status), said
+
+
+def _playable(profile: Profile, adapter: Adapter | None) -> PlayableDevice:
+    gaps = gaps_in_browser(profile, adapter) if adapter else ["anything, as no browser has WebGPU here"]
+    return PlayableDevice(profile.name, profile.about, profile.limits, profile.without, profile.info, tuple(gaps))
 
 
 def _about(finding: Finding, side: str) -> Finding:

@@ -75,7 +75,7 @@ def perf(
     engine: Engine, given: ModelLike, inputs: Inputs | None, plan: TimingPlan, typed: Options | None = None
 ) -> Timing:
     """Time the model on each target, and then check it. Timing comes first, so that it meets fresh workers."""
-    options = engine.pool.with_project_builds(engine.options)
+    options = engine.pool.with_project_builds(replace(engine.options, as_=()))  # No speed can be played.
     targets = [engine.pool.get(spec, options) for spec in options.targets]
     case = one_case(given)
     with engine.pool.at_true_speed():
@@ -183,6 +183,7 @@ def timing_of(measured: Measured | None, results: Sequence[TargetResult]) -> Tar
         runtime=result.runtime,
         options=result.options,
         releases=result.releases,
+        played_as=result.played_as,
         peak_gpu_bytes=measured.last_run.extra.get("peak_bytes") or None,
     )
 

@@ -14,7 +14,7 @@ def adapters_of(result: Result) -> dict[str, str]:
     for case in result.cases:
         for target in case.targets:
             has_moved = any(finding.code == "other-adapter" for finding in target.findings)
-            if target.adapter and not has_moved:
+            if target.adapter and not has_moved and not target.played_as:
                 found[target.spec] = TITLES.get(software_name(target.adapter) or "", target.adapter.description)
     return found
 

@@ -26,6 +26,8 @@ def builds_by_bare_entry(
         if target.spec in project_builds:
             source = parse_spec(target.spec).source
             bare_spec = f"web@{source}" if source else "web"
+            if target.played_as:
+                bare_spec += f" as {target.played_as}"
             builds[test, name, case.data_set, bare_spec].append(key)
     return {bare: keys for bare, keys in builds.items() if bare in entries and bare not in ran}
 

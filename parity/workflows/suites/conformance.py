@@ -127,6 +127,8 @@ def _journal_folder(engine: Engine, options: Options) -> Path:
     """Return a folder that is specific to the targets, options and installed runtimes, so that sweeps never mix."""
     ids = [target.id for target in engine.start(options)]
     packages = sorted(f"{each.name} {each.version}" for each in distributions() if "onnx" in (each.name or ""))
-    without_timeout = replace(options, timeout=0)  # A sweep may be resumed with a longer one.
-    setup = json.dumps([ids, vars(without_timeout), packages, engine.versions["parity"]], sort_keys=True)
+    without_timeout = replace(
+        engine.pool.with_all_rows(options), timeout=0
+    )  # A sweep may be resumed with a longer one.
+    setup = json.dumps([ids, vars(without_timeout), packages, engine.versions["parity"]], sort_keys=True, default=repr)
     return cache_folder() / "conformance" / "unfinished" / hashlib.sha256(setup.encode()).hexdigest()[:16]

@@ -12,12 +12,14 @@ import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from parity.records import file_list
 from parity.records.errors import UsageError, unknown_name
-from parity.records.options import EVERY_OUTPUT, OPTION_NAMES, read_options
+from parity.records.options import EVERY_OUTPUT, OPTION_NAMES, field_name, read_options
+from parity.records.profiles import anchored_device
 from parity.targets.spec import parse_spec
 
 Layer = dict[str, Any]  # Options by name, each already read and checked.
@@ -127,7 +129,7 @@ def _read_table(table: Any, heading: str, root: Path, other_keys: tuple[str, ...
     known = (*OPTION_NAMES, *other_keys)
     given: Layer = {}
     for key, value in table.items():
-        name = key.replace("-", "_")
+        name = field_name(key.replace("-", "_"))
         if name not in known:
             raise unknown_name(f"{heading} key", key, _spelt_like(key, known))
         if name in given:
@@ -169,6 +171,8 @@ def _with_paths_from(root: Path, name: str, value: Any) -> Any:
         return tuple(str(root / file) for file in value)
     if name == "text":  # Each is a file or the text itself, which can be too long for Path.is_file.
         return tuple(str(root / text) if os.path.isfile(root / text) else text for text in value)  # noqa: PTH113
+    if name == "as_":
+        return tuple(map(partial(anchored_device, folder=root), value))
     if name in ("original", "processor"):  # A path, or a name on a hub.
         return str(root / value) if (root / value).exists() else value
     is_path_of_program = name in ("browser", "native_python") and len(Path(value).parts) > 1

@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import shutil
 import statistics
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
 from parity.checker import Checker, engine_of
+from parity.checking.case import PreparedCase
 from parity.checking.engine import Engine
 from parity.diagnose.placement import summarise
 from parity.graph.rewrites import saving, whole
@@ -20,13 +21,13 @@ from parity.model.model import Model
 from parity.model.skeleton import read_skeleton
 from parity.records import file_list
 from parity.records.errors import UsageError
-from parity.records.fixing import Fix, FixedTarget, NodeCounts, Standing
-from parity.records.jobs import Case, Job
+from parity.records.fixing import FileSizes, Fix, FixedTarget, NodeCounts, Standing
+from parity.records.jobs import Job
 from parity.records.keywords import CheckOptions
 from parity.records.options import Options
 from parity.records.status import passes
 from parity.targets.base import Target
-from parity.workflows.faults.fix import genai_folder, provenance
+from parity.workflows.faults.fix import genai_folder, provenance, twin
 from parity.workflows.faults.fix.destination import Destination, require_a_file_name
 from parity.workflows.faults.fix.leftovers import left_in, open_rank_notes
 from parity.workflows.faults.fix.search import Search
@@ -61,7 +62,7 @@ def fix_model(
     gpu: bool = False,
     must_fit: Options | None = None,
 ) -> Fix:
-    options = engine.pool.with_project_builds(options)
+    options = engine.pool.with_all_rows(options)
     with engine.working(options) as targets:
         case = one_case(given)
         prepared = engine.prepare(
@@ -74,28 +75,67 @@ def fix_model(
         whole_folder = genai_folder.new_folder(case, prepared.model, out)
         out = whole_folder.model_file if whole_folder else out
         require_a_file_name(out)
-        destination = Destination(Path(out), prepared.model)
-        names = destination.weight_names
-        with destination.staging() as folder:
-            search = Search(engine, prepared, targets, folder, names, gpu=gpu, least_cosine=options.min_cosine)
-            best = search.best()
-            fixed = replace(_described(search, best, targets, str(out), gpu=gpu), versions=dict(engine.versions))
-            search.close()
-            if destination.is_occupied and _failed(fixed):
-                return replace(fixed, written=False)
-            if fixed.changed:
-                staged = search.files[best]
-                proven_on = (target for target, status in best.statuses.items() if passes(status))
-                provenance.append_record(staged, prepared.model, best.rewrites, proven_on)
-            else:
-                staged = _copied(case, prepared.model, search.next_file(), names)
-            weights = destination.take(staged)
-    notes = [*fixed.notes, *destination.notes(weights)]
-    if whole_folder:
-        whole_folder.complete()
-    elif prepared.model.genai:
-        notes.append(genai_folder.ONLY_THE_GRAPH)
-    return replace(fixed, weights=tuple(weights), notes=tuple(notes))
+        if devices := twin.devices_that_need_one(prepared, targets):
+            fixed = _written_with_twin(engine, case.model, prepared, out, options, devices, gpu=gpu)
+        else:
+            fixed = _written(engine, case.model, prepared, out, options, gpu=gpu)
+    if not fixed.written or not prepared.model.genai:
+        return fixed
+    if whole_folder is None:
+        return replace(fixed, notes=(*fixed.notes, genai_folder.ONLY_THE_GRAPH))
+    whole_folder.complete()
+    return fixed
+
+
+def _written_with_twin(
+    engine: Engine,
+    source: Path | bytes,
+    case: PreparedCase,
+    out: str | os.PathLike[str],
+    options: Options,
+    devices: Sequence[str],
+    *,
+    gpu: bool,
+) -> Fix:
+    second_out = twin.twin_path(Path(out))
+    require_a_file_name(second_out)
+    with Destination(second_out, case.model).staging() as folder:
+        first = _written(engine, source, twin.given_float16(engine, case, devices), out, options, gpu=gpu)
+        widened_file = folder / "model.onnx"
+        widened = twin.widened_case(engine, case, devices, widened_file)
+        cosine = twin.least_cosine(case, widened)
+        second = _written(engine, widened_file, widened, second_out, options, gpu=gpu)
+    return twin.with_twin(first, second, devices, cosine, options)
+
+
+def _written(
+    engine: Engine,
+    source: Path | bytes,
+    case: PreparedCase,
+    out: str | os.PathLike[str],
+    options: Options,
+    *,
+    gpu: bool,
+) -> Fix:
+    """Searches for the best version of the case's model, and puts it at `out`."""
+    targets = [engine.pool.get(spec, case.options) for spec in case.options.targets]
+    destination = Destination(Path(out), case.model)
+    names = destination.weight_names
+    with destination.staging() as folder:
+        search = Search(engine, case, targets, folder, names, gpu=gpu, least_cosine=options.min_cosine)
+        best = search.best()
+        fixed = replace(_described(search, best, targets, str(out), gpu=gpu), versions=dict(engine.versions))
+        search.close()
+        if destination.is_occupied and _failed(fixed):
+            return replace(fixed, written=False)
+        if fixed.changed:
+            staged = search.files[best]
+            proven_on = (target for target, status in best.statuses.items() if passes(status))
+            provenance.append_record(staged, case.model, best.rewrites, proven_on)
+        else:
+            staged = _copied(source, case.model, search.next_file(), names)
+        weights = destination.take(staged)
+    return replace(fixed, weights=tuple(weights), notes=(*fixed.notes, *destination.notes(weights)))
 
 
 def _failed(fixed: Fix) -> bool:
@@ -108,8 +148,9 @@ def _described(search: Search, best: Survey, targets: list[Target], out: str, *,
     changed = best is not first
     rows = []
     for spec, target in zip(first.case.options.targets, targets, strict=True):
-        timed = changed and (gpu or _is_on_a_gpu(target))
-        rows.append(FixedTarget(spec, target.id, *(_standing(each, target, timed=timed) for each in (first, best))))
+        timed = changed and (gpu or _is_on_a_gpu(target)) and not target.profile  # No speed can be played.
+        before, after = (_standing(each, target, timed=timed) for each in (first, best))
+        rows.append(FixedTarget(spec, target.id, before, after, target.played_as))
     return Fix(
         path=out,
         changed=changed,
@@ -121,6 +162,7 @@ def _described(search: Search, best: Survey, targets: list[Target], out: str, *,
         targets=tuple(rows),
         notes=tuple(_notes(search, best, gpu=gpu)),
         nodes=NodeCounts(whole.count_nodes(first.model), whole.count_nodes(best.model)),
+        sizes=FileSizes(first.model.files.size, best.model.files.size),
     )
 
 
@@ -152,12 +194,12 @@ def _standing(survey: Survey, target: Target, *, timed: bool) -> Standing:
     return replace(standing, median_ms=statistics.median(times) if times else None)
 
 
-def _copied(case: Case, model: Model, path: Path, weight_names: Mapping[str, str]) -> Path:
+def _copied(source: Path | bytes, model: Model, path: Path, weight_names: Mapping[str, str]) -> Path:
     """Byte for byte, unless its files of weights need their new names."""
-    if isinstance(case.model, bytes):
-        path.write_bytes(case.model)
+    if isinstance(source, bytes):
+        path.write_bytes(source)
     elif weight_names:
-        saving.save(Model(read_skeleton(case.model), model.weight_files), path, weight_names)
+        saving.save(Model(read_skeleton(source), model.weight_files), path, weight_names)
     else:
-        shutil.copyfile(case.model, path)
+        shutil.copyfile(source, path)
     return path

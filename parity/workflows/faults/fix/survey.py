@@ -46,7 +46,7 @@ class Survey:
         case.progress("running")
         with Lanes() as lanes:
             checks = {
-                target: lanes.submit(target, partial(check_target, case, target, cure=False))
+                target: lanes.submit(target.lane, partial(check_target, case, target, cure=False))
                 for target in dict.fromkeys(targets)
             }
             finish([*checks.values(), lanes.submit("reference", case.all_expected)])

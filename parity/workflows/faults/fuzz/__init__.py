@@ -100,7 +100,7 @@ class Fuzzing:
             raise UsageError("No operator was named. Write them as in Conv,Resize.")
         self._scope = scope.only(filter(None, names)) if names else scope
         self._searches: list[TargetSearch] = []
-        self._options = engine.pool.with_project_builds(engine.options)
+        self._options = engine.pool.with_all_rows(engine.options)
         self._faults: dict[str, list[tuple[CaseResult, ...]]] = {spec: [] for spec in self._options.targets}
 
     def run(self, seconds: float | str, graphs: int | str | None) -> Result:

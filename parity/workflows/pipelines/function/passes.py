@@ -87,7 +87,7 @@ def run_passes(
     name an output that the pipeline has. `scores` is as in `PipelineContext`.
     """
     _require_callable(function)
-    options = engine.pool.with_project_builds(options)
+    options = engine.pool.with_all_rows(options)
     with ExitStack() as stack:
         targets = stack.enter_context(engine.working(options))
         context = PipelineContext(engine, options, scores)

@@ -124,6 +124,7 @@ def _target_result(row: FreeRunRow, first_steps: Iterable[CaseResult]) -> Target
         runtime=row.runtime,
         runs_on=row.short_runtime,
         browser=labels.browser_of(row.target),
+        played_as=row.target.played_as,
         options=stage_results[0].options if stage_results else {},
         run_ms=sum(times) if times else None,
     )

@@ -144,7 +144,12 @@ class Live:
     def _check(self, visitor: Visitor, choice: VisitorChoice) -> Result:
         self._engine.pool.adopt(choice.spec, self._options, self._target_for(visitor, choice))
         # The machine's options are fixed too, or a model's own settings could swap the visitor for a launched browser.
-        fixed = {**vars(self._options.machine), "targets": (choice.spec, *self._local_specs), "seed": choice.seed}
+        fixed = {
+            **vars(self._options.machine),
+            "targets": (choice.spec, *self._local_specs),
+            "seed": choice.seed,
+            "as_": (),
+        }
         suite = replace(self._suite, typed={**self._suite.typed, **fixed})
         result = suite.check([self._path], self._inputs)
         return replace(result, versions={**result.versions, "browser": visitor.version})
