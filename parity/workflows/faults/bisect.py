@@ -24,7 +24,8 @@ from parity.targets.web.runtime import PACKAGE, MissingVariantError
 def bisect(engine: Engine, path: str, inputs: Inputs | None, options: Options, ends: tuple[str, str]) -> Bisection:
     """Search the releases between `ends`, the versions of --from and --to. One that cannot run the model is skipped."""
     spec = parse_spec(options.targets[0])
-    if len(options.targets) > 1 or spec.kind not in ("web", "native") or spec.source:
+    has_version = bool(spec.source)  # What follows the @.
+    if len(options.targets) > 1 or spec.kind not in ("web", "native") or has_version:
         raise UsageError("bisect takes one web or native target with no version, such as -t web:jsep or -t native.")
     cases = find_cases(path)
     if len(cases) > 1:
@@ -111,11 +112,12 @@ def _read_result(version: str, result: Result) -> Tried:
 def _target_to_follow(engine: Engine, options: Options) -> str:
     """Return the target's spec with its variant spelt out, so that every release is tried as the same build."""
     spec = parse_spec(options.targets[0])
-    imported = [parse_spec(each).variant for each in engine.pool.builds_meant(options.targets[0])]
-    if len(set(imported)) > 1:
-        choices = " or ".join(f"-t web:{variant}" for variant in dict.fromkeys(imported))
+    # A bare `web` stands for the builds that the user's project imports.
+    project_variants = [parse_spec(each).variant for each in engine.pool.builds_meant(options.targets[0])]
+    if len(set(project_variants)) > 1:
+        choices = " or ".join(f"-t web:{variant}" for variant in dict.fromkeys(project_variants))
         raise UsageError(f"bisect follows one build, and `web` stands for several in this project. Give {choices}.")
-    implied_variant = options.ep if spec.kind == "native" else next(iter(imported), None)
+    implied_variant = options.ep if spec.kind == "native" else next(iter(project_variants), None)
     return f"{spec.kind}:{spec.variant or implied_variant or 'webgpu'}"
 
 
@@ -127,7 +129,9 @@ def _releases_between(kind: str, one: str, other: str) -> list[str]:
         published = npm.versions(PACKAGE)
     else:
         registry = "PyPI"
-        package = releases.package_of(other if one == "latest" else one)
+        # A version tells the package: the provider's begin with 0, and onnxruntime's with 1.
+        numbered_end = other if one == "latest" else one
+        package = releases.package_of(numbered_end)
         published = releases.published(package)
     stable = [version for version in published if "-" not in version]
     ends = [stable[-1] if end == "latest" else end.removeprefix("v") for end in (one, other)]

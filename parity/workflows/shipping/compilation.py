@@ -51,8 +51,15 @@ def compile_model(
         raise UsageError(f"{case.name} cannot be compiled: that needs an .onnx file.")
     session = replace(prepared.session, placement=False)
     described = target.describe()
-    outcome = Compilation(str(case.model), False, False, target.id, target.found.get("provider", ""))
-    outcome = replace(outcome, versions=engine.versions | target.found.get("versions", {}))
+    provider_facts = target.found  # The worker's answer to `describe`.
+    outcome = Compilation(
+        path=str(case.model),
+        compiled=False,
+        cached=False,
+        target=target.id,
+        provider=provider_facts.get("provider", ""),
+        versions=engine.versions | provider_facts.get("versions", {}),
+    )
     if described.failure:
         return _with_failure(outcome, described)
     try:

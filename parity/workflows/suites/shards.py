@@ -46,7 +46,10 @@ class Shard:
 
 
 def incomplete(result: Result, reasons: Iterable[str]) -> Result:
-    """Add the reasons why cases are missing from a result. They go into its notes too, which some read alone."""
+    """Add the reasons why cases are missing from a result.
+
+    They go into its notes too, for reports and programs that show only the notes.
+    """
     missing = tuple(INCOMPLETE + reason for reason in reasons)
     return replace(result, notes=(*result.notes, *missing), missing=(*result.missing, *missing))
 
@@ -150,6 +153,7 @@ def _with_origins(results: Sequence[Result], names: Sequence[str]) -> Sequence[R
         machine.file_names.append(name)
     if len(machines) == 1:
         return results
+    # A result for each case, so that `_merge_cases` also joins and sorts the cases that came from one file.
     return [Result((case,)) for machine in machines for case in machine.cases_with_origin()]
 
 

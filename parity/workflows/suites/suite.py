@@ -31,20 +31,23 @@ class Suite:
 
     engine: Engine
     settings: Settings
-    typed: Layer
+    typed: Layer  # The options that the user gave for this run, by name.
 
     def options_for(self, case: Case) -> Options:
         path = case.model if isinstance(case.model, Path) else None
         return self.options_at(path, case.name)
 
     def options_at(self, path: Path | None, name: str = "") -> Options:
-        """Return the options for the model at `path`, or the case called `name`. With neither, no model's apply."""
+        """Return the options for the model at `path`, or the case called `name`.
+
+        With neither, only the settings for all models apply.
+        """
         base = self.engine.options
         merged = merge(vars(base), *self.settings.for_model(path, name), self.typed)
         return replace(base, **merged)
 
     def must_fit(self, options: Options) -> Options:
-        """Return the options, keeping only those names of inputs, outputs and nodes that were typed.
+        """Return the engine's `must_fit` argument: the options with only those names of tensors that were typed.
 
         It is an error if the model lacks one of those. The settings may name things that only other models have.
         """

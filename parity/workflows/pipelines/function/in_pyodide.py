@@ -46,7 +46,7 @@ class PyodidePass:
     def judge(
         self, runner: StageRunner, trace: Trace, locked: Sequence[Outcome], free_pass: FreePass, recording: Trace
     ) -> FreeRun:
-        """Judge a free run in the page.
+        """Judge the page's run on the target's own outputs. `locked` has its outcomes on the recorded inputs.
 
         The function is first tried there on the recorded outputs, once for all targets. Drift cannot explain a
         difference in that run, so it is Pyodide's.
@@ -96,8 +96,9 @@ class PyodidePass:
 def _compare_feeds(call: Call, recorded: Call) -> list[OutputDiff]:
     """Compare values and types. onnxruntime-web converts nothing, so a type that only Pyodide gives breaks the app."""
     diffs = list(compare_all(call.feeds, recorded.feeds))
-    for name, dtype in call.given_types.items():
-        if name not in recorded.given_types:
+    for name, dtype in call.converted_from.items():
+        was_right_in_cpython = name not in recorded.converted_from
+        if was_right_in_cpython:
             note = f"has type {dtype}, expected {call.feeds[name].dtype.name}"
             diffs.append(OutputDiff(name, "mismatch", defect="type", note=note))
     return diffs

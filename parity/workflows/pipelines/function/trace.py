@@ -33,13 +33,13 @@ _NAMES_SHOWN = 8
 
 @dataclass(frozen=True)
 class Call:
-    """One call of `run`: a step of a stage."""
+    """One call of `run`."""
 
-    stage: Stage
-    step: int  # Among the calls of its stage, from 1.
+    stage: Stage  # The model, and the device that it was to run on.
+    step: int  # Its number among the calls of that stage, from 1.
     feeds: Tensors
     run: Run
-    given_types: Mapping[str, str]  # The type that each converted feed had before it was converted.
+    converted_from: Mapping[str, str]  # For each feed that was not of the model's type, the type that it had.
     notes: tuple[str, ...]
     bytes_in_by_source: Mapping[str, int]  # A source is a stage whose output was passed on, or the function itself.
     bytes_out: int
@@ -230,13 +230,13 @@ class _RecordingRun:
     ) -> None:
         """Add a call to the trace. `given` is what the function passed, and `feeds` is that, fitted to the model."""
         bytes_in: Counter[str] = Counter()
-        given_types = {}
+        converted_from = {}
         for name, array in feeds.items():
             bytes_in[self._source_of(given[name])] += array.nbytes
             given_type = np.asarray(given[name]).dtype.name
             if given_type != array.dtype.name:
-                given_types[name] = given_type
-        try:
+                converted_from[name] = given_type
+        try:  # A long run's tensors go to a temporary file.
             feeds = self._context.spool.keep(feeds)
             if run.outputs:
                 run = replace(run, outputs=self._context.spool.keep(run.outputs))
@@ -244,7 +244,7 @@ class _RecordingRun:
             raise _Stop(fault) from None
         self._step_counts[stage] += 1
         step = self._step_counts[stage]
-        self.trace.calls.append(Call(stage, step, feeds, run, given_types, tuple(notes), bytes_in, bytes_out))
+        self.trace.calls.append(Call(stage, step, feeds, run, converted_from, tuple(notes), bytes_in, bytes_out))
 
     def _source_of(self, value: Any) -> str:
         """Name the stage whose output this is, or is a view of. Any other value was made by the function."""

@@ -20,9 +20,9 @@ class TargetRun:
         self.target = target
         self._model = model
         self._progress = progress
-        refusal = target.refusal(model)
-        self.failure = Run(refusal) if refusal else None
-        self.loaded = refusal or Loaded()
+        failed_load = target.refusal(model)  # Set if it is known beforehand that the model cannot run there.
+        self.failure = Run(failed_load) if failed_load else None
+        self.loaded = failed_load or Loaded()
         self.steps: list[TokenStep] = []
         self.tokenised: Mapping[str, Any] | None = None
         self.diverged_at: int | None = None  # The first step at which it would have chosen another token.
