@@ -97,6 +97,7 @@ class Fix(Document):
     written: bool = True  # False where the run failed, and the file that was at `path` is kept.
     sizes: FileSizes | None = None
     twin: Twin | None = None
+    devices: tuple[str, ...] = ()  # As `--as` was given them.
 
     @property
     def exit_code(self) -> int:

@@ -238,8 +238,8 @@ def _names(info: Mapping[str, Any]) -> dict[str, str]:
             raise UsageError(f"{key} must be a text, and is {json.dumps(value):.40}.")
     names = {key: info[key] for key in _NAMES_IN_INFO if key in info}
     if "vendor" in names:  # Browsers write it in lower case, and the runtime knows no other spelling.
-        names["vendor"] = names["vendor"].lower()
-        names["architecture"] = names.get("architecture", "").lower()
+        names["vendor"] = names["vendor"].strip().lower()
+        names["architecture"] = names.get("architecture", "").strip().lower()
     return names
 
 

@@ -126,7 +126,8 @@ def steps(fix: Fix) -> list[NextStep]:
             found.append(NextStep(f"For {what}, use this. {TRIED}", way_out))
     failing = [target.spec for target in fix.targets if target.after.status in ("error", "mismatch")]
     if failing and fix.written:
-        command = command_for("check", [fix.path], failing, "--repro", "repro")
+        played = [word for device in fix.devices for word in ("--as", device)]
+        command = command_for("check", [fix.path, *played], failing, "--repro", "repro")
         found.append(NextStep("For what still fails, write a bug report for ONNX Runtime:", command))
     return [*found, *_other_build(fix)]
 

@@ -163,6 +163,7 @@ def _described(search: Search, best: Survey, targets: list[Target], out: str, *,
         notes=tuple(_notes(search, best, gpu=gpu)),
         nodes=NodeCounts(whole.count_nodes(first.model), whole.count_nodes(best.model)),
         sizes=FileSizes(first.model.files.size, best.model.files.size),
+        devices=first.case.options.as_,
     )
 
 
