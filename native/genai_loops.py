@@ -34,14 +34,14 @@ class GenaiLoops:
         self._provider = providers.choose(settings, Sources())
         if self._provider.offer.library:
             og.register_execution_provider_library(WEBGPU, str(self._provider.offer.library))
-        self._open: dict[int, Loop] = {}
+        self._open: dict[int, GenerationLoop] = {}
 
     def load(self, job: Frame) -> Frame:
         asked = job.header["options"]
         extra = self._provider.described(asked["ep_options"])
         extra["versions"]["onnxruntime-genai"] = og.__version__
         assert self._provider.adapters is not None
-        self._open[job.header["session"]] = Loop(job, self._provider.adapters.options(asked["ep_options"]))
+        self._open[job.header["session"]] = GenerationLoop(job, self._provider.adapters.options(asked["ep_options"]))
         return Frame({"extra": extra})  # With no `nodes`, the orchestrator reads the placement from the log.
 
     def run(self, job: Frame) -> Frame:
@@ -64,7 +64,7 @@ class GenaiLoops:
         return Frame({})
 
 
-class Loop:
+class GenerationLoop:
     """One model, and the generator that holds its last text."""
 
     def __init__(self, job: Frame, provider_options: dict[str, str]) -> None:
@@ -140,7 +140,7 @@ def _config_for_webgpu(path: Path, decoder: dict[str, Any], asked: dict[str, Any
     return config
 
 
-def _timed(loop: Loop, history: History | None, tokens: Any, count: int, seconds: float) -> list[float]:
+def _timed(loop: GenerationLoop, history: History | None, tokens: Any, count: int, seconds: float) -> list[float]:
     """Up to `count` runs, and no new one after `seconds`."""
     times: list[float] = []
     deadline = time.perf_counter() + seconds

@@ -150,16 +150,21 @@ def _outputs_of_both(case: PreparedCase, original: Original, data_set: DataSet) 
         if run.outputs is None:
             message = f"{who} does not run on the CPU with these inputs, so fidelity was not measured."
             return Finding("no-reference", "error", message, "Check that file alone: -t cpu", (run.failure,))
-    layout = layout_of(case.model)
-    caches = layout.presents.values() if layout.logits else ()  # What a decoder says is in its logits.
+    left_out = _outputs_left_out(case)
     pairs = {
         name: ((ours.outputs or {})[name], array)
         for name, array in (theirs.outputs or {}).items()
-        if name not in case.traits.random_outputs and name not in caches
+        if name not in left_out
     }
     if all(got.shape == array.shape and (array != array).all() for got, array in pairs.values()):
         return _nothing_to_compare(case, original)
     return {name: pair for name, pair in pairs.items() if pair[0].size or pair[1].size}
+
+
+def _outputs_left_out(case: PreparedCase) -> set[str]:
+    layout = layout_of(case.model)
+    caches = layout.presents.values() if layout.logits else ()  # What a decoder says is in its logits.
+    return {*case.traits.random_outputs, *caches}
 
 
 def _nothing_to_compare(case: PreparedCase, original: Original) -> Finding:

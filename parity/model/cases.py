@@ -69,6 +69,10 @@ def _cases_at(given: ModelLike) -> list[Case]:
         raise UsageError(f"{path}: no such file or folder.")
     if not path.is_dir():
         return [Case(relative_text(path), path)]
+    return _cases_of_folder(path)
+
+
+def _cases_of_folder(path: Path) -> list[Case]:
     if genai_config.has_config(path):
         genai_config.files_of(genai_config.read_config(path))  # A broken folder gets one message, and no rows.
     if model := _model_in(path):

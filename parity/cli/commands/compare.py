@@ -1,4 +1,5 @@
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
@@ -9,6 +10,7 @@ from parity.cli.results import REPORTS, deliver, take_reports
 
 if TYPE_CHECKING:
     from parity.model.exports import ExportFile
+    from parity.workflows.pipelines.generate.fidelity import Prompts
 
 
 @flags.with_options(
@@ -52,7 +54,6 @@ def command(
     from parity.model.hub import outage_notes
     from parity.model.reading import list_model_files
     from parity.report.comparison import as_html, as_markdown, lines
-    from parity.workflows.pipelines.generate.fidelity import USUAL_PROMPTS, USUAL_TOKENS, Prompts
     from parity.workflows.shipping.compare import compare_exports, exports_named
     from parity.workflows.suites.settings import find_settings, read_layer
     from parity.workflows.suites.suite import Suite
@@ -60,9 +61,7 @@ def command(
     settings = find_settings()
     reports = take_reports(options)
     typed = read_layer(options)
-    prompts = None
-    if prompt or prompt_file or tokens or no_chat:
-        prompts = Prompts(flags.all_prompts(prompt, prompt_file) or USUAL_PROMPTS, tokens or USUAL_TOKENS, not no_chat)
+    prompts = _prompts_asked(flags.all_prompts(prompt, prompt_file), tokens, no_chat=no_chat)
     exports = exports_named(paths, only or ())
     files = [*exports, *originals_for(exports, typed.get("original", settings.shared.get("original")))]
     for each in files:
@@ -81,6 +80,14 @@ def command(
     found = replace(found, command=("parity", *sys.argv[1:]), notes=(*found.notes, *outages))
     report = lines(found, verbose=reports.verbose)
     deliver(found, reports, report, found.exit_code, {"html": as_html, "markdown": as_markdown})
+
+
+def _prompts_asked(texts: Sequence[str], tokens: int | None, *, no_chat: bool) -> "Prompts | None":
+    from parity.workflows.pipelines.generate.fidelity import USUAL_PROMPTS, USUAL_TOKENS, Prompts
+
+    if not (texts or tokens or no_chat):
+        return None
+    return Prompts(texts or USUAL_PROMPTS, tokens or USUAL_TOKENS, chat=not no_chat)
 
 
 def _print_files(files: list["ExportFile"], stream: TextIO) -> None:
