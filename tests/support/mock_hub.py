@@ -38,6 +38,9 @@ class _Handler(BaseHTTPRequestHandler):
         if "/tree/" in self.path:
             listed = [{"type": "file", "path": name, "size": len(files[name]), "oid": "0"} for name in files]
             return 200, {}, json.dumps(listed).encode()
+        if self.path.startswith("/api/"):
+            about = {"id": REPOSITORY, "sha": _COMMIT, "siblings": [{"rfilename": name} for name in files]}
+            return 200, {}, json.dumps(about).encode()
         name = self.path.partition("/resolve/")[2].partition("/")[2]
         if name not in files:
             return 404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": _COMMIT}, b""

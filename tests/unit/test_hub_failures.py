@@ -1,14 +1,17 @@
-"""What the user is told when Hugging Face refuses or is down."""
+"""What is fetched from Hugging Face, and what the user is told when it refuses or is down."""
 
 import time
 
 import pytest
 from support import RELU, build
+from support.genai_folders import LLM
 from support.mock_hub import ABSENT, DOWN, GATED, REPOSITORY, mock_hub
 
 from parity import UsageError
 from parity.model import hub
 from parity.model.cases import find_cases, left_out
+from parity.model.reading import read_model
+from parity.workflows.pipelines.generate.folder import find_folder
 
 MODEL = f"hf:{REPOSITORY}/onnx/model.onnx"
 
@@ -65,3 +68,17 @@ def test_what_is_really_missing_is_called_so(server):
     server.failure = ABSENT
     with pytest.raises(UsageError, match=r"no such repository\. If it is private, log in"):
         find_cases(REPOSITORY)
+
+
+def genai_files(family, folder=""):
+    return {folder + path.name: path.read_bytes() for path in (LLM / family).iterdir()}
+
+
+@pytest.mark.parametrize("folder", ["", "gpu/webgpu-int4/"])
+def test_a_genai_folder_is_a_model_and_of_several_the_one_for_webgpu(server, folder):
+    server.files = genai_files("llama", folder) | (genai_files("qwen3", "cpu/int4/") if folder else {})
+    (case,) = find_cases(f"hf:{REPOSITORY}")
+    assert read_model(case.model).files.decoder.context == 256
+    assert (case.model.parent / "model.onnx.data").read_bytes() == (LLM / "llama/model.onnx.data").read_bytes()
+    found = find_folder(f"hf:{REPOSITORY}")
+    assert (found.model, (found.root / "chat_template.jinja").is_file()) == (case.model, True)

@@ -204,3 +204,18 @@ def test_its_reproduction_fails_with_onnxruntime_node_alone(checker, tmp_path):
     done = subprocess.run([npm.node(), folder / "repro.mjs"], env=os.environ | software, capture_output=True, text=True)
     assert (done.returncode, "WRONG in 7 of 8" in done.stdout) == (1, True), done.stdout + done.stderr
     assert "wrong results on onnxruntime-node" in (folder / "report.md").read_text()
+
+
+@pytest.mark.slow
+def test_attention_with_subgroups_is_wrong_from_the_seventeenth_token():
+    """Dawn does not zero a variable again in each turn of a loop. This is why language models run without subgroups."""
+    inputs = "float[1,40,64] q, float[1,40,64] k, float[1,40,64] v"
+    outputs = "float[1,40,64] y, float[1,1,40,64] keys, float[1,1,40,64] values"
+    node = 'com.microsoft.GroupQueryAttention<num_heads=1, kv_num_heads=1>(q, k, v, "", "", last, total)'
+    model = build(
+        f"g ({inputs}) => ({outputs}) {{ y, keys, values = {node} }}", last=np.int32([39]), total=np.int32(40)
+    )
+    feeds = {name: normal(1, 40, 64, seed=seed) for seed, name in enumerate("qkv")}
+    result = parity.check(model, feeds, targets=NATIVE_0_4, adapter="lavapipe", runs=1)
+    assert [culprit.op for culprit in result.culprits] == ["GroupQueryAttention"]
+    assert result.targets[0].outputs[0].worst_index[1] >= 16

@@ -124,6 +124,14 @@ def test_a_decoder_with_no_cache_is_fed_the_whole_text(native, tmp_path):
     assert result.generation.texts[1].text == "a cat dog" and result.cases[2].inputs[0].shape == (1, 3)
 
 
+def _cache_of_no_known_shape(folder):
+    inputs = 'int64[b,s] input_ids, float[b,heads,past,width] "past_key_values.0.key"'
+    outputs = 'float[b,s] logits, float[b,heads,past,width] "present.0.key"'
+    body = 'logits = Cast<to=1>(input_ids)  "present.0.key" = Neg("past_key_values.0.key")'
+    save(folder / "onnx/model.onnx", f"g ({inputs}) => ({outputs}) {{ {body} }}")
+    (folder / "config.json").write_text("{}")
+
+
 def _two_precisions(folder):
     (folder / "onnx/model.onnx").rename(folder / "onnx/model_q4.onnx")
     (folder / "onnx/model_fp16.onnx").touch()
@@ -135,7 +143,7 @@ def _two_precisions(folder):
         (lambda folder: (folder / "tokenizer.json").unlink(), "has no tokenizer.json. Expected a folder with onnx/"),
         (lambda folder: (folder / "onnx/model.onnx").unlink(), r"has no onnx/model\*.onnx"),
         (lambda folder: (folder / "config.json").write_text("{"), "config.json is not JSON"),
-        (lambda folder: (folder / "config.json").write_text("{}"), "tells the shape of 'past_key_values.0.key'"),
+        (_cache_of_no_known_shape, "tells the shape of 'past_key_values.0.key'"),
         (lambda folder: (folder / "tokenizer.json").write_text("{}"), "is no tokenizer"),
         (lambda folder: save(folder / "onnx/model.onnx", RELU), "is no decoder"),
         (lambda folder: decoder(folder, config={"is_encoder_decoder": True}), "parity pipeline"),

@@ -72,7 +72,17 @@ def prepare_parts(
 ) -> list[PreparedPart]:
     readings = {file: _read(suite.engine, file, options) for file in exports}
     groups = _group_into_parts(exports, readings)
-    parts, notes = _language_parts(suite, groups, readings, inputs, options, prompts)
+    parts: dict[str, PreparedPart] = {}
+    notes: dict[str, tuple[str, ...]] = {}
+    for name, files in groups.items():
+        found = _language_part(suite, name, {file: readings[file] for file in files}, inputs, options, prompts)
+        if isinstance(found, PreparedPart):
+            parts[name] = found
+        elif found:
+            notes[name] = (f"The logits of {name} were compared on its inputs, and not on prompts. {found}",)
+    if not parts and (prompts or suite.typed.get("max_kl") is not None):
+        why = next((note for own in notes.values() for note in own), "None of these exports is one.")
+        raise UsageError(f"Prompts and --max-kl are for language models. {why}")
     others = {name: files for name, files in groups.items() if name not in parts}
     original_files = _find_originals(
         suite.engine, others, readings, replace(options, original=None) if parts else options
@@ -86,50 +96,20 @@ def prepare_parts(
     return [parts[name] for name in groups]
 
 
-def _language_parts(
-    suite: Suite,
-    groups: Mapping[str, Sequence[ExportFile]],
-    readings: _Readings,
-    inputs: Inputs | None,
-    options: Options,
-    prompts: Prompts | None,
-) -> tuple[dict[str, PreparedPart], dict[str, tuple[str, ...]]]:
-    """The parts that are judged on prompts, and a note for each language model that cannot be."""
-    parts: dict[str, PreparedPart] = {}
-    notes: dict[str, tuple[str, ...]] = {}
-    for name, files in groups.items():
-        own = {file: readings[file] for file in files}
-        models = _models_in(own)
-        if not models or not all(map(is_language_model, models.values())):
-            continue
-        found = _language_part(suite, name, own, inputs, options, prompts or Prompts())
-        if isinstance(found, PreparedPart):
-            parts[name] = found
-        else:
-            notes[name] = (f"The logits of {name} were compared on its inputs, and not on prompts. {found}",)
-    if not parts and (prompts or suite.typed.get("max_kl") is not None):
-        (why,) = next(iter(notes.values()), ("None of these exports is one.",))
-        raise UsageError(f"Prompts and --max-kl are for language models. {why}")
-    return parts, notes
-
-
-def _models_in(readings: _Readings) -> dict[ExportFile, Model]:
-    return {file: reading.model for file, reading in readings.items() if isinstance(reading, _ReadExport)}
-
-
 def _language_part(
-    suite: Suite, name: str, readings: _Readings, inputs: Inputs | None, options: Options, prompts: Prompts
+    suite: Suite, name: str, readings: _Readings, inputs: Inputs | None, options: Options, prompts: Prompts | None
 ) -> PreparedPart | str:
-    """The part, or why it cannot be judged on prompts."""
-    if any((options.min_cosine, options.min_top1, options.rtol, options.atol)):
+    """The part, if it is a language model that can be fed prompts. Else why it cannot, or nothing if it is none."""
+    models = {file: reading.model for file, reading in readings.items() if isinstance(reading, _ReadExport)}
+    if not models or not all(map(is_language_model, models.values())):
+        return ""
+    if options.min_cosine or options.min_top1 or options.rtol or options.atol:
         return "Your limits are for its outputs on those inputs."
-    models = _models_in(readings)
-    if named := _named_original(suite.engine, readings, options):
-        original = next((file for file in models if file.source == named.file.source), named.file)
-    else:
-        original = least_lossy(models)
+    named = _named_original(suite.engine, readings, options)
+    original = next((file for file in models if file.source == named.file.source), named.file) if named else None
+    original = original or least_lossy(models)
     try:
-        judge = DecoderJudge(suite.engine, options, original, prompts)
+        judge = DecoderJudge(suite.engine, options, original, prompts or Prompts())
     except UsageError as error:
         return str(error)
     exports = [_language_export(suite, file, name, reading, inputs, judge) for file, reading in readings.items()]
