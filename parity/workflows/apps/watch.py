@@ -8,8 +8,9 @@ import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import wait
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote, urlsplit
 from urllib.request import url2pathname
 
@@ -52,7 +53,7 @@ _TIMEOUT_SECONDS = 60.0
 def plan_for(
     clicks: Sequence[str], seconds: float | None, timeout: float | None, *, headed: bool, allow_no_sandbox: bool = False
 ) -> Plan:
-    """With a window, the user says when it is over."""
+    """Plan a visit from the command's flags. With a window and no --wait, it lasts until the user ends it."""
     if seconds is not None and not 0 <= seconds <= 1e6:
         raise UsageError(f"Bad value for wait, {seconds:g}: expected seconds, from 0 up to a million.")
     plan = Plan(tuple(clicks), seconds, allow_no_sandbox=allow_no_sandbox)
@@ -77,9 +78,40 @@ def watch(
     judge: Engine | None = None,
     profile: Profile | None = None,
 ) -> Watched:
-    """`shared` keeps the browser, which may serve many calls, one at a time. `judge` checks the page's values."""
+    """Open the page at `where`, which is a URL, a file or a folder, and judge what it does.
+
+    `shared` keeps the browser, which may serve many calls, one at a time. What the page runs is saved as cases in
+    `capture`. `judge` is the engine that checks the page's values; without one, they are not checked.
+    `profile` is a device to play.
+    """
     require_fault(machine.fault)
-    page = _locate(where)
+    page = _find_page(where)
+    _require_inputs_and_outputs(page, machine, capture)
+    if machine.fault:
+        judge = None
+    if judge:  # Its workers start while the page loads.
+        judge.start(replace(judge.options, targets=("native",)))
+    settings = _probe_settings(machine.fault, profile, capturing=bool(capture), judging=judge is not None)
+    visitor = _PageVisitor(shared, where, page, machine, plan, profile, settings)
+    adapters = adapter_choice(machine)
+    with tempfile.TemporaryDirectory(prefix="parity-") as scratch:
+        seen = visitor.visit_on_a_fit_adapter(adapters, Path(scratch))
+        watched = seen.watched
+        models = models_that_ran(seen.page_log)
+        if capture:
+            cases = [save_case(model, seen.blobs, capture) for model in models]
+            watched = _with_cases(watched, seen.page_log, cases)
+        if judge:
+            site = page.parent if isinstance(page, Path) else None
+            watched = ValueJudge(judge, seen.page_log, seen.blobs, site, profile).judged(watched, models)
+    watched = _with_adapter_findings(watched, machine, adapters)
+    if profile:
+        watched = _as_played(watched, profile)
+    return _with_fault_checked(watched, machine.fault)
+
+
+def _require_inputs_and_outputs(page: str | Path, machine: Machine, capture: Path | None) -> None:
+    """Refuse a wrong browser or capture folder, and put the files into the file list, before anything starts."""
     if isinstance(page, Path):
         file_list.reads(page, "the page")
     file_list.reads(machine.browser, "the browser")
@@ -89,51 +121,78 @@ def watch(
     if capture:
         require_writable(capture)
         file_list.writes_into(capture, "--capture")
-    judge = None if machine.fault else judge
-    if judge:  # Its workers start while the page loads.
-        judge.start(replace(judge.options, targets=("native",)))
-    settings = {
-        "fault": machine.fault,
-        "capture": CAPTURED_RUNS if capture else 0,
-        "judge": judge is not None,
-        "room": sys.maxsize if capture else MAX_JUDGED_BYTES if judge else 0,
+
+
+def _probe_settings(fault: str | None, profile: Profile | None, *, capturing: bool, judging: bool) -> dict[str, Any]:
+    """Return the settings of web/probe/. `room` is the size of the largest model that it sends out of the page."""
+    if capturing:
+        room = sys.maxsize
+    elif judging:
+        room = MAX_JUDGED_BYTES
+    else:
+        room = 0
+    return {
+        "fault": fault,
+        "capture": CAPTURED_RUNS if capturing else 0,
+        "judge": judging,
+        "room": room,
         "raised": RUNTIME_ERRORS,
         "profile": profile.for_page() if profile else None,
     }
 
-    def visit_on(setup: AdapterSetup, blobs: Path) -> tuple[PageLog, Watched]:
-        chromium = Chromium.for_watching(machine, setup, shared)
-        observer = Observer(blobs, settings)
-        visit = Visit(observer, plan)
-        origin = _visit(shared.get(Loop, Loop), visit, chromium, page, headed=machine.headed)
-        page_log = PageLog([_without(origin, event) for event in observer.events], blobs)
-        seen = judge_page(where, page_log, _read_graph)
-        versions = {"parity": VERSION, "browser": chromium.version}
-        return page_log, replace(seen, notes=(*seen.notes, *visit.notes), versions=versions)
 
-    adapters = adapter_choice(machine)
-    with tempfile.TemporaryDirectory(prefix="parity-") as scratch:
-        blobs = Path(scratch)
-        story, watched = visit_on(adapters.current, blobs)
-        lack = _lack_of_adapter(watched, adapters)
-        if lack and profile and playing.as_devices_failure(profile, lack):
-            lack = None
-        if lack and not machine.headed and (other := adapters.other_than(watched.adapter, fetch=True)):
-            adapters.move(other, lack, watched.adapter)
-            blobs = Path(tempfile.mkdtemp(dir=scratch))
-            story, watched = visit_on(other, blobs)
-        models = models_that_ran(story)
-        if capture:
-            watched = _with_cases(watched, story, [save_case(each, blobs, capture) for each in models])
-        if judge:
-            site = page.parent if isinstance(page, Path) else None
-            watched = ValueJudge(judge, story, blobs, site, profile).judged(watched, models)
-    watched = replace(watched, findings=(*watched.findings, *adapters.findings(watched.adapter)))
-    if watched.adapter and (evidence := refusal(machine.adapter, adapters.current, watched.adapter)):
-        watched = replace(watched, findings=(CATALOGUE["no-adapter"].finding(evidence), *watched.findings))
-    if profile:
-        watched = _as_played(watched, profile)
-    return _with_fault_checked(watched, machine.fault)
+@dataclass(frozen=True)
+class _Observation:
+    """One visit, judged by its events alone."""
+
+    watched: Watched
+    page_log: PageLog
+    blobs: Path  # The folder of the models and tensors that the page sent out.
+
+
+@dataclass(frozen=True)
+class _PageVisitor:
+    shared: Shared
+    where: str  # As the user typed it.
+    page: str | Path
+    machine: Machine
+    plan: Plan
+    profile: Profile | None
+    probe_settings: dict[str, Any]
+
+    def visit_on_a_fit_adapter(self, adapters: AdapterChoice, scratch: Path) -> _Observation:
+        """Visit the page. If it fails for a software adapter's own limit, visit it again on the other one."""
+        seen = self._visit(adapters.current, scratch)
+        lack = _lack_of_adapter(seen.watched, adapters)
+        if not lack or self.machine.headed:
+            return seen
+        if self.profile and playing.as_devices_failure(self.profile, lack):  # The played device lacks it too.
+            return seen
+        other = adapters.other_than(seen.watched.adapter, fetch=True)
+        if not other:
+            return seen
+        adapters.move(other, lack, seen.watched.adapter)
+        return self._visit(other, Path(tempfile.mkdtemp(dir=scratch)))
+
+    def _visit(self, setup: AdapterSetup, blobs: Path) -> _Observation:
+        chromium = Chromium.for_watching(self.machine, setup, self.shared)
+        observer = Observer(blobs, self.probe_settings)
+        visit = Visit(observer, self.plan)
+        origin = _run_visit(self.shared.get(Loop, Loop), visit, chromium, self.page, headed=self.machine.headed)
+        page_log = PageLog([_without_origin(event, origin) for event in observer.events], blobs)
+        watched = judge_page(self.where, page_log, _read_graph)
+        versions = {"parity": VERSION, "browser": chromium.version}
+        watched = replace(watched, notes=(*watched.notes, *visit.notes), versions=versions)
+        return _Observation(watched, page_log, blobs)
+
+
+def _with_adapter_findings(watched: Watched, machine: Machine, adapters: AdapterChoice) -> Watched:
+    findings = [*watched.findings, *adapters.findings(watched.adapter)]
+    if watched.adapter:
+        evidence = refusal(machine.adapter, adapters.current, watched.adapter)
+        if evidence:
+            findings.insert(0, CATALOGUE["no-adapter"].finding(evidence))
+    return replace(watched, findings=tuple(findings))
 
 
 def _as_played(watched: Watched, profile: Profile) -> Watched:
@@ -144,34 +203,46 @@ def _as_played(watched: Watched, profile: Profile) -> Watched:
 
 
 def _lack_of_adapter(watched: Watched, adapters: AdapterChoice) -> Finding | None:
-    """The page's failure, if it comes of a software adapter's own limit."""
+    """Return the page's failure if a software adapter's own limit caused it."""
     on_jsep = any(session.placement and session.placement.provider == JSEP for session in watched.sessions)
     codes = adapters.lacks(watched.adapter, JSEP if on_jsep else WEBGPU)
     return next((each for each in watched.findings if each.severity == "error" and each.code in codes), None)
 
 
-def _locate(where: str) -> str | Path:
-    """A URL, or the file of a page."""
-    path = Path(url2pathname(urlsplit(where).path) if where.startswith("file://") else where).expanduser()
+def _find_page(where: str) -> str | Path:
+    """Return the URL or the file that the user means."""
     if re.match(r"https?://", where, re.IGNORECASE):
-        return _valid(where)
+        return _valid_url(where)
+    local = url2pathname(urlsplit(where).path) if where.startswith("file://") else where
+    path = Path(local).expanduser()
     if path.is_dir():
-        pages = [path / "index.html"] if (path / "index.html").is_file() else sorted(path.glob("*.htm*"))
-        if len(pages) == 1:
-            return pages[0]
-        built = next((each for name in ("dist", "build") if (each := path / name / "index.html").is_file()), None)
-        hint = f"Name one, such as {pages[0]}." if pages else f"Did you mean {built.parent}?" if built else ""
-        raise UsageError(f"{where} has no page to open: there is no index.html in it. {hint}".strip())
+        return _page_in_folder(path, where)
     if path.is_file():
         if path.suffix.lower() in (".html", ".htm"):
             return path
         raise UsageError(f"{where} is not a page. Give a URL, a folder with index.html in it, or an .html file.")
     if re.match(r"(localhost|[\w.-]+:\d+)(/|$)", where):
-        return _valid(f"http://{where}")
+        return _valid_url(f"http://{where}")
     raise UsageError(f"{where}: no such folder, and not a URL that starts with http:// or https://.")
 
 
-def _valid(url: str) -> str:
+def _page_in_folder(folder: Path, where: str) -> Path:
+    """Return the folder's index.html, or else its only page."""
+    if (folder / "index.html").is_file():
+        return folder / "index.html"
+    pages = sorted(folder.glob("*.htm*"))
+    if len(pages) == 1:
+        return pages[0]
+    message = f"{where} has no page to open: there is no index.html in it."
+    built = [folder / name for name in ("dist", "build") if (folder / name / "index.html").is_file()]
+    if pages:
+        message += f" Name one, such as {pages[0]}."
+    elif built:
+        message += f" Did you mean {built[0]}?"
+    raise UsageError(message.strip())
+
+
+def _valid_url(url: str) -> str:
     try:
         if urlsplit(url).hostname and urlsplit(url).port != 0:
             return url
@@ -180,11 +251,16 @@ def _valid(url: str) -> str:
     raise UsageError(f"{url} is not a valid URL.")
 
 
-def _visit(loop: Loop, visit: Visit, chromium: Chromium, page: str | Path, *, headed: bool) -> str:
-    """Returns the origin that a folder was served at."""
-    site = Site(page.parent.absolute()) if isinstance(page, Path) else None
-    origin = loop.call(site.start()) if site else ""
-    url = page if isinstance(page, str) else f"{origin}/{quote(page.name) * (page.name != 'index.html')}"
+def _run_visit(loop: Loop, visit: Visit, chromium: Chromium, page: str | Path, *, headed: bool) -> str:
+    """Run the visit to its end. A file is served meanwhile, and its origin is returned; for a URL that is empty."""
+    if isinstance(page, Path):
+        site = Site(page.parent.absolute())
+        origin = loop.call(site.start())
+        url = f"{origin}/" if page.name == "index.html" else f"{origin}/{quote(page.name)}"
+    else:
+        site = None
+        origin = ""
+        url = page
     running = loop.submit(visit.run(chromium, url, headed=headed))
     try:
         while wait([running], timeout=0.5).not_done:  # On Windows a wait with no end cannot be interrupted.
@@ -201,8 +277,8 @@ def _visit(loop: Loop, visit: Visit, chromium: Chromium, page: str | Path, *, he
     return origin
 
 
-def _without(origin: str, event: Event) -> Event:
-    """Our own origin holds a token, and says nothing to the user."""
+def _without_origin(event: Event, origin: str) -> Event:
+    """Take parity's own origin out of an event's text. It holds a token, and says nothing to the user."""
     return replace(event, text=event.text.replace(origin, "")) if origin else event
 
 
@@ -215,14 +291,16 @@ def _read_graph(path: Path) -> Mapping[str, NodeFacts]:
         return {}
 
 
-def _with_cases(watched: Watched, story: PageLog, cases: Sequence[CapturedCase]) -> Watched:
-    why = "no run was seen" if story.of("runtime") or not story.builds else "only onnxruntime-web's runs can be read"
-    notes = () if cases else (f"Nothing was captured: {why}.",)
-    return replace(watched, captured=tuple(cases), notes=(*watched.notes, *notes))
+def _with_cases(watched: Watched, page_log: PageLog, cases: Sequence[CapturedCase]) -> Watched:
+    if cases:
+        return replace(watched, captured=tuple(cases))
+    has_only_other_runtimes = page_log.builds and not page_log.of("runtime")
+    why = "only onnxruntime-web's runs can be read" if has_only_other_runtimes else "no run was seen"
+    return replace(watched, notes=(*watched.notes, f"Nothing was captured: {why}."))
 
 
 def _with_fault_checked(watched: Watched, fault: str | None) -> Watched:
-    """Only now is the fault looked at: the diagnosis was made without it."""
+    """Report a `--fault` that did not show. The diagnosis was made without knowing which fault was asked for."""
     if fault is None or not watched.ok or fault in (finding.code for finding in watched.findings):
         return watched
     finding = CATALOGUE["fault-not-provoked"].finding(f"--fault {fault}")
