@@ -275,13 +275,19 @@ def _can_be_advised(export: ComparedExport) -> bool:
 
 def _notes(parts: Sequence[PreparedPart], rows: Sequence[ComparedExport]) -> tuple[str, ...]:
     notes = [note for part in parts for note in part.notes]
-    if any(target.software for row in rows for target in row.targets):
+    targets = [target for row in rows for target in row.targets]
+    if any(target.software for target in targets):
         notes.append(_SOFTWARE)
-    if any(target.played_as for row in rows for target in row.targets):
+    if any(target.played_as for target in targets):
         notes.append(PLAYED)
-    on_inputs = (part for part in parts if not part.language_model)
-    made_up = [part.name for part in on_inputs if part.original and part.original.data_sets[0].made_up]
+    made_up = [part.name for part in parts if _was_judged_on_made_up_inputs(part)]
     if made_up:
         of_which = f" of {', '.join(made_up)}" if len(parts) > 1 else ""
         notes.append(_MADE_UP.format(of_which))
     return tuple(notes)
+
+
+def _was_judged_on_made_up_inputs(part: PreparedPart) -> bool:
+    if part.language_model or part.original is None:  # A language model is judged on prompts.
+        return False
+    return bool(part.original.data_sets[0].made_up)

@@ -72,21 +72,11 @@ def prepare_parts(
 ) -> list[PreparedPart]:
     readings = {file: _read(suite.engine, file, options) for file in exports}
     groups = _group_into_parts(exports, readings)
-    parts: dict[str, PreparedPart] = {}
-    notes: dict[str, tuple[str, ...]] = {}
-    for name, files in groups.items():
-        found = _language_part(suite, name, {file: readings[file] for file in files}, inputs, options, prompts)
-        if isinstance(found, PreparedPart):
-            parts[name] = found
-        elif found:
-            notes[name] = (f"The logits of {name} were compared on its inputs, and not on prompts. {found}",)
-    if not parts and (prompts or suite.typed.get("max_kl") is not None):
-        why = next((note for own in notes.values() for note in own), "None of these exports is one.")
-        raise UsageError(f"Prompts and --max-kl are for language models. {why}")
+    parts, notes = _language_parts(suite, groups, readings, inputs, options, prompts)
     others = {name: files for name, files in groups.items() if name not in parts}
-    original_files = _find_originals(
-        suite.engine, others, readings, replace(options, original=None) if parts else options
-    )
+    if parts:  # Then --reference names the language model's original.
+        options = replace(options, original=None)
+    original_files = _find_originals(suite.engine, others, readings, options)
     originals = _prepare_originals(suite, original_files, inputs)
     for name, files in others.items():
         part = PreparedPart(name, original_files.get(name), originals.get(name), [], notes=notes.get(name, ()))
@@ -96,18 +86,40 @@ def prepare_parts(
     return [parts[name] for name in groups]
 
 
+def _language_parts(
+    suite: Suite,
+    groups: Mapping[str, Sequence[ExportFile]],
+    readings: _Readings,
+    inputs: Inputs | None,
+    options: Options,
+    prompts: Prompts | None,
+) -> tuple[dict[str, PreparedPart], dict[str, tuple[str, ...]]]:
+    """Return the parts that are compared on prompts, and notes for the language models that cannot be, by name."""
+    parts: dict[str, PreparedPart] = {}
+    notes: dict[str, tuple[str, ...]] = {}
+    for name, files in groups.items():
+        found = _language_part(suite, name, {file: readings[file] for file in files}, inputs, options, prompts)
+        if isinstance(found, PreparedPart):
+            parts[name] = found
+        elif found:
+            notes[name] = (f"The logits of {name} were compared on its inputs, and not on prompts. {found}",)
+    if not parts and (prompts or suite.typed.get("max_kl") is not None):
+        why = next((note for part_notes in notes.values() for note in part_notes), "None of these exports is one.")
+        raise UsageError(f"Prompts and --max-kl are for language models. {why}")
+    return parts, notes
+
+
 def _language_part(
     suite: Suite, name: str, readings: _Readings, inputs: Inputs | None, options: Options, prompts: Prompts | None
 ) -> PreparedPart | str:
-    """The part, if it is a language model that can be fed prompts. Else why it cannot, or nothing if it is none."""
+    """Prepare a part for prompts, or return why that cannot be done: an empty text if it is no language model."""
     models = {file: reading.model for file, reading in readings.items() if isinstance(reading, _ReadExport)}
     if not models or not all(map(is_language_model, models.values())):
         return ""
-    if options.min_cosine or options.min_top1 or options.rtol or options.atol:
+    if any((options.min_cosine, options.min_top1, options.rtol, options.atol)):
         return "Your limits are for its outputs on those inputs."
     named = _named_original(suite.engine, readings, options)
-    original = next((file for file in models if file.source == named.file.source), named.file) if named else None
-    original = original or least_lossy(models)
+    original = named.among(models) if named else least_lossy(models)
     try:
         judge = DecoderJudge(suite.engine, options, original, prompts or Prompts())
     except UsageError as error:
@@ -172,7 +184,7 @@ def _find_originals(
         if not models:
             continue
         if named and named.fits(part, models, is_only_part=len(groups) == 1):
-            originals[part] = next((file for file in files if file.source == named.file.source), named.file)
+            originals[part] = named.among(files)
         else:
             originals[part] = _float32_file(files)
     if named and originals and all(file.source != named.file.source for file in originals.values()):
@@ -186,6 +198,10 @@ class _NamedOriginal:
 
     file: ExportFile
     model: Model
+
+    def among(self, exports: Iterable[ExportFile]) -> ExportFile:
+        """Return the export that is this same file, which has the name that the report uses, or else this file."""
+        return next((export for export in exports if export.source == self.file.source), self.file)
 
     def fits(self, part: str, models: Sequence[Model], *, is_only_part: bool) -> bool:
         """Return True if any of the part's models has this signature. If none has, but it was meant for them, raise."""
