@@ -20,6 +20,7 @@ from parity.report.case_view import CaseView
 
 TRIED = "Tried: it passes."
 _NOT_TARGETS = (PAGE, PAGE_VALUES)  # A watched page and its capture have rows, but -t does not take them.
+INT8_PRODUCTS = {"ConvInteger", "DynamicQuantizeMatMul", "MatMulInteger"}
 _PYTHON_LEVELS = {"basic": "ORT_ENABLE_BASIC", "disabled": "ORT_DISABLE_ALL"}
 
 
@@ -71,6 +72,14 @@ def fixed_name(path: str) -> str:
     """Where `fix` is advised to write: in the working folder, under a name like the model's."""
     suffix = "" if Path(path, CONFIG).is_file() else ".onnx"  # A model for onnxruntime-genai is a folder.
     return f"{PurePosixPath(path).name.removesuffix('.onnx') or 'model'}.fixed{suffix}"
+
+
+def fix_needs_gpu_flag(target: TargetResult) -> bool:
+    """Whether int8 products run on the CPU beside JSEP, which can spoil the copies. Only `fix --gpu` moves them."""
+    placement = target.placement
+    if placement is None or placement.provider != "JsExecutionProvider":
+        return False
+    return any(node.op in INT8_PRODUCTS for node in placement.cpu_nodes)
 
 
 def _as_choices(steps: Sequence[NextStep]) -> list[NextStep]:
@@ -169,7 +178,10 @@ def _rewrites(case: CaseView) -> Iterator[NextStep]:
         yield _fix_step(case, "Mend the types, if a float16 converter left them wrong", list(case.failing))
     elif specs := _with_nodes_at_fault(case):
         nodes = "the node" if len(case.culprits) == 1 and not case.subgraphs else "the nodes"
-        yield _fix_step(case, f"Rewrite {nodes}", specs)
+        if any(fix_needs_gpu_flag(case.failing[spec]) for spec in specs):
+            yield _fix_step(case, f"Rewrite {nodes}, and move the int8 products to the GPU (not exact)", specs, "--gpu")
+        else:
+            yield _fix_step(case, f"Rewrite {nodes}", specs)
     elif specs := _with_finding(case, codes_with(Property.FIX_TRIES)):
         yield _fix_step(case, "Have the model rewritten", specs)
     elif case.verdict == "fallback" and any(_has_movable_nodes(target) for target in case.failing.values()):

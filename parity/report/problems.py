@@ -11,6 +11,7 @@ from parity.report.case_view import CaseView
 
 _PROBLEMS_SHOWN = 3
 _NODES_NAMED = 3
+_ON_TARGETS = "on targets"  # Marks a problem that is told with its targets, unlike one of the model itself.
 _WITHOUT_A_NODE: dict[Status, str] = {
     "error": "it does not run",
     "mismatch": "outputs are wrong",
@@ -27,10 +28,19 @@ def summary(case: CaseView) -> str:
     def phrase(spec: str, target: TargetResult) -> tuple[str, str]:
         if blameless := wording.no_targets_fault(target):
             return blameless, ""
-        return _nodes_at_fault(case, spec, target, named=1) or _symptom(target), "{}"
+        return _counted(case.culprits_of(spec)) or _nodes_at_fault(case, spec, target) or _symptom(target), _ON_TARGETS
 
-    phrases = [before + (f" on {specs}" if after else "") for before, specs, after in _by_problem(case, phrase)]
-    return "; ".join(phrases)
+    problems = _by_problem(case, phrase)
+    return "; ".join(f"{what} on {specs}" if kind == _ON_TARGETS else what for what, specs, kind in problems)
+
+
+def _counted(culprits: Sequence[Culprit]) -> str:
+    """Several culprits by their number, since their names follow the headline. Empty for fewer."""
+    if len(culprits) < 2:
+        return ""
+    operators = {culprit.op for culprit in culprits}
+    kind = f"{operators.pop()} nodes" if len(operators) == 1 else "nodes"
+    return f"{len(culprits)} {kind} {'fail' if any(each.throws for each in culprits) else 'give wrong values'}"
 
 
 def cause(case: CaseView) -> str:
@@ -38,7 +48,7 @@ def cause(case: CaseView) -> str:
 
     def sentence(spec: str, target: TargetResult) -> tuple[str, str] | None:
         if not passes(target.status) and case.culprits_of(spec):
-            return _nodes_at_fault(case, spec, target, named=_NODES_NAMED), f"{_source_clause(case, spec)}."
+            return _nodes_at_fault(case, spec, target), f"{_source_clause(case, spec)}."
         return _finding_or_output(target)
 
     problems = _by_problem(case, sentence)
@@ -86,10 +96,10 @@ def _agreement(case: CaseView) -> str:
     return f"outputs agree with {expected}, but for rounding"
 
 
-def _nodes_at_fault(case: CaseView, spec: str, target: TargetResult, named: int) -> str:
+def _nodes_at_fault(case: CaseView, spec: str, target: TargetResult) -> str:
     """The culprits or else the nodes that fail together, with what they do. Empty where there are neither."""
     if culprits := case.culprits_of(spec):
-        return at_fault(culprits, named=named)
+        return at_fault(culprits, named=_NODES_NAMED)
     nodes = next((seen.what for seen in case.subgraphs if spec in seen.where), None)
     if not nodes:
         return ""

@@ -35,7 +35,8 @@ def test_its_commands_lead_from_a_failing_check_to_a_passing_test(tmp_path):
         print(line, done.stdout, done.stderr, sep="\n")
         assert done.returncode == line.endswith("# Exits 1."), line
         said.append(done.stdout)
-    assert len(re.findall(r"^  DequantizeLinear '.*embeddings", said[0], re.MULTILINE)) == 3
+    shown = re.search(r"```text\n(.*?)```", TEXT, re.DOTALL)[1].splitlines()
+    assert [each for each in shown if each.strip() != "..." and each not in said[0].splitlines()] == []
     assert "1 passed" in said[-1] and (tmp_path / "report" / "parity.html").is_file()
 
 

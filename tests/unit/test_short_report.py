@@ -10,9 +10,10 @@ from support.made_results import case, on_targets, result
 
 from parity import Adapter, CpuNode, Culprit, Element, Finding, InputInfo, Placement, Source, WayOut
 from parity.diagnose.placement import fallback_finding
+from parity.graph.rewrites import RULES
 from parity.report import html, junit, markdown, terminal, text, wording
 from parity.report.case_view import case_views
-from parity.report.next_steps import steps_for
+from parity.report.next_steps import INT8_PRODUCTS, steps_for
 
 WEBGPU = "WebGpuExecutionProvider"
 SENTENCE = "The runtime says a good many words about this, and then a few more that nobody needs. "
@@ -172,3 +173,16 @@ def test_an_upgrade_is_advised_only_where_a_newer_release_of_the_same_build_pass
 def test_a_source_below_the_working_folder_is_shown_from_there(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert wording.source_text(Source(str(tmp_path / "net" / "a.py"), 4, "y = f(x)")) == "net/a.py:4  y = f(x)"
+
+
+def test_several_culprits_are_counted_in_the_headline_and_listed_below_it():
+    lines = terminal.plain_text(result(case("mismatch", culprits=["a", "b"]))).splitlines()
+    assert lines[:3] == ["MISMATCH  model: 2 Add nodes give wrong values on web", "  Add 'a'", "  Add 'b'"]
+
+
+@pytest.mark.parametrize(("provider", "flag"), [("JsExecutionProvider", " --gpu"), (WEBGPU, "")])
+def test_fix_is_advised_with_gpu_where_jsep_leaves_int8_products_on_the_cpu(provider, flag):
+    assert {op for rule in RULES.values() if rule.moves and not rule.exact for op in rule.ops} == INT8_PRODUCTS
+    placement = Placement(1, 1, (CpuNode("m", "MatMulInteger", "no kernel"),), provider)
+    found = replace(row(case("mismatch", culprits=["a"]), placement=placement), arguments=("m.onnx",))
+    assert f"parity fix m.onnx -t web{flag} --out" in terminal.plain_text(result(found))

@@ -16,8 +16,8 @@ from parity.records.profiles import Profile
 from parity.records.results import CaseResult, Culprit, Finding, TargetResult, WayOut
 from parity.records.status import passes
 from parity.report import wording
+from parity.report.next_steps import fix_needs_gpu_flag
 from parity.targets import snippets
-from parity.targets.ep_options import JSEP
 from parity.workflows.apps.capture import RanModel
 
 
@@ -149,15 +149,8 @@ def _fix_command(model: WrongModel) -> Iterator[str]:
     command = f"parity fix {path} --out fixed.onnx -t {model.ran.build}"
     if model.profile:
         command += f" --as {shlex.quote(model.profile.given)}"
-    if any(map(_copies_to_jsep, model.reruns)):
+    if any(map(fix_needs_gpu_flag, model.reruns)):
         yield "JSEP can spoil copies from the CPU, so --gpu moves the quantised nodes too. That is not exact."
         command += " --gpu"
     first = "" if model.path else "watch with --capture cases, then "
     yield f"To mend the model itself: {first}{command}"
-
-
-def _copies_to_jsep(rerun: TargetResult) -> bool:
-    """Return True on JSEP if some nodes are on the CPU that only an inexact rewrite can move to the GPU."""
-    from parity.workflows.faults.fix.moves import needs_inexact  # It loads every rewrite rule.
-
-    return rerun.placement is not None and rerun.placement.provider == JSEP and needs_inexact(rerun.placement)
