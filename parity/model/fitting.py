@@ -43,18 +43,18 @@ def require_shape(spec: TensorSpec, shape: Sequence[int]) -> None:
         raise UsageError(f"Input '{spec.name}' has shape {list(shape)}, but the model takes [{wanted}].")
 
 
-def require_fit(model: Model, options: Options, named: Options) -> None:
-    """Refuses a shape in `options` that does not fit, and any name in `named` that the model lacks.
+def require_fit(model: Model, options: Options, typed: Options) -> None:
+    """Refuses a shape in `options` that does not fit, and any name in `typed` that the model lacks.
 
-    `named` holds the options that were given for this very model, unlike those of a settings file.
+    `typed` holds the options that were given for this very model, unlike those of a settings file.
     """
     inputs = {spec.name: spec for spec in model.inputs}
     for name in options.shapes.keys() & inputs.keys():
         require_shape(inputs[name], options.shapes[name])
     dims = [dim for spec in model.inputs for dim in spec.shape or () if isinstance(dim, str) and dim]
-    outputs_with_limits = {*named.rtol, *named.atol, *named.min_cosine, *named.min_top1} - {EVERY_OUTPUT}
-    _require_known("input", [*named.shapes, *named.ranges], list(inputs))
-    _require_known("dimension", [*named.dims, *named.dim_ranges], dims)
+    outputs_with_limits = {*typed.rtol, *typed.atol, *typed.min_cosine, *typed.min_top1} - {EVERY_OUTPUT}
+    _require_known("input", [*typed.shapes, *typed.ranges], list(inputs))
+    _require_known("dimension", [*typed.dims, *typed.dim_ranges], dims)
     _require_known("output", outputs_with_limits, [spec.name for spec in model.outputs])
 
 
@@ -71,6 +71,7 @@ def _converted(spec: TensorSpec, array: Array) -> Array:
     if array.dtype == wanted:
         return array if array.flags.c_contiguous else np.ascontiguousarray(array)
     refusal = f"Input '{spec.name}' has type {array.dtype.name}, but the model takes {wanted.name}"
+    # The types of ml_dtypes, such as bfloat16 and int4, have no numeric kind, so they are known by name.
     numeric = array.dtype.kind in "iufb" or any(kind in array.dtype.name for kind in ("float", "int"))
     both_complex = array.dtype.kind == "c" and wanted.kind == "c"
     if not numeric and not both_complex:
@@ -83,7 +84,8 @@ def _converted(spec: TensorSpec, array: Array) -> Array:
         if from_fractional and to_fractional:  # Rounding is accepted, and overflow is not.
             changed = np.isfinite(array) & ~np.isfinite(converted)
         else:
-            changed = (converted.astype(array.dtype) != array) | ((converted < 0) != (array < 0))
+            sign_changed = (converted < 0) != (array < 0)  # -1 comes back from an unsigned type as -1.
+            changed = (converted.astype(array.dtype) != array) | sign_changed
     if changed.any():
         raise UsageError(f"{refusal}, and converting would change the value {array[changed].flat[0]}.")
     return converted

@@ -107,6 +107,7 @@ def _describe(files: tuple[Path, ...], readers: list[gguf.GGUFReader]) -> GgufMo
     if value("split.count", 1) > len(files):
         raise ValueError("it is one part of a split model, whose files must keep their names")
     architecture = str(value("general.architecture"))
+    # The reader also lists the file's version and counts as fields. They lie in the fixed part.
     settings = [field for field in first.fields.values() if field.offset >= _FIXED_PART]
     ends = (value(f"tokenizer.ggml.{name}_token_id") for name in ("eos", "eot", "eom"))
     return GgufModel(
@@ -140,6 +141,7 @@ def _weight_types(readers: list[gguf.GGUFReader]) -> tuple[str, ...]:
 
 
 def _plain_token(tokens: gguf.ReaderField) -> int:
-    """The first token that is plain ASCII. Letters, digits and such bytes mean the same in any vocabulary."""
+    """Return the first token made of ASCII letters or digits, which mean the same in any vocabulary."""
+    # It may begin with SentencePiece's mark for a space, U+2581, or be a letter's byte token, such as <0x41>.
     plain = re.compile(rb"(\xe2\x96\x81)?[A-Za-z0-9]+|<0x[4-6][1-9]>")
     return next((number for number, part in enumerate(tokens.data) if plain.fullmatch(bytes(tokens.parts[part]))), 0)

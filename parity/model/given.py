@@ -129,7 +129,8 @@ def _read_entry(entry: str, side: _Side) -> list[Named]:
         name = max(fitting, key=len, default=entry.partition("=")[0])
         path = Path(entry[len(name) + 1 :]).expanduser()
 
-    def converted_to(name_in_file: str) -> str | None:
+    def wanted_dtype(name_in_file: str) -> str | None:
+        """Return the model's type for a tensor: by its name in the file, by NAME, or as the only one required."""
         if name_in_file in types:
             return types[name_in_file]
         only_name = side.required[0].name if len(side.required) == 1 else ""
@@ -139,7 +140,7 @@ def _read_entry(entry: str, side: _Side) -> list[Named]:
         folders = [folder for _, folder in data_set_folders(path)] or [path]
         sets = [side.stored_in(folder) for folder in folders]
     else:
-        sets = read_tensor_file(path, converted_to)
+        sets = read_tensor_file(path, wanted_dtype)
     if not all(sets):
         raise UsageError(f"{path} holds no {side.kind}.")
     return [_assigned(named, name, path, side) for named in sets]
@@ -148,7 +149,8 @@ def _read_entry(entry: str, side: _Side) -> list[Named]:
 def _assigned(named: Named, name: str | None, path: Path, side: _Side) -> Named:
     """A file's tensors under the model's names. `name` is the NAME of NAME=FILE."""
     names = [spec.name for spec in side.required]
-    nameless = list(named) in ([""], ["arr_0"]) and "arr_0" not in names  # np.savez calls an unnamed array so.
+    only_name_in_file = next(iter(named)) if len(named) == 1 else None
+    nameless = only_name_in_file in ("", "arr_0") and "arr_0" not in names  # np.savez calls an unnamed array arr_0.
     if name is None and nameless:
         if len(names) != 1:
             choices = first_few(names, 20)

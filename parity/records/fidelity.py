@@ -19,7 +19,7 @@ class Likeness:
     rows: int = 0
     classes: bool = False  # Whether it looks like class scores.
     magnitude: float = 1.0  # Its norm over the original's, to which a cosine is blind.
-    defect: str = ""
+    defect: str = ""  # Why the two cannot be compared, such as another shape.
     correlation: float | None = None  # The cosine once the means are taken off. None for a constant or a few numbers.
     spread: float | None = None  # Its standard deviation over the original's.
 
@@ -48,7 +48,7 @@ class TextPair:
 class NextTokens:
     """A language model's next-token distributions against its original's, where both are fed the original's tokens."""
 
-    DERIVED: ClassVar = ("faithful",)
+    DERIVED: ClassVar = ("faithful",)  # Properties that are written to the JSON too.
 
     original: str
     tokens: int  # How many positions were compared.
@@ -67,4 +67,7 @@ class NextTokens:
 
 def cosine_text(cosine: float | None) -> str:
     """A cosine to four decimals, rounded down, so that none seems to meet a limit that it misses."""
-    return "-" if cosine is None else f"{math.floor(round(cosine * 1e4, 3)) / 1e4:.4f}"
+    if cosine is None:
+        return "-"
+    ten_thousandths = round(cosine * 1e4, 3)  # Or a product that falls just short of a whole number would lose one.
+    return f"{math.floor(ten_thousandths) / 1e4:.4f}"

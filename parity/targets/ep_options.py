@@ -150,9 +150,10 @@ def _if_ignored(key: str, support: Support) -> Finding | None:
     if key in _OPTIONS:
         return _lacking(key, support.build) if support.lacks(key) else None
     names = {name.lower(): name for name in (*_OPTIONS, *(support.heeded or ()))}
-    word = key.rpartition(".")[2].lower().replace("_", "")
-    is_misspelt = support.heeded is None and word in names
-    if not is_misspelt and not support.lacks(key):
+    word = key.rpartition(".")[2].lower().replace("_", "")  # `ep.webgpu.preferred_layout` is `preferredlayout`.
+    is_unknown_release = support.heeded is None
+    is_ignored = word in names if is_unknown_release else support.lacks(key)
+    if not is_ignored:
         return None
     if nearest := get_close_matches(word, names, n=1, cutoff=0.7):
         fix = f"Did you mean '{names[nearest[0]]}'?"

@@ -80,7 +80,7 @@ def exports_named(models: Paths, only: Sequence[str] | str = ()) -> list[ExportF
 def compare_exports(
     suite: Suite, exports: Sequence[ExportFile], inputs: Inputs | None, prompts: Prompts | None = None
 ) -> Comparison:
-    """Time all exports, and then check them. A check leaves probes in the workers, which would slow the timing."""
+    """Time all exports, and then check them. A check leaves hooks on WebGPU in a worker, which slow it down."""
     engine = suite.engine
     options = engine.pool.with_all_rows(suite.options_at(None))
     with _speed_for_timing(engine, options), engine.working(options) as targets, Lanes() as lanes:
@@ -100,6 +100,7 @@ def compare_exports(
 
 
 def _speed_for_timing(engine: Engine, options: Options) -> AbstractContextManager[None]:
+    """Launch browsers as users do, if any target's times will count. For checks they are tuned to start quickly."""
     if any(engine.pool.get(spec, options).wants_true_speed for spec in options.targets):
         return engine.pool.at_true_speed()
     return nullcontext()
@@ -194,6 +195,8 @@ def _export_row(
         cosine = min(fidelity.cosine for fidelity in fidelities)
     shares = top1_shares(fidelities)
     top1 = min((shares[name] for fidelity in fidelities for name in class_outputs(fidelity)), default=None)
+    # A file with an odd suffix, which names no precision, cannot be selected in transformers.js.
+    has_no_dtype = file.odd_suffix or _is_for_genai(export)
     return ComparedExport(
         name=file.name,
         bytes=_size_of(export),
@@ -201,7 +204,7 @@ def _export_row(
         targets=tuple(on_targets),
         faithful=passes(worst.status),
         top1=top1,
-        dtype=None if file.odd_suffix or _is_for_genai(export) else dtype_of(file.place),
+        dtype=None if has_no_dtype else dtype_of(file.place),
         part=export.part,
         findings=worst.findings,
         arguments=results[0].arguments,
@@ -213,7 +216,7 @@ def _is_for_genai(export: PreparedExport) -> bool:
 
 
 def _against_original(result: CaseResult) -> TargetResult:
-    """Return the verdict on the export itself, which follows the targets'. If it is unreadable, every row says so."""
+    """Return the verdict on the export itself, which is listed after the targets. If it is unreadable, all say so."""
     return result.targets[-1]
 
 

@@ -117,6 +117,7 @@ def _language_part(
     if not models or not all(map(is_language_model, models.values())):
         return ""
     if any((options.min_cosine, options.min_top1, options.rtol, options.atol)):
+        # `_language_parts` puts this after a sentence that names the inputs.
         return "Your limits are for its outputs on those inputs."
     named = _named_original(suite.engine, readings, options)
     original = named.among(models) if named else least_lossy(models)
@@ -293,9 +294,12 @@ def _prepare_export(
             suite.engine.progress(f"{file.name}: {text}")
 
         options = _options_for(suite, reading.case)
-        arguments = (path_argument(reading.case), *original.arguments[1:]) if original.arguments else ()
+        arguments: tuple[str, ...] = ()
+        if original.arguments:  # They repeat its check on a command line: its path, and then the flags.
+            _, *flags = original.arguments
+            arguments = (path_argument(reading.case), *flags)
         prepared = PreparedCase(
-            file.name, reading.model, data_sets, options, suite.engine.pool, progress, None, arguments
+            file.name, reading.model, data_sets, options, suite.engine.pool, progress, arguments=arguments
         )
     prepared.original = Original(
         part.original_file.name,

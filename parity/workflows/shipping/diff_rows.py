@@ -96,8 +96,9 @@ def _result_rows(result: Result, names: CaseNames) -> Iterator[DiffRow]:
 def _case_names(old: Compared) -> CaseNames:
     """Treat the old result as a baseline, which knows a case by its path even if another folder was typed."""
     cases = old.cases if isinstance(old, Result) else ()
+    # CaseNames reads only an entry's test, name and path, and of the baseline's own path only its folder.
     entries = [
-        BaselineEntry(case.name, "", "match", test=case.details.test or "", case_path=case.details.path)
+        BaselineEntry(case.name, spec="", status="match", test=case.details.test or "", case_path=case.details.path)
         for case in cases
         if case.details.path
     ]
@@ -151,6 +152,6 @@ def _build(target: TargetResult) -> str:
 
 
 def _without_release(name: str, played_as: str | None) -> str:
-    """A device's row is never taken for another's."""
+    """Return a spec or an id without its release. The played device stays in it, so that two devices never pair."""
     build = split_row_name(name)[0].partition("@")[0]
     return f"{build} as {played_as}" if played_as else build

@@ -170,6 +170,7 @@ class RemoteFunction:
             path = Path(file).absolute()
             if not self._is_in_user_folder(path) or _is_installed(path):
                 continue
+            # Module a.b is ROOT/a/b.py or ROOT/a/b/__init__.py, so its name tells how far up ROOT is.
             depth = name.count(".")
             if path.name == "__init__.py":
                 depth += 1
@@ -199,7 +200,7 @@ def _returned_value(message: wire.Frame) -> Flattened:
     if header["kind"] == "returned":
         flat_values = {**to_tensors(message.blobs), **header["texts"]}
         return Flattened({name: flat_values[name] for name in header["order"]})
-    if header["kind"] == "no-jspi":
+    if header["kind"] == "no-jspi":  # JavaScript Promise Integration lets wasm wait for a promise.
         fix = "Use a browser that has it, such as Chromium 137 or later."
         raise UnavailableError("jspi-missing", "Pyodide's `run_sync` needs JSPI, which this browser lacks.", fix)
     if header["kind"] == "missing":

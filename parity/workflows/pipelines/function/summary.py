@@ -1,4 +1,8 @@
-"""The last case of a pipeline's result: the free runs, where each stage ran, and what crossed between stages."""
+"""The last case of a pipeline's result.
+
+It has the free runs, which are the function's runs on each target's own outputs. It also tells where each stage, or
+model, ran, and what was passed from one to another.
+"""
 
 from __future__ import annotations
 
@@ -116,7 +120,7 @@ def _target_result(row: FreeRunRow, first_steps: Iterable[CaseResult]) -> Target
     return TargetResult(
         spec=row.spec,
         id=row.id,
-        status=status_of(Facts(None, failure=row.free_run.status, placed=placement_status)).status,
+        status=status_of(Facts(traits=None, failure=row.free_run.status, placed=placement_status)).status,
         adapter=next((result.adapter for result in stage_results if result.adapter), None),
         placement=_combined_placement([result.placement for result in stage_results if result.placement]),
         outputs=row.free_run.outputs,

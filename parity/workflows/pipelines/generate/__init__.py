@@ -23,15 +23,15 @@ def generate(
 ) -> Result:
     """Generate up to `tokens` tokens greedily on the reference and on each target, and judge every step.
 
-    `path` is a model's folder or one .onnx file in it, on disk or on Hugging Face. The targets go on from the first
-    prompt. Where the options name an original, the model is held against it on all of them. `typed` has the options
-    that were given for this run, and not read from settings.
+    `path` is a model's folder or one .onnx file in it, on disk or on Hugging Face. The targets generate from the first
+    prompt only. If the options name an original, the model is also compared with it, on every prompt. `typed` has the
+    options that were given for this run, and not read from settings.
     """
     options = engine.options
     prompt, *other_prompts = [prompts] if isinstance(prompts, str) else prompts
     if not options.original and (other_prompts or (typed or {}).get("max_kl") is not None):
-        given = "Several prompts are" if other_prompts else "--max-kl is"
-        raise UsageError(f"{given} for holding an export against its original. Name that: --reference ORIGINAL")
+        purpose = "for holding an export against its original. Name that: --reference ORIGINAL"
+        raise UsageError(f"Several prompts are {purpose}" if other_prompts else f"--max-kl is {purpose}")
     engine.start(options)  # The workers start during the slow imports below.
     from parity.workflows.pipelines.function.passes import run_passes
     from parity.workflows.pipelines.generate.decoder import Decoder
@@ -56,7 +56,7 @@ def generate(
         original.require_same_vocabulary(folder)
 
     def write_text(run: Callable[..., Any]) -> list[int]:
-        keep = decoder.layout.presents.values()
+        keep = decoder.layout.presents.values()  # The outputs of the key-value cache, which may stay on the device.
         return decoder.generate_greedily(lambda feeds: run(folder.model, feeds, keep=keep), prompt_ids, allowed)
 
     of_targets = replace(options, original=None)

@@ -63,11 +63,12 @@ def read_folder(given: Path) -> ModelFolder:
     if given.is_file() and given.suffix.lower() != ".onnx":
         raise UsageError(f"{given} is no model to generate with. {_EXPECTED}")
     root = _root_of(given)
-    models = [given] if given.is_file() else _models_in(root)
     if genai_config.has_config(root):
         config = genai_config.read_config(root)
         _require_one_part(root, list(config.parts))
         models = [given] if given.is_file() else list(genai_config.files_of(config).values())
+    else:
+        models = [given] if given.is_file() else _models_in(root)
     _require_files(root, models)
     folder = ModelFolder(root, models[0])
     if folder.config.get("is_encoder_decoder"):

@@ -1,4 +1,4 @@
-"""The findings of a run on a .gguf."""
+"""The findings of a run on a .gguf, by llama.cpp natively or by wllama, its build for browsers."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ def of_no_reference(failure: Run | None) -> list[Finding]:
 
 
 def of_layers(placement: Placement, *, exceeds: bool, allowed: str) -> list[Finding]:
-    """Report layers on the CPU. `allowed` is the value of --allow-fallback, and `exceeds` says that there are more."""
+    """Report layers on the CPU. `exceeds` is True if there are more than --allow-fallback, `allowed`, lets pass."""
     if not placement.on_cpu:
         return []
     message = f"{placement.on_cpu} of {placement.on_cpu + placement.on_provider} layers ran on the CPU."
@@ -59,7 +59,8 @@ def of_layers(placement: Placement, *, exceeds: bool, allowed: str) -> list[Find
 
 def of_steps(diffs: Sequence[OutputDiff]) -> Finding:
     wrong = [number for number, diff in enumerate(diffs, 1) if diff.status == "mismatch"]
-    beyond = "your limit allows" if diffs[0].within_tolerance is not None else "rounding explains"
+    user_gave_a_limit = diffs[0].within_tolerance is not None
+    beyond = "your limit allows" if user_gave_a_limit else "rounding explains"
     message = (
         f"From the same tokens, the next token's log-probabilities differ by more than {beyond} "
         f"in {len(wrong)} of {len(diffs)} steps, first at step {wrong[0]}."
