@@ -151,6 +151,6 @@ SOFTMAX_SUM = 0.01  # How far from 1 the probabilities of a softmax add up, in f
 LEAST_PROBABILITY = 1e-7  # Float16 holds none that is smaller.
 EQUAL_LABELS = 0.9  # The share. It is the cosine of their one-hot codes.
 EQUAL_RARE_LABELS = 0.5  # Of those that are not the background, which a blank mask gets right too.
-MEAN_KL = 0.3  # In nats. docs/guides/language-models.md has the figures of sound and ruined exports.
+MEAN_KL = 0.5  # In nats. docs/guides/language-models.md has the figures of sound and ruined exports.
 LARGEST_EXPONENT = 700  # A float holds e to this power.
 MOST_LABELS = 100  # Narrow integers with more values are the levels of a picture or a sound.

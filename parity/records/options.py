@@ -229,7 +229,7 @@ class Options(Machine):
     max_kl: float | None = option(
         None,
         kinds.LIMIT,
-        Flag("language model", "--max-kl X", "The largest mean KL divergence from the original. Default: 0.3."),
+        Flag("language model", "--max-kl X", "The largest mean KL divergence from the original. Default: 0.5."),
     )
     repro: str | None = option(
         None, kinds.PATH, Flag("repro", "--repro DIR", "Save each culprit as a case, with a bug report.")
