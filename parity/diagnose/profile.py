@@ -19,24 +19,20 @@ _WAITS_FOR_THE_GPU = "MemcpyToHost"
 
 
 @dataclass(frozen=True)
-class Profile:
+class NodeTimes:
     """The mean times of one run, the slowest first."""
 
     nodes: tuple[NodeTime, ...] = ()
     gpu_wait_ms: float | None = None
 
 
-def read_profile(run: Run, skipped: int) -> Profile:
+def read_node_times(run: Run, skipped: int) -> NodeTimes:
     """The times of a profiled session's runs after the first `skipped`. `run` is the one that ended the profile."""
     trace = run.extra.get("trace") or list(_trace_on_console(event.text for event in run.events))
     starts = sorted(event["ts"] for event in trace if event["name"] == "model_run")
-    runs = len(starts) - skipped
-    if runs < 1:
-        return Profile()
-    host_ms: dict[tuple[str, str, str], float] = {}
-    for event in _kernel_events(trace, since=starts[skipped]):
-        key = (event["name"].removesuffix(_KERNEL_TIME), event["args"]["op_name"], event["args"]["provider"])
-        host_ms[key] = host_ms.get(key, 0.0) + event["dur"] / 1e3 / runs
+    if len(starts) <= skipped:
+        return NodeTimes()
+    host_ms = _host_times(trace, starts[skipped:])
     gpu_ms = _gpu_times(run.extra.get("kernels") or list(_shader_times(trace)), len(starts), skipped)
     nodes = [
         NodeTime(name, op, provider, ms, None if "CPU" in provider else gpu_ms.get(name))
@@ -44,7 +40,16 @@ def read_profile(run: Run, skipped: int) -> Profile:
     ]
     waits = [node.host_ms for node in nodes if node.op == _WAITS_FOR_THE_GPU]
     working = sorted((node for node in nodes if node.op != _WAITS_FOR_THE_GPU), key=lambda node: -node.ms)
-    return Profile(tuple(working), sum(waits) if waits else None)
+    return NodeTimes(tuple(working), sum(waits) if waits else None)
+
+
+def _host_times(trace: list[dict[str, Any]], starts: Sequence[int]) -> dict[tuple[str, str, str], float]:
+    """The mean over the runs that begin at `starts`, by node, operator and provider."""
+    host_ms: dict[tuple[str, str, str], float] = {}
+    for event in _kernel_events(trace, since=starts[0]):
+        key = (event["name"].removesuffix(_KERNEL_TIME), event["args"]["op_name"], event["args"]["provider"])
+        host_ms[key] = host_ms.get(key, 0.0) + event["dur"] / 1e3 / len(starts)
+    return host_ms
 
 
 def with_sources(nodes: Iterable[NodeTime], facts: Mapping[str, NodeFacts]) -> tuple[NodeTime, ...]:

@@ -3,7 +3,7 @@
 import pytest
 
 from parity import Source
-from parity.diagnose.profile import by_module, by_operator, read_profile, with_sources
+from parity.diagnose.profile import by_module, by_operator, read_node_times, with_sources
 from parity.records.graph import NodeFacts
 from parity.records.jobs import Loaded, Run
 
@@ -31,7 +31,7 @@ def profile():
             )
             if gpu_ms:
                 trace.append({"cat": "Api", "name": f"{name}&{op}&Program", "dur": gpu_ms * slowness * 1e3})
-    return read_profile(Run(Loaded(), extra={"trace": trace}), skipped=1)
+    return read_node_times(Run(Loaded(), extra={"trace": trace}), skipped=1)
 
 
 def test_the_wait_for_the_gpu_is_not_charged_to_the_copy_that_ends_it(profile):

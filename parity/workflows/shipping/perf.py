@@ -10,7 +10,7 @@ import numpy as np
 
 from parity.checking.engine import Engine
 from parity.diagnose.findings import diagnose
-from parity.diagnose.profile import Profile, by_module, by_operator, read_profile, with_sources
+from parity.diagnose.profile import NodeTimes, by_module, by_operator, read_node_times, with_sources
 from parity.model.cases import Inputs, ModelLike, one_case
 from parity.model.model import Model
 from parity.model.traits import node_facts
@@ -68,7 +68,7 @@ class Measured:
     create_ms: float | None = None
     first_run_ms: float | None = None
     times: list[float] = field(default_factory=list)
-    profile: Profile = field(default_factory=Profile)
+    profile: NodeTimes = field(default_factory=NodeTimes)
 
 
 def perf(
@@ -99,7 +99,7 @@ def perf(
     return Timing(case.name, tuple(timings), results[0].inputs, dict(engine.versions), size, (), prepared.arguments)
 
 
-def _with_profile(timing: TargetTiming, profile: Profile, model: Model) -> TargetTiming:
+def _with_profile(timing: TargetTiming, profile: NodeTimes, model: Model) -> TargetTiming:
     nodes = with_sources(profile.nodes, node_facts(model)) if profile.nodes else ()
     return replace(
         timing, nodes=nodes, modules=by_module(nodes), profile=by_operator(nodes), gpu_wait_ms=profile.gpu_wait_ms
@@ -150,14 +150,14 @@ def _repeat(target: Target, job: Job, measured: Measured, budget: _Budget) -> li
     return times
 
 
-def _profile(target: Target, job: Job, runs: int) -> Profile:
+def _profile(target: Target, job: Job, runs: int) -> NodeTimes:
     """Time each node, in a session of its own, since profiling slows a session down."""
     with tempfile.TemporaryDirectory() as folder:
         options = replace(job.options, extra={**job.options.extra, "profile": folder})
         extra = {"repeat": {"count": runs + 1, "seconds": target.timeout}, "end_profile": True}
         run = target.run(replace(job, options=options, extra=extra))
         target.restart()  # JSEP goes on profiling every later session.
-    return read_profile(run, skipped=1)  # The first run compiles shaders.
+    return read_node_times(run, skipped=1)  # The first run compiles shaders.
 
 
 def timing_of(measured: Measured | None, results: Sequence[TargetResult]) -> TargetTiming:
