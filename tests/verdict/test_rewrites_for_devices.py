@@ -54,7 +54,7 @@ def test_a_tied_table_is_cut_once_and_the_model_grows_by_nodes_alone(tmp_path, m
     saving.save(change.model, new, {})
 
     growth = bytes_in(new.parent) - old_bytes
-    assert 0 < growth < 20_000
+    assert 0 < growth < 30_000
     assert sum(each.added_bytes for each in change.rewrites) == pytest.approx(growth, rel=0.5)
     assert max(np.prod(each.dims) * 4 for each in change.model.proto.graph.initializer) <= 2**18
     feeds = {"ids": np.int64([0, 239, 240, 2099, -1, -2100])}

@@ -33,8 +33,7 @@ def table_in_pieces(site: NodeSite) -> Tensor:
     rows = table.size(0).known()
     spans = _spans(table, rows)
     by_row = [_constant(site, each) for each in (table, *site.operands[2:])]  # With its scales and zero points.
-    places = indices.cast("int32")  # WebGPU computes in no wider integer.
-    places = site.where(places < 0, places + rows, places)
+    places = _row_numbers(site, indices, rows)
     result = None
     for span in spans:
         piece, *others = (_rows(site, each, span) for each in by_row)
@@ -44,6 +43,14 @@ def table_in_pieces(site: NodeSite) -> Tensor:
         result = found if result is None else site.op("Where", is_here, found, result)
     assert result is not None
     return result
+
+
+def _row_numbers(site: NodeSite, indices: Tensor, rows: int) -> Tensor:
+    """From 0, in int32: WebGPU computes in no wider integer. It looks an int64 up, but leaves its Cast to the CPU."""
+    if site.schema("Range") and rows * 4 <= PIECE_BYTES:
+        return site.op("Gather", site.op("Range", site.constant(0, "int32"), rows, 1).cast("int32"), indices)
+    numbers = indices.cast("int32")
+    return site.where(numbers < 0, numbers + rows, numbers)
 
 
 @rewrite("matrix-in-pieces", Cost.SPLIT, "Gemm MatMul")
