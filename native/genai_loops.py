@@ -56,7 +56,8 @@ class GenaiLoops:
         elapsed, outputs = loop.feed(tokens)
         outputs |= loop.caches(but=job.header.get("keep", ()))
         outputs |= {_BEFORE + name: array for name, array in before.items()}
-        return Frame({"ms": elapsed}, [_to_blob(name, array) for name, array in outputs.items()])
+        extra = {"masked": loop.masked_tokens(tokens)}
+        return Frame({"ms": elapsed, "extra": extra}, [_to_blob(name, array) for name, array in outputs.items()])
 
     def release(self, job: Frame) -> Frame:
         for number in job.header["sessions"]:
@@ -113,6 +114,13 @@ class GenerationLoop:
         if len(tokens) == 1:
             self.history = [*history, tokens[0].tolist()]
         return elapsed, {self._described["logits"]: logits}
+
+    def masked_tokens(self, tokens: Any) -> list[int]:
+        """The places in a lone prompt that the library took for padding, as it does for some families."""
+        mask = self._described["mask"]
+        if not mask or tokens.shape != (1, self._length) or self._described["pad_token"] not in tokens:
+            return []
+        return [int(place) for place in np.flatnonzero(self._generator.get_input(mask)[0, : self._length] == 0)]
 
     def caches(self, but: Collection[str] = ()) -> dict[str, Any]:
         """A copy of the part of each cache that is in use."""

@@ -123,7 +123,8 @@ def _target_result(case: PreparedCase, entry: Entry) -> TargetResult:
         "session_config": dict(session.session_config),
     }
     advice = (*entry.target.advice(session), *device_findings(case, entry.target, outcome))
-    findings = worst_first((*outcome.findings, *advice, *case.option_findings))
+    remarks = entry.target.remarks_on(outcome.run)
+    findings = worst_first((*outcome.findings, *remarks, *advice, *case.option_findings))
     return replace(
         result,
         runtime=entry.target.runtime,

@@ -116,6 +116,7 @@ SECTIONS: dict[str, dict[str, Code]] = {
         "stage-placement": Code("Windows ML tells where a whole stage ran, not each node."),
     },
     "Pipelines and generation": {
+        "masked-prompt": Code("onnxruntime-genai took a token of the prompt for padding."),
         "bad-step": Code("The step at which a run on the target's own outputs went wrong."),
         "raised": Code("The function raised on this target's outputs."),
         "not-repeatable": Code("The function differs from run to run on the same outputs."),

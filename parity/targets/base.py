@@ -151,6 +151,10 @@ class Target(ABC):
         """Whether a session can be used again after its run failed. A capture would replay the part that ran."""
         return not ep_options.captures_graph(options.ep_options)
 
+    def remarks_on(self, run: Run) -> list[Finding]:
+        """What the runtime did in this run that may explain its outputs."""
+        return []
+
     def advice(self, options: SessionOptions) -> list[Finding]:
         """What can be said of this target and these options before anything runs. Overrides add to it."""
         of_adapter = self.adapters.findings(self.adapter) if self.adapters else []

@@ -33,6 +33,20 @@ PARTICULARS = {
     "lfm2": {"layer_types": ["conv", "full_attention"], "block_auto_adjust_ff_dim": False},
     "mistral": {"sliding_window": 48},
     "gemma2": {"sliding_window": 16, "query_pre_attn_scalar": 64},
+    "qwen3_5": {
+        "layer_types": ["linear_attention", "full_attention"],
+        "linear_key_head_dim": 32,
+        "linear_value_head_dim": 32,
+        "linear_num_key_heads": 2,
+        "linear_num_value_heads": 4,
+        "rope_parameters": {
+            "rope_type": "default",
+            "rope_theta": 1e4,
+            "partial_rotary_factor": 0.25,
+            "mrope_section": [3, 3, 2],
+            "mrope_interleaved": True,
+        },
+    },
     "phi": {"num_key_value_heads": 4},
     "phi3": {"original_max_position_embeddings": 256},
 }
@@ -64,11 +78,17 @@ def tokenizer_of_bytes():
 
 def save_source(name, folder):
     sizes = REAL_SIZES.get(name) or SMALL | {"model_type": name} | PARTICULARS.get(name, {})
-    config = transformers.AutoConfig.for_model(**sizes, bos_token_id=1, eos_token_id=2, pad_token_id=2)
+    sizes = sizes | {"bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 2}
+    kind = transformers.AutoModelForCausalLM
+    if name == "qwen3_5":  # The builder takes it only with a vision tower, which it leaves out.
+        vision = {"depth": 1, "hidden_size": 32, "intermediate_size": 32, "num_heads": 2, "out_hidden_size": 256}
+        sizes = {"model_type": sizes.pop("model_type"), "text_config": sizes, "vision_config": vision}
+        kind = transformers.AutoModelForImageTextToText
+    config = transformers.AutoConfig.for_model(**sizes)
     torch.manual_seed(0)
     # Drawing billions of weights takes minutes on a CPU.
     with torch.device("cuda" if name in REAL_SIZES and torch.cuda.is_available() else "cpu"):
-        model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float16)
+        model = kind.from_config(config, dtype=torch.float16)
     model.cpu().save_pretrained(folder)
     tokenizer_of_bytes().save_pretrained(folder)
 
@@ -78,7 +98,7 @@ def build(name, out):
     with tempfile.TemporaryDirectory() as scratch:
         save_source(name, f"{scratch}/source")
         folders = ("-i", f"{scratch}/source", "-o", out, "-c", f"{scratch}/cache")
-        settings = ("-p", "int4", "-e", "webgpu", "--extra_options", "hf_token=false")
+        settings = ("-p", "int4", "-e", "webgpu", "--extra_options", "hf_token=false", "exclude_embeds=false")
         subprocess.run([sys.executable, builder, *folders, *settings], check=True)
 
 

@@ -167,6 +167,14 @@ def test_each_family_passes_on_all_three_targets(checker, warm_workers, family):
 
 
 @pytest.mark.slow
+def test_recurrent_states_are_caches_and_a_prompt_that_genai_masks_is_explained(checker, warm_workers):
+    """This model's chat template holds its pad token, which onnxruntime-genai 0.18 hides from Qwen3.5."""
+    assert checker.check(LLM / "qwen3_5", targets=["native", "genai"]).ok
+    native, genai = generated(LLM / "qwen3_5", ["native", "genai"], tokens=2).cases[0].targets
+    assert (native.status, genai.status, "masked-prompt" in codes(genai)) == ("rounding", "mismatch", True)
+
+
+@pytest.mark.slow
 def test_a_sliding_window_is_passed_on_all_three_targets(checker, tmp_path):
     result = checker.check(with_window(copied("llama", tmp_path / "m"), 48), targets=ALL_THREE)
     assert (result.ok, result.cases[0].inputs[0].shape) == (True, (1, 56))

@@ -64,6 +64,13 @@ class GenaiTarget(NativeTarget):
             findings.append(Finding("ignored-option", "warning", "genai ran without --io: it binds its own buffers."))
         return findings
 
+    def remarks_on(self, run: Run) -> list[Finding]:
+        masked = run.extra.get("masked")
+        if not masked:
+            return []
+        message = f"{PACKAGE} took token {masked[0] + 1} of the prompt for padding, and hid it from the model."
+        return [Finding("masked-prompt", "error", message, f"In {CONFIG}, set a pad_token_id that no prompt holds.")]
+
     def run(self, job: Job) -> Run:
         decoder = job.model.decoder
         if decoder is None or job.options.on_cpu:
@@ -89,6 +96,8 @@ class GenaiTarget(NativeTarget):
             job.header["genai"] = {
                 "config": str(decoder.config),
                 "logits": decoder.logits,
+                "mask": decoder.mask,
+                "pad_token": decoder.pad_token,
                 "context": decoder.context,
                 "presents": {present: decoder.token_axes.get(past) for past, present in decoder.presents.items()},
             }
