@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 
 from parity.graph import derive
@@ -42,6 +42,7 @@ class Confirmer:
         self._progress = progress
         self._fresh_worker = fresh_worker
         self._culprits: dict[NodeRef, Culprit] = {}  # A culprit stays one for later data sets.
+        self._wrong_when_fresh: set[Hashable] = set()  # The forms of nodes that failed in a fresh worker.
         self._something_runs = False
 
     def with_proofs(self, outcome: Outcome, found: Replayed) -> Outcome:
@@ -107,11 +108,31 @@ class Confirmer:
             used = alone.target.runs > 0
             run = alone.rerun(part.model, [part.feeds])
             if used and self._fresh_worker and not run.lost:
-                if not run.failure and _fault_in(alone, part, run) is None:
-                    return None
-                with alone.target.fresh():  # A shader that the worker kept from another model can mislead.
-                    run = alone.rerun(part.model, [part.feeds])
+                return self._also_in_a_fresh_worker(alone, part, run)
             return _fault_in(alone, part, run)
+
+    def _also_in_a_fresh_worker(self, alone: Setup, part: derive.ModelWithFeeds, used_run: Run) -> Culprit | None:
+        """A shader that the worker kept from another model can mislead. One fresh worker serves a node's repeats."""
+        form = _form_of(part)
+        if not used_run.failure:
+            culprit = _fault_in(alone, part, used_run)
+            if culprit is None or form in self._wrong_when_fresh:
+                return culprit
+        with alone.target.fresh():
+            run = alone.rerun(part.model, [part.feeds])
+        culprit = _fault_in(alone, part, run)
+        if culprit and not culprit.throws:
+            self._wrong_when_fresh.add(form)
+        return culprit
+
+
+def _form_of(part: derive.ModelWithFeeds) -> Hashable:
+    """All of a lone node but its names and values."""
+    (node,) = part.model.nodes
+    kinds = {name: (str(weight.data_type), *weight.dims) for name, weight in part.model.constants.items()}
+    kinds |= {name: (array.dtype.name, *array.shape) for name, array in part.feeds.items()}
+    attributes = tuple(attribute.SerializeToString() for attribute in node.attribute)
+    return node.domain, node.op_type, attributes, tuple(kinds.get(name) for name in node.input)
 
 
 def _fault_in(alone: Setup, part: derive.ModelWithFeeds, run: Run) -> Culprit | None:

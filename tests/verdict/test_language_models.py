@@ -14,6 +14,8 @@ import parity
 from parity.checker import engine_of
 from parity.model.reading import read_model
 from parity.report.terminal import plain_text
+from parity.targets.base import Target
+from parity.targets.genai.target import GenaiTarget
 from parity.workflows.pipelines.generate import generate
 
 WRONG_SIGMOID = Kernel("Sigmoid", factor=1.5, dtype="float16", on=(*ON_WEBGPU, "genai"))
@@ -39,10 +41,13 @@ def test_qwen3_is_judged_in_genais_own_loop_on_a_prompt_a_step_and_a_batch(check
         assert genai.runtime.startswith("onnxruntime-genai 0.")
 
 
-def test_a_wrong_kernel_is_named_on_genai(checker, plant):
+def test_a_wrong_kernel_is_named_on_genai_in_each_layer_with_one_fresh_worker(checker, plant, monkeypatch):
     plant(WRONG_SIGMOID)
+    fresh_workers = []
+    monkeypatch.setattr(GenaiTarget, "fresh", lambda target: fresh_workers.append(target) or Target.fresh(target))
     result = checker.check(LLM / "qwen3", targets=["genai"], runs=1, dims={"sequence_length": 1})
     assert [each.node for each in result.culprits] == [f"/model/layers.{n}/mlp/act_fn/Sigmoid" for n in (0, 1)]
+    assert len(fresh_workers) == 1
 
 
 def test_genai_passes_nothing_that_its_loop_did_not_run(checker):
