@@ -27,7 +27,7 @@ _OPERATORS = "Attention Concat GRU GroupQueryAttention LSTM MatMul MatMulNBits M
 _INTRODUCTION = """
 What {seconds:g} s of `fuzz` found on {build} [as {devices}](../guides/playing.md), on {adapter}, in cases that pass
 when no device is played. It drew only operators that bind many buffers or have kernels for a vendor.
-`python build_scripts/device_faults_page.py` writes this section.
+The list is not complete: `python build_scripts/device_faults_page.py SECONDS` searches longer, and writes it anew.
 
 | Operator | As | Fault |
 | --- | --- | --- |
