@@ -7,6 +7,7 @@ import onnxruntime
 import pytest
 from support import RELU, build, codes, valid_json
 from support.genai_folders import FAMILIES, LLM, copied, with_other_names, with_scales_changed, with_window
+from support.pipeline_models import WORDS, decoder, decoder_weights
 from support.planted import ON_WEBGPU, Kernel
 from tokenizers import Tokenizer
 
@@ -193,3 +194,13 @@ def test_a_wrong_kernel_is_named_in_each_family(checker, plant, family):
     assert {(each.op, each.target.partition(":")[0]) for each in result.culprits} == {
         ("Sigmoid", each) for each in ALL_THREE
     }
+
+
+def test_compare_judges_a_transformers_js_repository_on_prompts(cli, tmp_path):
+    folder = tmp_path / "repository"
+    decoder(folder)
+    decoder(tmp_path / "ruined", head=-decoder_weights()["head"])
+    (tmp_path / "ruined/onnx/model.onnx").rename(folder / "onnx/model_q4.onnx")
+    done = cli("compare", folder, "--prompt", " ".join(WORDS[4:7]), "--tokens", "3", "-t", "cpu", "--json", "-")
+    rows = [(row["name"], row["faithful"], row["next_tokens"]["top1"]) for row in valid_json(done.stdout)["exports"]]
+    assert (done.returncode, rows) == (1, [("model.onnx", True, 1), ("model_q4.onnx", False, 0)])
