@@ -116,7 +116,9 @@ def _known_failure_section(known: KnownFailure) -> str:
         text += f" ({known.severity})"
     if known.seen_as:
         text += f" Seen as: {known.seen_as}."
-    return f"### `{known.code}`\n\n{text} **Fix:** {known.fix}\n"
+    paragraphs = [f"### `{known.code}`", f"{text} **Fix:** {known.fix}"]
+    paragraphs += [f"Or: {form.cause} **Fix:** {form.fix}" for form in known.forms]
+    return "\n\n".join(paragraphs) + "\n"
 
 
 def _rewrites() -> list[str]:

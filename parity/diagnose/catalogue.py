@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from parity.diagnose.catalogue_of_start import SERVING, STARTING
-from parity.diagnose.known_failure import KnownFailure
+from parity.diagnose.catalogue_of_start import NO_BACKEND, SERVING, STARTING
+from parity.diagnose.known_failure import Form, KnownFailure
+
+_HEAP_REFUSED = rf"{NO_BACKEND}([Oo]ut of memory|([Cc]ould not|[Cc]annot|[Ff]ailed to) allocate (\w+ )?memory)"
 
 _LOADING = (
     KnownFailure(
@@ -97,6 +99,13 @@ _CALLING = (
             r"Missing the following inputs|Tensor's size\(|tensor's d(ata|ims) must be|Unsupported tensor type",
             r"dims\[\d+\] must be|tensor from number array|unsupported (graph optimization level|execution mode)",
         ),
+        forms=(
+            Form(
+                "float16 tensor's data must be|Creating a float16 tensor from number array",
+                "A float16 tensor was given data of another type.",
+                "Pass a Float16Array, or a Uint16Array that holds the values' bits.",
+            ),
+        ),
         seen_as="`input 'x' is missing in 'feeds'`, `Got invalid dimensions for input`, `invalid session id`",
     ),
 )
@@ -148,8 +157,20 @@ _RUNNING = (
         "wasm-memory",
         "The runtime ran out of memory. In the browser its heap is 32 bits wide, so it ends at 4 GB.",
         "Use a smaller model or input, or keep the weights as external data.",
-        signs=(r"std::bad_alloc|[Ff]ailed to allocate a buffer of size|Cannot enlarge memory|Aborted\(OOM\)",),
-        seen_as="`std::bad_alloc`, `failed to allocate a buffer of size`",
+        signs=(
+            r"std::bad_alloc|[Ff]ailed to allocate a buffer of size|Cannot enlarge memory|Aborted\(OOM\)",
+            _HEAP_REFUSED,
+        ),
+        forms=(
+            Form(
+                _HEAP_REFUSED,
+                "The browser refused to reserve the runtime's heap, so it never started. No choice of provider helps.",
+                "Load the runtime once, in one page or worker, as each copy reserves up to 4 GB. On a phone, close "
+                "other tabs and restart the browser. If it still fails, use a build that is linked with a lower "
+                "-sMAXIMUM_MEMORY, or run the model on a server for such devices.",
+            ),
+        ),
+        seen_as="`std::bad_alloc`, `failed to allocate a buffer of size`; at start-up, `RangeError: Out of memory`",
     ),
     KnownFailure(
         "device-lost",
@@ -232,6 +253,15 @@ _FROM_FACTS = (
         seen_as="A page that slows down, and at last loses its device",
     ),
     KnownFailure(
+        "memory-kept",
+        "The runtime still holds GPU buffers after its last session was released.",
+        'Import "onnxruntime-web/webgpu" 1.31.1 or later, which gives them back. Else keep one session for all runs, '
+        "or run the model in a worker and terminate that.",
+        severity="warning",
+        fix_in_transformers="Upgrade transformers.js, or run the model in a worker and terminate that.",
+        seen_as="GPU memory that release() does not give back",
+    ),
+    KnownFailure(
         "software-adapter",
         "Shaders ran on the CPU, and a GPU may differ.",
         "Run on a GPU too, and ignore these timings.",
@@ -264,6 +294,12 @@ _FROM_FACTS = (
         severity="warning",
     ),
     KnownFailure(
+        "network",
+        "A download of an exported site broke off or stalled again and again, so the visitor's device was not tested.",
+        "Ask them to open the link again on a better connection.",
+        seen_as="The status `untestable`, in a visitor's file",
+    ),
+    KnownFailure(
         "no-browser",
         "No browser was found, or it did not start.",
         "Install one: playwright install --with-deps --no-shell chromium",
@@ -286,6 +322,14 @@ _FROM_FACTS = (
         "unknown",
         "It failed in a way that parity does not know.",
         "Read the evidence, which is as the runtime or the page gave it.",
+        forms=(
+            Form(
+                NO_BACKEND,
+                "The runtime did not start, for a reason that parity does not know.",
+                "Read the evidence after `ERR:`. The words before it are the same for every failure to start, and do "
+                "not mean that a provider is missing.",
+            ),
+        ),
     ),
 )
 

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from parity.diagnose.known_failure import KnownFailure
+from parity.diagnose.known_failure import Form, KnownFailure
 
 _NEEDED = r"\S*\.(wasm|m?js|onnx|ort|onnx_data\w*|data|gguf)\b\S*"  # The URL of a file that inference needs.
 _TWO_RELEASES = r"^The JavaScript is of release \S+, and the wasm file of"
 
-_NO_BACKEND = r"no available backend found\..*"
+# The runtime wraps every error of its start-up in these words, and then gives each provider's as "[webgpu] ...".
+NO_BACKEND = r"no available backend found\..*"
+_LACKING = r"backend not found|(WebNN|SIMD) is not supported in"
+_NO_OTHER_ERROR = rf"no available backend found\.(?!.*(ERR:|,) \[\w+\] (?![^\[]*({_LACKING}|previous call to)))"
+_WASM_ALLOWED = r"(?s)\A(?!.*(WebAssembly|wasm-eval)).*"  # The policy blocked something, but not wasm itself.
 
 SERVING = (
     KnownFailure(
@@ -17,7 +21,7 @@ SERVING = (
         "name only the wasm file in it, as {wasm: URL}. Keep env.wasm.numThreads at 1.",
         signs=(
             r"import\(\) is disallowed on ServiceWorkerGlobalScope",
-            rf"{_NO_BACKEND}(Worker is not defined|URL\.createObjectURL is not a function)",
+            rf"{NO_BACKEND}(Worker is not defined|URL\.createObjectURL is not a function)",
         ),
         seen_as="`import() is disallowed on ServiceWorkerGlobalScope`, in a browser extension too",
     ),
@@ -29,7 +33,41 @@ SERVING = (
         signs=(r"WebAssembly.{0,400}(is not an allowed source of script|Content Security [Pp]olicy)",),
         hints=(rf"^Content Security Policy: (worker-src|child-src|\S+ blocked (wasm-eval|blob|{_NEEDED}))",),
         explains=("asset-missing",),
+        forms=(
+            Form(
+                rf"{_WASM_ALLOWED} blocked https?://\S*\.(wasm|m?js)\b",
+                "The page's Content Security Policy blocks the runtime's files at their present address.",
+                "Ship the runtime's .mjs and .wasm files with the app, and point env.wasm.wasmPaths at them (in "
+                "transformers.js, env.backends.onnx.wasm.wasmPaths). A browser extension must: it may not allow remote "
+                "code. A site can also add that origin to script-src, worker-src and connect-src.",
+            ),
+            Form(
+                rf"{_WASM_ALLOWED} blocked blob",
+                "The page's Content Security Policy blocks a script that the runtime made as a blob: URL.",
+                "Ship the runtime's .mjs and .wasm files on the page's own origin, point env.wasm.wasmPaths at them, "
+                "and turn env.wasm.proxy off. A browser extension must: it may not allow blob:. A site can also add "
+                "blob: to script-src and worker-src.",
+            ),
+            Form(
+                rf"{_WASM_ALLOWED}connect-src blocked",
+                "The page's Content Security Policy blocks the download of the model.",
+                "Add the model's origin to connect-src, or ship the model with the app.",
+            ),
+        ),
         seen_as="`'unsafe-eval' is not an allowed source of script`; for a blocked worker, `[webgpu] [object Event]`",
+    ),
+    KnownFailure(
+        "cross-origin-worker",
+        "The runtime starts its threads from a script on another origin, which browsers forbid.",
+        "Set env.wasm.numThreads = 1, with env.wasm.proxy off. To keep threads, serve the runtime's .mjs file from the "
+        "page's own origin, and point env.wasm.wasmPaths at it.",
+        signs=(
+            rf"{NO_BACKEND}cannot be accessed from origin",
+            r"Script at '\S*/ort[\w.-]*\.m?js\S*' cannot be accessed from origin",
+        ),
+        fix_in_transformers="Set env.backends.onnx.wasm.numThreads = 1. To keep threads, serve the runtime's .mjs file "
+        "from the page's own origin, and point env.backends.onnx.wasm.wasmPaths at it.",
+        seen_as="`Failed to construct 'Worker': Script at ... cannot be accessed from origin`",
     ),
     KnownFailure(
         "html-as-wasm",
@@ -106,7 +144,27 @@ STARTING = (
             r"requestAdapterInfo is not a function",
             r"'requestDevice'.*(limit \S+ (with a non-undefined value )?is not recognized|not a valid enum value)",
         ),
-        seen_as="`requestAdapterInfo is not a function`, `The limit ... is not recognized`",
+        forms=(
+            Form(
+                "Float16Array",
+                "The browser has gained Float16Array, and a release before 1.21 then takes nothing else for float16.",
+                "Upgrade onnxruntime-web to 1.21 or later, or the library that brings it. Or pass a Float16Array where "
+                "the browser has one: new Float16Array(bits.buffer, bits.byteOffset, bits.length).",
+            ),
+        ),
+        seen_as="`requestAdapterInfo is not a function`, `The limit ... is not recognized`, `A float16 tensor's data "
+        "must be type of function Float16Array`",
+    ),
+    KnownFailure(
+        "threads-never-start",
+        "The runtime waits for its threads, which never answer, so create() never ends. The likely cause is that it "
+        "starts them from a bundle whose own self.onmessage replaces theirs.",
+        "Set env.wasm.numThreads = 1. To keep threads, listen with addEventListener in your worker, or keep the "
+        "runtime's .mjs file out of the bundle and point env.wasm.wasmPaths at it.",
+        signs=(r"^A thread of the runtime was told to start, and has not answered",),
+        fix_in_transformers="Set env.backends.onnx.wasm.numThreads = 1. To keep threads, listen with addEventListener "
+        "in your worker, and not with self.onmessage.",
+        seen_as="A create() that never ends, with no error",
     ),
     KnownFailure(
         "device-released",
@@ -173,11 +231,10 @@ STARTING = (
         'Name one that both have: executionProviders: ["webgpu"] with import "onnxruntime-web/webgpu", or ["wasm"]. '
         'WebNN needs a browser that has navigator.ml, and WebGL the import "onnxruntime-web/all".',
         signs=(
-            rf"{_NO_BACKEND}(backend not found|(WebNN|SIMD) is not supported in)",
+            rf"{_NO_OTHER_ERROR}.*({_LACKING})",
             r"not supported execution provider: |Unsupported device: \S+ Should be one of",
         ),
         warnings=(r'removing requested execution provider "(?!webgpu)',),
-        last_resort=(_NO_BACKEND,),
         fix_in_transformers='Use device: "webgpu" where navigator.gpu gives an adapter, and device: "wasm" elsewhere. '
         'Name the dtype too, since on wasm it is "q8" by default.',
         seen_as="`no available backend found`, with `backend not found` or `WebNN is not supported`",

@@ -1,8 +1,8 @@
-"""Finds GPU memory leaks: memory that rises from run to run."""
+"""Finds GPU memory leaks: memory that rises from run to run, or that outlives the last session."""
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from statistics import median
@@ -14,6 +14,27 @@ from parity.records.results import Finding
 
 _LEAST_RUNS = 6
 _LEAST_RISES = {"bytes": 4, "kept": 3}  # Bytes also rise while the runtime's pools of buffers fill.
+_LEAST_KEPT_BYTES = 2**20
+
+
+def memory_kept(events: Iterable[Event]) -> list[Finding]:
+    """A finding if a scope has released every session, and buffers that the runtime made are still there.
+
+    A `usage` event has those as `runtime_bytes`. Outputs that the page still holds are its own doing.
+    """
+    sessions: Counter[str] = Counter()
+    last_usage = {}
+    for event in events:
+        scope = event.data["scope"]
+        if event.kind == "usage":
+            last_usage[scope] = event.data
+        elif event.data["session"]:
+            sessions[scope] += 1 if event.kind == "create-end" else -1
+    ended = [last_usage[scope] for scope, alive in sessions.items() if alive == 0 and scope in last_usage]
+    kept = sum(usage["runtime_bytes"] for usage in ended if not usage["tensors"])
+    if kept < _LEAST_KEPT_BYTES:
+        return []
+    return [CATALOGUE["memory-kept"].finding(f"{size_text(kept)} were held when watching ended.")]
 
 
 def memory_growth(events: Iterable[Event]) -> list[Finding]:

@@ -14,6 +14,15 @@ _MATCHES_NOTHING = "(?!)"
 
 
 @dataclass(frozen=True)
+class Form:
+    """One form of a failure, which has a cause and a fix of its own. `sign` is looked for in the finding's evidence."""
+
+    sign: str
+    cause: str
+    fix: str
+
+
+@dataclass(frozen=True)
 class KnownFailure:
     """A failure, its fix, and the regular expressions that recognise it in the text of one event.
 
@@ -32,6 +41,7 @@ class KnownFailure:
     consequence: bool = False  # It is always a finding of its own, listed after whatever caused it.
     severity: Severity = "error"
     fix_in_transformers: str = ""  # For an app on transformers.js, which has options of its own.
+    forms: tuple[Form, ...] = ()  # The first whose sign shows replaces `cause` and `fix`.
     seen_as: str = ""  # For the docs: what the user meets.
 
     @cached_property
@@ -46,6 +56,8 @@ class KnownFailure:
     def finding(
         self, *evidence: str, severity: Severity | None = None, likely: bool = False, detail: str = ""
     ) -> Finding:
-        cause = f"The likely cause: {self.cause}" if likely and "likely" not in self.cause else self.cause
+        shown = "\n".join(evidence)
+        words = next((form for form in self.forms if re.search(form.sign, shown)), self)
+        cause = f"The likely cause: {words.cause}" if likely and "likely" not in words.cause else words.cause
         message = f"{cause} {detail}".strip()
-        return Finding(self.code, severity or self.severity, message, self.fix, tuple(dict.fromkeys(evidence)))
+        return Finding(self.code, severity or self.severity, message, words.fix, tuple(dict.fromkeys(evidence)))

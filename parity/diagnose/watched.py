@@ -12,7 +12,7 @@ from parity.diagnose.builds import release_mismatch
 from parity.diagnose.catalogue import CATALOGUE
 from parity.diagnose.fallbacks import Terms, advice
 from parity.diagnose.findings import FAULTS, diagnose, explain
-from parity.diagnose.growth import memory_growth
+from parity.diagnose.growth import memory_growth, memory_kept
 from parity.diagnose.page_log import GPU_PROVIDERS, PageLog, PageSession
 from parity.diagnose.placement import CPU, ran_on_cpu_text, read_placement, summarise
 from parity.records.graph import NodeFacts
@@ -38,6 +38,7 @@ RUNTIME_ERRORS = (
     r"|unsupported (graph optimization level|execution mode)|Invalid GPU device set in|Can't set a (session|free))"
 )
 _NO_CONTEXT = re.compile(r"^\d+$|webgpu_context\.cc.*WebGpuContext::Initialize")
+_BEFORE_FLOAT16_ARRAY = re.compile(r"1\.(1?\d|20)\.")  # Later releases take a Uint16Array in every browser.
 _SCRIPT_ORIGIN = re.compile(r"^(?:GET|Content Security Policy).* (https?://[^/]+/)\S*\.m?js\b")
 _LOGGED_FAILURE = re.compile(r"\[[EF]:onnxruntime|^Aborted\(|^ggml_webgpu: Device (lost|error)! Reason: (?!2\b)")
 
@@ -97,10 +98,19 @@ def _errors(page: PageLog, sessions: Sequence[WatchedSession], on_gpu: bool | No
     worked = bool(on_gpu or any(each.runs for each in sessions))
     evidence = [*_evidence(page, worked), *_mixed_releases(page)]
     findings = explain(evidence, idle=not worked and not sessions)
-    if findings and _failed_after_release(page, findings[0]):
-        released = CATALOGUE["device-released"].finding(*findings[0].evidence)
-        findings[0] = replace(released, echoes=findings[0].echoes)
+    if findings and (code := _cause_by_facts(page, findings[0])):
+        findings[0] = replace(CATALOGUE[code].finding(*findings[0].evidence), echoes=findings[0].echoes)
     return findings
+
+
+def _cause_by_facts(page: PageLog, cause: Finding) -> str | None:
+    """The code of a cause that the error's words alone cannot tell from another."""
+    if _failed_after_release(page, cause):
+        return "device-released"
+    wants_float16_array = any("must be type of function Float16Array" in text for text in cause.evidence)
+    if wants_float16_array and any(_BEFORE_FLOAT16_ARRAY.match(event.text) for event in page.of("release")):
+        return "runtime-too-old"
+    return None
 
 
 def _for_report(findings: Sequence[Finding], library: Terms) -> tuple[Finding, ...]:
@@ -299,6 +309,7 @@ def _not_requested(page: PageLog) -> list[Finding]:
 
 def _advice(page: PageLog) -> list[Finding]:
     findings = memory_growth(page.of("run-end", "read-back", "usage"))
+    findings += memory_kept(page.of("create-end", "released", "usage"))
     if unseen := page.of("unseen"):
         findings.append(CATALOGUE["unseen-scope"].finding(*(event.text for event in unseen)))
     return findings

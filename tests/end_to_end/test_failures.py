@@ -21,6 +21,8 @@ SPLIT = "g (float[12] x) => ({}) {{ {} = Split<num_outputs=12>(x) }}".format(
     ", ".join(f"float[1] y{n}" for n in range(12)), ", ".join(f"y{n}" for n in range(12))
 )
 PROVOKED = {"wrong-values", "values-not-judged"}  # These two in test_watch.py.
+PROVOKED |= {"threads-never-start", "cross-origin-worker", "memory-kept"}  # In upstream/test_reported_apps.py.
+PROVOKED |= {"network"}  # In test_export.py.
 
 
 def provokes(*provoked):

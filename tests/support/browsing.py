@@ -3,9 +3,12 @@
 import contextlib
 import functools
 import http.server
+import io
 import subprocess
 import sys
 import threading
+import time
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from playwright.sync_api import sync_playwright
@@ -70,13 +73,55 @@ class _Host(http.server.SimpleHTTPRequestHandler):
 
 
 class _PoorHost(_Host):
-    extensions_map = {".mjs": "application/octet-stream", ".js": "text/javascript"}  # noqa: RUF012
+    def guess_type(self, path):
+        return {".html": "text/html", ".js": "text/javascript"}.get(Path(path).suffix, "application/octet-stream")
+
+    def translate_path(self, path):
+        return super().translate_path("/hidden" if "/." in path else path)
+
+
+def bad_link(*, drops=(), stalls=(), dead=(), bytes_per_second=2**23, poor=True):
+    """A poor host behind a slow link. The first download of a file with one of these endings breaks off half way, or
+    stops there. That of a `dead` one never begins. `asked` has each request's path and range.
+    """
+    host = _PoorHost if poor else _Host
+    fates = {**dict.fromkeys(drops, "drop"), **dict.fromkeys(stalls, "stall")}
+
+    class BadLink(host):
+        asked = []  # noqa: RUF012
+
+        def do_GET(self):
+            self.asked.append((self.path, self.headers["Range"]))
+            if self.path.endswith(dead):
+                return
+            if self.headers["Range"] and self.path.endswith(".wasm"):  # For other files it knows no ranges.
+                start = int(self.headers["Range"].removeprefix("bytes=").rstrip("-"))
+                rest = Path(self.translate_path(self.path)).read_bytes()[start:]
+                self.send_response(206)
+                self.send_header("Content-Length", str(len(rest)))
+                self.send_header("Content-Range", f"bytes {start}-{start + len(rest) - 1}/{start + len(rest)}")
+                self.end_headers()
+                self.copyfile(io.BytesIO(rest), self.wfile)
+            else:
+                super().do_GET()
+
+        def copyfile(self, source, sink):
+            content = source.read()
+            fate = next((fates.pop(ending) for ending in list(fates) if self.path.endswith(ending)), None)
+            content = content[: len(content) // 2] if fate else content
+            for start in range(0, len(content), bytes_per_second // 10):
+                sink.write(content[start : start + bytes_per_second // 10])
+                time.sleep(0.1)
+            if fate == "stall":
+                self.rfile.read(1)  # Until the browser hangs up.
+
+    return BadLink
 
 
 @contextlib.contextmanager
-def static_host(folder, *, poor=True):
-    """A `poor` one knows as few types as the poorest hosts do."""
-    handler = functools.partial(_PoorHost if poor else _Host, directory=folder)
+def static_host(folder, *, poor=True, host=None):
+    """A `poor` one hides dotfiles, and knows as few types as the poorest hosts do."""
+    handler = functools.partial(host or (_PoorHost if poor else _Host), directory=folder)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:

@@ -4,7 +4,7 @@ import { describeAdapter } from "./gpu.js";
 import { intercept, observe, scope } from "./hooks.js";
 import { awaited, tell } from "./outlet.js";
 
-export const usage = { dispatches: 0, workgroups: 0, tensors: 0, bytes: 0, peak: 0 };
+export const usage = { dispatches: 0, workgroups: 0, tensors: 0, bytes: 0, peak: 0, runtime_bytes: 0 };
 
 // Taken before any hook, so that the probe's own copies are neither counted nor diagnosed.
 const createUncounted = scope.GPUDevice?.prototype.createBuffer;
@@ -27,21 +27,25 @@ export async function readBuffer(buffer, length) {
   return bytes;
 }
 
-export function countBuffers() {
-  /** @typedef {{size: number}} Held */
+/** @param {() => boolean} runtimeIsAtWork A buffer that is made meanwhile counts as the runtime's. */
+export function countBuffers(runtimeIsAtWork = () => false) {
+  /** @typedef {{size: number, ofRuntime: boolean}} Held */
   /** @type {WeakMap<object, Held>} */
   const held = new WeakMap();
   const free = (/** @type {Held | undefined} */ entry) => {
-    usage.bytes -= entry?.size ?? 0;
-    if (entry) entry.size = 0;
+    if (!entry) return;
+    usage.bytes -= entry.size;
+    if (entry.ofRuntime) usage.runtime_bytes -= entry.size;
+    entry.size = 0;
   };
   const collected = new FinalizationRegistry(free);
   /** @type {WeakMap<object, Set<Held>>} */
   const ofDevice = new WeakMap();
   intercept(scope.GPUDevice?.prototype, "createBuffer", (call, args, device) => {
     const buffer = call(...args);
-    const entry = { size: buffer.size };
+    const entry = { size: buffer.size, ofRuntime: runtimeIsAtWork() };
     usage.bytes += entry.size;
+    if (entry.ofRuntime) usage.runtime_bytes += entry.size;
     usage.peak = Math.max(usage.peak, usage.bytes);
     held.set(buffer, entry);
     deviceOfBuffer.set(buffer, device);
@@ -74,8 +78,8 @@ async function askPatiently(request) {
   return adapter;
 }
 
-/** @param {() => boolean} runsAreSeen Where they are not, each result that is read back stands for one. */
-export function watchUsage(runsAreSeen) {
+/** @param {{inUse: boolean, calls: number}} runtime Where it is not in use, a result that is read back is a run. */
+export function watchUsage(runtime) {
   intercept(scope.GPU?.prototype, "requestAdapter", (call, args) =>
     observe(awaited(askPatiently(() => call(...args))), (adapter) =>
       tell({ kind: "adapter-request", data: { adapter: adapter && describeAdapter(adapter) } }),
@@ -91,7 +95,7 @@ export function watchUsage(runsAreSeen) {
   }
   let workgroupsRead = 0;
   intercept(scope.GPUBuffer?.prototype, "mapAsync", (call, args) => {
-    if (!runsAreSeen() && usage.workgroups > workgroupsRead) {
+    if (!runtime.inUse && usage.workgroups > workgroupsRead) {
       tell({ kind: "read-back", data: { ...usage, work: String(usage.workgroups - workgroupsRead) } });
       workgroupsRead = usage.workgroups;
     }
@@ -100,5 +104,5 @@ export function watchUsage(runsAreSeen) {
   intercept(scope.GPUAdapter?.prototype, "requestDevice", (call, args) => awaited(call(...args)));
   intercept(scope.GPUDevice?.prototype, "createComputePipelineAsync", (call, args) => awaited(call(...args)));
   intercept(scope.GPUQueue?.prototype, "onSubmittedWorkDone", (call) => awaited(call()));
-  countBuffers();
+  countBuffers(() => runtime.calls > 0);
 }

@@ -10,6 +10,7 @@ import { outlet, tell } from "./outlet.js";
 import { playDevice } from "./play.js";
 import { watchRaised } from "./raised.js";
 import { runtime, watchRuntime } from "./runtime.js";
+import { watchOwnStart, watchStartUp } from "./start.js";
 import { usage, watchUsage } from "./usage.js";
 import { watchWasm } from "./wasm.js";
 
@@ -63,9 +64,12 @@ export function watchScope(settings) {
   watchErrors(report);
   watchDevices(report);
   watchGpuCalls(report);
-  watchUsage(() => runtime.inUse);
+  watchUsage(runtime);
   watchRuntime(settings.room, recorder(settings));
   watchRaised(settings.raised);
+  const pooled = /^em-pthread/.test(scope.name); // Such a thread blocks while it waits for work.
+  if (pooled) watchOwnStart();
+  else watchStartUp();
   intercept(scope.CacheStorage?.prototype, "open", (call, args) => {
     if (args[0] === "transformers-cache") report({ kind: "transformers", text: args[0] });
     return call(...args);
@@ -77,7 +81,6 @@ export function watchScope(settings) {
 
   const [url, gpu] = [scope.location.href.slice(0, 200), Boolean(scope.navigator.gpu)];
   const [worker, top] = [!scope.document, scope.top === scope];
-  const pooled = /^em-pthread/.test(scope.name); // Such a thread blocks while it waits for work.
   tell({ kind: "scope", text: url, data: { worker, top, gpu, secure: scope.isSecureContext, pooled } });
   scope.setInterval(() => tell({ kind: "beat", data: { ...usage, waiting: outlet.waiting } }), BEAT_MS);
 }

@@ -22,12 +22,13 @@ if TYPE_CHECKING:
     from playwright.async_api import Browser
 
 # Each after those whose values it reads while it loads.
-_MODULES = "hooks gpu wasm errors faults play outlet usage builds runtime raised capture watch"
+_MODULES = "hooks gpu wasm errors faults play outlet usage builds runtime raised start capture watch"
 _FRAMES = ("page", "iframe")
 _WORKERS = ("worker", "shared_worker", "service_worker")
 _AUTO_ATTACH = {"autoAttach": True, "waitForDebuggerOnStart": True, "flatten": True}
 _BLOB_NAME = re.compile(r"[\d-]{1,64}")
 _WANTED_FILE = re.compile(r"(\.onnx|\.ort|/ort[\w.]*\.mjs)(\?|$)")  # A model, or a bundle of the runtime.
+_NEEDED_FILE = re.compile(r"(\.onnx(_data\w*|\.data)?|\.ort|/ort[\w.-]*\.(mjs|wasm))(\?|$)")
 _BLOCKED_SECONDS = 1.0  # Several missed beats.
 _SLOW_SERVER_SECONDS = 15  # A request that waits longer is taken for a long poll.
 
@@ -38,13 +39,19 @@ def probe_script(settings: Mapping[str, Any]) -> str:
     return templates().get_template("watch.js.jinja").render(sources=sources, settings=settings)
 
 
+@dataclass(frozen=True)
+class PendingCall:
+    what: str  # As the subject of a sentence.
+    began: float
+
+
 @dataclass
 class Thread:
     """A page or worker in which the probe runs."""
 
     worker: bool
     heard: float = field(default_factory=time.monotonic)
-    calls: list[float] = field(default_factory=list)  # When each call into the runtime that is under way began.
+    calls: list[PendingCall] = field(default_factory=list)  # The oldest first.
 
     @property
     def silent_for(self) -> float:
@@ -67,6 +74,9 @@ class Observer:
         self._binding = f"parity_{secrets.token_hex(8)}"
         self._script = probe_script({**settings, "binding": self._binding})
         self._requests: dict[str, tuple[str, float]] = {}
+        # Of a model or of the runtime's files: by request, each with the session that asked.
+        self._downloads: dict[str, tuple[str, PendingCall]] = {}
+        self._has_session = False
         self._targets: dict[str, str] = {}  # By session.
         self._usage: dict[str, tuple[int, ...]] = {}
         self._failed = False
@@ -82,13 +92,25 @@ class Observer:
     def quiet_for(self) -> float:
         now = time.monotonic()
         asking = any(now - since < _SLOW_SERVER_SECONDS for _, since in self._requests.values())
-        if asking or any(thread.blocked for thread in self.threads.values()):
+        if asking or self._awaited_downloads or any(thread.blocked for thread in self.threads.values()):
             self.active = now
         # Only up to each thread's last beat: one that has just frozen is not quiet.
         return min([now, *(thread.heard for thread in self.threads.values())]) - self.active
 
+    @property
+    def pending_calls(self) -> list[PendingCall]:
+        """What the runtime is waiting for. After a failure it may wait for ever, and that says no more."""
+        calls = [call for thread in self.threads.values() for call in thread.calls]
+        return [] if self._failed else [*self._awaited_downloads, *calls]
+
+    @property
+    def _awaited_downloads(self) -> list[PendingCall]:
+        """Once there is a session, a page may fetch files ahead of need, and leave them unread."""
+        return [] if self._has_session or self._failed else [call for _, call in self._downloads.values()]
+
     def note(self, event: Event) -> None:
         self.events.append(event)
+        self._has_session |= event.kind in ("create-end", "usage")
         self._failed |= event.kind in FAULTS
 
     def _on_event(self, name: str, told: dict[str, Any], session: str) -> None:
@@ -102,6 +124,7 @@ class Observer:
         elif name == "Target.detachedFromTarget":
             self.threads.pop(told["sessionId"], None)
             self._targets.pop(told["sessionId"], None)
+            self._downloads = {key: each for key, each in self._downloads.items() if each[0] != told["sessionId"]}
         elif name == "Debugger.paused":
             self._tools.send("Runtime.evaluate", session, expression=self._script, disableBreaks=True)
             self._tools.send("Debugger.disable", session)  # This resumes it. A debugger would also slow wasm down.
@@ -112,6 +135,7 @@ class Observer:
             if entry["level"] in ("error", "warning") and entry["source"] not in ("network", "worker"):
                 self.note(Event("note", entry["text"]))
         elif name.startswith("Network."):
+            self._follow_download(name.removeprefix("Network."), told, session)
             self._from_network(name.removeprefix("Network."), told)
 
     def _prepare(self, session: str, kind: str) -> None:
@@ -154,11 +178,11 @@ class Observer:
         thread = self.threads.get(session)
         # A frame of another process may have no timers to beat with, so it counts only once it uses the runtime.
         starts = event.kind == "scope" and (event.data["top"] or (event.data["worker"] and not event.data["pooled"]))
-        if starts or (event.kind == "runtime" and not thread):
-            self.threads[session] = Thread(worker=event.data.get("worker", False))
-        elif thread and event.kind in ("create", "run"):
-            thread.calls.append(now)
-        elif thread and event.kind in ("create-end", "run-end"):
+        if starts or (event.kind in ("wait", "runtime") and not thread):
+            thread = self.threads[session] = Thread(worker=event.data.get("worker", False))
+        if thread and event.kind in ("create", "run", "wait"):
+            thread.calls.append(PendingCall(event.text or "A call into the runtime", now))
+        elif thread and event.kind in ("create-end", "run-end", "wait-end"):
             del thread.calls[:1]
 
     def _keep(self, name: str, data: bytes) -> None:
@@ -178,6 +202,13 @@ class Observer:
         if used[0] != before[0] or (beat.data["waiting"] and not self._failed):
             self.active = time.monotonic()
 
+    def _follow_download(self, name: str, told: dict[str, Any], session: str) -> None:
+        if name == "requestWillBeSent" and _NEEDED_FILE.search(url := told["request"]["url"]):
+            what = f"The download of {url.partition('?')[0]}"
+            self._downloads[told["requestId"]] = (session, PendingCall(what, time.monotonic()))
+        elif name in ("loadingFinished", "loadingFailed") or (name == "responseReceived" and _end_is_untold(told)):
+            self._downloads.pop(told["requestId"], None)
+
     def _from_network(self, name: str, told: dict[str, Any]) -> None:
         if name == "requestWillBeSent" and told["request"]["url"].startswith("http"):
             self._requests[told["requestId"]] = (told["request"]["url"], time.monotonic())
@@ -191,6 +222,11 @@ class Observer:
             elif "response" in told and _WANTED_FILE.search(url):
                 size = {key.lower(): value for key, value in told["response"]["headers"].items()}.get("content-length")
                 self.note(Event("fetched", url.partition("?")[0], {"size": size}))
+
+
+def _end_is_untold(told: Mapping[str, Any]) -> bool:
+    """True for a response whose end may never be told: an error's, or a script's, which a new worker takes over."""
+    return bool(told["response"]["status"] >= 400 or "javascript" in told["response"].get("mimeType", ""))
 
 
 def _download_problem(told: Mapping[str, Any]) -> str | None:

@@ -117,14 +117,12 @@ class Visit:
         for selector in self._plan.clicks:
             if not await self._click(page, selector):
                 break
-        self._observer.active = began = time.monotonic()
-        if (wait := self._plan.wait) is None:
+        self._observer.active = time.monotonic()
+        if self._plan.wait is None:
             ended = await self._until(self._is_quiet)
         else:
-            threads = self._observer.threads.values()
-            ended = await self._until(
-                lambda: time.monotonic() - began >= wait and not any(t.blocked and not t.worker for t in threads)
-            )
+            end = time.monotonic() + self._plan.wait
+            ended = await self._until(lambda: self._has_settled_since(end))
         if not ended:
             self._timed_out()
 
@@ -135,6 +133,12 @@ class Visit:
                 return False
             await asyncio.sleep(_POLL_SECONDS)
         return True
+
+    def _has_settled_since(self, moment: float) -> bool:
+        """True once the moment has passed, the page answers, and all that the runtime began before it has ended."""
+        frozen = any(thread.blocked and not thread.worker for thread in self._observer.threads.values())
+        pending = any(call.began < moment for call in self._observer.pending_calls)
+        return time.monotonic() >= moment and not frozen and not pending
 
     def _is_quiet(self) -> bool:
         quiet_for = self._observer.quiet_for
@@ -168,17 +172,23 @@ class Visit:
     def _timed_out(self) -> None:
         """A page that works without end, as on a camera's frames, has not failed."""
         limit = self._plan.timeout
-        now = time.monotonic()
-        stuck = min(_STUCK_SECONDS, limit / 4)
         worked = self._has_seen("run-end", "usage")
         busy = self._observer.quiet_for < min(self._plan.quiet, limit / 4)
-        why = "The page was still loading" if busy and not worked and self._plan.quiet < math.inf else None
-        for thread in self._observer.threads.values():
-            if thread.calls and now - thread.calls[0] > stuck:
-                why = f"A call into the runtime had been under way for {now - thread.calls[0]:.0f} s"
-            if thread.silent_for > stuck and (thread.calls or not (thread.worker and worked)):
-                why = f"{'A worker' if thread.worker else 'The page'} had been frozen for {thread.silent_for:.0f} s"
+        why = self._what_is_stuck(min(_STUCK_SECONDS, limit / 4), worked=worked)
+        if not why and busy and not worked and self._plan.quiet < math.inf:
+            why = "The page was still loading"
         if why:
             self._observer.note(Event("timeout", f"{why} when the limit of {limit:g} s was reached."))
         elif busy:
             self.notes.append(f"The page was still at work after {limit:g} s. --wait SECONDS ends sooner.")
+
+    def _what_is_stuck(self, seconds: float, *, worked: bool) -> str | None:
+        """The thread that has been frozen, or else the call that has been pending, for longer than that."""
+        for thread in self._observer.threads.values():
+            if thread.silent_for > seconds and (thread.calls or not (thread.worker and worked)):
+                return f"{'A worker' if thread.worker else 'The page'} had been frozen for {thread.silent_for:.0f} s"
+        for call in self._observer.pending_calls:
+            waited = time.monotonic() - call.began
+            if waited > seconds:
+                return f"{call.what} had been under way for {waited:.0f} s"
+        return None
