@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from parity.checking.session import Session
 from parity.checking.upgrade import with_upgrade
+from parity.diagnose.placement import read_placement
 from parity.graph import derive
 from parity.judge.facts import Answer
 from parity.locate.outcome import Outcome
@@ -15,6 +16,7 @@ from parity.locate.rerun import Condition
 from parity.locate.thrower import named_in
 from parity.model import naming, walk
 from parity.model.model import Model
+from parity.model.traits import node_facts
 from parity.records.jobs import SessionOptions, Tensors
 from parity.records.options import CHOICES
 from parity.records.results import Culprit, Finding, WayOut
@@ -34,7 +36,7 @@ def with_way_out(session: Session, outcome: Outcome, sequence: Sequence[Tensors]
         name = _name(way, outcome)
         answer = _tried(session, outcome, sequence, way)
         if answer is not Answer.PASSES:
-            tried.append(f"{name} was tried, and {'does not cure it' if answer is Answer.FAILS else 'gave no answer'}.")
+            tried.append(f"{name} was tried, and {_why_no_cure(session, outcome, way, answer)}.")
             continue
         way_out = replace(way, naming=naming.naming_command(case.model, way.cpu_nodes))
         return replace(outcome, way_out=way_out).with_notes(_cure(session, way_out, name, tried))
@@ -66,6 +68,24 @@ def _tried(session: Session, outcome: Outcome, sequence: Sequence[Tensors], way:
     if other_build and answer is Answer.FAILS and not session.oracle.works(Condition(target=other_build)):
         return Answer.CANNOT_TELL
     return answer
+
+
+def _why_no_cure(session: Session, outcome: Outcome, way: WayOut, answer: Answer) -> str:
+    if answer is not Answer.FAILS:
+        return "gave no answer"
+    if way.cpu_nodes and _moves_no_node(session, outcome, way):
+        return "took no effect: the runtime moved no node"
+    return "does not cure it"
+
+
+def _moves_no_node(session: Session, outcome: Outcome, way: WayOut) -> bool:
+    """The runtime passes over a name that it does not know, as that of a node which it has fused or renamed."""
+    model = session.case.model
+    target = session.target
+    loaded = target.load(model.files, replace(_options(session.options, way), placement=True))
+    before = outcome.facts.placement
+    after = read_placement(loaded, target.provider, lambda: node_facts(model)) if loaded.ok else None
+    return before is not None and after is not None and after.on_cpu == before.on_cpu
 
 
 def _what_failed(session: Session, tried: Sequence[str]) -> list[str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 
@@ -66,9 +66,12 @@ class Support:
 
     build: str
     heeded: Collection[str] | None
+    drops: Callable[[str], bool] = lambda key: False  # Whether the release's own files show that it never reads one.
 
     def lacks(self, key: str) -> bool:
-        return self.heeded is not None and key not in self.heeded
+        if self.heeded is not None and key not in self.heeded:
+            return True
+        return key in _OPTIONS and self.drops(key)
 
 
 def support_of(build: str, version: str) -> Support:
@@ -166,7 +169,8 @@ def _lacking(key: str, build: str) -> Finding:
     builds = _OPTIONS[key].builds
     if build in builds:
         message = f"The option {key} is ignored by this release of {_BUILDS[build]}."
-        return Finding("ignored-option", "warning", message, "A newer release has it. Try -t native@latest.")
+        kind = "web:jsep" if build == "jsep" else build
+        return Finding("ignored-option", "warning", message, f"A newer release has it. Try -t {kind}@latest.")
     others = " and ".join(_BUILDS[each] for each in builds)
     message = f"The option {key} is ignored by {_BUILDS[build]}."
     return Finding("ignored-option", "warning", message, f"It works with {others}.")

@@ -47,6 +47,19 @@ class WebRuntime:
     through_transformers: bool
     findings: tuple[Finding, ...] = ()  # About the choice of it.
 
+    def drops_option(self, key: str) -> bool:
+        """True if the C++ provider of this release never gets that provider option, or does not know it."""
+        script = self.bundle.read_text("utf-8", "replace")
+        if key == "powerPreference":  # The script itself asks for the adapter.
+            return key not in script
+        if re.search(f"[\"']{key}[\"']", script):
+            return False
+        # An option that the script does not name goes as a session entry. The older call makes the provider at once,
+        # before any entry is set.
+        if "_OrtAppendExecutionProviderV2" not in script:
+            return True
+        return self.wasm.is_file() and key.encode() not in self.wasm.read_bytes()
+
 
 def resolve(variant: str | None, source: str | None) -> WebRuntime:
     """With no variant, it is the first build that the project imports, or else `webgpu`."""

@@ -59,7 +59,6 @@ class WebTarget(Target):
             self._unavailable = error
         self.variant = self.build.variant if self.build else spec.variant or "webgpu"
         self.provider = VARIANTS[self.variant].provider
-        self.can_force_cpu = self.provider == "WebGpuExecutionProvider"
         self.can_play = opener is None and self.variant != "wasm"
         self.divides_concat = self.provider != ep_options.JSEP
         may_find_gpu = kind_of(machine.adapter) != "software" and may_have_gpu()
@@ -74,6 +73,7 @@ class WebTarget(Target):
         self._build_findings: list[Finding] = []
         if self.build:
             self._describe_build(self.build)
+        self.can_force_cpu = self.provider == ep_options.WEBGPU and not self.option_support().lacks("forceCpuNodeNames")
 
     def _describe_build(self, build: WebRuntime) -> None:
         for path in (build.bundle, build.wasm, build.wasm.with_suffix(".mjs")):
@@ -129,7 +129,10 @@ class WebTarget(Target):
 
     def option_support(self) -> ep_options.Support:
         build = "jsep" if self.provider == ep_options.JSEP else "web"
-        return ep_options.support_of(build, self.versions.get(PACKAGE, PINNED_VERSION))
+        support = ep_options.support_of(build, self.versions.get(PACKAGE, PINNED_VERSION))
+        if self.build and self.provider == ep_options.WEBGPU:
+            return replace(support, drops=self.build.drops_option)
+        return support
 
     def advice(self, options: SessionOptions) -> list[Finding]:
         findings = [*super().advice(options), *(each for each in self._build_findings if each.severity != "error")]
