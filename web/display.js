@@ -1,4 +1,4 @@
-// What the live page and the exported site share: showing progress, a report, or why there is none.
+// How the live page shows progress, a report, or why there is none.
 
 /** @param {string} selector @returns {any} */
 export const find = (selector) => document.querySelector(selector);
@@ -45,14 +45,4 @@ export function showUntested(cause, advice) {
   announce("untestable");
   find("#report").classList.remove("stale");
   find("#report").replaceChildren(box);
-}
-
-/** As "Firefox 153.0". Each browser also claims to be those that come after it here. */
-export function browserName() {
-  const names = { Edg: "Edge", Firefox: "Firefox", Chrome: "Chrome", Version: "Safari" };
-  for (const [token, name] of Object.entries(names)) {
-    const version = navigator.userAgent.match(`${token}/(\\d+(\\.\\d+)?)`)?.[1];
-    if (version) return `${name} ${version}`;
-  }
-  return navigator.userAgent;
 }

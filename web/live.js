@@ -1,6 +1,7 @@
 // The page of `parity serve`. It shows what the server says, and keeps the workers' pages in frames.
 
-import { browserName, find, showProgress, showReport, showUntested } from "./display.js";
+import { browserName } from "./device.js";
+import { find, showProgress, showReport, showUntested } from "./display.js";
 import { connected, isOpen } from "./socket.js";
 
 const form = find("#toolbar");
@@ -10,7 +11,17 @@ const say = (/** @type {string} */ text) => (find("#toolbar [role=status]").text
 function choose() {
   if (!isOpen(socket) || !form.reportValidity()) return;
   showProgress("Starting");
-  socket.send(JSON.stringify({ ...Object.fromEntries(new FormData(form)), browser: browserName() }));
+  const choice = /** @type {Record<string, string>} */ (Object.fromEntries(new FormData(form)));
+  history.replaceState(null, "", `#${new URLSearchParams(choice)}`);
+  socket.send(JSON.stringify({ ...choice, browser: browserName() }));
+}
+
+/** The address keeps the choice, so that a reload or a shared link runs the same. */
+function restoreChoice() {
+  const kept = new URLSearchParams(location.hash.slice(1));
+  const { variant, seed } = form.elements;
+  if ([...variant.options].some((option) => option.value === kept.get("variant"))) variant.value = kept.get("variant");
+  if (/^\d+$/.test(kept.get("seed") ?? "")) seed.value = kept.get("seed");
 }
 
 /** By the key that a message has. @type {Record<string, (message: any) => void>} */
@@ -45,6 +56,7 @@ socket.onmessage = (/** @type {MessageEvent} */ { data }) => {
   for (const key in HANDLERS) if (key in message) HANDLERS[key](message);
 };
 socket.onclose = showEnd;
+restoreChoice();
 if (isOpen(socket)) choose();
 else showEnd();
 

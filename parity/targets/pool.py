@@ -7,16 +7,19 @@ from contextlib import contextmanager
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from parity.records import file_list
 from parity.records.errors import UsageError
 from parity.records.options import Machine, Options
 from parity.records.profiles import Profile, read_profiles, row_name, split_row_name
 from parity.targets.base import Target
-from parity.targets.cpu.reference import CpuReference
 from parity.targets.selection import require_consistent
 from parity.targets.shared import Shared
 from parity.targets.spec import Spec, parse_spec
+
+if TYPE_CHECKING:
+    from parity.targets.web.page import Opener
 
 _KEPT_IDLE = 6  # A browser takes most of a gigabyte, and a test suite may go through many releases.
 
@@ -26,7 +29,8 @@ class Pool:
 
     def __init__(self) -> None:
         self.shared = Shared()
-        self._targets: dict[tuple[Spec, Machine, str], Target] = {}  # The one asked for last comes last.
+        self._targets: dict[tuple[Spec, Machine, str, Opener | None], Target] = {}  # The latest asked for is last.
+        self._visitor: Opener | None = None
         self._builds: dict[tuple[Path, str | None], dict[str, str]] = {}  # By working directory and source.
 
     def with_project_builds(self, options: Options) -> Options:
@@ -87,14 +91,17 @@ class Pool:
         return self._get(parse_spec(spec), options.machine, f"beside {beside.id}", options.timeout, beside.profile)
 
     def _get(self, spec: Spec, machine: Machine, role: str, timeout: float, profile: Profile | None = None) -> Target:
-        key = (spec, machine, f"{role} as {profile!r}" if profile else role)
+        visitor = self._visitor if spec.kind == "web" and not role.endswith("reference") else None
+        key = (spec, machine, f"{role} as {profile!r}" if profile else role, visitor)
+        if visitor and key not in self._targets:
+            self._targets[key] = _in_visitors_browser(spec, machine, self.shared, visitor)
         if key not in self._targets:
             provider_source = (machine.ep or "").partition("@")[2]
             for program in (spec.source, provider_source, machine.browser, machine.native_python):
                 file_list.reads(program, "a program that runs the model")
             kind: type[Target] = import_module(f"parity.targets.{spec.kind}").TARGET
             if spec.kind == "cpu" and role.endswith("reference"):
-                kind = CpuReference
+                kind = import_module("parity.targets.cpu.reference").CpuReference
             made = kind(spec, machine, self.shared)
             if profile:
                 made.play(profile, self._get(spec, machine, role, timeout))
@@ -124,9 +131,18 @@ class Pool:
             if target.spec.kind == "web":  # A browser keeps the flags that it was launched with.
                 target.renew()
 
-    def adopt(self, name: str, options: Options, target: Target) -> None:
-        """Makes the spec `name` stand for a target that the caller built."""
-        self._targets[parse_spec(name), options.machine, "target"] = target
+    @contextmanager
+    def in_browser_of(self, visitor: Opener) -> Iterator[None]:
+        """Meanwhile every web target runs in the visitor's browser, those of follow-ups too. A reference does not."""
+        self._visitor = visitor
+        try:
+            yield
+        finally:
+            self._visitor = None
+
+    def targets_of(self, visitor: Opener) -> list[Target]:
+        """Any thread may ask."""
+        return [target for (*_, opener), target in list(self._targets.items()) if opener is visitor]
 
     def discard(self, target: Target) -> None:
         self._targets = {key: each for key, each in self._targets.items() if each is not target}
@@ -150,3 +166,9 @@ def _only_profile(name: str) -> Profile:
     if others:
         raise UsageError(f"A target plays one device. For several, write --as {name}")
     return profile
+
+
+def _in_visitors_browser(spec: Spec, machine: Machine, shared: Shared, visitor: Opener) -> Target:
+    from parity.targets.web.target import WebTarget
+
+    return WebTarget(spec, replace(machine, headed=True), shared, visitor)  # So its log shows in the page's console.

@@ -4,6 +4,7 @@ import shlex
 import time
 
 import onnx
+import pytest
 from support import (
     LEAKY,
     RELU,
@@ -13,6 +14,9 @@ from support import (
     valid_json,
 )
 from support.browsing import HOSTILE, chromium, downloaded, opened, serving, verdict_of
+
+from parity.model import session_file
+from parity.records.jobs import SessionOptions
 
 
 def text_once_it_has(words, path):
@@ -71,6 +75,22 @@ def test_a_visitor_sees_its_own_verdict_and_again_after_each_change(tmp_path, wr
             ("native", "mismatch"),
         ]
         assert page.inner_text(".command").endswith("-t web:wasm -t native --seed 7")
+
+
+@pytest.mark.slow
+def test_a_captured_case_runs_in_the_visitors_browser_and_a_reload_keeps_the_choice(tmp_path):
+    save(tmp_path / "case/model.onnx", RELU)
+    session_file.write(tmp_path / "case", "web:jsep@1.31.1", SessionOptions())
+    with serving(tmp_path / "case", "--runs", "1", "-t", "web") as url, chromium() as browser:
+        page = browser.new_page()
+        page.add_init_script("delete Navigator.prototype.gpu")
+        page.goto(url)
+        assert (verdict_of(page), page.input_value("#variant")) == ("untestable", "web:jsep@1.31.1")
+        page.fill("#seed", "7")
+        page.select_option("#variant", "web:wasm@1.31.1")
+        page.wait_for_selector("#verdict[data-status=match]")
+        page.reload()
+        assert (verdict_of(page), page.input_value("#seed")) == ("match", "7")
 
 
 def test_a_model_that_cannot_be_read_is_refused_before_any_url_is_printed(tmp_path):

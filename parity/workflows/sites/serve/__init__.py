@@ -12,7 +12,9 @@ from typing import NoReturn
 from aiohttp import web
 
 from parity.model.cases import find_cases
+from parity.model.session_file import as_in_app
 from parity.records.errors import ParityError, UnavailableError
+from parity.records.jobs import Case
 from parity.records.options import Options
 from parity.records.results import Result
 from parity.report import html, wording
@@ -21,7 +23,6 @@ from parity.targets.spec import parse_spec
 from parity.targets.web.loop import Loop
 from parity.targets.web.runtime import VARIANTS
 from parity.targets.web.server import Server
-from parity.targets.web.target import WebTarget
 from parity.workflows.sites.serve.files import FileWatcher
 from parity.workflows.sites.serve.visitor import Visitor, VisitorChoice
 from parity.workflows.suites.shards import incomplete
@@ -42,7 +43,10 @@ class Live:
         self._inputs = inputs
         self._engine = suite.engine
         cases = find_cases(path)
-        options = self._engine.pool.with_project_builds(suite.options_for(cases[0]))
+        options = suite.options_for(cases[0])
+        if len(cases) == 1:
+            options = as_in_app(cases[0].folder, options)
+        options = self._engine.pool.with_project_builds(options)
         self._options = options
         if len(cases) == 1:  # A mistake in the command is reported now, and not to the first visitor.
             self._engine.prepare(cases[0], options, inputs, must_fit=replace(Options(), **suite.typed))
@@ -52,9 +56,9 @@ class Live:
         server = shared.get(Server, lambda: Server(shared.get(Loop, Loop), port))
         self._prepare_targets()
         self._visitors: set[Visitor] = set()
-        self._targets: dict[Visitor, WebTarget] = {}
+        self._last_specs: dict[Visitor, str] = {}
         self._waiting: queue.SimpleQueue[Visitor] = queue.SimpleQueue()  # Each is to be checked, or has left.
-        self._watcher = FileWatcher(path, inputs or [], options.repro)
+        self._watcher = FileWatcher(path, [*(inputs or ()), *_real_inputs(suite, cases)], options.repro)
         subject = cases[0].name if len(cases) == 1 else wording.plural(len(cases), "case")
         self.url = server.origin + server.add_html(self._page(server, subject))
 
@@ -88,7 +92,7 @@ class Live:
             with contextlib.suppress(queue.Empty):
                 visitor = self._waiting.get(timeout=_POLL_SECONDS)
                 if visitor.gone:
-                    self._discard_target(visitor)
+                    self._discard_targets(visitor)
                 elif visitor.needs_check:
                     result = self._check_and_send(visitor, command)
                     if result:
@@ -102,8 +106,7 @@ class Live:
         finally:
             self._visitors.discard(visitor)
             self._waiting.put(visitor)
-            target = self._targets.get(visitor)
-            if target:
+            for target in self._engine.pool.targets_of(visitor):
                 target.close()  # Ends its check, which would otherwise look for the cause of a crash.
 
     def _queue_check(self, visitor: Visitor) -> None:
@@ -142,31 +145,27 @@ class Live:
         return result
 
     def _check(self, visitor: Visitor, choice: VisitorChoice) -> Result:
-        self._engine.pool.adopt(choice.spec, self._options, self._target_for(visitor, choice))
-        # The machine's options are fixed too, or a model's own settings could swap the visitor for a launched browser.
-        fixed = {
-            **vars(self._options.machine),
-            "targets": (choice.spec, *self._local_specs),
-            "seed": choice.seed,
-            "as_": (),
-        }
-        suite = replace(self._suite, typed={**self._suite.typed, **fixed})
-        result = suite.check([self._path], self._inputs)
+        if self._last_specs.get(visitor) != choice.spec:
+            self._discard_targets(visitor)
+        self._last_specs[visitor] = choice.spec
+        chosen = {"targets": (choice.spec, *self._local_specs), "seed": choice.seed, "as_": ()}
+        suite = replace(self._suite, typed={**self._suite.typed, **chosen})
+        with self._engine.pool.in_browser_of(visitor):
+            result = suite.check([self._path], self._inputs)
         return replace(result, versions={**result.versions, "browser": visitor.version})
 
-    def _target_for(self, visitor: Visitor, choice: VisitorChoice) -> WebTarget:
-        """Return the visitor's warm target, or a new one if the visitor has chosen another spec."""
-        spec = parse_spec(choice.spec)
-        if visitor not in self._targets or self._targets[visitor].spec != spec:
-            self._discard_target(visitor)
-            machine = replace(self._options.machine, headed=True)  # So the runtime's log shows in the page's console.
-            self._targets[visitor] = WebTarget(spec, machine, self._engine.pool.shared, visitor)
-        return self._targets[visitor]
-
-    def _discard_target(self, visitor: Visitor) -> None:
-        target = self._targets.pop(visitor, None)
-        if target:
+    def _discard_targets(self, visitor: Visitor) -> None:
+        self._last_specs.pop(visitor, None)
+        for target in self._engine.pool.targets_of(visitor):
             self._engine.pool.discard(target)
+
+
+def _real_inputs(suite: Suite, cases: Sequence[Case]) -> list[str]:
+    """Return what --image, --audio and --text give to any of the cases."""
+    entries: list[str] = []
+    for options in map(suite.options_for, cases):
+        entries += [*options.image, *options.audio, *options.text]
+    return list(dict.fromkeys(entries))
 
 
 def _send_report(visitor: Visitor, result: Result) -> None:
@@ -191,6 +190,8 @@ def _command_with(command: Sequence[str], targets: Sequence[str], seed: int) -> 
 def _offered_specs(pool: Pool, options: Options) -> list[str]:
     """Return the web targets that were asked for, and then the other variants of the first one's release."""
     asked = [spec for spec in options.targets if parse_spec(spec).kind == "web"] or ["web"]
+    if options.web_build:  # A captured app's own build.
+        asked = list(dict.fromkeys(options.web_build if spec == "web" else spec for spec in asked))
     source = parse_spec(asked[0]).source
     asked_variants = {_variant_of(pool, spec) for spec in asked if parse_spec(spec).source == source}
     suffix = f"@{source}" if source else ""

@@ -56,7 +56,8 @@ class FileWatcher:
             _, _, after_name = entry.partition("=")
             for text in filter(None, (entry, after_name)):
                 files.append(Path(text))
-                files.extend(Path(text).glob("*.pb"))
+                with contextlib.suppress(OSError, ValueError):  # A text can be too long for a path.
+                    files.extend(Path(text).glob("*.pb"))
         return files
 
     def _case_files(self) -> list[Path]:
@@ -96,6 +97,6 @@ def _stamps(files: Sequence[Path]) -> Stamps:
         try:
             status = file.stat()
             stamps[file] = (status.st_mtime_ns, status.st_size)
-        except OSError:
+        except (OSError, ValueError):
             stamps[file] = None
     return stamps
