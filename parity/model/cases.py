@@ -36,7 +36,7 @@ _LIKE_TENSOR = r"\.pb\b|(input|output|observed)_\d+($|.*\.(npy|npz|safetensors|j
 
 
 def find_cases(given: ModelLike) -> list[Case]:
-    """The cases in a model, a case folder, or a folder of cases. Their files are listed, but not yet read."""
+    """The cases in a model, a case folder, or a folder of cases or models. Their files are listed, but not yet read."""
     cases = _cases_at(given)
     for case in cases:
         if isinstance(case.model, Path):
@@ -77,14 +77,23 @@ def _cases_of_folder(path: Path) -> list[Case]:
         genai_config.files_of(genai_config.read_config(path))  # A broken folder gets one message, and no rows.
     if model := _model_in(path):
         return _cases_in(path, Path(os.path.abspath(path)).name, model)  # noqa: PTH100 - links keep their name
+    return _cases_below(path)
+
+
+def _cases_below(path: Path) -> list[Case]:
+    """The case folders below `path`, or if there are none, each model."""
+    found = list(_models_below(path, set()))
     cases = [
         case
-        for folder, model in _models_below(path, set())
+        for folder, model in found
         if folder
         for case in _cases_in(folder, folder.relative_to(path).as_posix(), model)
     ]
     if not cases:
-        raise UsageError(f"{path} holds no case. A case is a folder with model.onnx in it.")
+        names = {model: model.relative_to(path) for _, model in found}
+        cases = [Case(name.as_posix(), model) for model, name in names.items() if "node_modules" not in name.parts]
+    if not cases:
+        raise UsageError(f"{path} holds no case and no .onnx file. A case is a folder with model.onnx in it.")
     return cases
 
 
@@ -114,10 +123,11 @@ def find_all_cases(given: Sequence[ModelLike]) -> list[Case]:
     """
     cases = {case.model: case for each in given for case in find_cases(each)}.values()
     names = Counter(case.name for case in cases)
-    return [
-        replace(case, name=relative_text(case.folder)) if case.folder and names[case.name] > 1 else case
-        for case in cases
-    ]
+    return [replace(case, name=_path_of(case)) if names[case.name] > 1 else case for case in cases]
+
+
+def _path_of(case: Case) -> str:
+    return relative_text(case.folder or case.model) if isinstance(case.model, Path) else case.name
 
 
 def left_out(given: ModelLike) -> list[str]:
@@ -137,7 +147,7 @@ def left_out(given: ModelLike) -> list[str]:
         reason = "a case is a folder with model.onnx in it"
         found = list(_models_below(path, set()))
         checked = [model for folder, model in found if folder]
-        skipped = [model for folder, model in found if not folder]
+        skipped = [model for folder, model in found if not folder and checked]  # With no case, each is checked.
     return _skipped_notes(path, skipped, reason, checked)
 
 

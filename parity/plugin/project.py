@@ -1,4 +1,4 @@
-"""What the flags and [tool.parity] ask of one pytest run. Nothing is read until it is needed."""
+"""What the flags and the project's settings ask of one pytest run. Nothing is read until it is needed."""
 
 from __future__ import annotations
 

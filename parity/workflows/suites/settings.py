@@ -1,4 +1,4 @@
-"""Reads the project's settings from [tool.parity] in pyproject.toml.
+"""Reads the project's settings from parity.toml, or from [tool.parity] in pyproject.toml.
 
 Options come in layers, each overriding the one before: the settings for all models, those for the model at hand, and
 what the user typed.
@@ -23,6 +23,7 @@ from parity.records.profiles import anchored_device
 from parity.targets.spec import parse_spec
 
 Layer = dict[str, Any]  # Options by name, each already read and checked.
+OWN_FILE = "parity.toml"
 _KEYS_BESIDE_OPTIONS = ("baseline", "models")
 
 
@@ -37,7 +38,7 @@ def with_settings(typed: Mapping[str, Any], model: str | Path | None = None) -> 
 
 @dataclass(frozen=True)
 class Settings:
-    root: Path  # The folder of pyproject.toml.
+    root: Path  # The folder of the settings' file.
     shared: Layer = field(default_factory=dict)
     models: dict[str, Layer] = field(default_factory=dict)  # By pattern, in the file's order.
     baseline: Path | None = None
@@ -83,18 +84,36 @@ def merge(*layers: Layer) -> Layer:
 
 
 def find_settings(start: Path | None = None) -> Settings:
-    """Read the nearest pyproject.toml that has [tool.parity], in `start` or above it."""
+    """Read the nearest parity.toml, or pyproject.toml that has [tool.parity], in `start` or above it."""
     start = start or Path.cwd()
     for folder in (start, *start.parents):
-        path = folder / "pyproject.toml"
-        tools = _read_toml(path).get("tool") if path.is_file() else None
-        if isinstance(tools, dict) and "parity" in tools:
+        tables = _tables_in(folder)
+        if len(tables) > 1:
+            raise UsageError(f"{folder} has settings in both {OWN_FILE} and pyproject.toml. Keep them in one.")
+        for path, table in tables.items():
             file_list.reads(path, "the project's settings")
             try:
-                return _read_settings(tools["parity"], folder)
+                return _read_settings(table, folder, "" if path.name == OWN_FILE else "tool.parity")
             except UsageError as error:
                 raise UsageError(f"{path}: {error}") from error
     return Settings(start)
+
+
+def _tables_in(folder: Path) -> dict[Path, Any]:
+    """Return the table of settings of each file in the folder that has one."""
+    tables: dict[Path, Any] = {}
+    own = folder / OWN_FILE
+    if own.is_file():
+        tables[own] = _read_toml(own)
+        if tables[own].keys() & {"tool", "parity"}:
+            raise UsageError(
+                f"{own} has its keys at the top level. Remove `tool.parity` or `parity` from its headings."
+            )
+    shared = folder / "pyproject.toml"
+    tools = _read_toml(shared).get("tool") if shared.is_file() else None
+    if isinstance(tools, dict) and "parity" in tools:
+        tables[shared] = tools["parity"]
+    return tables
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
@@ -108,17 +127,19 @@ def _read_toml(path: Path) -> dict[str, Any]:
         raise UsageError(f"{path} is not valid TOML: {error}.") from error
 
 
-def _read_settings(table: Any, root: Path) -> Settings:
-    shared = _read_table(table, "[tool.parity]", root, _KEYS_BESIDE_OPTIONS)
+def _read_settings(table: Any, root: Path, name: str) -> Settings:
+    """`name` is the table's dotted name in its file, which is empty for the top level."""
+    shared = _read_table(table, f"[{name}]" if name else OWN_FILE, root, _KEYS_BESIDE_OPTIONS)
+    models_name = f"{name}.models" if name else "models"
     models = table.get("models", {})
     if not isinstance(models, dict):
-        raise UsageError('`models` must hold a table for each model, such as [tool.parity.models."encoder.onnx"].')
+        raise UsageError(f'`models` must hold a table for each model, such as [{models_name}."encoder.onnx"].')
     baseline = table.get("baseline")
     if not isinstance(baseline, str | None):
         raise UsageError("`baseline` must be the path of a file.")
     by_pattern = {}
     for pattern, model_table in models.items():
-        by_pattern[pattern] = _read_table(model_table, f'[tool.parity.models."{pattern}"]', root)
+        by_pattern[pattern] = _read_table(model_table, f'[{models_name}."{pattern}"]', root)
     return Settings(root, shared, by_pattern, root / baseline if baseline else None)
 
 
