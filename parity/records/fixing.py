@@ -97,6 +97,8 @@ class Fix(Document):
     written: bool = True  # False where the run failed, and the file that was at `path` is kept.
     sizes: FileSizes | None = None
     twin: Twin | None = None
+    unproven: tuple[str, ...] = ()  # The rewritten nodes that fail only on the device of `--from`.
+    prove_with: str = ""  # The `export` whose site tests the new model on that device.
     devices: tuple[str, ...] = ()  # As `--as` was given them.
 
     @property

@@ -121,6 +121,8 @@ def _twin_notes(fix: Fix, twin: Twin) -> Iterator[str]:
 
 def steps(fix: Fix) -> list[NextStep]:
     found = list(_what_to_ship(fix))
+    if fix.prove_with:
+        found.append(NextStep("To prove it on the other device, publish this site and send its link:", fix.prove_with))
     for what, _, way_out in left_rows(fix):
         if way_out:
             found.append(NextStep(f"For {what}, use this. {TRIED}", way_out))

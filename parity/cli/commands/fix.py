@@ -28,6 +28,10 @@ def command(
         str, typer.Option("--out", metavar="FILE|DIR", help="Where to write the new model: a folder for a genai one.")
     ],
     gpu: Annotated[bool, typer.Option("--gpu", help="Also move work off the CPU, and measure the gain.")] = False,
+    from_result: Annotated[
+        str | None,
+        typer.Option("--from", metavar="RESULT.json", help="Also rewrite the culprits of another device's result."),
+    ] = None,
     inputs: flags.InputFiles = None,
     **options: Any,
 ) -> None:
@@ -47,5 +51,7 @@ def command(
         from parity.workflows.faults.fix import fix_model
 
         typed = Options().updated(**options)
-        fixed = fix_model(engine, path, out, inputs or None, engine.options, gpu=gpu, must_fit=typed)
+        fixed = fix_model(
+            engine, path, out, inputs or None, engine.options, gpu=gpu, must_fit=typed, from_result=from_result
+        )
     deliver(fixed, reports, lines(fixed), fixed.exit_code, {"html": as_html, "markdown": as_markdown})

@@ -30,6 +30,7 @@ from parity.targets.base import Target
 from parity.workflows.faults.fix import genai_folder, provenance, twin
 from parity.workflows.faults.fix.destination import Destination, require_a_file_name
 from parity.workflows.faults.fix.leftovers import left_in, open_rank_notes
+from parity.workflows.faults.fix.reported import Reported
 from parity.workflows.faults.fix.search import Search
 from parity.workflows.faults.fix.survey import Survey
 
@@ -43,12 +44,16 @@ def fix(
     inputs: Inputs | None = None,
     *,
     gpu: bool = False,
+    from_result: str | os.PathLike[str] | None = None,
     **options: Unpack[CheckOptions],
 ) -> Fix:
-    """Writes to `out` a model that works on every target, as far as rewrites can. `gpu` also moves work off the CPU."""
+    """Writes to `out` a model that works on every target, as far as rewrites can.
+
+    `gpu` also moves work off the CPU. The culprits of `from_result`, a result from another device, are rewritten too.
+    """
     with Checker(**options) as checker:
         engine = engine_of(checker)
-        return fix_model(engine, model, out, inputs, engine.options, gpu=gpu)
+        return fix_model(engine, model, out, inputs, engine.options, gpu=gpu, from_result=from_result)
 
 
 @file_list.opened()
@@ -61,7 +66,11 @@ def fix_model(
     *,
     gpu: bool = False,
     must_fit: Options | None = None,
+    from_result: str | os.PathLike[str] | None = None,
 ) -> Fix:
+    reported = Reported(Path(from_result), one_case(given)) if from_result else None
+    if reported:
+        options = reported.with_its_builds(options)
     options = engine.pool.with_all_rows(options)
     with engine.working(options) as targets:
         case = one_case(given)
@@ -72,13 +81,17 @@ def fix_model(
             raise UsageError(
                 f"{case.name} is an .ort file, which cannot be rewritten. Fix the .onnx that it was made from."
             )
+        if reported:
+            reported.require_nodes_in(prepared.model)
         whole_folder = genai_folder.new_folder(case, prepared.model, out)
         out = whole_folder.model_file if whole_folder else out
         require_a_file_name(out)
         if devices := twin.devices_that_need_one(prepared, targets):
-            fixed = _written_with_twin(engine, case.model, prepared, out, options, devices, gpu=gpu)
+            fixed = _written_with_twin(engine, case.model, prepared, out, options, devices, reported, gpu=gpu)
         else:
-            fixed = _written(engine, case.model, prepared, out, options, gpu=gpu)
+            fixed = _written(engine, case.model, prepared, out, options, reported, gpu=gpu)
+    if reported:  # Only now, since a model that only another device can prove is written all the same.
+        fixed = reported.told_in(fixed, prepared)
     if not fixed.written or not prepared.model.genai:
         return fixed
     if whole_folder is None:
@@ -94,17 +107,18 @@ def _written_with_twin(
     out: str | os.PathLike[str],
     options: Options,
     devices: Sequence[str],
+    reported: Reported | None,
     *,
     gpu: bool,
 ) -> Fix:
     second_out = twin.twin_path(Path(out))
     require_a_file_name(second_out)
     with Destination(second_out, case.model).staging() as folder:
-        first = _written(engine, source, twin.given_float16(engine, case, devices), out, options, gpu=gpu)
+        first = _written(engine, source, twin.given_float16(engine, case, devices), out, options, reported, gpu=gpu)
         widened_file = folder / "model.onnx"
         widened = twin.widened_case(engine, case, devices, widened_file)
         cosine = twin.least_cosine(case, widened)
-        second = _written(engine, widened_file, widened, second_out, options, gpu=gpu)
+        second = _written(engine, widened_file, widened, second_out, options, None, gpu=gpu)
     return twin.with_twin(first, second, devices, cosine, options)
 
 
@@ -114,6 +128,7 @@ def _written(
     case: PreparedCase,
     out: str | os.PathLike[str],
     options: Options,
+    reported: Reported | None,
     *,
     gpu: bool,
 ) -> Fix:
@@ -122,7 +137,9 @@ def _written(
     destination = Destination(Path(out), case.model)
     names = destination.weight_names
     with destination.staging() as folder:
-        search = Search(engine, case, targets, folder, names, gpu=gpu, least_cosine=options.min_cosine)
+        search = Search(
+            engine, case, targets, folder, names, gpu=gpu, least_cosine=options.min_cosine, reported=reported
+        )
         best = search.best()
         fixed = replace(_described(search, best, targets, str(out), gpu=gpu), versions=dict(engine.versions))
         search.close()

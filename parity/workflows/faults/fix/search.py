@@ -26,6 +26,7 @@ from parity.workflows.faults.fix.culprits import Culprits
 from parity.workflows.faults.fix.moves import moved
 from parity.workflows.faults.fix.original import OldModel
 from parity.workflows.faults.fix.proof import RewriteProof
+from parity.workflows.faults.fix.reported import Reported
 from parity.workflows.faults.fix.survey import Survey
 
 _ROUNDS = 8
@@ -45,6 +46,7 @@ class Search:
         *,
         gpu: bool,
         least_cosine: Mapping[str, float],
+        reported: Reported | None = None,
     ) -> None:
         self._engine = engine
         self._case = case
@@ -53,12 +55,15 @@ class Search:
         self._weight_names = weight_names
         self._gpu = gpu
         self._least_cosine = least_cosine
+        self._reported = reported
         self._refused: set[tuple[str, str]] = set()
         self.culprits = Culprits()
         self.cosines: dict[Survey, float | None] = {}
         self.files: dict[Survey, Path] = {}
         self.notes: list[str] = []
         self.first = Survey(case, targets, self._refused)
+        if reported:
+            reported.note_what_fails_here(self.first)
 
     def best(self) -> Survey:
         versions = [self.first]
@@ -101,7 +106,11 @@ class Search:
     def _rank(self, survey: Survey) -> tuple[object, ...]:
         """A mended node may have hidden the next fault. Other rewrites stay only if they make the model better."""
         on_cpu = sum(survey.standing(target).on_cpu or 0 for target in survey.testable) if self._gpu else 0
-        return survey.badness(), len(self.first.culprits & survey.origins), on_cpu
+        return survey.badness(), len(self.first.culprits & survey.origins), len(self._outstanding(survey)), on_cpu
+
+    def _outstanding(self, survey: Survey) -> set[str]:
+        """Another device's culprits that this version still has."""
+        return self._reported.outstanding(survey) if self._reported else set()
 
     def _strategies(self, survey: Survey) -> Iterator[Strategy]:
         """What to try next, in order."""
@@ -110,9 +119,11 @@ class Search:
             return
         if self._gpu:
             yield partial(moved, survey, inexact=True)
-        if survey.culprits - {node.name for node in walk.nested(survey.model.nodes)}:
+        if (survey.culprits | self._outstanding(survey)) - {node.name for node in walk.nested(survey.model.nodes)}:
             yield partial(whole.with_functions_inlined, survey.model)
         yield partial(self.culprits.mended, survey)
+        if self._reported:
+            yield partial(self._reported.rewritten, survey)
         if not self._gpu and "fallback" in survey.statuses.values():
             yield partial(moved, survey, inexact=False)
         yield from _searches_in_context(survey)
