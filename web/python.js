@@ -3,14 +3,20 @@
 /**
  * Gives Pyodide with numpy and parity's `records`, `judge` and `diagnose`: `python.pyimport("parity.judge.compare")`.
  * @param {string} bundle The URL of the bundle's folder.
- * @param {string[]} more Other packages of the bundle: the HTML report needs jinja2 and markupsafe.
+ * @param {string[]} more Other packages of the bundle.
+ * @param {Record<string, string>} [copies] For files that have been downloaded: each copy's URL, by the file's own.
  * @returns {Promise<any>}
  */
-export async function loadPython(bundle, more = []) {
+export async function loadPython(bundle, more = [], copies) {
   const indexURL = new URL(bundle.replace(/\/?$/, "/"), location.href).href;
+  const located = (/** @type {any} */ url) => copies?.[String(url)] ?? url;
+  if (copies) {
+    const { fetch } = globalThis;
+    globalThis.fetch = (url, options) => fetch(located(url), options);
+  }
   const [{ loadPyodide }, { default: createPyodideModule }] = await Promise.all([
-    import(`${indexURL}pyodide.js`),
-    import(`${indexURL}pyodide.asm.js`),
+    import(located(`${indexURL}pyodide.js`)),
+    import(located(`${indexURL}pyodide.asm.js`)),
   ]);
   const packages = ["numpy", "parity-judge", ...more];
   return whileWasmLoads(() => loadPyodide({ indexURL, packageBaseUrl: indexURL, createPyodideModule, packages }));

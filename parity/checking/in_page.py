@@ -1,131 +1,162 @@
-"""The verdict on a visitor's device. An exported page runs this under Pyodide, where no node can be replayed."""
+"""The check on a visitor's device. An exported page runs this under Pyodide, and the rest of the main job with it."""
 
 from __future__ import annotations
 
-import itertools
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
 
-import numpy as np
+import onnx
 
-from parity.judge.facts import CANNOT_TELL, Facts, facts_of, with_placement
-from parity.judge.status import agreement_of, pair_of, status_of
-from parity.records.jobs import Event, Expected, Loaded, Run, Tensors
+from parity.checking.assemble import Entry, assemble
+from parity.checking.case import PreparedCase
+from parity.checking.job import check_target
+from parity.judge.facts import Facts
+from parity.locate.outcome import Outcome
+from parity.model.model import Model
+from parity.records.jobs import DataSet, Expected, Loaded, ModelFiles, Run, Tensors
 from parity.records.options import Options
-from parity.records.results import Adapter, CaseResult, Finding, Result, TargetResult, worst_first
+from parity.records.results import CaseResult, Result, SiteVisit
 from parity.records.serial import from_plain
-from parity.records.site import Plan, SiteCase, SiteDataSet, SiteTarget
+from parity.records.site import SiteCase, SiteDataSet, SiteModel, SitePlan, SiteTarget
 from parity.records.status import Status
+from parity.report import html
+from parity.report.case_view import case_views
+from parity.report.headline import headline
+from parity.targets.base import Target
+from parity.targets.frames import to_tensors, wire
+from parity.targets.in_page import Page, PageCalls, SiteRuntime
+from parity.targets.pool import Pool
 
-Blobs = Sequence[Mapping[str, Any]]  # The tensors of a frame, as web/wire.js decodes them.
-_NO_REPLAY = "This page cannot replay nodes, so it names no culprit."
-_FOR_THE_CULPRIT = "To get the culprit, run `parity serve MODEL`, and open its URL in this browser."
+_NEXT_STEP = "To rewrite what this device gets wrong: `parity fix MODEL --from THIS_FILE --out FIXED`"
 
 
 class PageCheck:
-    """Takes the data sets one by one, so that only one's tensors are held."""
+    """Takes the cases one by one, so that only one's files are held.
 
-    def __init__(self, plan: str, browser: str) -> None:
-        self._plan = from_plain(Plan, json.loads(plan))
-        self._browser = browser
+    `visit` is a `SiteVisit` as JSON. `wait` is Pyodide's `run_sync`, where the browser has JSPI.
+    """
+
+    def __init__(self, plan: str, visit: str, calls: PageCalls, wait: Callable[[Awaitable[Any]], Any] | None) -> None:
+        self._plan = from_plain(SitePlan, json.loads(plan))
+        self._visit = from_plain(SiteVisit, json.loads(visit))
+        self._page = Page(calls, wait)
         self._results: list[CaseResult] = []
+        self._notes: list[str] = []
 
-    def add(self, case: int, position: int, answers: Sequence[Mapping[str, Any]], files: Mapping[str, Blobs]) -> None:
-        """`answers` has one for each target: the JSON headers `load` and `run`, and the `blobs` of the latter."""
-        own = self._plan.cases[case]
-        tensors = {url: _tensors(blobs) for url, blobs in files.items()}
-        self._results.append(
-            _result(own, own.data_sets[position], self._plan.targets, list(map(_run, answers)), tensors)
-        )
+    async def check_case(self, index: int, folder: str) -> None:
+        """`folder` holds the case's files, under their names in the site."""
+        planned = self._plan.cases[index]
+        site = Path(folder)
+        check = partial(self._check, planned, _read_model(planned.model, site), site)
+        options = Options(**planned.options)
+        try:
+            self._results += await self._page.run(partial(check, options))
+        except Exception as error:  # Python has less memory here, and fewer types.
+            self._notes.append(f"{planned.name} was judged without replay, which this page could not do: {error!r}")
+            self._results += await self._page.run(partial(check, replace(options, replay="never")))
 
-    def result(self) -> Result:
-        differs = any(map(_differs, (target for case in self._results for target in case.targets)))
-        notes = (_NO_REPLAY, *self._plan.notes) if differs else self._plan.notes
-        return Result(tuple(self._results), {**self._plan.versions, "browser": self._browser}, notes=notes)
+    def _check(self, planned: SiteCase, model: Model, site: Path, options: Options) -> list[CaseResult]:
+        def target_of(each: SiteTarget) -> Target:
+            return SiteRuntime(each, self._page, site, options.timeout, self._visit.browser)
+
+        cpu = target_of(self._plan.cpu)
+        case = _ExportedCase(planned, model, options, site, cpu, self._page.progress)
+        columns = []
+        for each in planned.targets:
+            target = target_of(each)
+            case.progress(f"running on {target.id}")
+            columns.append([Entry(each.spec, outcome, target) for outcome in check_target(case, target)])
+            target.close()
+        results = []
+        for data_set, stored, *row in zip(case.data_sets, planned.data_sets, *columns, strict=True):
+            recorded = [
+                Entry(run.target.spec, case.as_recorded(data_set, run.outputs, run.status), target_of(run.target))
+                for run in stored.recorded
+            ]
+            results.append(_of_this_device(assemble(case, data_set, [*row, *recorded]), planned.targets))
+        cpu.close()
+        return results
+
+    def report(self) -> str:
+        """As JSON: the verdict, its cause in a sentence, the developer's report, and the result's file."""
+        notes = [self._visit.summary, *self._notes, *self._plan.notes]
+        if any(case.culprits for case in self._results):
+            notes.insert(1, _NEXT_STEP)
+        versions = {**self._plan.versions, "browser": self._visit.browser}
+        result = Result(tuple(self._results), versions, notes=tuple(notes), visits=(self._visit,))
+        cause = "" if result.ok else headline(result, case_views(result.cases)).cause
+        body = html.render_body(result)
+        return json.dumps({"verdict": result.verdict, "cause": cause, "body": body, "json": result.to_json()})
 
 
-def _differs(target: TargetResult) -> bool:
-    return any(output.status != "match" for output in target.outputs)
+class _OnlyTheCpu(Pool):
+    def __init__(self, cpu: Target) -> None:
+        super().__init__()
+        self._cpu = cpu
+
+    def cpu_reference(self, options: Options) -> Target:
+        return self._cpu
 
 
-def _tensors(blobs: Blobs) -> Tensors:
-    return {blob["name"]: np.frombuffer(blob["data"], blob["dtype"]).reshape(blob["shape"]) for blob in blobs}
+class _ExportedCase(PreparedCase):
+    """Its data sets, and what each should give, were worked out by the export. The page's CPU is for replay."""
+
+    def __init__(
+        self,
+        planned: SiteCase,
+        model: Model,
+        options: Options,
+        site: Path,
+        cpu: Target,
+        progress: Callable[[str], None],
+    ) -> None:
+        self._site = site
+        self._stored = {each.number: each for each in planned.data_sets}
+        self._read: dict[int, Expected] = {}
+        given = [self._data_set(each) for each in planned.data_sets]
+        super().__init__(planned.name, model, given, options, _OnlyTheCpu(cpu), progress)
+
+    def expected(self, data_set: DataSet) -> Expected:
+        if data_set.number not in self._read:
+            self._read[data_set.number] = self._expected_of(self._stored[data_set.number])
+        return self._read[data_set.number]
+
+    def as_recorded(self, data_set: DataSet, file: str, status: Status) -> Outcome:
+        """The outcome of a run that was judged when the site was made."""
+        outputs = self._tensors(file)
+        run = Run(Loaded(ok=True), outputs)
+        return Outcome(data_set.feeds, self.expected(data_set), run, Facts(None, failure=status), compared=outputs)
+
+    def _data_set(self, stored: SiteDataSet) -> DataSet:
+        return DataSet(stored.number, self._tensors(stored.feeds), stored.sources, notes=stored.notes)
+
+    def _expected_of(self, stored: SiteDataSet) -> Expected:
+        if stored.expected is None:
+            return Expected(stored.reference, None, "refused", stored.findings, stored.contradicted)
+        return Expected(stored.reference, self._tensors(stored.expected), "known", stored.findings, stored.contradicted)
+
+    def _tensors(self, file: str) -> Tensors:
+        return to_tensors(wire.from_buffer((self._site / file).read_bytes()).blobs)
 
 
-def _run(answer: Mapping[str, Any]) -> Run:
-    load = json.loads(answer["load"])
-    run = json.loads(answer["run"])
-    load_events, run_events = (tuple(Event(**event) for event in each["events"]) for each in (load, run))
-    adapters = [from_plain(Adapter, event.data) for event in load_events if event.kind == "adapter"]
-    loaded = Loaded(load_events, load["ok"], adapter=adapters[-1] if adapters else None)
-    return Run(loaded, _tensors(answer["blobs"]) if run["ok"] else None, run_events, run.get("ms"))
+def _read_model(planned: SiteModel, site: Path) -> Model:
+    proto = onnx.ModelProto.FromString((site / planned.graph).read_bytes())
+    weight_files = {location: site / file for location, file in planned.weight_files.items()}
+    loaded_weights = {location: weight_files[location] for location in planned.loaded_weights}
+    files = ModelFiles(planned.file, site / planned.file, loaded_weights, planned.size)
+    model = Model(proto, weight_files, files, frozenset(planned.unnamed))
+    model.inputs = planned.inputs
+    model.outputs = planned.outputs
+    return model
 
 
-@dataclass(frozen=True)
-class _Side:
-    id: str
-    outputs: Tensors | None
-    status: Status
-
-
-def _result(
-    case: SiteCase,
-    data_set: SiteDataSet,
-    targets: Sequence[SiteTarget],
-    runs: Sequence[Run],
-    files: Mapping[str, Tensors],
-) -> CaseResult:
+def _of_this_device(result: CaseResult, planned: Sequence[SiteTarget]) -> CaseResult:
     """The recorded runs are compared with, but the verdict is this device's alone."""
-    tolerance = Options(rtol=case.rtol, atol=case.atol).tolerance
-    nodes = {node.name: node for node in case.nodes}
-    outputs = files[data_set.expected] if data_set.expected else None
-    state: Literal["known", "refused"] = "known" if outputs else "refused"
-    expected = Expected(data_set.reference, outputs, state, data_set.findings, data_set.contradicted)
-
-    def facts_for(target: SiteTarget, run: Run) -> Facts:
-        facts = facts_of(run, expected, case.traits, tolerance)
-        facts = replace(facts, noise=CANNOT_TELL) if data_set.noise is None else replace(facts, noise=data_set.noise)
-        return with_placement(facts, run, target.provider, lambda: nodes, case.forced_to_cpu, case.allow_fallback)
-
-    facts = list(map(facts_for, targets, runs))
-    own = [
-        _Side(t.id, run.sound_outputs, status_of(each).values)
-        for t, run, each in zip(targets, runs, facts, strict=True)
-    ]
-    recorded = [_Side(each.id, files[each.outputs], each.status) for each in data_set.recorded]
-    pairs = tuple(
-        pair_of((a.id, b.id), (a.outputs, b.outputs), (a.status, b.status) if outputs else (), case.traits, tolerance)
-        for a, b in (*itertools.combinations(own, 2), *itertools.product(own, recorded))
-        if a.outputs is not None and b.outputs is not None
-    )
-    results = tuple(
-        _target_result(case, target, run, replace(each, agreement=agreement_of(pairs)))
-        for target, run, each in zip(targets, runs, facts, strict=True)
-    )
-    return CaseResult(
-        case.name, data_set.number, data_set.reference, data_set.inputs, results, pairs, notes=data_set.notes
-    )
-
-
-def _target_result(case: SiteCase, target: SiteTarget, run: Run, facts: Facts) -> TargetResult:
-    decision = status_of(facts)
-    options = case.load["options"]
-    # The usual advice, to turn replay on, is of no use to a visitor.
-    reasons = [each for each in decision.findings if each not in facts.findings]
-    reasons = [replace(each, fix=_FOR_THE_CULPRIT) if each.severity == "error" else each for each in reasons]
-    if any(output.status != "match" for output in decision.outputs) and not reasons:
-        reasons.append(Finding("no-replay", "info", f"Outputs differ. {_NO_REPLAY}", _FOR_THE_CULPRIT))
-    return TargetResult(
-        spec=target.spec,
-        id=target.id,
-        status=decision.status,
-        adapter=run.loaded.adapter,
-        placement=facts.placement,
-        outputs=decision.outputs,
-        findings=worst_first((*facts.findings, *reasons)),
-        runtime=target.runtime,
-        options={name: options[name] for name in ("opt_level", "io", "ep_options", "session_config")},
-        run_ms=run.ms,
-    )
+    own = result.targets[: len(planned)]
+    rows = tuple(replace(row, runs_on=each.runs_on) for row, each in zip(own, planned, strict=True))
+    pairs = tuple(pair for pair in result.pairs if any(pair.a == row.id for row in rows))
+    return replace(result, targets=rows, pairs=pairs)

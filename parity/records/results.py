@@ -270,6 +270,18 @@ class CaseResult:
         return replace(self, details=replace(self.details, **changes))
 
 
+@dataclass(frozen=True)
+class SiteVisit:
+    """The device that opened an exported site, as its browser tells it."""
+
+    device: str  # As "Pixel 8, Android 15".
+    browser: str
+    gpu: str  # Empty without WebGPU.
+    user_agent: str
+    time: str  # By the device's clock, in UTC, as "2026-05-01T09:30:00Z".
+    summary: str  # All that in words. It is among the result's notes too.
+
+
 @dataclass(frozen=True, repr=False)
 class Result(Document):
     """Every case of one run. `targets`, `pairs` and `culprits` are those of the worst case."""
@@ -283,6 +295,7 @@ class Result(Document):
     notes: tuple[str, ...] = ()
     missing: tuple[str, ...] = ()  # Which cases were not run, in sentences. With any, the result is no pass.
     shards: tuple[str, ...] = ()  # The parts of a suite that it holds, as "1/4". Empty where it is whole.
+    visits: tuple[SiteVisit, ...] = ()  # Where it comes from exported sites.
 
     @classmethod
     def _upgraded(cls, data: dict[str, Any]) -> dict[str, Any]:

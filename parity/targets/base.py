@@ -10,7 +10,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, ClassVar, Protocol
+from typing import Any, Protocol
 
 from parity.diagnose import playing
 from parity.diagnose.placement import without_verbose_log
@@ -74,7 +74,7 @@ class Target(ABC):
     starts_early = True  # Whether its worker is worth starting before the first job.
     can_keep_spare = False  # Whether a second worker can wait, started, for `refresh` to take it.
     session_bytes = 2 * 2**30  # What the models that it keeps loaded may weigh together.
-    unfed_types: ClassVar[tuple[str, ...]] = (
+    unfed_types: tuple[str, ...] = (
         "string",
         "complex",
     )  # Prefixes of the types that it cannot take.

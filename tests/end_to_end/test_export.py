@@ -1,5 +1,6 @@
 """`parity export`: its folder, and the site in a real browser, from a plain host under a sub-path."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -9,26 +10,31 @@ import numpy as np
 import onnx
 import pytest
 import tools
+from playwright.sync_api import Error
 from support import (
     CASES,
     CPU_ONLY,
     MINILM,
     RELU,
     SUPPORT,
+    TESTS,
     build,
     judge_samples,
     leaky_case,
     normal,
-    printed_command,
     run_cli,
     save,
     valid_json,
 )
-from support.browsing import HOSTILE, PATIENCE_MS, chromium, downloaded, opened, serving, static_host, verdict_of
+from support.browsing import HOSTILE, PATIENCE_MS, bad_link, chromium, downloaded, opened, static_host, verdict_of
+from support.planted import Kernel
 from support.watching import wrong_build
 
+from parity.model import session_file
 from parity.model.cases import write_data_set
 from parity.records.files import data_folder
+from parity.records.jobs import SessionOptions
+from parity.records.profiles import read_profile
 from parity.targets.web import pyodide
 
 SUB_PATH = "some user/checks"
@@ -62,7 +68,9 @@ def gist(case):
         case["inputs"],
         target["status"],
         target["placement"],
-        target["replay"],
+        target["replay"] and target["replay"]["judged"],
+        target["way_out"],
+        [(each["node"], each["share_off"]) for each in case["culprits"] if each["target"] == target["id"]],
         [*map(list, outputs)],
     ]
 
@@ -76,7 +84,7 @@ def approximately(value):
     return pytest.approx(value, rel=1e-4) if isinstance(value, float) else value
 
 
-def test_the_site_gives_what_a_check_without_replay_gives(browser, checker, tmp_path, wrong_kernel):
+def test_the_site_gives_what_a_check_gives(browser, checker, tmp_path, wrong_kernel):
     cases = tmp_path / "cases"
     leaky_case(cases / "a_wrong_kernel")
     save(cases / "fallback/model.onnx", CPU_ONLY)
@@ -95,16 +103,74 @@ def test_the_site_gives_what_a_check_without_replay_gives(browser, checker, tmp_
     text, result = visited(browser, tmp_path)
 
     assert [case["verdict"] for case in result["cases"]] == ["mismatch", "match", "rounding", "fallback"]
-    here = checker.check(cases, replay="never", runs=1).to_dict()["cases"]
+    here = checker.check(cases, runs=1).to_dict()["cases"]
     assert list(map(gist, result["cases"])) == approximately(list(map(gist, here)))
     assert [case["pairs"][0]["b"] for case in result["cases"]] == [case["pairs"][0]["b"] for case in here]
-    assert "cannot replay" in text
-    _, *advised = printed_command(text.replace(", and open", "\n"), "serve", MODEL=cases / "a_wrong_kernel")
-    with serving(*advised) as url, opened(browser, url) as page:
-        assert (verdict_of(page), "LeakyRelu" in page.inner_text("#verdict")) == ("mismatch", True)
+    assert "gives wrong answers" in text and "LeakyRelu 'wrong'" in text
+    assert "forceCpuNodeNames" not in text
     assert str(tmp_path) not in (tmp_path / SUB_PATH / "index.html").read_text("utf-8")
     done = run_cli("report", tmp_path / "downloaded.json")
     assert (done.returncode, done.stdout.split()[0]) == (1, "MISMATCH")
+    (visit,) = result["visits"]
+    assert f"Run on {visit['time'][:10]}" in " ".join(done.stdout.split())
+    assert read_profile(tmp_path / "downloaded.json").limits
+
+
+PHONE = {
+    "viewport": {"width": 390, "height": 844},
+    "is_mobile": True,
+    "user_agent": "Mozilla/5.0 (iPhone; CPU iPhone OS 26_0 like Mac OS X) Version/26.0 Safari/604.1",
+}
+
+
+def visited_by_phone(browser, root, link):
+    with static_host(root / SUB_PATH, host=link) as origin, browser.new_context(**PHONE) as context:
+        context.set_default_timeout(PATIENCE_MS)
+        page = context.new_page()
+        page.goto(origin)
+        verdict = verdict_of(page)
+        assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["viewport"]["width"]
+        page.screenshot(path=root / "phone.png")
+        result = valid_json(downloaded(page, root).read_text())
+        assert (verdict, result["visits"][0]["device"]) == (result["verdict"], "iPhone")
+        return page.inner_text("main"), result
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["dequant", "minilm"])
+def test_a_phone_on_a_bad_link_names_the_node_and_its_file_leads_to_a_site_that_passes(browser, tmp_path, plant, name):
+    if name == "dequant":
+        path, target, op = CASES / "dequant_blocked_1d", "web@1.31.1", "DequantizeLinear"
+    else:
+        plant(Kernel("Softmax", factor=1.5, on=()))  # Only the site's build has it.
+        wrong_build(tmp_path / "dist")
+        path, target, op = MINILM, "web@./dist", "Softmax"
+    invitation = ("--contact", "dev@example.com", "--message", HOSTILE)
+    exported(path, tmp_path, "-t", target, "--runs", "1", *invitation, cwd=tmp_path)
+    link = bad_link(drops=("pyodide.asm.wasm", ".onnx", "wire.js"))
+    text, result = visited_by_phone(browser, tmp_path, link)
+    culprits = result["cases"][0]["culprits"]
+    assert (result["verdict"], {each["op"] for each in culprits}) == ("mismatch", {op}), result["notes"]
+    assert all(words in text for words in (HOSTILE, "dev@example.com", "wrong answers", culprits[0]["node"]))
+    assert any(asked_range for _, asked_range in link.asked)
+
+    flags = ("--from", "downloaded.json", "--out", "fixed.onnx", "-t", "native", "--runs", "1", "--json", "-")
+    fixed = valid_json(run_cli("fix", path, *flags, cwd=tmp_path).stdout)
+    assert {each["node"] for each in fixed["rewrites"]} == {each["node"] for each in culprits}
+    exported("fixed.onnx", tmp_path, "-t", target, "--runs", "1", cwd=tmp_path)
+    assert visited_by_phone(browser, tmp_path, bad_link())[1]["verdict"] in ("match", "rounding")
+
+
+@pytest.mark.slow
+def test_a_browser_without_jspi_names_the_node_on_a_captures_own_build(browser, tmp_path):
+    """The build is wrong on this table of four bits, and the default one is not."""
+    case = shutil.copytree(TESTS / "reports/embed_4bit_old_jsep", tmp_path / "case")
+    session_file.write(case, "web:jsep@1.22.0-dev.20250409-89f8206ba4", SessionOptions())
+    exported(case, tmp_path, "-t", "web")
+    judge = tmp_path / SUB_PATH / "scripts/site/judge_worker.js"
+    judge.write_text(f"{judge.read_text()}\ndelete WebAssembly.Suspending; delete WebAssembly.promising;")
+    _, result = visited(browser, tmp_path)
+    assert [each["node"] for each in result["cases"][0]["culprits"]] == ["embed"], result["notes"]
 
 
 @pytest.fixture(scope="module")
@@ -114,9 +180,9 @@ def site(tmp_path_factory):
     return root / SUB_PATH
 
 
-def untested(browser, folder, script=""):
+def untested(browser, folder, script="", host=None):
     """What a visitor reads, and what was downloaded, where the site can give no verdict."""
-    with static_host(folder) as origin, browser.new_context() as context:
+    with static_host(folder, host=host) as origin, browser.new_context() as context:
         context.set_default_timeout(PATIENCE_MS)
         context.add_init_script(script)
         asked = []
@@ -125,6 +191,9 @@ def untested(browser, folder, script=""):
         page.goto(origin)
         assert (verdict_of(page), page.title().split(":")[0]) == ("untestable", "untestable")
         text = page.inner_text("main")
+        if page.is_visible("#download"):
+            result = valid_json(downloaded(page, folder.parent).read_text())
+            text += f" In the file: {result['verdict']}, {result['cases'][0]['targets'][0]['findings'][0]['code']}"
     assert not any(word in text for word in ("[object", "Traceback"))
     return text, asked
 
@@ -151,7 +220,7 @@ def untested(browser, folder, script=""):
 )
 def test_a_site_that_lacks_a_file_or_half_of_one_names_it(browser, site, tmp_path, pattern, cut):
     copy = shutil.copytree(site, tmp_path / "copy", copy_function=os.link)
-    file = next(copy.glob(pattern))
+    file = max(copy.glob(pattern), key=os.path.getsize)  # The smaller runtime is the CPU's, which a match never needs.
     content = file.read_bytes()
     file.unlink()
     if cut:
@@ -173,8 +242,31 @@ def test_a_site_that_has_lost_its_scripts_says_so(browser, site, tmp_path):
 )
 def test_a_browser_without_webgpu_is_told_before_anything_large_is_downloaded(browser, site, script, code):
     text, asked = untested(browser, site, script)
-    assert code in text
+    assert f"In the file: untestable, {code}" in text
     assert not any("/python-" in url or "/data/" in url for url in asked)
+
+
+@pytest.mark.slow
+def test_a_link_that_stays_down_is_the_networks_fault(browser, site):
+    assert "In the file: untestable, network" in untested(browser, site, host=bad_link(dead=(".onnx",)))[0]
+
+
+@pytest.mark.slow
+def test_a_killed_tab_tells_its_step_and_a_stalled_download_costs_the_next_try_nothing(browser, site):
+    link = bad_link(stalls=(".onnx",))
+    with static_host(site, host=link) as origin, browser.new_context() as context:
+        context.set_default_timeout(PATIENCE_MS)
+        doomed = context.new_page()
+        doomed.goto(origin)
+        doomed.wait_for_selector(".meaning:has-text('loading a model')")
+        with doomed.expect_event("crash"), contextlib.suppress(Error):
+            doomed.goto("chrome://crash")
+        page = context.new_page()
+        page.goto(origin)
+        assert (verdict_of(page), "The tab died while it was" in page.inner_text("#verdict")) == ("untestable", True)
+        with page.expect_navigation():
+            page.click("#again")
+        assert verdict_of(page) == "match"
 
 
 def test_the_judge_gives_the_same_answers_in_pyodide_as_in_cpython(browser, tmp_path):
@@ -210,14 +302,7 @@ def with_pyodide_build():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("precompile", [False, True])
-@pytest.mark.parametrize(
-    ("path", "verdicts"),
-    [(CASES / "dequant_blocked_1d", {"mismatch"}), (MINILM, {"match", "rounding"})],
-    ids=["dequant", "minilm"],
-)
-def test_real_exports(browser, tmp_path, request, path, verdicts, precompile):
-    environment = request.getfixturevalue("with_pyodide_build") if precompile else None
-    made = exported(path, tmp_path, "--runs", "1", *["--precompile"] * precompile, env=environment)
-    assert made["precompiled"] == any((tmp_path / SUB_PATH).glob("python-*/parity_judge-*-cp314-*.whl")) == precompile
-    assert visited(browser, tmp_path)[1]["verdict"] in verdicts
+def test_a_precompiled_site_gives_a_verdict(browser, tmp_path, with_pyodide_build):
+    made = exported(CASES / "dequant_blocked_1d", tmp_path, "--precompile", env=with_pyodide_build)
+    assert made["precompiled"] and any((tmp_path / SUB_PATH).glob("python-*/parity_judge-*-cp314-*.whl"))
+    assert visited(browser, tmp_path)[1]["verdict"] == "mismatch"

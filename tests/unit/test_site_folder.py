@@ -7,6 +7,7 @@ import pytest
 
 from parity.records.errors import UsageError
 from parity.targets.web import pyodide
+from parity.workflows.sites.export import Invitation
 from parity.workflows.sites.export.folder import MANIFEST, site_folder
 
 
@@ -54,3 +55,16 @@ def test_precompile_says_what_it_needs(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "pyodide_build", None)
     with pytest.raises(UsageError, match=r"pyodide-build on Python 3\.14"):
         pyodide.bundle(precompiled=True)
+
+
+@pytest.mark.parametrize(
+    ("contact", "url"),
+    [
+        (" dev+gpu@example.com", "mailto:dev%2Bgpu@example.com"),
+        ("https://example.com/issues/7", "https://example.com/issues/7"),
+        ("javascript:alert(1)", ""),
+        ("Sam, in the chat", ""),
+    ],
+)
+def test_a_contact_is_a_link_only_to_mail_or_to_the_web(contact, url):
+    assert Invitation(contact).contact_url == url

@@ -1,89 +1,139 @@
-// The exported page. Each model runs in a worker that can be ended, while another worker starts the judge.
+// The exported page. However it ends, the visitor gets one sentence and a file to send back.
 
-import { browserName, find, showProgress, showReport, showUntested } from "../display.js";
-import { decode } from "../wire.js";
-import { findDamage } from "./files.js";
-import { TargetRunner } from "./target_runner.js";
-import { CalledWorker, describeFailure } from "./worker_calls.js";
+import { browserName, deviceName } from "../device.js";
+import { describeAdapter } from "../probe/gpu.js";
+import { check } from "./check.js";
+import { Trail } from "./trail.js";
+import { offerAnotherTry, offerFile, offerReport, showDownload, showOutcome, showStep } from "./view.js";
+import { describeFailure } from "./worker_calls.js";
 
-const UPLOAD_AGAIN = "Nothing is known about this device. Whoever runs the site should upload all of it again.";
+/** @typedef {import("./downloads.js").Downloads} Downloads */
+/** @typedef {{code: string, message: string, sentence: string}} Obstacle A finding, and what the visitor reads. */
 
-/** @param {string} url */
-async function fetchTensors(url) {
-  return decode(await (await fetch(url)).arrayBuffer()).blobs;
-}
+const INSECURE = {
+  code: "no-webgpu",
+  message: "The page was not opened over HTTPS, and browsers offer WebGPU only to a secure page.",
+  sentence: "This test works only from an address that begins with https.",
+};
+const NO_WEBGPU = {
+  code: "no-webgpu",
+  message: "This browser has no WebGPU.",
+  sentence: "This browser cannot run the test. If you can, open the link in an up-to-date Chrome, Safari or Edge.",
+};
+const NO_ADAPTER = {
+  code: "no-adapter",
+  message: "WebGPU found no usable GPU.",
+  sentence: "This browser cannot use the device's graphics chip, so the model could not be tested.",
+};
+/** By the code of a download's error. @type {Record<string, string>} */
+const DOWNLOAD_SENTENCES = {
+  network: "The network failed, so nothing is known about this device yet. Check your connection, and try again.",
+  "asset-missing": "This site is incomplete, so nothing is known about this device. Its owner should upload it again.",
+};
 
-/** The reference's outputs and the recorded ones, by URL. @param {any} dataSet */
-async function fetchOutputs({ expected, recorded }) {
-  const urls = [expected, ...recorded.map((/** @type {any} */ run) => run.outputs)].filter(Boolean);
-  return Object.fromEntries(await Promise.all([...new Set(urls)].map(async (url) => [url, await fetchTensors(url)])));
-}
-
-/** @param {any} plan @param {number} index @param {CalledWorker} judge @param {() => Promise<string>} damage */
-async function runCase(plan, index, judge, damage) {
-  const own = plan.cases[index];
-  const runners = plan.targets.map((/** @type {any} */ target) => new TargetRunner(target, own));
-  for (const [position, dataSet] of own.data_sets.entries()) {
-    const feeds = await fetchTensors(dataSet.feeds);
-    const answers = [];
-    for (const [column, runner] of runners.entries()) {
-      const where = plan.cases.length > 1 ? `${own.name} (${index + 1} of ${plan.cases.length})` : "the model";
-      judge.throwIfFailed();
-      showProgress(`Running ${where} on ${plan.targets[column].spec}: run ${position + 1} of ${own.data_sets.length}`);
-      answers.push(await runner.run(feeds));
-      if (!runner.hasLoaded && (await damage())) throw new Error(await damage());
-    }
-    // Not waited for: the next run goes on while Python starts. A failure here fails `finish` too.
-    judge.call("add", index, position, answers, await fetchOutputs(dataSet)).catch(() => {});
-  }
-  for (const runner of runners) runner.end();
-}
-
-/** @param {any} plan @param {() => Promise<string>} damage */
-async function check(plan, damage) {
-  const judge = new CalledWorker(new URL("judge_worker.js", import.meta.url));
-  const started = judge.call("start", new URL(plan.python, location.href).href, JSON.stringify(plan), browserName());
-  async function runAll() {
-    for (const index of plan.cases.keys()) await runCase(plan, index, judge, damage);
-    judge.throwIfFailed();
-    showProgress("Judging the outputs");
-    return judge.call("finish");
-  }
-  try {
-    return (await Promise.all([runAll(), started]))[0];
-  } finally {
-    judge.end();
-  }
-}
-
-/** Why WebGPU cannot be tried here, and what to do. It is known before anything is downloaded. */
-async function obstacle() {
+async function findAdapter() {
   const { gpu } = /** @type {any} */ (navigator);
-  if (!gpu) return ["This browser has no WebGPU (no-webgpu).", "Update it, or open this site in another browser."];
-  for (let attempt = 0; attempt < 3; attempt++) {
-    if (await gpu.requestAdapter()) return null; // The first request can fail while the GPU's process starts.
-    await new Promise((resume) => setTimeout(resume, 200));
+  for (let attempt = 0; gpu && attempt < 3; attempt++) {
+    const adapter = await gpu.requestAdapter().catch(() => null);
+    if (adapter) return describeAdapter(adapter);
+    await new Promise((resume) => setTimeout(resume, 200)); // The GPU's process may still be starting.
   }
-  return ["WebGPU found no usable GPU (no-adapter).", "Turn on graphics acceleration, or update the GPU's driver."];
+  return null;
 }
 
-/** @param {any} plan @param {Record<string, number>} sizes Of the site's files, by name. */
-export async function main(plan, sizes) {
-  if (!isSecureContext) {
-    return showUntested("Browsers offer WebGPU only to a secure page.", "Open it over HTTPS, or from localhost.");
-  }
-  const needsGpu = plan.targets.every((/** @type {any} */ target) => target.provider !== "CPUExecutionProvider");
-  const lacking = needsGpu && (await obstacle());
-  if (lacking) return showUntested(lacking[0], lacking[1]);
+/** A `SiteVisit` of parity/records/results.py. @param {{description: string} | null} adapter */
+async function describeVisit(adapter) {
+  const device = await deviceName();
+  const browser = browserName();
+  const gpu = adapter?.description ?? "";
+  const time = new Date().toISOString().replace(/\.\d+/, "");
+  const when = `${time.slice(0, 10)} at ${time.slice(11, 16)} UTC`;
+  const summary = `Sent from ${device}, ${browser}, with ${gpu || "no GPU"}. Run on ${when}.`;
+  return { device, browser, gpu, user_agent: navigator.userAgent, time, summary };
+}
 
-  // The files are looked at once, and only when something has failed: it may mean downloading them again.
-  /** @type {Promise<string> | undefined} */
-  let looked;
-  const damage = () => (looked ??= findDamage(sizes));
-  try {
-    showReport(await check(plan, damage));
-  } catch (error) {
-    if (await damage()) showUntested(await damage(), UPLOAD_AGAIN);
-    else showUntested("The page could not finish its check.", describeFailure(error));
+/** What is known to be in the way before anything is downloaded. @param {any} plan @param {object | null} adapter */
+function obstacleTo(plan, adapter) {
+  if (!isSecureContext) return INSECURE;
+  const targets = plan.cases.flatMap((/** @type {any} */ planned) => planned.targets);
+  if (adapter || targets.some((/** @type {any} */ target) => target.provider === "CPUExecutionProvider")) return null;
+  return "gpu" in navigator ? NO_ADAPTER : NO_WEBGPU;
+}
+
+/** @param {any} error @returns {Obstacle} */
+function obstacleOf(error) {
+  const sentence = DOWNLOAD_SENTENCES[error.code];
+  if (sentence) return { code: error.code, message: error.message, sentence };
+  const message = `The page could not finish its check: ${describeFailure(error)}`;
+  return { code: "incomplete", message, sentence: "The test could not be finished on this device." };
+}
+
+/** @param {string} step @returns {Obstacle} */
+function deathAt(step) {
+  const sentence = "The browser closed this page in the middle of the test, most likely for lack of memory.";
+  return { code: "crash", message: `The tab died while it was ${step}.`, sentence };
+}
+
+/**
+ * The file for a visit that gave no verdict.
+ * @param {any} blank A result in which every row is `untestable`.
+ * @param {Obstacle} obstacle @param {any} visit @param {object | null} adapter
+ */
+function untestedResult(blank, { code, message }, visit, adapter) {
+  const finding = { code, severity: "error", message, fix: "", evidence: [], echoes: [] };
+  for (const row of blank.cases.flatMap((/** @type {any} */ each) => each.targets)) {
+    row.findings = [finding];
+    row.browser = visit.browser;
+    row.adapter = adapter && { ...row.adapter, ...adapter };
   }
+  const versions = { ...blank.versions, browser: visit.browser };
+  return JSON.stringify({ ...blank, versions, notes: [visit.summary], visits: [visit] });
+}
+
+/** @param {any} plan @param {any} blank @param {Downloads} downloads */
+async function visitOnce(plan, blank, downloads) {
+  const adapter = await findAdapter();
+  const visit = await describeVisit(adapter);
+  const fileName = `parity-${visit.device}`.toLowerCase().replace(/[^a-z\d]+/g, "-");
+  const trail = new Trail(`${location.pathname} ${plan.cases[0].model.file}`);
+
+  /** @param {Obstacle} obstacle */
+  function giveUp(obstacle) {
+    offerFile(untestedResult(blank, obstacle, visit, adapter), fileName);
+    offerAnotherTry(() => {
+      trail.end();
+      location.reload();
+    });
+    showOutcome("untestable", `${obstacle.message} (${obstacle.code})`, obstacle.sentence);
+  }
+
+  // After a death it does not begin by itself, or a browser that reloads a killed tab would never show why.
+  const lastWords = trail.lastWords();
+  const obstacle = lastWords ? deathAt(lastWords) : obstacleTo(plan, adapter);
+  if (obstacle) return giveUp(obstacle);
+
+  trail.begin();
+  trail.mark("downloading the model");
+  downloads.onProgress = showDownload;
+  try {
+    const report = await check(plan, visit, downloads, (step) => {
+      trail.mark(step);
+      showStep(step);
+    });
+    offerFile(report.json, fileName);
+    offerReport(report.body);
+    showOutcome(report.verdict, report.cause);
+  } catch (error) {
+    giveUp(obstacleOf(error));
+  }
+  trail.end();
+}
+
+/** Tabs take turns, so that one does not take another's trail for a death. @type {typeof visitOnce} */
+export async function main(plan, blank, downloads) {
+  const visit = () => visitOnce(plan, blank, downloads);
+  const locks = await navigator.locks?.query().catch(() => null);
+  if (!locks) return visit();
+  if (locks.held?.some(({ name }) => name === "parity")) showStep("waiting for this test in another tab");
+  await navigator.locks.request("parity", visit);
 }

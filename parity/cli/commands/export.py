@@ -5,15 +5,17 @@ import typer
 
 from parity.cli import options as flags
 
-_JUDGING = {name: hint for name, hint in flags.VERDICT.items() if not name.startswith("replay")}
 
-
-@flags.with_options(flags.TARGETS, flags.INPUTS, _JUDGING, flags.WORKERS, flags.SESSION)
+@flags.with_options(flags.TARGETS, flags.INPUTS, flags.VERDICT, flags.WORKERS, flags.SESSION)
 def command(
     path: Annotated[
         str, typer.Argument(metavar="PATH", help="A model, hf:OWNER/NAME/FILE, a case folder, or a folder of cases.")
     ],
     out: Annotated[str, typer.Option("--out", metavar="DIR", help="A new or empty folder, or an earlier export.")],
+    contact: Annotated[
+        str, typer.Option("--contact", metavar="TEXT", help="Where visitors send the result: a mail address or a URL.")
+    ] = "",
+    message: Annotated[str, typer.Option("--message", metavar="TEXT", help="What visitors read first.")] = "",
     precompile: Annotated[
         bool, typer.Option("--precompile", help="Byte-compile the page's Python, which needs pyodide-build.")
     ] = False,
@@ -29,14 +31,14 @@ def command(
     from parity.records.limits import size_text
     from parity.report.text import line
     from parity.report.wording import plural
-    from parity.workflows.sites.export import export
+    from parity.workflows.sites.export import Invitation, export
     from parity.workflows.suites.settings import find_settings, read_layer
     from parity.workflows.suites.suite import Suite
 
     settings = find_settings()
     with progress() as tell, Checker(progress=tell, **settings.shared) as checker:
         suite = Suite(engine_of(checker), settings, read_layer(options))
-        made = export(suite, path, inputs or None, Path(out), precompile=precompile)
+        made = export(suite, path, inputs or None, Path(out), Invitation(contact, message), precompile=precompile)
     report = [
         line(("Exported", "bold green"), f"  {made.path}: {plural(made.files, 'file')}, {size_text(made.bytes)}"),
         line(f"  Visitors run {plural(len(made.cases), 'case')} on {', '.join(made.targets)}."),

@@ -24,7 +24,7 @@ from parity.targets.cache import cached
 PYODIDE_VERSION = "314.0.8"
 _PYTHON = "3.14"
 _PLATFORM = "pyemscripten_2026_0_wasm32"
-_NUMPY = "2.6.0rc1"
+_WHEELS = {"numpy": "2.6.0rc1", "onnx": "1.24.0", "protobuf": "7.37.1"}
 # Some static hosts do not know the type of .mjs, and a browser refuses a module of the wrong type.
 _RUNTIME = {
     "pyodide.mjs": "pyodide.js",
@@ -33,9 +33,9 @@ _RUNTIME = {
     "python_stdlib.zip": "python_stdlib.zip",
 }
 _LOCK = "pyodide-lock.json"
-_JUDGE_SOURCES = ("__init__.py", "records/*.py", "records/*.json", "judge/*.py", "diagnose/*.py", "report/*.py")
-_JUDGE_SOURCES_ABOVE = ("checking/__init__.py", "checking/in_page.py")
-_REPORT_LIBRARIES = ("jinja2", "markupsafe")  # Pure Python suffices for both, so the installed ones are packed.
+# The main job, and the layers below it. Of the targets, only what all kinds share.
+_JUDGE_PACKAGES = ("", "records", "judge", "diagnose", "report", "model", "graph", "targets", "locate", "checking")
+_REPORT_LIBRARIES = ("jinja2", "markupsafe", "rich")  # Pure Python suffices, so the installed ones are packed.
 
 Files = Mapping[str, bytes]
 
@@ -43,7 +43,8 @@ Files = Mapping[str, bytes]
 def bundle(*, precompiled: bool = False) -> Path:
     """A folder of the cache, named after the code in it, so that it never goes stale."""
     compiler = precompiler() if precompiled else None
-    wheels = {"parity_judge": (VERSION, _judge_files())}
+    wheels = {"parity_judge": (VERSION, judge_files())}
+    wheels["ml_dtypes"] = ("0", {"ml_dtypes.py": Path(__file__).with_name("small_types.py").read_bytes()})
     wheels |= {name: _installed(name) for name in _REPORT_LIBRARIES}
     digest = hashlib.sha256(Path(__file__).read_bytes() + repr(wheels).encode()).hexdigest()[:12]
 
@@ -51,7 +52,8 @@ def bundle(*, precompiled: bool = False) -> Path:
         runtime = npm.package("pyodide", PYODIDE_VERSION)
         for name, renamed in _RUNTIME.items():
             shutil.copyfile(runtime / name, folder / renamed)
-        shutil.copy(_numpy_wheel(), folder)
+        for name, version in _WHEELS.items():
+            shutil.copy(_wheel(name, version), folder)
         for name, (version, files) in wheels.items():
             _write_wheel(folder, name, version, files)
         if compiler:
@@ -60,7 +62,8 @@ def bundle(*, precompiled: bool = False) -> Path:
         packages = {entry["name"]: entry for entry in map(_lock_entry, sorted(folder.glob("*.whl")))}
         (folder / _LOCK).write_text(json.dumps({"info": info, "packages": packages}), "utf-8")
 
-    return cached(f"pyodide/{PYODIDE_VERSION}-{digest}{'-compiled' * precompiled}", fill, checked=True)
+    suffix = "-compiled" if precompiled else ""
+    return cached(f"pyodide/{PYODIDE_VERSION}-{digest}{suffix}", fill, checked=True)
 
 
 def precompiler() -> list[str]:
@@ -83,11 +86,11 @@ def _precompile(compiler: list[str], folder: Path) -> None:
             raise UsageError(f"pyodide-build, which must run on Python {_PYTHON}, failed: {_last_words(done)}")
 
 
-def _numpy_wheel() -> Path:
+def _wheel(name: str, version: str) -> Path:
     def fill(folder: Path) -> None:
-        pypi.download(f"numpy=={_NUMPY}", folder, "--platform", _PLATFORM, "--python-version", _PYTHON)
+        pypi.download(f"{name}=={version}", folder, "--platform", _PLATFORM, "--python-version", _PYTHON)
 
-    return next(cached(f"pypi/numpy-{_NUMPY}-{_PLATFORM}", fill, checked=True).glob("*.whl"))
+    return next(cached(f"pypi/{name}-{version}-{_PLATFORM}", fill, checked=True).glob("*.whl"))
 
 
 def _run(*command: str) -> subprocess.CompletedProcess[str]:
@@ -98,14 +101,16 @@ def _last_words(done: subprocess.CompletedProcess[str]) -> str:
     return " ".join((done.stderr.strip() or done.stdout).splitlines()[-2:])
 
 
-def _judge_files() -> Files:
+def judge_files() -> Files:
     package = PACKAGE_FOLDER
     web = data_folder("web")
-    sources = (path for pattern in (*_JUDGE_SOURCES, *_JUDGE_SOURCES_ABOVE) for path in sorted(package.glob(pattern)))
+    sources = [path for name in _JUDGE_PACKAGES for path in sorted((package / name).glob("*.py"))]
+    sources += sorted(package.glob("records/*.json"))
     templates = sorted(web.glob("templates/report/*"))
     return {
         **{f"parity/{path.relative_to(package).as_posix()}": path.read_bytes() for path in sources},
         **{f"parity/_data/web/{path.relative_to(web).as_posix()}": path.read_bytes() for path in templates},
+        "parity/_data/native/wire.py": (data_folder("native") / "wire.py").read_bytes(),
     }
 
 

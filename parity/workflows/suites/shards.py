@@ -70,6 +70,7 @@ def merge_results(results: Sequence[Result], names: Sequence[str] = ()) -> Resul
         notes=_unique((result.notes for result in results), without=outdated),
         missing=_unique((result.missing for result in results), without=outdated),
         shards=shards if missing_shards else (),
+        visits=tuple(dict.fromkeys(visit for result in results for visit in result.visits)),
     )
     if missing_shards:
         return incomplete(merged, missing_shards)

@@ -48,7 +48,7 @@ def planting(*kernels):
 
 
 def wrong_shaders(bundle):
-    """A bundle of onnxruntime-web whose shaders have the active kernels' factors. For elementwise operators."""
+    """A bundle of onnxruntime-web whose shaders have the active kernels' factors. For elementwise ones and Softmax."""
     factors = {kernel.op: kernel.factor for kernel in active_kernels()}
     script = Path(__file__).with_name("shaders.js").read_text("utf-8")
     return f"{bundle.read_text('utf-8')}\n{script}\nplantFactors({json.dumps(factors)});\n"

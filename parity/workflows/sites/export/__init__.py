@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import re
 import shutil
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from urllib.parse import quote
 
-from parity.checking.engine import NOTHING_NAMED, Engine
+from parity.checking.engine import NOTHING_NAMED
 from parity.model.cases import Inputs, find_cases, left_out
+from parity.model.session_file import as_in_app
 from parity.records.errors import UsageError
 from parity.records.files import data_folder
+from parity.records.jobs import Case
 from parity.records.options import Options
+from parity.records.results import Adapter, CaseResult, Result, TargetResult
 from parity.records.serial import to_plain
-from parity.records.site import Export, Plan
+from parity.records.site import Export, SitePlan
 from parity.report import html, wording
 from parity.targets.spec import parse_spec
 from parity.targets.web import pyodide
@@ -21,35 +26,49 @@ from parity.workflows.sites.export.folder import SiteFolder, site_folder
 from parity.workflows.suites.suite import Suite
 
 
-def export(suite: Suite, path: str, inputs: Inputs | None, out: Path, *, precompile: bool = False) -> Export:
+@dataclass(frozen=True)
+class Invitation:
+    """What the site's owner says to a visitor."""
+
+    contact: str = ""  # Where to send the result: an address, a URL, or any words.
+    message: str = ""
+
+    @property
+    def contact_url(self) -> str:
+        """The contact as a link, or nothing if it is neither a web address nor one for mail."""
+        contact = self.contact.strip()
+        if re.fullmatch(r"https?://\S+", contact, re.IGNORECASE):
+            return contact
+        address = re.fullmatch(r"(?:mailto:)?([\w.+'-]+@[\w-]+(?:\.[\w-]+)+)", contact)
+        return f"mailto:{quote(address[1], safe='@')}" if address else ""
+
+
+def export(
+    suite: Suite, path: str, inputs: Inputs | None, out: Path, invitation: Invitation, *, precompile: bool = False
+) -> Export:
     """Write the site for the cases at `path` into `out`. `precompile` byte-compiles the page's Python."""
     engine = suite.engine
     cases = find_cases(path)
     if inputs is not None and len(cases) > 1:
         raise UsageError("Inputs can be given for one model only, and this is a folder of cases.")
-    options = suite.options_for(cases[0])
-    web_specs = _web_specs(engine, options)
     with site_folder(out) as site:
         engine.progress("building the Pyodide bundle")
         python_folder = _copy_python(site, precompile=precompile)
         _copy_scripts(site)
-        builder = SiteBuilder(engine, site, {spec: engine.pool.get(spec, options) for spec in web_specs})
-        targets = builder.add_targets()
+        builder = SiteBuilder(engine, site)
         must_fit = replace(Options(), **suite.typed) if len(cases) == 1 else NOTHING_NAMED
         site_cases = []
         for case in cases:
-            prepared = engine.prepare(case, suite.options_for(case), inputs, must_fit=must_fit)
+            prepared = engine.prepare(case, _options_of(suite, case), inputs, must_fit=must_fit)
             site_cases.append(builder.add_case(prepared))
         notes = (*builder.notes(), *left_out(path))
-        plan = Plan(python_folder, targets, tuple(site_cases), dict(engine.versions), notes)
-        subject = cases[0].name if len(cases) == 1 else wording.plural(len(cases), "case")
-        page = html.page("site.html", plan=to_plain(plan), subject=subject, sizes=site.sizes())
-        site.place("index.html").write_text(page, "utf-8", "backslashreplace")
+        plan = SitePlan(python_folder, builder.add_cpu(), tuple(site_cases), engine.versions, notes)
+        _write_page(site, plan, invitation)
         sizes = site.sizes()
     return Export(
         path=str(out),
         cases=tuple(case.name for case in cases),
-        targets=tuple(target.id for target in targets),
+        targets=tuple(dict.fromkeys(target.id for case in site_cases for target in case.targets)),
         files=len(sizes),
         bytes=sum(sizes.values()),
         precompiled=precompile,
@@ -57,16 +76,46 @@ def export(suite: Suite, path: str, inputs: Inputs | None, out: Path, *, precomp
     )
 
 
-def _web_specs(engine: Engine, options: Options) -> tuple[str, ...]:
-    asked = [spec for spec in options.targets if parse_spec(spec).kind == "web"] or ["web"]
-    return engine.pool.with_project_builds(replace(options, targets=tuple(asked))).targets
+def _options_of(suite: Suite, case: Case) -> Options:
+    """Return the options that `check` would use for the case, with a web target if they name none."""
+    options = as_in_app(case.folder, suite.options_for(case))
+    if not any(parse_spec(spec).kind == "web" for spec in options.targets):
+        options = replace(options, targets=("web", *options.targets))
+    return suite.engine.pool.with_project_builds(options)
+
+
+def _write_page(site: SiteFolder, plan: SitePlan, invitation: Invitation) -> None:
+    page = html.page(
+        "site.html",
+        plan=to_plain(plan),
+        blank=_untested(plan).to_dict(),
+        sizes=site.sizes(),
+        subject=plan.cases[0].name if len(plan.cases) == 1 else wording.plural(len(plan.cases), "case"),
+        message=invitation.message,
+        contact=invitation.contact,
+        contact_url=invitation.contact_url,
+    )
+    site.place("index.html").write_text(page, "utf-8", "backslashreplace")
+
+
+def _untested(plan: SitePlan) -> Result:
+    """Return the result of a visit that ends with no verdict. The page fills in the cause and the adapter."""
+    unknown = Adapter("", software=False)
+    cases = []
+    for case in plan.cases:
+        rows = tuple(
+            TargetResult(each.spec, each.id, "untestable", adapter=unknown, runtime=each.runtime, runs_on=each.runs_on)
+            for each in case.targets
+        )
+        cases.append(CaseResult(case.name, 0, "none", (), rows))
+    return Result(tuple(cases), plan.versions)
 
 
 def _copy_python(site: SiteFolder, *, precompile: bool) -> str:
-    """Copy Pyodide and parity's judge, which compares the outputs in the page, and return their folder's name."""
+    """Copy Pyodide and parity's own check, which the page runs, and return their folder's name."""
     bundle = pyodide.bundle(precompiled=precompile)
     folder = f"python-{bundle.name}"
-    shutil.copytree(bundle, site.place(folder))
+    shutil.copytree(bundle, site.place(folder), ignore=shutil.ignore_patterns(".*"))  # Many hosts hide those.
     return folder
 
 
