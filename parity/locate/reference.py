@@ -76,6 +76,7 @@ class Reference:
             yield self
             return
         other = Reference(model, self.cpu, self.memory, self.chosen, self.session)
+        other.exposed_to_be_right = self._to_expose_in(model)
         other.hold(self.runtime, model, always=True)
         try:
             yield other
@@ -235,7 +236,18 @@ class Reference:
     def fed(self, values: Tensors, feeds: Tensors) -> dict[str, Array]:
         """The outputs, as far as they can be computed, when inner tensors get these values."""
         part = derive.feed_in(self.model, feeds, values)
-        return {**values, **((self.run(part.model, part.feeds) if part.model.outputs else None) or {})}
+        if not part.model.outputs:
+            return dict(values)
+        inner = self._to_expose_in(part.model)
+        outputs = self.run(derive.expose(part.model, inner) if inner else part.model, part.feeds) or {}
+        return {**values, **{name: array for name, array in outputs.items() if name not in inner}}
+
+    def _to_expose_in(self, derived: Model) -> set[str]:
+        """Where the plain graph runs wrongly, a model that is made from it may too."""
+        if not self.exposed_to_be_right:
+            return set()
+        inner = {name for node in derived.nodes for name in node.output} - {spec.name for spec in derived.outputs}
+        return inner.intersection(self.exposed_to_be_right)
 
     def movement(self, feeds: Tensors) -> dict[str, float]:
         """How far nudging the inputs by a few ulps moves each output."""

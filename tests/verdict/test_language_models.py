@@ -51,6 +51,13 @@ def test_a_wrong_kernel_is_named_on_genai_in_each_layer_with_one_fresh_worker(ch
     assert len(fresh_workers) == 1
 
 
+def test_a_wrong_kernels_effect_is_seen_where_the_references_plain_graph_runs_wrongly(checker, plant):
+    plant(WRONG_SIGMOID)
+    result = checker.check(LLM / "granite", targets=["native"], runs=1, dims={"sequence_length": 1})
+    assert "reference-unstable" in codes(result.targets[0])
+    assert {each.op for each in result.culprits} == {"Sigmoid"}
+
+
 def test_genai_passes_nothing_that_its_loop_did_not_run(checker):
     assert codes(checker.check(build(RELU), targets=["genai"], runs=1).targets[0])[0] == "needs-inputs"
     dims = {"sequence_length": 1, "past_sequence_length": 5}
