@@ -77,4 +77,4 @@ def _typed(flag: str, value: Any) -> Iterator[str]:
             yield from (flag, text if name == EVERY_OUTPUT else f"{name}={text}")
     else:
         for item in value if isinstance(value, tuple) else (value,):
-            yield from (flag, str(item))
+            yield from (flag, str(item).removesuffix(".0") if isinstance(item, float) else str(item))

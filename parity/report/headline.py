@@ -29,7 +29,7 @@ def headline(result: Result, cases: Sequence[CaseView]) -> Headline:
     if result.ok and not passes(result.verdict):
         lead = "Every failure is known to the baseline, so this run passes."
     if worst and (len(cases) == 1 or worst.fails):
-        cause = problems.cause(worst)
+        cause = problems.cause(worst, with_source=False)
         steps = tuple(steps_for(worst))
     else:
         cause = ""

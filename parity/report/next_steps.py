@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import shlex
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -240,6 +241,8 @@ def steps_from(fix: str) -> list[NextStep]:
     for text in filter(None, fix.split("\n")):
         if steps and text.startswith(" "):
             steps[-1] = replace(steps[-1], code=text.strip())
+        elif command := re.search(wording.TRAILING_COMMAND, text):
+            steps.append(NextStep(text[: command.start()].rstrip(), command[0]))
         else:
             steps.append(NextStep(text))
     return steps

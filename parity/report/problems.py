@@ -43,12 +43,12 @@ def _counted(culprits: Sequence[Culprit]) -> str:
     return f"{len(culprits)} {kind} {'fail' if any(each.throws for each in culprits) else 'give wrong values'}"
 
 
-def cause(case: CaseView) -> str:
+def cause(case: CaseView, *, with_source: bool = True) -> str:
     """A sentence for each thing that is wrong, with its targets. For a pass it is the first warning, or nothing."""
 
     def sentence(spec: str, target: TargetResult) -> tuple[str, str] | None:
         if not passes(target.status) and case.culprits_of(spec):
-            return _nodes_at_fault(case, spec, target), f"{_source_clause(case, spec)}."
+            return _nodes_at_fault(case, spec, target), f"{_source_clause(case, spec)}." if with_source else "."
         return _finding_or_output(target)
 
     problems = _by_problem(case, sentence)

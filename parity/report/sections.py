@@ -44,12 +44,12 @@ def what_to_do(steps: Sequence[NextStep]) -> list[Text]:
 
 
 def step_lines(step: NextStep, number: str = "", indent: int = 2) -> list[Text]:
-    """Code follows a colon on the same line where it fits. It is never wrapped."""
+    """Code that ends the sentence follows on the same line where it fits. It is never wrapped."""
     hanging = indent + len(number)
     lines = paragraph(number, step.text, indent=indent, hanging=hanging if number else hanging + 2)
     if not step.code:
         return lines
     together = lines[-1] + line(" ", (step.code, "bold"))
-    if step.text.endswith(":") and "\n" not in step.code and together.cell_len <= WIDTH:
+    if not step.text.endswith(".") and "\n" not in step.code and together.cell_len <= WIDTH:
         return [*lines[:-1], together]
     return lines + [line(" " * (hanging + 2), (each, "bold")) for each in step.code.split("\n")]

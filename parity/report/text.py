@@ -26,7 +26,7 @@ _STYLES: dict[str, str] = {
 }
 # What is never broken across lines: a command, a name in quotes, a flag with its value, or else a word.
 _UNBROKEN = re.compile(
-    r"(?:(?<=: )|(?<=then ))(?:parity|pytest|playwright|pip|npm|python) [^`]*$"
+    rf"{wording.TRAILING_COMMAND}"
     r"|\(?`[^`]+`\S*"
     r"|(?:[A-Z]\w* )?'[^']*'(?!\w)\S*"
     r"|--?[a-z][a-z-]* \S+"

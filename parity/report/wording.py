@@ -36,10 +36,13 @@ CPU_PROVIDER = "CPUExecutionProvider"
 _NO_TARGETS_FAULT = {"invalid-model": "the model is not valid ONNX", "unreadable-case": "the case cannot be read"}
 FIDELITY_HEAD = ("output", "cosine", "same top class", "relative size", "relative spread", "correlation")
 ERROR_MEANS = "the largest |got - expected| / (|expected| + the output's RMS); below 1e-4 is mere rounding"
+# A command that ends a sentence of advice, after a colon or "then".
+TRAILING_COMMAND = r"(?:(?<=: )|(?<=then ))(?:parity|pytest|playwright|pip|npm|python) [^`]*(?<!\.)$"
 # A name in quotes is the user's, and stays as it is.
 _PIECES = re.compile(
     r"(?<!\w)'[^']*'(?!\w)"
     r"|`(?P<quoted>[^`]+)`"
+    rf"|(?P<command>{TRAILING_COMMAND})"
     r"|(?<!\S)(?P<flag>--[a-z][a-z-]+(?: [A-Z]{3,}\b)?|-[a-z] \S*\w)"
     r"|(?<!\S)(?P<url>https?://[^\s<>\"']*[\w/])"
 )

@@ -179,6 +179,15 @@ def test_compare_names_the_node_that_a_target_gets_wrong_and_plots_what_the_targ
 
 
 @pytest.mark.slow
+def test_the_release_that_made_it_worse_is_found_as_diff_says(cli, plant):
+    plant(Kernel(on=("native:webgpu@0.5.0",)))
+    for release in ("0.4.0", "0.5.0"):
+        cli("check", save(Path("m.onnx"), LEAKY), "-t", f"native@{release}", "--runs=1", "--json", f"{release}.json")
+    found = cli(*printed_command(cli("diff", "0.4.0.json", "0.5.0.json").stdout, "bisect"))
+    assert "changes between 0.4.0 and 0.5.0: match becomes mismatch" in found.stdout
+
+
+@pytest.mark.slow
 def test_the_real_exporters_leave_what_the_other_tests_take_them_to(checker, plant):
     script = SUPPORT / "export_detector.py"
     subprocess.run([real_models.pytorch(), script], check=True, capture_output=True)
