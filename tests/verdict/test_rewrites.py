@@ -337,6 +337,10 @@ def assert_same(got, expected, rule, shown):
         np.testing.assert_allclose(got[name], array, limit, limit * scale + 1e-6, err_msg=shown)
 
 
+def instances(x):
+    return x.shape[0] * x.shape[1]
+
+
 def hold_to_the_cpu(rule, examples, first_seed=0):
     own = sorted(RULES[rule].ops & GENERATED)
     makers = [*MAKERS.get(rule, []), generated(*own)] if own else MAKERS[rule]
@@ -345,8 +349,8 @@ def hold_to_the_cpu(rule, examples, first_seed=0):
         proto, feeds = make(Random(f"{rule} {seed}"))
         if sum(array.size for array in feeds.values()) > examples * ELEMENTS_FOR_AN_EXAMPLE:
             continue
-        if proto.graph.node[0].op_type == "InstanceNormalization" and not all(x.size for x in feeds.values()):
-            continue  # It crashes the CPU provider, and this process with it.
+        if proto.graph.node[0].op_type == "InstanceNormalization" and feeds["x_0"].size <= instances(feeds["x_0"]):
+            continue  # The CPU crashes on instances of no element. On those of one it cancels, and the proof refuses.
         forms = [proto]
         # Before opset 14, Reshape cannot be asked for two sizes of 0.
         if proto.opset_import[0].version >= 14 or all(array.size for array in feeds.values()):

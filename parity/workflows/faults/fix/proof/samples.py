@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 
 from parity.graph import derive
-from parity.graph.inline import Evaluate, inline, own_name
+from parity.graph.inline import Evaluate, Inlined, inline, own_name
 from parity.graph.rewrites import Replacement
 from parity.graph.rewrites.scopes import with_scoped_names
 from parity.model import dtypes
@@ -28,20 +28,28 @@ def samples_of(
     spool = Spool()
     found: dict[Replacement, list[Tensors]] = {each: [] for each in replacements}
     for feeds in probes:
-        flat = inline(scoped, feeds, run)
-        copies: dict[str, list[onnx.NodeProto]] = {}  # A loop has one for each iteration.
-        for node in (node for node in flat.model.nodes if node.name not in flat.glue):
-            copies.setdefault(own_name(node.output[0]), []).append(node)
-        wanted = [(each, names) for each in replacements for names in _input_names(each, copies)]
-        inner = {name for _, names in wanted for name in names.values()} - flat.feeds.keys()
-        computed = run(derive.expose(flat.model, sorted(inner)), flat.feeds) if wanted else None
-        if computed is None:
-            continue
-        defaults = {name: flat.model.value(name) for name in inner - computed.keys() if name in flat.model.constants}
-        tensors = {**defaults, **computed, **flat.feeds}
-        for each, names in wanted:
-            found[each].append(spool.keep({name: tensors[there] for name, there in names.items()}))
+        for replacement, sample in _samples_in(inline(scoped, feeds, run), replacements, run):
+            found[replacement].append(spool.keep(sample))
     return found
+
+
+def _samples_in(
+    flat: Inlined, replacements: Sequence[Replacement], run: Evaluate
+) -> Iterator[tuple[Replacement, Tensors]]:
+    """From one run of the inlined model."""
+    copies: dict[str, list[onnx.NodeProto]] = {}  # A loop has one for each iteration.
+    for node in flat.model.nodes:
+        if node.name not in flat.glue:
+            copies.setdefault(own_name(node.output[0]), []).append(node)
+    wanted = [(each, names) for each in replacements for names in _input_names(each, copies)]
+    inner = {name for _, names in wanted for name in names.values()} - flat.feeds.keys()
+    computed = run(derive.expose(flat.model, sorted(inner)), flat.feeds) if wanted else None
+    if computed is None:
+        return
+    defaults = {name: flat.model.value(name) for name in (inner - computed.keys()) & flat.model.constants.keys()}
+    tensors = {**defaults, **computed, **flat.feeds}
+    for each, names in wanted:
+        yield each, {name: tensors[there] for name, there in names.items()}
 
 
 def _input_names(replacement: Replacement, copies: dict[str, list[onnx.NodeProto]]) -> Iterator[dict[str, str]]:
