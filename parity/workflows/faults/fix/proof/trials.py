@@ -17,6 +17,7 @@ from parity.workflows.faults.fix.proof.draws import Draws, NodeTrial
 from parity.workflows.faults.fix.proof.sameness import difference
 
 _NUDGES = 8
+_ELEMENTS_FOR_AN_INPUT = 2**10  # What it costs to make and check one, however small.
 _NEAR_OVERFLOW = 65504 / 16  # A partial sum of such a result may overflow float16 in any kernel.
 # They round nothing, so the CPU shows what they do in float16.
 _SELECTING = {
@@ -98,6 +99,8 @@ class Trials:
                 return
             if self._is_valid(trial.feeds):
                 yield trial
+            else:  # A node with many inputs has many such trials, and drawing them takes time too.
+                self._elements += sum(array.size + _ELEMENTS_FOR_AN_INPUT for array in trial.feeds.values())
 
     def _is_valid(self, feeds: Tensors) -> bool:
         """One that the rule did not allow for counts as valid, since that is the rule's mistake."""
