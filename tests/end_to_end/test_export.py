@@ -70,7 +70,7 @@ def gist(case):
         target["placement"],
         target["replay"] and target["replay"]["judged"],
         target["way_out"],
-        [(each["node"], each["share_off"]) for each in case["culprits"] if each["target"] == target["id"]],
+        [[each["node"], each["share_off"]] for each in case["culprits"] if each["target"] == target["id"]],
         [*map(list, outputs)],
     ]
 
