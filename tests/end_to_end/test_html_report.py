@@ -262,7 +262,8 @@ def test_the_other_pages_keep_their_verdicts_and_labels_apart_on_a_phone(browser
             labels = [each.bounding_box() for each in page.locator(".scatter").first.locator("text.number").all()]
     assert len(labels) == 8
     for one, other in itertools.combinations(labels, 2):
-        assert abs(one["x"] - other["x"]) >= one["width"] or abs(one["y"] - other["y"]) >= 12  # The font's size.
+        halo = 8  # A label's box takes in the stroke around its digit.
+        assert abs(one["x"] - other["x"]) >= one["width"] - halo or abs(one["y"] - other["y"]) >= one["height"] - halo
     assert "In transformers.js 4:" in pages["compare"]
     assert "transformers.js 3 has other kernels" in pages["compare"]
 
