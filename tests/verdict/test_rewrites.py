@@ -11,7 +11,8 @@ import onnx
 import pytest
 from onnx import helper
 from support import build, normal
-from support.rewriting import changed, objections, on_cpu
+from support.planted import Kernel
+from support.rewriting import changed, objections, on_cpu, rewritten
 
 from parity.graph.generate import GPU_OPERATORS, random_graph
 from parity.graph.rewrites import RULES
@@ -400,3 +401,17 @@ def test_each_definition_that_is_used_gives_what_the_kernel_gives(op):
 @pytest.mark.parametrize("rule", RULES)
 def test_a_rule_says_what_it_does_in_one_sentence(rule):
     assert re.fullmatch(r"[A-Z][^.]+\.", RULES[rule].does)
+
+
+@pytest.mark.parametrize("factor", [1 + 3e-7, 1 - 3e-7])
+def test_nearest_neighbours_do_not_depend_on_an_exact_division(checker, plant, factor):
+    """No GPU divides exactly, and no software adapter shows that."""
+    plant(Kernel("Div", factor))
+    model = build('g (float[1,n] x) => (float[1,224] y) { y = Resize(x, "", "", s) }', s=np.int64([1, 224]))
+    new = rewritten(model, "resize-by-axis")
+    for length in (192, 96):
+        feeds = {"x": normal(1, length)}
+        assert checker.check(new, feeds, expected=on_cpu(model, feeds), targets="native").verdict == "match"
+    division = build("g (float[2] x) => (float[2] y) { y = Div(x, d) }", d=np.float32(3))
+    control = checker.check(division, {"x": np.float32([3, 6])}, targets="native")
+    assert control.targets[0].outputs[0].error > 0

@@ -64,7 +64,7 @@ def _scales_and_sizes(site: NodeSite, axes: list[int]) -> list[tuple[Tensor, Ten
         factors = [scales.take(0, site.constant(index)) for index in range(len(axes))]
         return [(scale, (scale * length).cast("int64")) for scale, length in zip(factors, lengths, strict=True)]
     outs = [sizes.take(0, site.constant(index)) for index in range(len(axes))]
-    factors = [out.cast("float32") / length for out, length in zip(outs, lengths, strict=True)]
+    factors = [_quotient(site, out.cast("float32"), length) for out, length in zip(outs, lengths, strict=True)]
     policy = site.setting("keep_aspect_ratio_policy", "stretch")
     if policy == "stretch":
         return list(zip(factors, outs, strict=True))
@@ -76,7 +76,7 @@ def _places(site: NodeSite, scale: Tensor, length: Tensor, out: Tensor, region: 
     """Where in the input each element of the output lies."""
     steps = site.count(out).cast("float32")
     count = out.cast("float32")
-    centred = (steps + 0.5) / scale - 0.5
+    centred = _quotient(site, steps + 0.5, scale) - 0.5
     gaps = (count - 1).at_least(1)
     match site.setting("coordinate_transformation_mode", "half_pixel"):
         case "half_pixel":
@@ -91,14 +91,38 @@ def _places(site: NodeSite, scale: Tensor, length: Tensor, out: Tensor, region: 
         case "pytorch_half_pixel":
             return site.where(out > 1, centred, 0)
         case "asymmetric":
-            return steps / scale
+            return _quotient(site, steps, scale)
         case "align_corners":
-            return steps * (length - 1) / gaps
+            return _quotient(site, steps * (length - 1), gaps)
         case "tf_crop_and_resize":
             start, stop = (site.constant(each, "float32") for each in region)
-            spread = start * (length - 1) + steps * (stop - start) * (length - 1) / gaps
+            spread = start * (length - 1) + _quotient(site, steps * (stop - start) * (length - 1), gaps)
             return site.where(out > 1, spread, (start + stop) * 0.5 * (length - 1))
     raise NotApplicable
+
+
+def _quotient(site: NodeSite, dividend: Tensor, divisor: Tensor) -> Tensor:
+    """A GPU's division may be a few steps off, which at a tie picks another nearest element than the CPU does.
+
+    So the remainder is worked out exactly, from products of half the digits, and its share is added.
+    """
+    rough = dividend / divisor
+    by_power_of_two = divisor.array is not None and math.frexp(divisor.known())[0] == 0.5
+    if site.setting("mode", "nearest") != "nearest" or rough.array is not None or by_power_of_two:
+        return rough
+    rough_high, rough_low = _halves(rough)
+    divisor_high, divisor_low = _halves(divisor)
+    product = rough * divisor
+    lost = rough_high * divisor_high - product + rough_high * divisor_low + rough_low * divisor_high
+    remainder = dividend - product - (lost + rough_low * divisor_low)
+    return rough + remainder / divisor
+
+
+def _halves(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Two float32 numbers of 12 binary digits each, whose sum is x."""
+    scaled = x * (2**12 + 1)
+    high = scaled - (scaled - x)
+    return high, x - high
 
 
 def _nearest(site: NodeSite, places: Tensor) -> Tensor:
