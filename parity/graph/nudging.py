@@ -73,6 +73,16 @@ def nudged_model(model: Model, feeds: Tensors, seed: int, by: float = 0.0) -> tu
         return model, {**feeds, **moved}
     small = (name for name, tensor in model.weights.items() if math.prod(tensor.dims) <= _SMALL_WEIGHT)
     weights = nudged((name, model.value(name)) for name in small)
+    if not weights:  # An untrained model's gains are all 1, and in a large one no other weight is small.
+        weights = {name: nudge(gain, random, by=by) for name, gain in _gains_of(model).items()}
     if weights:
         model = derive.with_weights(model, weights)
     return model, {**feeds, **moved}
+
+
+def _gains_of(model: Model) -> dict[str, Array]:
+    """The vectors of weights by which a normalisation multiplies, be it one node or written out."""
+    scaling = (node for node in model.nodes if node.op_type == "Mul" or node.op_type.endswith("Normalization"))
+    names = sorted({name for node in scaling for name in node.input} & model.weights.keys())
+    vectors = {name: model.value(name) for name in names if len(model.weights[name].dims) == 1}
+    return {name: each for name, each in vectors.items() if can_nudge(each) and each.size > 1 and (each == 1).all()}

@@ -13,6 +13,7 @@ from tokenizers import Tokenizer
 
 import parity
 from parity.checker import engine_of
+from parity.graph import nudging
 from parity.model.reading import read_model
 from parity.report.terminal import plain_text
 from parity.targets.base import Target
@@ -56,6 +57,14 @@ def test_a_wrong_kernels_effect_is_seen_where_the_references_plain_graph_runs_wr
     result = checker.check(LLM / "granite", targets=["native"], runs=1, dims={"sequence_length": 1})
     assert "reference-unstable" in codes(result.targets[0])
     assert {each.op for each in result.culprits} == {"Sigmoid"}
+
+
+def test_noise_is_measured_on_a_prompt_where_no_weight_is_small(checker, monkeypatch):
+    """As in an untrained model of 1B, nothing is small but the gains, which are all 1. The cache is empty."""
+    monkeypatch.setattr(nudging, "_SMALL_WEIGHT", 0)
+    (native,) = checker.check(LLM / "qwen3_5", targets=["native"], runs=1).targets
+    worst = max(native.outputs, key=lambda output: output.error)
+    assert (native.status, worst.error > 0.25, worst.envelope > worst.relative_l2) == ("rounding", True, True)
 
 
 def test_genai_passes_nothing_that_its_loop_did_not_run(checker):
