@@ -274,7 +274,7 @@ def test_the_judge_gives_the_same_answers_in_pyodide_as_in_cpython(browser, tmp_
     shutil.copy(data_folder("web") / "python.js", tmp_path)
     shutil.copy(SUPPORT / "judge_samples.html", tmp_path / "index.html")
     shutil.copy(judge_samples.__file__, tmp_path)
-    with static_host(tmp_path) as origin, opened(browser, f"{origin}/") as page:
+    with static_host(tmp_path, poor=False) as origin, opened(browser, f"{origin}/") as page:
         there = json.loads(page.wait_for_selector("output:not(:empty)").text_content())
     here = json.loads(judge_samples.answers())
     assert {status for each in here.values() for status in each["statuses"]} == {

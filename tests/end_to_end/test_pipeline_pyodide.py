@@ -37,10 +37,10 @@ def free_statuses(result):
 
 
 def test_the_forecast_example_passes_by_the_command_and_its_saved_calls_are_cases(check, checker):
-    done = run_cli("pipeline", EXAMPLES / "forecast.py:forecast", "--save", "calls", "--json", "-")
+    done = run_cli("pipeline", EXAMPLES / "forecast.py:forecast", "--save", "calls", "--json", "-", "--verbose")
     document = valid_json(done.stdout)
     assert (done.returncode, document["verdict"], len(document["cases"])) == (0, "match", 7)
-    assert "64 bytes passed from encoder.onnx to step.onnx" in done.stderr
+    assert "64 bytes went from encoder.onnx to step.onnx" in done.stderr
     assert [(case.reference, case.verdict) for case in checker.check("calls").cases] == [("stored", "match")] * 6
 
 

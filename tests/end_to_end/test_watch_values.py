@@ -59,7 +59,8 @@ def test_wrong_values_name_their_node_and_the_pasted_advice_cures_the_app_and_it
     assert again.targets[0].options["opt_level"] == "basic"
 
 
-def test_the_way_out_for_python_is_a_program_that_runs(checker, tmp_path, wrong_kernel):
+def test_the_way_out_for_python_is_a_program_that_runs(checker, tmp_path, wrong_kernel, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # It names the model as seen from where the check ran.
     onnx.save(WRONG, tmp_path / "model.onnx")
     x = np.float32([[-4, -2, 0, 2]] * 2)
     native = checker.check(tmp_path / "model.onnx", {"x": x}, targets=["native"]).targets[0]
@@ -67,7 +68,7 @@ def test_the_way_out_for_python_is_a_program_that_runs(checker, tmp_path, wrong_
     assert "forceCpuNodeNames" in program
     program += f"\nprint(session.run(None, {{'x': {x.tolist()}}})[0].tolist())"
     program += "\nassert 'WebGpuExecutionProvider' in session.get_providers()"
-    done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout) == [[2, 1, 0, -2]] * 2
 
