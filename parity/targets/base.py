@@ -15,12 +15,12 @@ from typing import Any, Protocol
 from parity.diagnose import playing
 from parity.diagnose.placement import without_verbose_log
 from parity.records.errors import ParityError, UnavailableError, UsageError
-from parity.records.jobs import Event, Job, Loaded, ModelFiles, PlacedNode, Run, SessionOptions, TensorSpec
+from parity.records.jobs import Event, Job, Loaded, ModelFiles, Run, SessionOptions
 from parity.records.options import Machine
 from parity.records.profiles import Profile, row_name
 from parity.records.results import Adapter, Finding
 from parity.records.serial import from_plain
-from parity.targets import ep_options
+from parity.targets import ep_options, replies
 from parity.targets.frames import to_blobs, to_tensors, wire
 from parity.targets.shared import Shared
 from parity.targets.software import SYSTEM, AdapterChoice, AdapterSetup, as_untestable, refusal
@@ -74,10 +74,7 @@ class Target(ABC):
     starts_early = True  # Whether its worker is worth starting before the first job.
     can_keep_spare = False  # Whether a second worker can wait, started, for `refresh` to take it.
     session_bytes = 2 * 2**30  # What the models that it keeps loaded may weigh together.
-    unfed_types: tuple[str, ...] = (
-        "string",
-        "complex",
-    )  # Prefixes of the types that it cannot take.
+    unfed_types: tuple[str, ...] = ("string", "complex")  # Prefixes of the types that it cannot take.
 
     def __init__(self, spec: Spec, machine: Machine, shared: Shared) -> None:
         self.spec = spec
@@ -107,9 +104,8 @@ class Target(ABC):
     @property
     def witness(self) -> str:
         """The build and release that compute, whichever spec named them. Known once a model was loaded."""
-        build = (
-            self.id.removesuffix(f" as {self.played_as}").partition("@")[0].removeprefix("native:")
-        )  # So that `native:cpu` is `cpu`.
+        without_device = self.id.removesuffix(f" as {self.played_as}")
+        build = without_device.partition("@")[0].removeprefix("native:")  # So that `native:cpu` is `cpu`.
         releases = [release for package, release in sorted(self.versions.items()) if package.startswith("onnxruntime")]
         return f"{build}@{'+'.join(releases)}"
 
@@ -250,7 +246,7 @@ class Target(ABC):
             self.runs += 1
             reply = self._exchange(wire.Frame(header, to_blobs(job.feeds)))
             outputs = to_tensors(reply.blobs) if reply.header["ok"] else None
-            run = Run(session.loaded, outputs, _events(reply), reply.header.get("ms"), reply.header.get("extra", {}))
+            run = replies.as_run(reply, session.loaded, outputs)
             self._replace_if_spoilt("run", run, run.events)
             if outputs is None and not self.session_survives(job.options):
                 self._release([(job.model.key, repr(job.options))])
@@ -261,7 +257,7 @@ class Target(ABC):
         with self._lock:
             self.warm_up()
             reply = self._exchange(wire.Frame(header))
-            answer = Run(Loaded(ok=True), None, _events(reply), reply.header.get("ms"), reply.header.get("extra", {}))
+            answer = replies.as_run(reply, Loaded(ok=True), None)
             self._replace_if_spoilt(header["job"], answer, answer.events)
             return answer
 
@@ -376,17 +372,7 @@ class Target(ABC):
             self._device_options = wanted
         self._release(self._in_the_way_of(model))
         number = next(self._numbers)
-        reply = self._exchange(self._load_job(number, model, options))
-        nodes = reply.header.get("nodes")
-        loaded = Loaded(
-            events=_events(reply),
-            ok=reply.header["ok"],
-            inputs=_signature(reply, "inputs"),
-            outputs=_signature(reply, "outputs"),
-            nodes=None if nodes is None else tuple(PlacedNode(*node) for node in nodes),
-            ms=reply.header.get("ms", 0.0),
-            extra=reply.header.get("extra", {}),
-        )
+        loaded = replies.as_loaded(self._exchange(self._load_job(number, model, options)))
         short = without_verbose_log(loaded)
         loaded = self.interpret(replace(short, events=loaded.events) if options.extra.get("log") else short, options)
         self.versions.update(loaded.extra.get("versions", {}))
@@ -442,11 +428,9 @@ class Target(ABC):
         return wire.Frame(header, [wire.Blob("model", "uint8", (len(model.source),), memoryview(model.source))])
 
     def _held_to_adapter(self, loaded: Loaded) -> Loaded:
-        text = (
-            refusal(self.machine.adapter, self.adapter_setup, loaded.adapter)
-            if loaded.adapter and self._worker
-            else None
-        )
+        if loaded.adapter is None or self._worker is None:
+            return loaded
+        text = refusal(self.machine.adapter, self.adapter_setup, loaded.adapter)
         if text is None:
             return loaded
         fix = "Run on a machine that has one, with its driver installed, or use --adapter auto."
@@ -477,14 +461,3 @@ class Target(ABC):
         kinds = {event.kind for event in events}
         if kinds & _SPOILS_WORKER or ("thrown" in kinds and not self.survives(job, run)):
             self.restart()
-
-
-def _events(reply: wire.Frame) -> tuple[Event, ...]:
-    return tuple(Event(**event) for event in reply.header.get("events", ()))
-
-
-def _signature(reply: wire.Frame, side: str) -> tuple[TensorSpec, ...]:
-    return tuple(
-        TensorSpec(each["name"], each["dtype"], None if each["shape"] is None else tuple(each["shape"]))
-        for each in reply.header.get(side, ())
-    )

@@ -217,7 +217,7 @@ def _judge_target(
     known = changes.in_current_terms(recorded, now, changes.culprits_of(case, target))
     regressions = changes.regressions(known, now)
     if regressions:
-        fix = "If that is accepted for now, update the baseline."
+        fix = "If that is accepted, update the baseline."
         finding = Finding(changes.NEW, "error", f"New since the baseline: {'; '.join(regressions)}.", fix)
         status = "fallback" if passes(target.status) else target.status
         return replace(target, status=status, findings=(*target.findings, finding))
