@@ -170,6 +170,7 @@ def test_fuzz_does_not_pass_or_blame_a_graph_when_the_reference_is_dead(
     notes = " ".join(result.notes)
     assert (result.exit_code, "1 that could not be judged" in notes) == (3, True), notes
     assert "used worker" not in notes and "CPU refuses" not in notes
+    assert checker.check(build(LEAKY), targets="native", replay="never").verdict == "mismatch"  # There was a fault.
 
 
 def test_targets_that_agree_do_not_pass_while_the_reference_hangs(checker):
