@@ -10,6 +10,7 @@ import os
 import re
 import shutil
 import sys
+import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -151,8 +152,11 @@ class Chromium:
         variables: dict[str, str | float | bool] = {**os.environ}
         if self._setup.name == LAVAPIPE.name:
             variables |= on_lavapipe.variables(cache_shaders=self._setup.cache_shaders, subgroups=self._setup.subgroups)
+        # Playwright's driver may end before it has removed a folder of its own making.
+        self._folders.append(artifacts := Path(tempfile.mkdtemp(prefix="parity-")))
         launching = playwright.chromium.launch(
             **which,
+            artifacts_dir=artifacts,
             headless=not self._machine.headed,
             args=self._flags,
             env=variables,
@@ -175,10 +179,10 @@ class Chromium:
         with contextlib.suppress(psutil.Error):
             self._process = psutil.Process(pid) if pid else None
             title = " ".join(self._process.cmdline()) if self._process else ""  # Chromium joins its arguments.
-            self._folders = [Path(found) for found in re.findall(r"--user-data-dir=(.*?)(?= --|$)", title)]
-        for profile in list(self._folders):
-            with contextlib.suppress(OSError):
-                self._folders.append((profile / "SingletonSocket").readlink().parent)
+            for profile in map(Path, re.findall(r"--user-data-dir=(.*?)(?= --|$)", title)):
+                self._folders.append(profile)
+                with contextlib.suppress(OSError):
+                    self._folders.append((profile / "SingletonSocket").readlink().parent)
 
     def close(self) -> None:
         self._driver.loop.call(self.end())
