@@ -54,7 +54,7 @@ def provider_of(source: str) -> Provider:
         **os.environ,
         "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER": "1",
         "ORT_DISABLE_TELEMETRY": "1",
-        "PYTHONPATH": os.pathsep.join(map(str, folders)),
+        "PYTHONPATH": os.pathsep.join(filter(None, [*map(str, folders), os.environ.get("PYTHONPATH")])),
     }
     command = [sys.executable, "-c", _ASK_PROVIDER, str(find_swiftshader(None) or "")]
     answer = subprocess.run(command, cwd=environment.ROOT / "native", env=variables, capture_output=True, check=True)

@@ -35,7 +35,8 @@ def test_the_demo_passes_as_the_readme_shows_it_and_json_is_alone_on_standard_ou
     assert "\x1b" not in done.stderr
     shown = re.search(r"```text\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)[1]
     printed = done.stderr.replace("On web: ", "")  # The provider 0.4.0 has the bug too.
-    assert [each for each in shown.splitlines() if each.strip() != "..." and each not in printed] == []
+    lines = [re.sub(r"^ *\d\. ", "", each) for each in shown.splitlines()]  # And then one step more.
+    assert [each for each in lines if each.strip() != "..." and each not in printed] == []
 
 
 @pytest.mark.parametrize(

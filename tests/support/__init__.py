@@ -22,6 +22,7 @@ CASES = TESTS / "cases"
 SEQUENCES = TESTS / "sequences"
 # The exact releases whose real faults are tested, in tests/upstream.
 WEB_1_31, JSEP_1_31, NATIVE_0_4 = "web:webgpu@1.31.1", "web:jsep@1.31.1", "native@1.32.0+0.4.0"
+NATIVE_0_5 = "native@1.32.0+0.5.0"  # The first with GroupNorm, and with an option for the number of storage buffers.
 MINILM = "hf:Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
 SCHEMA = json.loads(Path(parity.__file__).with_name("schema.json").read_text())
 

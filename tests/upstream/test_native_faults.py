@@ -52,7 +52,7 @@ def test_a_reproduction_is_the_node_alone_and_fails_without_parity(checker, tmp_
     assert [node.op_type for node in onnx.load(folder / "model.onnx").graph.node] == ["DequantizeLinear"]
     assert checker.check(folder, targets=NATIVE_0_4, replay="never").verdict == "mismatch"
     folders = releases.resolve(NATIVE_0_4.partition("@")[2], webgpu=True).import_path()
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, folders))}
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([*map(str, folders), os.getenv("PYTHONPATH", "")])}
     script = subprocess.run([sys.executable, folder / "repro.py"], env=environment, capture_output=True, text=True)
     assert (script.returncode, "WRONG in 7 of 8" in script.stdout) == (1, True), script.stderr
     report = (folder / "report.md").read_text()

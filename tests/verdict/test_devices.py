@@ -5,7 +5,7 @@ import json
 import numpy as np
 import onnx
 import pytest
-from support import RELU, build, codes, device_models, normal, valid_json
+from support import NATIVE_0_5, RELU, build, codes, device_models, normal, valid_json
 
 import parity
 from parity.model.needs import storage_buffers_of
@@ -37,12 +37,12 @@ def profile_file(folder, name, **profile):
 @pytest.mark.parametrize("name", ["lstm", *(pytest.param(name, marks=pytest.mark.slow) for name in ("gru", "split"))])
 def test_too_many_buffers_warn_here_and_fail_as_minimum_with_the_node_named(checker, name):
     model, feeds, need = TOO_WIDE[name]
-    result = checker.check(model, feeds, as_="minimum")
+    result = checker.check(model, feeds, targets=["web", NATIVE_0_5], as_="minimum")
     assert [(row.spec, row.played_as, row.status) for row in result.targets] == [
         ("web", None, "match"),
-        ("native", None, "match"),
+        (NATIVE_0_5, None, "match"),
         ("web as minimum", "minimum", "error"),
-        ("native as minimum", "minimum", "error"),
+        (f"{NATIVE_0_5} as minimum", "minimum", "error"),
     ]
     warning = finding(rows(result)["web"], "storage-buffers")
     assert warning.severity == "warning"
@@ -51,7 +51,7 @@ def test_too_many_buffers_warn_here_and_fail_as_minimum_with_the_node_named(chec
         assert finding(played, "storage-buffers").message == f"{need}; this device allows 8."
         assert [each.node for each in result.culprits if each.target == played.id] == [need.split("'")[1]]
         assert "other-adapter" not in codes(played)
-    assert "maxBufferSize" in finding(rows(result)["native as minimum"], "not-played").message
+    assert "maxBufferSize" in finding(rows(result)[f"{NATIVE_0_5} as minimum"], "not-played").message
     valid_json(result.to_json())
 
 
@@ -131,18 +131,20 @@ def test_a_limit_of_the_adapters_own_is_not_laid_on_the_device(checker, tmp_path
 
 def test_the_command_gives_one_table_of_devices_and_a_baseline_keeps_them_apart(cli, tmp_path):
     onnx.save(device_models.split(), tmp_path / "split.onnx")
-    (tmp_path / "pyproject.toml").write_text('[tool.parity]\ntargets = ["native"]\nruns = 1\nas = ["minimum", "mac"]\n')
+    (tmp_path / "pyproject.toml").write_text(
+        f'[tool.parity]\ntargets = ["{NATIVE_0_5}"]\nruns = 1\nas = ["minimum", "mac"]\n'
+    )
     done = cli("check", "split.onnx", "--json", "old.json", cwd=tmp_path)
     words = [" ".join(line.split()) for line in done.stdout.splitlines()]
     assert done.returncode == 1
     assert "minimum error Split 'split' binds 10 buffers; this device allows 8" in words
     assert "mac match" in words
     assert done.stdout.count("never its driver or speed") == 1
-    assert "parity fix split.onnx -t native --as minimum --as mac" in done.stdout
+    assert f"parity fix split.onnx -t {NATIVE_0_5} --as minimum --as mac" in done.stdout
 
     assert cli("check", "split.onnx", "--baseline", "known.json", "--update-baseline", cwd=tmp_path).returncode == 0
     assert [each["spec"] for each in json.loads((tmp_path / "known.json").read_text())["known"]] == [
-        "native as minimum"
+        f"{NATIVE_0_5} as minimum"
     ]
     profile_file(tmp_path, "kiosk", limits={"maxStorageBuffersPerShaderStage": 9})
     other = cli(
@@ -151,14 +153,14 @@ def test_the_command_gives_one_table_of_devices_and_a_baseline_keeps_them_apart(
     assert other.returncode == 1
     changes = parity.diff(tmp_path / "old.json", tmp_path / "new.json").changes
     assert {(each.spec, each.direction) for each in changes} == {
-        ("native as minimum", "lost"),
-        ("native as mac", "lost"),
-        ("native as kiosk", "new"),
+        (f"{NATIVE_0_5} as minimum", "lost"),
+        (f"{NATIVE_0_5} as mac", "lost"),
+        (f"{NATIVE_0_5} as kiosk", "new"),
     }
 
 
 def test_natively_a_pass_is_shared_only_by_devices_with_the_same_options(checker):
-    result = checker.check(device_models.split(), {"x": normal(2, 18)}, targets="native", as_="all", replay="never")
+    result = checker.check(device_models.split(), {"x": normal(2, 18)}, targets=NATIVE_0_5, as_="all", replay="never")
     assert [row.played_as for row in result.targets if row.status != "match"] == ["minimum"]
     assert all(row.adapter and row.id == f"{result.targets[0].id} as {row.played_as}" for row in result.targets[1:])
 

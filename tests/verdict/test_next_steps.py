@@ -1,5 +1,6 @@
 """The steps that a report prints are followed as printed, and the source of a node is in every report."""
 
+import importlib.metadata
 import json
 import re
 import shlex
@@ -138,6 +139,9 @@ def test_an_old_release_is_told_to_upgrade_only_if_the_new_one_passes(cli, check
     model = save(Path("m.onnx"), LEAKY)
     plant(Kernel(on=("native:webgpu@1.32.0+0.4.0",)))
     old = checker.check(model, targets=NATIVE_0_4, runs=1)
+    if importlib.metadata.version("onnxruntime-ep-webgpu") == "0.4.0":  # The default one is then no newer.
+        assert (old.verdict, "Upgrade the runtime" in terminal.plain_text(old)) == ("mismatch", False)
+        return
     command = code_after("Upgrade the runtime", terminal.plain_text(old))
     release = re.fullmatch(r"pip install onnxruntime-ep-webgpu==(\S+)", command)[1]
     new = checker.check(model, targets=f"native@{release}", runs=1)

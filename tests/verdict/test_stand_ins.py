@@ -5,7 +5,7 @@ from random import Random
 import numpy as np
 import pytest
 from onnx import helper
-from support import build, codes, normal, statuses
+from support import NATIVE_0_5, build, codes, normal, statuses
 from support.planted import Kernel
 from support.specified import SPECIFIED
 
@@ -92,9 +92,9 @@ GROUP_NORM = build(
 
 
 def test_a_lone_target_is_judged_on_what_only_the_gpu_has(checker, plant):
-    assert statuses(checker.check(GROUP_NORM, targets=["native"], runs=1)) == ["match"]
+    assert statuses(checker.check(GROUP_NORM, targets=[NATIVE_0_5], runs=1)) == ["match"]
     plant(Kernel("GroupNorm"))
-    assert [each.node for each in checker.check(GROUP_NORM, targets=["native"], runs=1).culprits] == ["norm"]
+    assert [each.node for each in checker.check(GROUP_NORM, targets=[NATIVE_0_5], runs=1).culprits] == ["norm"]
 
 
 def test_the_target_cpu_is_still_the_cpu_that_users_have(checker):
