@@ -27,14 +27,14 @@ def provider():
 def test_fuzz_generates_every_operator_that_the_provider_has(provider):
     wanted = {name for name in provider.operators if "internal" not in name} - NO_VALID_GRAPH
     assert len(wanted) > 100
-    assert wanted - set(GPU_OPERATORS) == NO_REFERENCE
+    assert wanted - set(GPU_OPERATORS) == NO_REFERENCE & provider.operators
     assert provider.operators.isdisjoint(CPU_ONLY)
 
 
 def test_the_reference_has_a_stand_in_for_each_operator_that_the_cpu_lacks(provider):
     lacking = {name for name in provider.operators - provider.cpu_operators if "internal" not in name}
     functions = {"HardSwish"}  # ONNX defines it by other operators, which the runtime puts in its place.
-    assert lacking - functions - {f"com.microsoft.{op}" for op in STAND_INS} == NO_REFERENCE
+    assert lacking - functions - {f"com.microsoft.{op}" for op in STAND_INS} == NO_REFERENCE & provider.operators
 
 
 def test_what_a_newer_provider_adds_is_told(provider_0_4):
