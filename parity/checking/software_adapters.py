@@ -15,7 +15,7 @@ from parity.locate.reference import lenient
 from parity.records.lists import first_few
 from parity.records.results import Finding
 from parity.targets import lavapipe
-from parity.targets.software import LAVAPIPE, LAVAPIPE_UNCACHED, TITLES, AdapterSetup, software_name
+from parity.targets.software import LAVAPIPE, TITLES, AdapterSetup, software_name
 
 SPOILT_CACHE = Finding(
     "flaky",
@@ -64,16 +64,17 @@ class SoftwareCheck:
 
     def cache_is_at_fault(self) -> bool:
         """Whether the failure goes when lavapipe compiles its shaders anew. Then its cache is emptied."""
-        target = self._session.target
-        if self._position is None or self._fails_on_other or target.adapter_setup != LAVAPIPE:
+        if self._position is None or self._fails_on_other:
             return False
+        cached = self._session.target.adapter_setup
+        if cached.name != LAVAPIPE.name:
+            return False
+        uncached = replace(cached, cache_shaders=False)
         wrong = self._outcomes[self._position]
         if wrong.culprits:
-            cured = Answer.PASSES in self._culprits_alone(wrong, LAVAPIPE_UNCACHED).values()
+            cured = Answer.PASSES in self._culprits_alone(wrong, uncached).values()
         else:
-            cured = (
-                self._whole_model(LAVAPIPE_UNCACHED) is Answer.PASSES and self._whole_model(LAVAPIPE) is Answer.FAILS
-            )
+            cured = self._whole_model(uncached) is Answer.PASSES and self._whole_model(cached) is Answer.FAILS
         if cured:
             shutil.rmtree(lavapipe.shader_cache(), ignore_errors=True)
         return cured

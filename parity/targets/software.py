@@ -39,10 +39,10 @@ class AdapterSetup:
 
 SYSTEM = AdapterSetup("system")
 LAVAPIPE = AdapterSetup("lavapipe")
-LAVAPIPE_UNCACHED = AdapterSetup("lavapipe", cache_shaders=False)
 LAVAPIPE_WITHOUT_SUBGROUPS = AdapterSetup("lavapipe", subgroups=False)
 SWIFTSHADER = AdapterSetup("swiftshader")
-EVERY_SETUP = (SYSTEM, LAVAPIPE, LAVAPIPE_UNCACHED, LAVAPIPE_WITHOUT_SUBGROUPS, SWIFTSHADER)
+_CACHED = (LAVAPIPE, LAVAPIPE_WITHOUT_SUBGROUPS)
+EVERY_SETUP = (SYSTEM, SWIFTSHADER, *_CACHED, *(replace(each, cache_shaders=False) for each in _CACHED))
 TITLES = {"lavapipe": "lavapipe", "swiftshader": "SwiftShader"}
 
 

@@ -6,7 +6,7 @@ import socket
 
 import numpy as np
 import pytest
-from support import CASES, LEAKY, RELU, build, codes, normal, run_cli, save, statuses, valid_json
+from support import CASES, LEAKY, RELU, TESTS, build, codes, normal, run_cli, save, statuses, valid_json
 from support.planted import Kernel
 from support.planted import targets as planted_targets
 from support.watching import app_files, browser, flagged, watched
@@ -14,7 +14,7 @@ from support.watching import app_files, browser, flagged, watched
 import parity
 from parity.targets import lavapipe
 from parity.targets.installed import find_swiftshader
-from parity.targets.software import LAVAPIPE, may_have_gpu
+from parity.targets.software import LAVAPIPE, LAVAPIPE_WITHOUT_SUBGROUPS, may_have_gpu
 
 pytestmark = pytest.mark.linux
 HALF = "g (float16[8] x) => (float16[8] y) { y = Relu(x) }"
@@ -100,6 +100,16 @@ def test_a_fault_of_the_shader_cache_is_no_mismatch(checker, plant, monkeypatch,
     result = parity.check(model, feeds, targets="native", replay=replay, **SOFTWARE)
     assert (result.verdict, "cache was emptied" in note_of(result.targets[0], "flaky")) == ("match", True)
     assert any(file.is_file() for file in cache.rglob("*"))  # Mesa's own, of the new run.
+
+
+def test_a_language_models_fault_is_confirmed_without_the_cache_too(plant, monkeypatch, tmp_path):
+    plant(Kernel("Sigmoid", dtype="float16"))
+    cache = tmp_path / "shaders"
+    (spoilt := cache / "spoilt").mkdir(parents=True)
+    monkeypatch.setattr(lavapipe, "shader_cache", lambda: cache)
+    plant_where(monkeypatch, lambda setup: setup == LAVAPIPE_WITHOUT_SUBGROUPS and spoilt.exists())
+    result = parity.check(TESTS / "llm/llama", targets="native", runs=1, **SOFTWARE)
+    assert (result.ok, "cache was emptied" in note_of(result.targets[0], "flaky")) == (True, True)
 
 
 @pytest.fixture
