@@ -51,6 +51,7 @@ class Provider:
             "provider": self.name,
             "source": offer.source,
             "package": offer.package,
+            "library": offer.library,
             "device": offer.described(),
             "adapters": self.adapters.require(provider_options) if self.adapters else [],
             "adapter_by_index": "adapterIndex" in provider_options,

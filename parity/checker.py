@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Self, Unpack
 
 from parity.checking.engine import Engine
@@ -93,8 +94,14 @@ def require_ok(result: Result, *, verbose: bool = False) -> Result:
     from parity.report.terminal import plain_text
 
     if not result.ok:
-        raise ParityAssertionError(plain_text(result, verbose=verbose), result)
+        raise ParityAssertionError(plain_text(_as_tests(result), verbose=verbose), result)
     return result
+
+
+def _as_tests(result: Result) -> Result:
+    """A test's report advises keywords, and no flags. Outside the plugin, no case knows that it is a test's."""
+    cases = (case.with_details(test=case.details.test or "test") for case in result.cases)
+    return replace(result, cases=tuple(cases))
 
 
 def engine_of(checker: Checker) -> Engine:

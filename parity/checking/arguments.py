@@ -7,10 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from parity.model.cases import Inputs
+from parity.model import hub
+from parity.model.cases import Inputs, data_set_folders
 from parity.model.model import Model
+from parity.model.sizes import is_named
 from parity.records.files import relative_text
-from parity.records.jobs import Case, DataSet
+from parity.records.jobs import Case, DataSet, Tensors
 from parity.records.options import EVERY_OUTPUT, OPTIONS, Options
 
 # The groups of flags that `check` and `fix` both take. Whoever prints a command adds the targets.
@@ -38,6 +40,54 @@ def arguments_of(
             value = _as_far_as_it_fits(value, model)
         arguments += _typed(flag.usage.split()[0], value)
     return tuple(arguments)
+
+
+def arguments_for_copy(case: Case, arguments: Sequence[str], path: str) -> tuple[str, ...]:
+    """The same run on a model that lies apart from the case's data sets and its tokenizer, so those are named."""
+    flags = list(arguments[1:])
+    if case.folder and "-i" not in flags:
+        flags += [word for _, folder in data_set_folders(case.folder) for word in ("-i", str(folder))]
+    if {"--text", "--image", "--audio"} & set(flags) and "--processor" not in flags:
+        flags += ["--processor", _processor_of(case)]
+    return (path, *flags) if arguments else ()
+
+
+def _processor_of(case: Case) -> str:
+    """Where the tokenizer or preprocessor was found: on the hub, beside the model, or above it."""
+    if case.name.startswith(hub.PREFIX) or not isinstance(case.model, Path):
+        return case.name
+    folder = case.model.absolute().parent
+    is_beside = any(any(folder.glob(pattern)) for pattern in ("tokenizer*.json", "*processor_config.json"))
+    return relative_text(folder if is_beside else folder.parent)
+
+
+def sizes_of(model: Model, feeds: Tensors, options: Options) -> dict[str, Any]:
+    """The `dims` and `shapes` that make up inputs as large as these, beyond what the options say already.
+
+    Dimensions go by name where they can, as a decoder has a few of those and many inputs.
+    """
+    free = [spec for spec in model.inputs if spec.name in feeds and spec.name not in options.shapes]
+    seen: dict[str, set[int]] = {}
+    for spec in free:
+        for dim, size in zip(spec.shape or (), feeds[spec.name].shape, strict=False):
+            if isinstance(dim, str):
+                seen.setdefault(dim, set()).add(size)
+    dims = {dim: min(sizes) for dim, sizes in seen.items() if is_named(dim) and len(sizes) == 1}
+    shapes = {
+        spec.name: feeds[spec.name].shape
+        for spec in free
+        if spec.shape is None or any(isinstance(dim, str) and dim not in dims for dim in spec.shape)
+    }
+    return {"dims": {dim: size for dim, size in dims.items() if dim not in options.dims}, "shapes": shapes}
+
+
+def size_flags(model: Model, feeds: Tensors, options: Options) -> tuple[str, ...]:
+    sizes = sizes_of(model, feeds, options)
+    return (*_typed("--shape", sizes["shapes"]), *_typed("--dim", sizes["dims"]))
+
+
+def explore_flags(model: Model, options: Options) -> tuple[str, ...]:
+    return (*_typed("--explore", options.explore), *_typed("--dim", _as_far_as_it_fits(options.dim_ranges, model)))
 
 
 def path_argument(case: Case) -> str:

@@ -46,7 +46,8 @@ def captured_outcome(case: PreparedCase, data_set: DataSet, of_targets: Sequence
 def _replayed(case: PreparedCase, captured: Outcome, nodes: Sequence[onnx.NodeProto]) -> Outcome:
     """Judges those of the nodes whose tensors are all at hand."""
     observed = captured.run.outputs or {}
-    found = Replayed(Inlined(case.model, captured.feeds), exposed_outputs=[observed])
+    found = Replayed(Inlined(case.model, captured.feeds), expected=captured.expected_in_doubt)
+    found.note_exposed_run(observed)
     try:
         judge_nodes(case.reference, nodes, {**captured.feeds, **observed}, found, CAPTURED)
     except NoAnswerError as error:

@@ -17,7 +17,7 @@ from parity.model.model import Model
 from parity.model.naming import without_made_up_names
 from parity.model.spool import Spool
 from parity.model.traits import traits_of
-from parity.model.validity import why_invalid
+from parity.model.validity import operands_of_invalid_node, why_invalid
 from parity.records.jobs import DataSet, Expected, Job, Run, SessionOptions
 from parity.records.options import Options
 from parity.records.results import Finding
@@ -94,10 +94,15 @@ class PreparedCase:
                 self._data_sets = self._with_repeats(self._completed())
             return self._data_sets
 
+    def add(self, further: Sequence[DataSet]) -> None:
+        self._data_sets = [*self.data_sets, *further]
+
     def expected(self, data_set: DataSet) -> Expected:
         with self._referring:
             if data_set.number not in self._expected:
                 run = self._runs.pop(data_set.number, None) or self._run(data_set)
+                if run.sound_outputs and not data_set.expected:
+                    self.reference.note_plain_run(data_set.feeds, run.sound_outputs)
                 self._expected[data_set.number] = expected_from(self.reference, data_set, run)
             return self._expected[data_set.number]
 
@@ -112,7 +117,8 @@ class PreparedCase:
         if not error:
             return None
         fix = "Export or convert it again. `parity fix MODEL --out FILE` mends the type errors of float16 converters."
-        return Finding("invalid-model", "error", f"The model is invalid, and no target is to blame: {error}", fix)
+        parts = ("The file itself is at fault.", operands_of_invalid_node(self.model, error), f"ONNX says: {error}")
+        return Finding("invalid-model", "error", " ".join(filter(None, parts)), fix)
 
     def _run(self, data_set: DataSet) -> Run:
         target = self.reference.runtime

@@ -206,7 +206,19 @@ class Engine:
         from parity.checking.job import begin
 
         own = begin(case, targets, lanes, explain_refusals=explain_refusals)
-        return (lambda: Exploration(case, self.pool, targets, own()).results()) if case.options.explore else own
+        seconds = case.options.explore
+        return (lambda: Exploration(case, self.pool, targets, own(), seconds).results()) if seconds else own
+
+    def add_what_exploring_finds(self, case: PreparedCase, targets: Sequence[Target], seconds: float) -> None:
+        """Searches as `check --explore` does, and makes the inputs that fail further data sets of the case."""
+        from parity.checking.explore import Exploration
+        from parity.checking.job import begin
+
+        with Lanes() as lanes:
+            own = begin(case, targets, lanes)()
+        exploration = Exploration(case, self.pool, targets, own, seconds)
+        exploration.results()
+        case.add(exploration.found)
 
     def prepare(
         self,

@@ -12,6 +12,7 @@ from parity.judge import limits
 from parity.judge.blocks import is_float
 from parity.judge.compare import compare
 from parity.judge.likeness import Departure, departures, likeness
+from parity.locate import noise
 from parity.locate.outcome import incomplete
 from parity.locate.reference import UNOPTIMISED, Reference
 from parity.locate.retry import NoAnswerError, run_twice_if_lost
@@ -21,7 +22,7 @@ from parity.model.decoder import layout_of
 from parity.model.fitting import fit_inputs
 from parity.model.precision import Loss, loss_between
 from parity.records.errors import UsageError
-from parity.records.fidelity import EXPORT, Fidelity, Likeness, cosine_text
+from parity.records.fidelity import EXPORT, Fidelity, Likeness, cosine_text, too_unlike
 from parity.records.jobs import Array, DataSet, Job, Loaded, Run, Tensors
 from parity.records.lists import first_few
 from parity.records.options import EVERY_OUTPUT, Options
@@ -216,7 +217,7 @@ def _departures(case: PreparedCase, data_set: DataSet, name: str, pair: _Pair, l
     found = departures(*pair, _RESEMBLANCE[loss])
     if not found or loss == "none" or departures(*pair, limits.SENSITIVE_EXPORT):
         return found
-    return [] if case.reference.sensitive(data_set.feeds, [name]) else found
+    return [] if noise.sensitive(case.reference, data_set.feeds, [name]) else found
 
 
 def _pooled_departures(measured: Sequence[_Measured], loss: Loss) -> dict[str, list[Departure]]:
@@ -264,7 +265,7 @@ def _below_least(output: Likeness, fidelity: Fidelity, shares: Mapping[str, floa
     name = output.name
     least = _least_cosine(name, options)
     if least and output.cosine < least - 1e-12:
-        yield f"has a cosine of {cosine_text(output.cosine)}, below {least:g}"
+        yield too_unlike(output.cosine, least)
     classes = class_outputs(fidelity) or [fidelity.outputs[0].name]
     least_share = options.min_top1.get(name, options.min_top1.get(EVERY_OUTPUT) if name in classes else None)
     if not least_share:
@@ -310,7 +311,7 @@ def _findings(measured: _Measured, shares: Mapping[str, float], options: Options
     if short := list(_shortfalls(measured, shares, options)):
         message = f"The export is not faithful to {fidelity.original}, with both on the CPU: {first_few(short, 3)}."
         return [Finding("unfaithful-export", "error", message, _remedy(fidelity, made_up=made_up), evidence)]
-    message = f"Against {fidelity.original}, with both on the CPU: cosine {cosine_text(fidelity.cosine)}"
+    message = f"Against {fidelity.original}, with both on the CPU: cosine similarity {cosine_text(fidelity.cosine)}"
     message += "".join(f", top-1 {shares[name]:.1%} in '{name}'" for name in class_outputs(fidelity)[:1])
     findings = [Finding("faithful-export", "info", f"{message}.", "", evidence)]
     if unseen := next(_unseen_by_cosine(measured, options), None):
@@ -325,7 +326,7 @@ def _remedy(fidelity: Fidelity, *, made_up: bool) -> str:
             "It has its original's precision, so look for a changed operator, attribute or weight. "
             "If the change is meant, give your own limit: --min-cosine, or --rtol and --atol."
         )
-    remedy = "Export or quantise it again, more finely, or ship another export."
+    remedy = "Ship another export, or make this one again with more bits or with a scale for each channel."
     if made_up:
         remedy += " These inputs were made up: first try real ones, with --text, --image, --audio or -i."
     return remedy

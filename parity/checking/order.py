@@ -58,6 +58,7 @@ class OrderCheck:
             past_budget = distance_of(output) - wide_budget(case.traits, output.name).error
             if past_budget > 0 and output.name not in case.traits.random_outputs:
                 excess[output.name] = past_budget
+        excess = {name: error for name, error in excess.items() if not _as_far_off_in_replay(outcome, name, error)}
         if not excess or not self._new_sessions_left:
             return False
         self._new_sessions_left -= 1
@@ -71,3 +72,11 @@ class OrderCheck:
         if captures_graph(self._session.options.ep_options):
             fix = "The captured graph is replayed wrongly. Turn enableGraphCapture off for this model, and report it."
         return Finding("order-dependent", "error", message, fix)
+
+
+def _as_far_off_in_replay(outcome: Outcome, output: str, error: float) -> bool:
+    """Replay had another session too. What that one kept from earlier runs would have made a node look wrong."""
+    found = outcome.replayed
+    if found is None or found.suspects or found.skipped or output not in found.exposed:
+        return False
+    return found.exposed[output].least_error >= error

@@ -9,7 +9,7 @@ from parity.judge.facts import Facts, with_placement
 from parity.locate.oracle import Oracle
 from parity.locate.outcome import NOTHING_EXPECTED, Outcome
 from parity.model.traits import node_facts
-from parity.records.jobs import DataSet, Job, Loaded, Run, SessionOptions
+from parity.records.jobs import DataSet, Expected, Job, Loaded, Run, SessionOptions
 from parity.records.results import Finding
 from parity.targets.base import CPU_PROVIDER, Target
 
@@ -73,7 +73,15 @@ class Session:
             case.options.allow_fallback,
             refused=self.refused,
         )
-        return replace(outcome, facts=facts)
+        return replace(outcome, facts=replace(facts, is_reference=self._is_source_of(expected)))
+
+    def _is_source_of(self, expected: Expected) -> bool:
+        """Whether the expected outputs come from this very build. Another level of optimisation runs another graph."""
+        if expected.outputs is None or expected.name == "stored":
+            return False
+        reference = self.case.reference
+        same_graph = (self.options.opt_level or "all") == (reference.session.opt_level or "all")
+        return same_graph and self.target.computes_as(reference.runtime)
 
 
 def unfed_outcome(case: PreparedCase, target: Target) -> Outcome | None:

@@ -24,9 +24,9 @@ SPOILT_CACHE = Finding(
 )
 _MOST_CULPRITS = 4  # One of each operator is run again, up to so many.
 _SHOWN = {
-    Answer.FAILS: "On {other}, {nodes} failed too, so the fault is unlikely to be the adapter's.",
-    Answer.PASSES: "On {other}, {nodes} came out right, so the fault depends on the adapter.",
-    Answer.CANNOT_TELL: "On {other}, {nodes} could not be run.",
+    Answer.FAILS: "On a second emulator, {other}, {nodes} failed too, so neither is likely to be the cause.",
+    Answer.PASSES: "On a second emulator, {other}, {nodes} came out right, so a real GPU may differ.",
+    Answer.CANNOT_TELL: "On a second emulator, {other}, {nodes} could not be run.",
 }
 
 
@@ -51,7 +51,7 @@ class SoftwareCheck:
             return self._outcomes
         answers = self._culprits_alone(blamed, other)
         self._fails_on_other = set(answers.values()) == {Answer.FAILS}
-        sentences = [f"This was found on {TITLES[software_name(adapter) or '']}, a software adapter."]
+        sentences = [f"This ran on {TITLES[software_name(adapter) or '']}, a GPU emulator."]
         for answer, sentence in _SHOWN.items():
             if nodes := [f"'{node}'" for node in answers if answers[node] is answer]:
                 sentences.append(sentence.format(other=TITLES[other.name], nodes=first_few(nodes, _MOST_CULPRITS)))

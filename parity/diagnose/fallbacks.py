@@ -63,7 +63,7 @@ def _remedy(node: CpuNode, provider: str, terms: Terms) -> str:
     if _QUANTISED.match(node.op):
         return "Use the float32, float16 or 4-bit (MatMulNBits) export in place of the int8 one."
     if node.reason == "no kernel":
-        return f"Rewrite {node.op} with operators that the provider has, or export with another opset."
+        return f"Replace {node.op} in the model by operators that the provider has, or try another opset."
     unsupported = next((name for name in node.types if name not in ("float32", "float16")), "its present type")
     if unsupported == "int64" and provider == "WebGpuExecutionProvider":
         return f"Compute in int32, or try {_ENABLE_INT64[terms]} if the values fit 32 bits."

@@ -39,7 +39,8 @@ def diagnose(events: Iterable[Event], adapter: Adapter | None, *, half_precision
         events = [event for event in events if not _was_recovered_from(event)]
     findings = explain(events, lacks_f16=lacks_f16)
     if adapter and adapter.software:
-        message = f"{adapter.description} is a software adapter: shaders ran on the CPU, and a GPU may differ."
+        name = "lavapipe" if adapter.description.startswith("llvmpipe") else adapter.description  # As in the tables.
+        message = f"{name} is a software adapter: shaders ran on the CPU, and a GPU may differ."
         findings.append(replace(CATALOGUE["software-adapter"].finding(), message=message))
     return findings
 

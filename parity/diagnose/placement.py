@@ -208,10 +208,7 @@ def fallback_finding(placement: Placement, exceeds: bool, allowed: str) -> Findi
     message = _fallback_message(placement, shown)
     if not exceeds and all(node.reason == "forced" for node in shown):
         return Finding("cpu-fallback", "info", message)
-    fix = advice(placement)
-    if exceeds:
-        fix += f" Or allow more than --allow-fallback {allowed}."
-    return Finding("cpu-fallback", severity, message, fix.strip())
+    return Finding("cpu-fallback", severity, message, advice(placement))
 
 
 def _fallback_severity(exceeds: bool, allowed: str) -> Severity:

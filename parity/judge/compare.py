@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from parity.judge.blocks import blocks, errors_of, identical, is_float, scale_of, square_sum
+from parity.judge.blocks import BLOCK, blocks, errors_of, identical, is_float, scale_of, square_sum
 from parity.judge.limits import FLOAT32, MASK_BELOW, MATCH, OWN_SIZE
 from parity.judge.pictures import Pictures, element_at
 from parity.records.jobs import Array, Tensors
@@ -69,21 +69,53 @@ def spread(got: Array, reference: Array) -> tuple[float, float]:
     """The relative L2 error and the ratio of the norms, without masks. Both are infinite for a wrong shape or NaN."""
     if got.shape != reference.shape:
         return math.inf, math.inf
-    apart = ours_square = theirs_square = 0.0
+    squares = _Squares()
     with np.errstate(all="ignore"):
         for _, (ours, theirs) in blocks(got, reference):
-            if not (theirs.min() > MASK_BELOW and theirs.max() < math.inf):
-                ordinary = (theirs > MASK_BELOW) & (theirs < math.inf)
-                ours = ours[ordinary]
-                theirs = theirs[ordinary]
-            apart += square_sum(ours - theirs)
-            ours_square += square_sum(ours)
-            theirs_square += square_sum(theirs)
-    if not apart:
-        return 0.0, 1.0
-    if not (math.isfinite(apart) and theirs_square):
-        return math.inf, math.inf
-    return math.sqrt(apart / theirs_square), math.sqrt(ours_square / theirs_square)
+            squares.add(ours, theirs)
+    return squares.spread
+
+
+def distance_and_spread(got: Array, reference: Array) -> tuple[float, float, float]:
+    """Both in one pass. Widening float16 is most of what either costs."""
+    if got.shape != reference.shape or got.dtype != reference.dtype or not is_float(reference):
+        return distance(got, reference), *spread(got, reference)
+    if identical(got, reference):
+        return 0.0, 0.0, 1.0
+    error = 0.0
+    squares = _Squares()
+    with np.errstate(all="ignore"):
+        scale = scale_of(reference)
+        for _, (ours, theirs) in blocks(got, reference):
+            error = max(error, float(errors_of(ours, theirs, scale)[1].max()))
+            squares.add(ours, theirs)
+    return error, *squares.spread
+
+
+@dataclass
+class _Squares:
+    """The sums that `spread` is made of."""
+
+    apart: float = 0.0
+    got: float = 0.0
+    reference: float = 0.0
+
+    def add(self, got: Array, reference: Array) -> None:
+        if not (reference.min() > MASK_BELOW and reference.max() < math.inf):
+            ordinary = (reference > MASK_BELOW) & (reference < math.inf)
+            got = got[ordinary]
+            reference = reference[ordinary]
+        self.apart += square_sum(got - reference)
+        self.got += square_sum(got)
+        self.reference += square_sum(reference)
+
+    @property
+    def spread(self) -> tuple[float, float]:
+        if not self.apart:
+            return 0.0, 1.0
+        if not (math.isfinite(self.apart) and self.reference):
+            return math.inf, math.inf
+        return math.sqrt(self.apart / self.reference), math.sqrt(self.got / self.reference)
 
 
 def distance_of(diff: OutputDiff) -> float:
@@ -129,10 +161,12 @@ def _measure(diff: OutputDiff, got: Array, reference: Array) -> OutputDiff:
     scale = scale_of(reference)
     pictures = Pictures(got.shape)
     totals = _Totals()
+    squares = _Squares()
     for start, (ours, theirs) in blocks(got, reference, size=pictures.block_size):
         distances, errors = errors_of(ours, theirs, scale)
         pictures.add(start, errors, float(errors.max()))
         totals.add(ours, theirs, distances, errors)
+        squares.add(ours, theirs)
     worst = pictures.worst(got, reference)
     off = pictures.count_above(MATCH)
     if not is_float(got):  # Counted apart, as float64 cannot tell large integers from their neighbours.
@@ -151,7 +185,7 @@ def _measure(diff: OutputDiff, got: Array, reference: Array) -> OutputDiff:
     )
     matches = totals.defect is None and totals.error <= MATCH
     if not matches or totals.inexact:
-        relative_l2, magnitude = spread(got, reference)
+        relative_l2, magnitude = squares.spread
         diff = replace(diff, relative_l2=relative_l2, magnitude=magnitude)
     if matches:
         return replace(diff, status="match")
@@ -182,4 +216,6 @@ def _top_class_agrees(name: str, got: Array, reference: Array) -> bool | None:
     named = any(word in name.lower() for word in ("logit", "prob", "score", "class", "softmax"))
     if not named and (got.ndim != 2 or any(word in name.lower() for word in _NO_CLASSES)):
         return None
-    return bool(np.array_equal(got.argmax(-1), reference.argmax(-1)))
+    classes = got.shape[-1]
+    rows = blocks(got, reference, size=max(BLOCK // classes, 1) * classes)  # Argmax is 100 times slower in float16.
+    return all(np.array_equal(*(each.reshape(-1, classes).argmax(-1) for each in pair)) for _, pair in rows)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from parity.judge import limits
-from parity.judge.compare import distance, spread
+from parity.judge.compare import distance_and_spread
 from parity.judge.nodes import median_size, movement_between, precision_of
 from parity.records.jobs import Array
 
@@ -38,11 +38,8 @@ def effect_on(got: Array, expected: Array, with_fault: Array, without_fault: Arr
         rounding = _half_rounding(expected, size, left_without_it) if half else limits.OWN_SIZE * size
         mostly_the_faults = left_without_it * limits.NEARER < error
         above_rounding = np.minimum(error, faults_share) > rounding
-    return Effect(
-        explains_an_element=bool(np.any(mostly_the_faults & above_rounding)),
-        error=distance(with_fault, without_fault),
-        relative_l2=spread(with_fault, without_fault)[0],
-    )
+    moves_by, relative_l2, _ = distance_and_spread(with_fault, without_fault)
+    return Effect(bool(np.any(mostly_the_faults & above_rounding)), moves_by, relative_l2)
 
 
 def _predicted(expected: Array, with_fault: Array, without_fault: Array) -> Array:

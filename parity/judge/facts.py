@@ -44,6 +44,7 @@ class Faults:
     nodes: tuple[NodeRef, ...] = ()
     effects: Mapping[str, Effect] = field(default_factory=dict)  # For each output downstream of them.
     in_half_precision: bool = False  # All are, so with no effect they are only imprecise. Never under --replay always.
+    far_off: bool = False  # One of them is past half precision's narrow budget in its own output.
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,7 @@ class Facts:
     reference: Literal["known", "refused", "lost", "useless inputs"] = "known"
     # The stored outputs that the CPU contradicts, each with the CPU's relative L2 error.
     contradicted: Mapping[str, float] | Unknown = field(default_factory=dict)
+    is_reference: bool = False  # The target itself computed the expected outputs, so they say nothing for it.
     agreement: Status | None = None  # With the other targets. It counts where there is no reference.
     replay: ReplayFacts | Unknown | None = None  # None where none was wanted or possible.
     noise: Mapping[str, Noise] | Unknown = field(default_factory=dict)  # Of the outputs that amplify rounding.

@@ -12,7 +12,7 @@ from parity.judge import limits
 from parity.judge.blocks import blocks, is_float
 from parity.judge.compare import compare
 from parity.judge.limits import Resemblance
-from parity.records.fidelity import Likeness, cosine_text
+from parity.records.fidelity import Likeness, cosine_text, too_unlike
 from parity.records.jobs import Array
 
 
@@ -154,7 +154,7 @@ def _varies(part: _Moments, whole: _Moments, resolution: float) -> bool:
 def _as_a_whole(moments: _Moments, kept: Resemblance) -> Iterator[Departure]:
     """For a few numbers, or a constant, which have no pattern or spread of their own."""
     if moments.cosine < kept.correlation:
-        yield Departure(f"has a cosine of {cosine_text(moments.cosine)}, below {kept.correlation:g}", moments.cosine)
+        yield Departure(too_unlike(moments.cosine, kept.correlation), moments.cosine)
     if not 1 / kept.spread <= moments.magnitude <= kept.spread:
         yield Departure(f"is {moments.magnitude:.3g} times as large as the original's")
 
@@ -167,7 +167,7 @@ def _of_pattern(centred: _Moments, kept: Resemblance) -> Iterator[Departure]:
 
 def _of_spread(centred: _Moments, kept: Resemblance) -> Iterator[Departure]:
     if not 1 / kept.spread <= centred.magnitude <= kept.spread:
-        yield Departure(f"has {centred.magnitude:.3g} times the original's spread")
+        yield Departure(f"has {centred.magnitude:.3g} times the original's standard deviation")
 
 
 def _of_mean(moments: _Moments, centred: _Moments, kept: Resemblance) -> Iterator[Departure]:

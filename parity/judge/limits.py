@@ -64,7 +64,7 @@ PLAINLY_APART = Budget(math.inf, relative_l2=0.25)
 
 MODEL_NUDGES = 4  # Nudged runs of a whole model. Each costs a run of the reference, and the worst one counts.
 MODEL_MOVEMENTS = 8  # Every node rounds, so a model drifts up to so many times as far as nudging its inputs moves it.
-DRIFTS = 4  # Times the worst hard nudge's drift. Healthy int8 architectures use under a quarter of that.
+DRIFTS = 4  # Times the worst hard nudge's drift. Healthy int8 architectures use a quarter of that, and float16 half.
 LARGEST_ENVELOPE = 0.5  # Of the relative L2 error. Past it, an output has little to do with the reference's.
 MAGNITUDES = 2  # An output that drifts too far to have an envelope must still keep its norm within this factor.
 
@@ -114,6 +114,9 @@ class Precision:
 FLOAT32 = Precision(2**-24, 1e-4, 16, 1e-37, 1e-6, 1e-3, 3.4028234e38)
 FLOAT16 = Precision(2**-11, 5e-3, 2, 6.2e-5, 6e-3, 8e-3, 65504.0)
 BFLOAT16 = Precision(2**-8, 3e-2, 2, 1e-37, 1e-2, 1e-2, 3.38e38)
+# The hard nudge in half precision: what a right node may be off by in a typical element. A GPU rounds every partial
+# sum, and the CPU only the result, so a few ulps move a language model a fifth as far as a GPU does.
+HALF_NUDGE = 2 * FLOAT16.relative
 NODE_NUDGES = 8  # Nudged runs of one node: enough that each element has been moved both ways.
 QUANTISED_ACTIVATIONS_L2 = 0.05  # MatMulNBits at `accuracy_level=4` may round its input to 8 bits, in blocks.
 LARGEST_DIVISOR = 2.0**126  # WGSL promises nothing for a larger one.

@@ -12,6 +12,12 @@ from parity.records.lists import first_few
 from parity.records.results import Finding
 
 _TURN_REPLAY_ON = "Run `parity check` on the .onnx file, with replay on, to name the node; or set --rtol and --atol."
+IS_REFERENCE = Finding(
+    "is-reference",
+    "error",
+    "This target is the reference itself, so its agreement is no evidence.",
+    "Name only the other targets with -t, or pick another --reference.",
+)
 ONLY_WHEN_EXPOSED = Finding(
     "exposed-run",
     "warning",
@@ -45,7 +51,10 @@ def _needs_context(output: OutputFacts) -> Finding:
 
 def _overflow(output: OutputFacts) -> Finding:
     node = output.replay.overflow
-    message = f"Every node is right, but {node} overflows to infinity. The CPU hides that by computing wider."
+    message = (
+        f"{node} overflows to infinity: its result is too large for its type. The model is at fault, and no kernel. "
+        "The CPU hides it by computing float16 in float32."
+    )
     return Finding("overflow", "error", message, "Keep that node and those after it in float32, or scale its input.")
 
 
@@ -56,7 +65,10 @@ def _nan(output: OutputFacts) -> Finding:
 
 
 def _step(output: OutputFacts) -> Finding:
-    message = f"Every node is right, but {output.replay.step} turns a rounding difference into a jump."
+    message = (
+        f"{output.replay.step} turns a rounding difference in its input into a jump in its output. "
+        "The model is at fault, and no kernel."
+    )
     return Finding("amplified", "error", message, "Move its input off the edge, or compute that part in integers.")
 
 
@@ -66,7 +78,7 @@ def _unexplained(output: OutputFacts) -> Finding:
         error = f"The relative L2 error of '{output.name}' is {output.relative_l2:.2g}"
         message = f"{error}, past what rounding does to this model."
     elif every_node_was_tried:
-        message = "No node is wrong on its own inputs, yet outputs differ by more than rounding explains."
+        message = f"No node is wrong on its own inputs, yet '{output.name}' differs by more than rounding explains."
     else:
         message = "Outputs differ by more than rounding explains."
     if every_node_was_tried:
@@ -102,7 +114,7 @@ def _random(output: OutputFacts) -> Finding:
 
 
 def _amplified(output: OutputFacts) -> Finding:
-    message = f"No node is at fault, but this model amplifies rounding: its outputs drift by {output.error:.1e}."
+    message = f"No node is at fault, but this model amplifies rounding: '{output.name}' drifts by {output.error:.2g}."
     if output.noise and limits.measured_envelope(output.noise) is None:
         message += " It drifts too far by itself to have an envelope, so replay and the outputs' magnitude decided."
     return Finding("amplified", "warning", message, "Judge it by its task's own metric, or set --rtol and --atol.")

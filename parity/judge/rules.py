@@ -62,8 +62,8 @@ def confirmed_nodes_affect(output: OutputFacts) -> bool:
         return effect.error >= limits.FAINT_EFFECT
     narrow = limits.narrow_budget(output.traits, output.name)
     is_large = effect.error > narrow.error or effect.relative_l2 > narrow.relative_l2
-    # In a sensitive output any change grows that large.
-    return is_large and not output.fits_narrow_budget and not output.sensitive
+    # In a sensitive output any change grows that large, so there the node's own error must be large too.
+    return is_large and not output.fits_narrow_budget and (output.replay.confirmed.far_off or not output.sensitive)
 
 
 def wrong_among_other_nodes(output: OutputFacts) -> Ruling | None:
@@ -102,13 +102,25 @@ def right_when_exposed(output: OutputFacts) -> Ruling | None:
 
 def past_wide_budget(output: OutputFacts) -> Ruling | None:
     """It is past the wide budget, or a sensitive output's measured one. No node is to blame, so a cause is given."""
-    if not output.beyond_rounding:
+    if not output.beyond_rounding or _is_left_to_the_logits(output):
         return None
     if output.sensitive and output.cpu_from_stored is not None:  # Any step or noise in it is beside the point.
         return Ruling("mismatch", Reason.STORED_OUTPUT)
     if output.replay.untried.nodes:
         return Ruling("mismatch", Reason.UNEXPLAINED)
     return Ruling("mismatch", _cause_inside_the_model(output) or Reason.UNEXPLAINED)
+
+
+def _is_left_to_the_logits(output: OutputFacts) -> bool:
+    """A cache is an inner tensor, in which half precision can take one token far. The logits show what comes of it."""
+    exposed = output.replay.exposed.get(output.name)
+    if exposed is None or not output.half or output.name not in output.traits.caches:
+        return False
+    all_right = not output.replay.untried.nodes and output.name not in output.replay.skipped
+    # The nodes were judged in the exposed run, so they vouch only for an error of that run's size.
+    as_in_replay = output.relative_l2 <= min(exposed.worst_relative_l2 * limits.NEARER, limits.LARGEST_ENVELOPE)
+    only_drifts = not (output.diff.defect or _cause_inside_the_model(output))
+    return all_right and as_in_replay and only_drifts
 
 
 def _cause_inside_the_model(output: OutputFacts) -> Reason | None:
@@ -170,7 +182,8 @@ def sensitive_output_jumps(output: OutputFacts) -> Ruling | None:
 def every_node_is_right(output: OutputFacts) -> Ruling:
     if output.random:
         return Ruling("rounding", Reason.RANDOM)
-    return Ruling("rounding", Reason.AMPLIFIED if output.sensitive else Reason.WITHIN_BUDGET)
+    amplified = output.sensitive or not output.fits_wide_budget
+    return Ruling("rounding", Reason.AMPLIFIED if amplified else Reason.WITHIN_BUDGET)
 
 
 RULES: tuple[Callable[[OutputFacts], Ruling | None], ...] = (

@@ -46,6 +46,8 @@ def status_of(facts: Facts) -> Decision:
         decision = replace(decision, findings=(*decision.findings, reasons.imprecise(replay.imprecise)))
     if facts.reference in ("refused", "lost") and passes(decision.values):
         decision = _without_a_reference(decision, facts)
+    if facts.is_reference and passes(decision.values):
+        decision = replace(decision, values="untestable", findings=(reasons.IS_REFERENCE, *decision.findings))
     if facts.order_dependent:
         decision = _order_dependent(decision)
     return replace(decision, findings=(*_findings_of_the_run(facts, decision), *decision.findings))

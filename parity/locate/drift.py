@@ -41,7 +41,7 @@ class Drift:
             if not names:
                 continue
             self.errors[node.name] = max(distance(on_target[name], on_reference[name]) for name in names)
-            if _is_step(node, on_target, on_target[names[0]]):
+            if operators.is_step(node, lambda name: name in on_target and is_float(on_target[name])):
                 self.steps.add(node.name)
             if self.errors[node.name] == math.inf:
                 self._note_defect(node, names, on_target, on_reference)
@@ -174,9 +174,3 @@ def _first_among(nodes: Sequence[onnx.NodeProto], names: Collection[str]) -> Nod
 
 def _infinities(array: Array) -> int:
     return int(np.count_nonzero(np.isinf(array))) if is_float(array) else 0
-
-
-def _is_step(node: onnx.NodeProto, tensors: Tensors, result: Array) -> bool:
-    if node.op_type not in operators.STEPS or (node.op_type.startswith("Cast") and is_float(result)):
-        return False
-    return any(is_float(tensors[name]) for name in walk.reads(node) if name in tensors)

@@ -7,22 +7,25 @@ fifth step, and follows from the facts alone.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from parity.graph.inline import Inlined
+from parity.graph.nudging import HARD
 from parity.judge import limits
 from parity.judge.blocks import identical
 from parity.judge.compare import compare_all
 from parity.judge.facts import CANNOT_TELL, Exposed, ReplayFacts, facts_of
 from parity.judge.output import OutputFacts, outputs_of
+from parity.locate import noise, operators
 from parity.locate.confirm import Confirmer
 from parity.locate.coverage import ReplayCoverage
-from parity.locate.exposure import exposed_errors, steadily_cured
+from parity.locate.exposure import steadily_cured
 from parity.locate.faults import faults_of
 from parity.locate.outcome import Outcome, incomplete
+from parity.locate.reference import Reference
 from parity.locate.replay import Replayed, replay
 from parity.locate.rerun import Setup
 from parity.locate.retry import NoAnswerError
@@ -184,21 +187,30 @@ class Examiner:
         target = self._setup.target
         session = self._setup.session
         reference, flat = self._reference.inlined(outcome.feeds)
-        found = Replayed(flat, always_follows_drift=not self._is_routine(outcome))
+        routine = self._is_routine(outcome, reference)
+        found = Replayed(flat, always_follows_drift=not routine, expected=outcome.expected_in_doubt)
         if outcome.facts.failure:
             replay_around_throwers(reference, target, outcome.run, session, found)
             return found, None
         thrown = replay(reference, target, flat.feeds, session, found)
         if thrown and reference is not self._reference:  # Then each branch, loop and function is judged as one node.
-            found = Replayed(Inlined(self._reference.model, outcome.feeds))
+            found = Replayed(Inlined(self._reference.model, outcome.feeds), expected=outcome.expected_in_doubt)
             thrown = replay(self._reference, target, outcome.feeds, session, found)
         return found, thrown
 
-    def _is_routine(self, outcome: Outcome) -> bool:
-        """Half precision seldom matches. Inside the narrow budget its drift has nothing to explain."""
+    def _is_routine(self, outcome: Outcome, inlined: Reference) -> bool:
+        """Half precision seldom matches. Inside the narrow budget its drift has nothing to explain.
+
+        Nor has a quantised output's inside its envelope, unless the model has a node at which it can jump.
+        """
         differing = [output for output in outputs_of(outcome.facts) if not output.matches]
-        usual = all(output.half and not output.needs_replay_to_pass for output in differing)
-        return bool(differing) and usual and self._setup.options.replay == "auto"
+        if not differing or self._setup.options.replay != "auto" or not all(output.half for output in differing):
+            return False
+        drifting = [output for output in differing if output.needs_replay_to_pass]
+        if not drifting:
+            return True
+        only_quantised = all(output.quantised for output in drifting)
+        return only_quantised and not _can_jump(inlined) and not self.outputs_show_a_fault(outcome)
 
     # 4. Measure
 
@@ -216,8 +228,6 @@ class Examiner:
             return self._with_cures(outcome)
         except NoAnswerError as error:
             return outcome.with_facts(replay=CANNOT_TELL).with_notes(incomplete("Replay", error))
-        finally:
-            found.exposed_outputs.clear()
 
     def _with_noise(self, outcome: Outcome) -> Outcome:
         """Adds how far rounding moves the outputs that are past the wide budget."""
@@ -227,14 +237,21 @@ class Examiner:
             if _within_envelopes(as_before, names):
                 return as_before
         try:
-            noise = self._reference.noise(outcome.feeds, names)
+            return self._with_enough_noise(outcome, noise.hard_nudges(self._reference, outcome.feeds, names))
         except NoAnswerError as error:
             return outcome.with_facts(noise=CANNOT_TELL).with_notes(incomplete("Measuring what rounding does", error))
+
+    def _with_enough_noise(self, outcome: Outcome, nudges: Mapping[str, float]) -> Outcome:
+        """No more nudges are run once these outputs are inside their envelopes, which could only grow."""
         quantised = traits_of(self._reference.model).quantised_outputs
-        if not noise.keys().isdisjoint(quantised):
-            measured = self._reference.measured_noise(outcome.feeds)
-            self._quantisers_noise = {name: measured[name] for name in quantised if name in measured}
-        return outcome.with_facts(noise=noise)
+        remembered = {} if nudges.keys().isdisjoint(quantised) else dict.fromkeys(quantised, HARD)
+        outcome = outcome.with_facts(noise={})
+        for measured in noise.growing_noise(self._reference, outcome.feeds, {**nudges, **remembered}):
+            outcome = outcome.with_facts(noise={name: measured[name] for name in nudges if name in measured})
+            self._quantisers_noise |= {name: measured[name] for name in remembered if name in measured}
+            if _within_envelopes(outcome, nudges):
+                break
+        return outcome
 
     def _with_cures(self, outcome: Outcome) -> Outcome:
         facts = outcome.facts.replay
@@ -253,6 +270,17 @@ def _within_envelopes(outcome: Outcome, names: Collection[str]) -> bool:
     )
 
 
+def _can_jump(reference: Reference) -> bool:
+    """Whether the model has a node that only the drift can judge: a step, or one whose tensors cannot be read."""
+    model = reference.model
+    types = {spec.name: spec.dtype for spec in (*model.inputs, *model.outputs)} | reference.types()
+    floats = {name for name, dtype in types.items() if dtype and "float" in dtype}
+    return any(
+        node.op_type in operators.CONTAINER_MOVES or operators.is_step(node, floats.__contains__)
+        for node in model.nodes
+    )
+
+
 def _noise_may_excuse(output: OutputFacts) -> bool:
     if output.random:
         return output.diff.defect is not None
@@ -268,11 +296,10 @@ def _explains_an_output(facts: ReplayFacts, outcome: Outcome) -> bool:
 
 def _with_drift(facts: ReplayFacts, outcome: Outcome, found: Replayed) -> ReplayFacts:
     """Adds what replay's runs show of each output that is in doubt."""
-    in_doubt = [output for output in outputs_of(outcome.facts) if output.in_doubt]
-    differing = [output for output in in_doubt if output.needs_explaining]
+    differing = [output for output in outputs_of(outcome.facts) if output.needs_explaining]
     names = [output.name for output in differing]
     expected = outcome.expected.outputs or {}
-    exposed = exposed_errors(found.exposed_outputs, {output.name: expected[output.name] for output in in_doubt})
+    exposed = found.exposed
     has_defect = any(output.diff.defect for output in differing)
     return replace(
         facts,

@@ -6,23 +6,13 @@ from collections.abc import Collection, Mapping, Sequence
 
 from parity.graph.nudging import nudged_model
 from parity.judge import limits
-from parity.judge.compare import distance, spread
+from parity.judge.compare import distance
 from parity.judge.facts import Exposed
 from parity.judge.output import OutputFacts
+from parity.locate import noise
 from parity.locate.rerun import Condition, Setup
 from parity.locate.retry import answered
 from parity.records.jobs import Tensors
-
-
-def exposed_errors(runs: Sequence[Tensors], expected: Tensors) -> dict[str, Exposed]:
-    """How far each output is off in the exposed runs, of which replay makes one for each slice."""
-    return {
-        name: Exposed(
-            least_error=min(distance(run[name], right) for run in runs),
-            worst_relative_l2=max(spread(run[name], right)[0] for run in runs),
-        )
-        for name, right in expected.items()
-    }
 
 
 def steadily_cured(
@@ -34,7 +24,7 @@ def steadily_cured(
         far_closer = exposed[output.name].least_error * limits.CLOSER_WHEN_EXPOSED < output.error
         if far_closer and _is_above_rounding(setup, feeds, output):
             cured.append(output.name)
-    sensitive = setup.reference.sensitive(feeds, cured)
+    sensitive = noise.sensitive(setup.reference, feeds, cured)
     steady = frozenset(cured).difference(sensitive)
     if steady or not sensitive:
         return steady
@@ -42,11 +32,11 @@ def steadily_cured(
 
 
 def _is_above_rounding(setup: Setup, feeds: Tensors, output: OutputFacts) -> bool:
-    if output.error <= limits.MODEL_MOVEMENTS * setup.reference.movement(feeds).get(output.name, 0.0):
+    if noise.moves_by(setup.reference, feeds, output.name, output.error):
         return False
     # A quantiser swallows a small nudge, and a fusion that rounds otherwise flips some of its steps every time.
-    noise = setup.reference.measured_noise(feeds).get(output.name) if output.quantised else None
-    return noise is None or output.relative_l2 > noise.drift
+    flips = noise.measured_noise(setup.reference, feeds).get(output.name) if output.quantised else None
+    return flips is None or output.relative_l2 > flips.drift
 
 
 def _cured_on_nudged_inputs(setup: Setup, feeds: Tensors, outputs: Collection[str]) -> bool:

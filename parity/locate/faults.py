@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from parity.graph.inline import Inlined
 from parity.judge import limits
+from parity.judge.compare import compare_all
 from parity.judge.effect import FULL_EFFECT, NO_EFFECT, Effect
 from parity.judge.facts import CANNOT_TELL, Answer, Faults, NodeRef, ReplayFacts
 from parity.judge.nodes import precision_of
@@ -33,12 +35,13 @@ def faults_of(setup: Setup, outcome: Outcome, found: Replayed) -> ReplayFacts:
     # A node that fails alone in float32 is a bug, however little it does on these inputs.
     measured = outputs if in_half_precision or only_small_elements else []
     confirmed_faults = _faults(setup, outcome, found, confirmed, measured)
+    far_off = in_half_precision and any(map(_is_far_off, confirmed))
 
     # In half precision, ordinary noise is too large for the exposed run to stand out against.
     measured = [output for output in outputs if output.half or only_small_elements]
     right_alone = _faults(setup, outcome, found, by_answer[Answer.PASSES], measured)
     return ReplayFacts(
-        confirmed=Faults(confirmed_faults.nodes, confirmed_faults.effects, in_half_precision),
+        confirmed=replace(confirmed_faults, in_half_precision=in_half_precision, far_off=far_off),
         right_alone=right_alone,
         untried=_faults(setup, outcome, found, by_answer[CANNOT_TELL], measured=[]),
         imprecise=tuple(ref_of(suspect.node) for suspect in imprecise),
@@ -81,6 +84,10 @@ def _is_off_in_half_precision(suspect: SuspectNode) -> bool:
     """Whether its values are off, and not its shape or type, and they are in half precision."""
     values_are_off = suspect.fault is not None and suspect.fault.worst is not None
     return values_are_off and precision_of(*suspect.got.values()) is not limits.FLOAT32
+
+
+def _is_far_off(suspect: SuspectNode) -> bool:
+    return not all(map(limits.HALF_NARROW_BUDGET.holds, compare_all(suspect.got, suspect.expected)))
 
 
 def _faults(

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import onnx
 
+from parity.model import walk
 from parity.model.model import attributes
 from parity.records.jobs import Array
 
@@ -33,6 +34,13 @@ CONTAINER_MOVES = {
     *"SequenceEmpty SequenceErase SequenceInsert SequenceLength SplitToSequence".split(),
 }
 INTERPOLATIONS = {"Resize", "Upsample"}
+
+
+def is_step(node: onnx.NodeProto, holds_floats: Callable[[str], bool]) -> bool:
+    """Whether a small change of a float can make the node's result jump."""
+    if node.op_type not in STEPS or (node.op_type.startswith("Cast") and holds_floats(node.output[0])):
+        return False
+    return any(map(holds_floats, walk.reads(node)))
 
 
 def terms_summed(node: onnx.NodeProto, inputs: Sequence[Array], output: Array) -> int:

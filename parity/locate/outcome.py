@@ -9,6 +9,7 @@ from typing import Any
 
 from parity.diagnose.catalogue import CATALOGUE
 from parity.judge.facts import Answer, Facts, NodeRef
+from parity.judge.output import outputs_of
 from parity.judge.status import Decision, status_of
 from parity.locate.replay import Replayed
 from parity.locate.suspect import Proof
@@ -50,6 +51,12 @@ class Outcome:
     @property
     def answer(self) -> Answer:
         return Answer.FAILS if self.wrong else Answer.PASSES if passes(self.values) else Answer.CANNOT_TELL
+
+    @property
+    def expected_in_doubt(self) -> Tensors:
+        """The expected values of the outputs that are in doubt."""
+        expected = self.expected.outputs or {}
+        return {output.name: expected[output.name] for output in outputs_of(self.facts) if output.in_doubt}
 
     @property
     def culprits(self) -> list[Culprit]:

@@ -1,4 +1,4 @@
-"""The reference for one model: its outputs, its inner tensors, its nodes one by one, and how far rounding moves it."""
+"""The reference for one model: its outputs, its inner tensors, and its nodes one by one."""
 
 from __future__ import annotations
 
@@ -10,20 +10,15 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar, cast
 
-import numpy as np
 import onnx
 
 from parity.graph import derive, nudging
 from parity.graph.derive import ModelWithFeeds
 from parity.graph.inline import Inlined, inline, own_name
-from parity.judge import limits
-from parity.judge.compare import distance, spread
-from parity.locate.retry import NoAnswerError, answered, attempt, retry_if_lost
+from parity.locate.retry import answered, attempt, retry_if_lost
 from parity.model import dtypes, walk
 from parity.model.declared_sizes import element_counts
 from parity.model.model import Model
-from parity.model.traits import traits_of
-from parity.records.graph import Noise
 from parity.records.jobs import Array, Job, ModelFiles, Run, SessionOptions, Tensors
 from parity.targets.base import Target
 
@@ -66,6 +61,7 @@ class Reference:
         self.session = UNOPTIMISED if self.runtime.id == "cpu" else lenient(session)
         self.exposed_to_be_right: Collection[str] = ()  # Set once its plain graph was seen to run wrongly.
         self._known: dict[Any, Any] = {}
+        self._plain_runs: dict[int, tuple[Tensors, Tensors]] = {}  # By the id of the inputs, which are held too.
         self._lock = threading.RLock()
         self._loaded: dict[Target, dict[str, ModelFiles]] = {}
 
@@ -249,90 +245,35 @@ class Reference:
         inner = {name for node in derived.nodes for name in node.output} - {spec.name for spec in derived.outputs}
         return inner.intersection(self.exposed_to_be_right)
 
-    def movement(self, feeds: Tensors) -> dict[str, float]:
-        """How far nudging the inputs by a few ulps moves each output."""
+    def note_plain_run(self, feeds: Tensors, outputs: Tensors) -> None:
+        """Spares later runs of the model on these inputs. For outputs that are held anyway."""
+        self._plain_runs[id(feeds)] = (feeds, outputs)
 
-        def measure() -> dict[str, float]:
-            plain, runs = self._nudged(feeds, 0.0)
-            return {name: max(distance(run[name], plain[name]) for run in runs) for name in plain}
-
-        return self.once_for("movement", feeds, measure)
-
-    def sensitive(self, feeds: Tensors, outputs: Iterable[str]) -> list[str]:
-        """Those of the outputs whose noise is worth measuring: quantised, random, or moved far by a small nudge."""
-        traits = traits_of(self.model)
-        return [
-            name
-            for name in outputs
-            if name in (*traits.quantised_outputs, *traits.random_outputs)
-            or self.movement(feeds).get(name, 0.0) * limits.MODEL_MOVEMENTS > limits.wide_budget(traits, name).error
-        ]
-
-    def noise(self, feeds: Tensors, outputs: Iterable[str]) -> dict[str, Noise]:
-        """The `measured_noise` of those of the outputs that are `sensitive`. The others get no entry."""
-        names = self.sensitive(feeds, outputs)
-        measured = self.measured_noise(feeds) if names else {}
-        return {name: measured[name] for name in names if name in measured}
-
-    def measured_noise(self, feeds: Tensors) -> dict[str, Noise]:
-        """What hard nudges do to each output."""
-
-        def measure() -> dict[str, Noise]:
-            plain, runs = self._nudged(feeds, nudging.HARD)
-            return {name: _noise_of([run[name] for run in runs], plain[name]) for name in plain}
-
-        return self.once_for("noise", feeds, measure)
+    def plain_outputs(self, feeds: Tensors) -> Tensors | None:
+        """The outputs of the model as it is. None where it is refused."""
+        known = self._plain_runs.get(id(feeds))
+        return known[1] if known else self.run(self.model, feeds)
 
     def outputs_on(self, feeds: Tensors) -> Tensors | None:
         """The model's own outputs, with tensors exposed if its plain graph runs wrongly. None where it is refused."""
         if not self.exposed_to_be_right:
-            return self.run(self.model, feeds)
+            return self.plain_outputs(feeds)
         outputs = self.run(self.exposed(self.exposed_to_be_right), feeds)
         return outputs and {spec.name: outputs[spec.name].copy() for spec in self.model.outputs}
 
     def distrust_plain_runs(self, inner: Collection[str]) -> None:
         """From now on, noise is measured with these tensors exposed. The plain graph runs wrongly."""
         with self._lock:
-            if not self.exposed_to_be_right:
-                self.exposed_to_be_right = inner
-                for key in [key for key in self._known if key[:1] in (("movement",), ("noise",))]:
-                    del self._known[key]
-
-    def _nudged(self, feeds: Tensors, by: float) -> tuple[Tensors, list[Tensors]]:
-        """The plain run, which is empty where the model cannot be run at all, and the nudged ones that ran."""
-        plain = self.outputs_on(feeds) if self.model.has_graph else None
-        if not plain:
-            return {}, []
-        runs = [run for seed in range(limits.MODEL_NUDGES) if (run := self.run_nudged(feeds, seed, by))]
-        if not runs:
-            raise NoAnswerError("The reference refused every nudged input.")
-        return plain, runs
+            self.exposed_to_be_right = self.exposed_to_be_right or inner
 
     def run_nudged(self, feeds: Tensors, seed: int, by: float = 0.0) -> Tensors | None:
+        """The outputs after a nudge, with tensors exposed if the plain graph runs wrongly."""
         model, nudged = nudging.nudged_model(self.model, feeds, seed, by)
-        return self._run_variant(model, nudged)
-
-    def _run_variant(self, model: Model, feeds: Tensors) -> Tensors | None:
-        """The outputs of this model or of a nudged copy, with tensors exposed if the plain graph runs wrongly."""
         if inner := self.exposed_to_be_right:
             model = derive.expose(model, inner)
-        outputs = self.run(model, feeds)
+        outputs = self.run(model, nudged)
         if model is not self.model:  # Each holds all the weights.
             self.runtime.release(model.files)
         if outputs and inner:
             return {spec.name: outputs[spec.name].copy() for spec in self.model.outputs}
         return outputs
-
-
-def _noise_of(runs: Sequence[Array], plain: Array) -> Noise:
-    spreads = [spread(run, plain) for run in runs]
-    erratic = any(run.shape != plain.shape or (np.isfinite(run) != np.isfinite(plain)).any() for run in runs)
-    drifts, magnitudes = ([each for each in values if each < math.inf] for values in zip(*spreads, strict=True))
-    errors = [distance(run, plain) for run in runs]
-    return Noise(
-        drift=max(drifts, default=limits.LARGEST_ENVELOPE),
-        smallest=min([1.0, *magnitudes]),
-        largest=max([1.0, *magnitudes]),
-        erratic=erratic,
-        error=max((error for error in errors if error < math.inf), default=0.0),
-    )

@@ -11,7 +11,8 @@ import onnx
 
 from parity.graph.inline import Inlined, own_name
 from parity.judge.blocks import identical
-from parity.judge.facts import NodeRef
+from parity.judge.compare import distance_and_spread
+from parity.judge.facts import Exposed, NodeRef
 from parity.judge.nodes import Allowance, Fault, find_fault
 from parity.locate import operators, unspecified
 from parity.locate.drift import Drift
@@ -37,11 +38,12 @@ class Replayed:
 
     flat: Inlined
     always_follows_drift: bool = True  # Else only once there is a suspect. It costs a third of the time.
+    expected: Tensors = field(default_factory=dict)  # The outputs that each exposed run is to be held against.
     judged: int = 0
     skipped: list[SkippedNode] = field(default_factory=list)
     suspects: list[SuspectNode] = field(default_factory=list)
     saturated: list[NodeRef] = field(default_factory=list)  # Nodes that the reference gets wrong.
-    exposed_outputs: list[Tensors] = field(default_factory=list)  # The model's own outputs, in each exposed run.
+    exposed: dict[str, Exposed] = field(default_factory=dict)  # Of the outputs in `expected`.
 
     @property
     def model(self) -> Model:
@@ -50,6 +52,13 @@ class Replayed:
     @cached_property
     def drift(self) -> Drift:
         return Drift(self.flat)
+
+    def note_exposed_run(self, outputs: Tensors) -> None:
+        """Measured at once, as a long prompt's logits are too large to keep for every slice."""
+        for name, right in self.expected.items():
+            error, relative_l2, _ = distance_and_spread(outputs[name], right)
+            earlier = self.exposed.get(name, Exposed(error, relative_l2))
+            self.exposed[name] = Exposed(min(earlier.least_error, error), max(earlier.worst_relative_l2, relative_l2))
 
     def skipped_before(self, outputs: Iterable[str]) -> dict[str, NodeRef]:
         """For each of the outputs, the first node before it that was skipped and could hide a fault.
@@ -79,18 +88,35 @@ def replay(
     options = lenient(options, reference.model)
     slices = reference.slices(feeds)
     for nodes in slices:
-        exposed, run = _run_exposed(reference, target, reference.around(nodes, target), feeds, options)
-        outputs = run.sound_outputs
-        if outputs is None:
-            return run
-        found.exposed_outputs.append({spec.name: outputs[spec.name].copy() for spec in reference.model.outputs})
-        tensors = {**feeds, **outputs}
-        judge_nodes(reference, nodes, tensors, found, target.id)
+        if thrown := _replay_slice(reference, target, nodes, feeds, options, found, keep=len(slices) == 1):
+            return thrown
+    return None
+
+
+def _replay_slice(
+    reference: Reference,
+    target: Target,
+    nodes: Sequence[onnx.NodeProto],
+    feeds: Tensors,
+    options: SessionOptions,
+    found: Replayed,
+    *,
+    keep: bool,
+) -> Run | None:
+    """A function of its own, so that a slice's tensors go before the next one's come. `keep`: its sessions stay."""
+    exposed, run = _run_exposed(reference, target, reference.around(nodes, target), feeds, options)
+    outputs = run.sound_outputs
+    if outputs is None:
+        return run
+    if not keep:
+        target.release(exposed.files)
+    found.note_exposed_run(outputs)
+    tensors = {**feeds, **outputs}
+    judge_nodes(reference, nodes, tensors, found, target.id)
+    if found.always_follows_drift or found.suspects:
         references_own = reference.exposed(reference.around(nodes, reference.runtime))
-        if found.always_follows_drift or found.suspects:
-            found.drift.follow(nodes, tensors, {**feeds, **(reference.run(references_own, feeds) or {})})
-        if len(slices) > 1:
-            target.release(exposed.files)
+        found.drift.follow(nodes, tensors, {**feeds, **(reference.run(references_own, feeds) or {})})
+        if not keep:
             reference.runtime.release(references_own.files)
     return None
 

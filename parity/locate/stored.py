@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from parity.judge import limits
 from parity.judge.compare import compare_all
+from parity.locate.noise import measured_noise, sensitive
 from parity.locate.reference import Reference
 from parity.model.traits import traits_of
 from parity.records.jobs import Tensors
@@ -31,11 +32,11 @@ def contradictions(reference: Reference, feeds: Tensors, computed: Tensors, stor
 def _is_noise(reference: Reference, feeds: Tensors, output: OutputDiff) -> bool:
     """Whether rounding alone can move the reference's own output that far."""
     traits = traits_of(reference.model)
-    sensitive = bool(reference.sensitive(feeds, [output.name]))
-    if not sensitive and output.name not in traits.half_outputs:
+    is_sensitive = bool(sensitive(reference, feeds, [output.name]))
+    if not is_sensitive and output.name not in traits.half_outputs:
         return False
-    noise = reference.measured_noise(feeds).get(output.name)
+    noise = measured_noise(reference, feeds).get(output.name)
     if noise is None:
         return False
     narrow = limits.narrow_budget(traits, output.name)
-    return limits.noise_budget(noise, narrow, sensitive=sensitive).holds(output)
+    return limits.noise_budget(noise, narrow, sensitive=is_sensitive).holds(output)

@@ -102,7 +102,7 @@ def _is_plainly_apart(reference: Reference, feeds: Tensors, plain: Tensors) -> b
 def _wrong_and_right(reference: Reference, feeds: Tensors) -> tuple[Tensors, Tensors]:
     """The plain run's outputs, and the exposed run's where those are shown to be the right ones."""
     model = reference.model
-    plain = reference.run(model, feeds) if len(model.nodes) > 1 else None
+    plain = reference.plain_outputs(feeds) if len(model.nodes) > 1 else None
     if not plain:
         return {}, {}
     inner, exposed = _parting_run(reference, feeds, plain)

@@ -140,9 +140,14 @@ def _is_total_length(roles: Mapping[str, Role], spec: TensorSpec, axis: int) -> 
     return is_last and has_cache and _spans_the_past(spec, roles[spec.name], {})
 
 
+def is_named(dim: str) -> bool:
+    """Whether a free dimension has a name of its own, by which `--dim` can give its size."""
+    return dim not in ("", "?", "-1", "None")
+
+
 def _key(spec: TensorSpec, axis: int, dim: str) -> str:
     """The key that equal dimensions share: the name, or for a dimension without one, its rank and axis."""
-    if dim and dim not in ("?", "-1", "None"):
+    if is_named(dim):
         return dim
     rank = len(spec.shape or ())
     return "?batch" if axis == 0 and rank > 1 else f"?{rank}.{axis}"

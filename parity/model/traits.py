@@ -9,6 +9,7 @@ import onnx
 from onnx import numpy_helper
 
 from parity.model import walk
+from parity.model.decoder import layout_of
 from parity.model.model import Model, attributes, constant_of
 from parity.model.sources import source_of
 from parity.records.graph import NodeFacts, Traits
@@ -59,7 +60,13 @@ def _find_traits(model: Model) -> Traits:
         quantised_outputs=_outputs_behind(model, quantising),
         random_outputs=_outputs_behind(model, random),
         random_nodes=tuple(node.name for node in random),
+        caches=_caches(model),
     )
+
+
+def _caches(model: Model) -> tuple[str, ...]:
+    layout = layout_of(model)
+    return tuple(layout.presents[name] for name in layout.token_axes) if layout.logits else ()
 
 
 def _outputs_behind(model: Model, nodes: Iterable[onnx.NodeProto]) -> tuple[str, ...]:

@@ -8,12 +8,14 @@ import onnx
 from onnx import helper
 
 from parity.diagnose.catalogue import CATALOGUE
-from parity.model import walk
+from parity.model import dtypes, walk
 from parity.model.model import Model, external_place
 from parity.records.codes import Property, codes_with
+from parity.records.lists import first_few
 
 # The runtime runs ONNX's checks too, with the schemas of its own operators.
 _REJECTED = re.compile(r"(Node \(.*\) Op \(\w+\) \[\w+InferenceError\]|Type Error:|(?<=nvalid model\. )).+")
+_NAMED_NODE = re.compile(r"(?:node name: |[Nn]ode \()(.*?)\)[:. ]")
 _NODE_IN_FULL = re.compile(r'^In Node, \("(.*?)", (\w+), .* , Error')  # With all its inputs and outputs.
 
 
@@ -29,6 +31,25 @@ def why_invalid(model: Model, refusal: str) -> str | None:
     if not found or "InsertedPrecisionFreeCast" in refusal:  # The CPU provider's own casts around float16.
         return None
     return _NODE_IN_FULL.sub(r"\2 '\1':", found[0])
+
+
+def operands_of_invalid_node(model: Model, error: str) -> str:
+    """A sentence on the inputs of the node that the error names, as neither ONNX nor the runtime names a tensor."""
+    named = _NAMED_NODE.search(error)
+    node = next((each for each in walk.nested(model.proto.graph.node) if named and each.name == named[1]), None)
+    if node is None or not node.input:
+        return ""
+    operands = [f"'{name}' ({_type_text(model, name)})" for name in node.input if name]
+    return f"The {node.op_type} node '{node.name}' is given the tensors {first_few(operands, 6)}."
+
+
+def _type_text(model: Model, name: str) -> str:
+    if weight := model.weights.get(name):
+        return f"{dtypes.name_of(weight.data_type)}{list(weight.dims)}"
+    spec = model.inferred.get(name)
+    if spec is None or spec.dtype is None:
+        return "of unknown type"
+    return spec.dtype if spec.shape is None else f"{spec.dtype}[{', '.join(str(size) or '?' for size in spec.shape)}]"
 
 
 def _onnx_knows_every_operator(model: Model) -> bool:

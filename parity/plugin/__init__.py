@@ -180,6 +180,4 @@ def parity_compare(request: pytest.FixtureRequest, parity_checker: Checker) -> C
 @pytest.fixture
 def parity_watch(request: pytest.FixtureRequest, parity_checker: Checker) -> Callable[..., Watched]:
     """parity_watch(url_or_folder, click=...) asserts that an app runs, and computes the right values."""
-    from parity.plugin.watching import PageWatcher
-
-    return PageWatcher(request.node, parity_checker).watch
+    return _checks_of(request, parity_checker).watch

@@ -86,6 +86,7 @@ SECTIONS: dict[str, dict[str, Code]] = {
         "reference-unstable": Code("The reference is wrong until its inner tensors are exposed, so that run counts."),
         "nothing-runs": Code("A trivial model fails under the same options too, so no node is named."),
         "no-reference": Code("The reference cannot run the model.", Property.LIES_IN_THE_CASE),
+        "is-reference": Code("The target is the reference itself, so it cannot pass."),
         "needs-inputs": Code("Made-up inputs test nothing here.", Property.LIES_IN_THE_CASE),
         "no-replay": Code("The nodes could not be judged one by one.", Property.LIES_IN_THE_CASE),
         "no-placement": Code("The runtime does not tell where the nodes ran.", Property.PLACEMENT),

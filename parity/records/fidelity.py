@@ -65,6 +65,11 @@ class NextTokens:
         return self.mean_kl <= self.max_kl
 
 
+def too_unlike(cosine: float, least: float) -> str:
+    """It follows an output's name."""
+    return f"has a cosine similarity of {cosine_text(cosine)} (1 is identical), below {least:g}"
+
+
 def cosine_text(cosine: float | None) -> str:
     """A cosine to four decimals, rounded down, so that none seems to meet a limit that it misses."""
     if cosine is None:

@@ -58,6 +58,7 @@ class Left:
     reason: str
     target: str = ""
     way_out: str = ""  # The option to paste, where one was run and passed.
+    naming: str = ""  # The command that first gives the nodes the names which that option has.
 
 
 @dataclass(frozen=True)
@@ -100,6 +101,7 @@ class Fix(Document):
     unproven: tuple[str, ...] = ()  # The rewritten nodes that fail only on the device of `--from`.
     prove_with: str = ""  # The `export` whose site tests the new model on that device.
     devices: tuple[str, ...] = ()  # As `--as` was given them.
+    arguments: tuple[str, ...] = ()  # The new model's path, and the flags that give it this run's inputs and options.
 
     @property
     def exit_code(self) -> int:

@@ -25,6 +25,7 @@ class Traits:
     quantised_outputs: tuple[str, ...] = ()  # Those behind a quantiser at run time. Quantised weights do not count.
     random_outputs: tuple[str, ...] = ()
     random_nodes: tuple[str, ...] = ()
+    caches: tuple[str, ...] = ()  # A decoder's keys and values, from which its logits are computed.
 
 
 @dataclass(frozen=True)

@@ -87,6 +87,7 @@ class Timing(Document):
     download_bytes: int | None = None  # Of the model with its weights.
     changes: tuple[Change, ...] = ()  # Since the baseline.
     arguments: tuple[str, ...] = ()  # As a case of `check` has them.
+    untested: tuple[str, ...] = ()  # Why this run cannot show that nothing got worse since the baseline.
 
     @property
     def verdict(self) -> Status:
@@ -94,8 +95,10 @@ class Timing(Document):
 
     @property
     def exit_code(self) -> int:
-        """Non-zero only if a target has no times, or is worse than its baseline. Wrong values do not count."""
+        """Non-zero only if a target has no times, or is worse or lost since the baseline. Wrong values do not count."""
         if any(change.direction == "worse" for change in self.changes):
             return 1
         untimed = [target.status for target in self.targets if target.median_ms is None]
-        return EXIT_CODES[worst("untestable" if status == "untestable" else "error" for status in untimed)]
+        if any(status != "untestable" for status in untimed):
+            return EXIT_CODES["error"]
+        return EXIT_CODES["untestable"] if untimed or self.untested else 0

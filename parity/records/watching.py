@@ -63,6 +63,11 @@ class Watched(Document):
     known: bool = False  # It has errors, and a baseline knows them all.
     played_as: str | None = None
     other_devices: tuple[Watched, ...] = ()  # With several, the visits as the others. This one went worst.
+    throwers: tuple[Culprit, ...] = ()  # The nodes that threw when a run that failed was repeated on the page's build.
+
+    @property
+    def culprits(self) -> list[Culprit]:
+        return [*(culprit for model in self.judged for culprit in model.culprits), *self.throwers]
 
     @property
     def ok(self) -> bool:

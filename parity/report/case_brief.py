@@ -19,6 +19,7 @@ from parity.report.text import (
     Cell,
     clipped,
     finding_message,
+    key_lines,
     line,
     marked,
     paragraph,
@@ -28,8 +29,8 @@ from parity.report.text import (
 )
 
 # Remarks are shortened or left out, to keep a report within these. What is wrong and what to do never are.
-_LINES_OF_A_PASS = 8
-_LINES_OF_A_FAILURE = 20
+LINES_OF_A_PASS = 8
+LINES_OF_A_FAILURE = 20
 _CULPRITS_SHOWN = 5
 _SOURCES_SHOWN = 3
 _LONGEST_NAME = 80
@@ -49,32 +50,46 @@ def status_cell(target: TargetResult) -> Cell:
     return (text, "dim") if target.known else marked(target.status, text)
 
 
-def brief_lines(case: CaseView, *, with_table: bool = True, with_steps: bool = True) -> list[Text]:
+def brief_lines(
+    case: CaseView, *, with_heading: bool = True, with_table: bool = True, with_steps: bool = True
+) -> list[Text]:
     """A suite and a pipeline leave out the table, as they have their own."""
     steps = steps_for(case) if with_steps else []
-    targets = spaced(_target_table(case) if with_table else [], devices.device_lines(case, with_remarks=with_table))
-    top = [*heading(case), *_where(case)]
+    top = [*(heading(case) if with_heading else ()), *_where(case)]
     notes = [text for note in _notes_asked_for(case) for text in paragraph(note)]
+    played = devices.device_lines(case, with_remarks=with_table)
+    own = _target_table(case) if with_table else []
+    if own and _has_room_for_key(case, [*top, *own, *played, *notes], steps):
+        own += _key(case)
+    targets = spaced(own, played)
     if not case.fails:
         return _pass(case, top, targets, notes, steps)
-    if len(spaced(top, targets, notes, what_to_do(steps))) > _LINES_OF_A_FAILURE - 2:
+    if len(spaced(top, targets, notes, what_to_do(steps))) > LINES_OF_A_FAILURE - 2:
         steps = [step for step in steps if not step.minor] or steps
     to_do = what_to_do(steps)
-    room = _LINES_OF_A_FAILURE - len(spaced(top, targets, to_do)) - len(notes) - 1
+    room = LINES_OF_A_FAILURE - len(spaced(top, targets, to_do)) - len(notes) - 1
     remarks = notes + _remarks(case, room)
     layout = spaced(top, targets, remarks, to_do)
-    just_too_long = _LINES_OF_A_FAILURE < len(layout) <= _LINES_OF_A_FAILURE + 3
+    just_too_long = LINES_OF_A_FAILURE < len(layout) <= LINES_OF_A_FAILURE + 3
     return [*top, *targets, *remarks, *to_do] if just_too_long else layout
+
+
+def _has_room_for_key(case: CaseView, needed: Sequence[Text], steps: Sequence[NextStep]) -> bool:
+    """The key to the table gives way to the warnings, and to what to do."""
+    warnings = [text for seen in _warnings_of(case) for text in finding_message(seen.what, _targets_text(seen))]
+    to_do = what_to_do(steps) if case.fails else [text for step in steps for text in step_lines(step)]
+    most = LINES_OF_A_FAILURE if case.fails else LINES_OF_A_PASS
+    return len(needed) + len(_key(case)) + len(warnings) + len(to_do) <= most
 
 
 def _pass(
     case: CaseView, top: list[Text], targets: list[Text], notes: list[Text], steps: Sequence[NextStep]
 ) -> list[Text]:
     """Steps are remarks here, and empty lines are the first to go."""
-    room = _LINES_OF_A_PASS - len(top) - len(targets) - len(notes)
+    room = LINES_OF_A_PASS - len(top) - len(targets) - len(notes)
     remarks = notes + _remarks(case, room, [step_lines(step) for step in steps])
     for layout in (spaced(top, targets, remarks), top + spaced(targets, remarks)):
-        if len(layout) <= _LINES_OF_A_PASS:
+        if len(layout) <= LINES_OF_A_PASS:
             return layout
     return [*top, *targets, *remarks]
 
@@ -83,22 +98,31 @@ def _target_table(case: CaseView) -> list[Text]:
     targets = [seen.what for seen in case.targets.values() if not seen.what.played_as]
     if not targets:
         return []
-    head = ("target", "status", f"nodes on {wording.device_word(targets)}", "error", "runs on")
-    rows = [
-        (
-            target.spec,
-            status_cell(target),
-            wording.nodes_text(target),
-            wording.error_text(target),
-            wording.runs_on(target),
-        )
-        for target in targets
-    ]
-    drawn = list(table(head, rows))
-    if all(each.cell_len <= WIDTH for each in drawn):
-        return drawn
-    narrow = table((*head[:2], f"on {wording.device_word(targets)}", *head[3:]), rows)
-    return [clipped(each) for each in narrow]
+    device = wording.device_word(targets)
+    title = "target" if len(targets) == len(case.targets) else "this machine"  # Else a table of devices follows.
+    wide = _drawn(targets, (title, f"placed on {device}", "rel. error"), unit=" nodes")
+    if all(each.cell_len <= WIDTH for each in wide):
+        return wide
+    return [clipped(each) for each in _drawn(targets, (title, f"on {device}", "error"), unit="")]
+
+
+def _drawn(targets: Sequence[TargetResult], titles: tuple[str, str, str], *, unit: str) -> list[Text]:
+    target_title, nodes_title, error_title = titles
+
+    def row(target: TargetResult) -> list[Cell]:
+        nodes = wording.nodes_text(target)
+        placed = nodes + unit if nodes[0].isdigit() else nodes
+        return [target.spec, status_cell(target), placed, wording.error_text(target), wording.runs_on(target)]
+
+    return list(table((target_title, "status", nodes_title, error_title, "runs on"), map(row, targets)))
+
+
+def _key(case: CaseView) -> list[Text]:
+    targets = [seen.what for seen in case.targets.values()]
+    sentences = wording.key(case.targets, (target.adapter for target in targets))
+    if any(target.worst_error for target in targets):
+        sentences.append(wording.ERROR_IN_SHORT)
+    return key_lines(sentences)
 
 
 def _where(case: CaseView) -> Iterator[Text]:
@@ -163,8 +187,7 @@ def _notes_asked_for(case: CaseView) -> list[str]:
 
 def _remarks(case: CaseView, room: int, steps: Sequence[list[Text]] = ()) -> list[Text]:
     """Every warning has at least a line. The rest follow, most useful first, as far as each fits whole."""
-    warnings = [seen for seen in case.findings if seen.what.severity == "warning" and seen.what.code != "repro"]
-    warnings = [seen for seen in warnings if not devices.was_shown(case, seen.what)]
+    warnings = _warnings_of(case)
     lines = _warnings(warnings, room)
     optional = []
     if any(seen.what.code == "cpu-fallback" for seen in warnings):
@@ -176,6 +199,11 @@ def _remarks(case: CaseView, room: int, steps: Sequence[list[Text]] = ()) -> lis
         if len(lines) + len(block) <= room:
             lines += block
     return lines
+
+
+def _warnings_of(case: CaseView) -> list[Seen[Finding]]:
+    warnings = [seen for seen in case.findings if seen.what.severity == "warning" and seen.what.code != "repro"]
+    return [seen for seen in warnings if not devices.was_shown(case, seen.what)]
 
 
 def _warnings(warnings: Sequence[Seen[Finding]], room: int) -> list[Text]:

@@ -36,7 +36,7 @@ def full_lines(case: CaseView, *, with_steps: bool = True) -> list[Text]:
 
 def _targets(case: CaseView) -> Iterator[Text]:
     targets = [seen.what for seen in case.targets.values()]
-    head = ("target", "status", "adapter", f"nodes on {wording.device_word(targets)}", "worst error", "runtime")
+    head = ("target", "status", "adapter", f"nodes placed on {wording.device_word(targets)}", "worst error", "runtime")
     rows = (
         (
             target.spec,

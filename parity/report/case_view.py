@@ -43,6 +43,11 @@ def _target_badness(target: TargetResult) -> tuple[bool, int, float]:
     return passes(target.status) or target.known, *_badness(target.status, target.worst_error)
 
 
+def is_overtaken(finding: Finding, target: TargetResult) -> bool:
+    """That one output or run only drifts by rounding is no part of the account of a target that is wrong."""
+    return finding.code == "amplified" and finding.severity == "warning" and target.status in ("error", "mismatch")
+
+
 def case_views(cases: Iterable[CaseResult]) -> list[CaseView]:
     grouped: dict[tuple[str, str], list[CaseResult]] = {}
     for case in cases:
@@ -226,6 +231,8 @@ class CaseView:
             first_run: dict[tuple[str, str], CaseResult] = {}
             for run, target in self._worst_first:
                 for finding in target.findings:
+                    if is_overtaken(finding, self.targets[target.spec].what):
+                        continue
                     if first_run.setdefault((target.spec, finding.code), run) is run:
                         yield replace(finding, evidence=(), echoes=()), finding, run, target.spec
 

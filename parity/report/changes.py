@@ -10,10 +10,12 @@ from rich.text import Text
 
 from parity.records.changes import DIRECTIONS, Change, Diff, Direction
 from parity.records.fidelity import EXPORT
+from parity.records.options import OPTIONS
+from parity.records.profiles import split_row_name
 from parity.records.releases import pin_command
 from parity.records.status import Status
 from parity.report import markdown
-from parity.report.next_steps import NextStep, command_for
+from parity.report.next_steps import NextStep, command_for, without_flags
 from parity.report.sections import notes_section, section, what_to_do
 from parity.report.text import WIDTH, Cell, line, marked, paragraph, spaced, table
 from parity.report.wording import plural
@@ -52,7 +54,8 @@ def headline(diff: Diff) -> tuple[Status, str, str]:
     directions = list(worst.values())
     counts = [f"{plural(directions.count(each), 'case')} {each}" for each in DIRECTIONS if each in directions]
     tone, word = _OUTCOMES[diff.exit_code]
-    return tone, word, f"{', '.join(counts) or 'no case changed'}; {plural(diff.unchanged, 'run')} unchanged"
+    same = f"; {plural(diff.unchanged, 'result')} stayed the same" if diff.unchanged else ""
+    return tone, word, (", ".join(counts) or "no case changed") + same
 
 
 def _case_name(change: Change) -> str:
@@ -98,7 +101,8 @@ def _closer_look(diff: Diff, worse: Change) -> NextStep:
         return NextStep(f"Give {worse.name} to `parity check`, which names what is at fault.")
     if diff.compared == "check" or worse.before != worse.after:
         return NextStep("See what is at fault, and what cures it:", command_for("check", worse.arguments, [worse.spec]))
-    return NextStep("See where the time goes:", command_for("perf", worse.arguments, [worse.spec], "--profile"))
+    command = command_for("perf", without_flags(worse.arguments, "--as"), [worse.spec], "--profile")
+    return NextStep("See where the time goes:", command)
 
 
 def _about_releases(worse: Change) -> Iterator[NextStep]:
@@ -106,11 +110,18 @@ def _about_releases(worse: Change) -> Iterator[NextStep]:
     changed = {name: old for name, old in worse.old_releases.items() if worse.new_releases.get(name, old) != old}
     if changed:
         yield NextStep("To go back to the runtime of the old result:", pin_command(changed))
-    if len(changed) == 1 and worse.arguments and worse.before != worse.after:
+    if len(changed) == 1 and worse.before != worse.after and _can_be_bisected(worse):
         ((package, old),) = changed.items()
         ends = ("--from", old, "--to", worse.new_releases[package])
-        command = command_for("bisect", worse.arguments, [worse.spec.partition("@")[0]], *ends)
+        command = command_for("bisect", without_flags(worse.arguments, "--as"), [worse.spec.partition("@")[0]], *ends)
         yield NextStep("Find the release that changed it:", command)
+
+
+def _can_be_bisected(worse: Change) -> bool:
+    """`bisect` plays no device, does not explore, and chooses the native runtime by itself."""
+    flags = (flag for option in OPTIONS.values() for flag in option.flags)
+    refused = {flag.usage.split()[0] for flag in flags if flag.group in ("native", "explore")}
+    return bool(worse.arguments) and refused.isdisjoint(worse.arguments) and not split_row_name(worse.spec)[1]
 
 
 def change_lines(changes: Sequence[Change]) -> Iterator[Text]:

@@ -23,7 +23,8 @@ def in_columns(texts: Mapping[str, str], footers: Mapping[str, str] | None = Non
         columns = (_wrapped(texts[title], width) for title in shown)
         rows: list[list[Cell]] = [list(row) for row in itertools.zip_longest(*columns, fillvalue="")]
         if footers:
-            rows.append([(footers[title], "dim") for title in shown])
+            below = itertools.zip_longest(*(_wrapped(footers[title], width) for title in shown), fillvalue="")
+            rows += [[(text, "dim") for text in row] for row in below]
         yield from table(shown, rows)
 
 

@@ -17,9 +17,11 @@ from parity.report.html import page
 from parity.report.next_steps import NextStep, command_for
 from parity.report.scatter import export_chart
 from parity.report.sections import findings_section, notes_section, section, what_to_do
-from parity.report.text import WIDTH, line, marked, paragraph, source_lines, spaced, table
+from parity.report.text import WIDTH, key_lines, line, marked, paragraph, source_lines, spaced, table
 
 _LOW_COSINE = 0.9  # Above it, an export fails for what a cosine does not show, or by the user's limit.
+_COSINE_MEANS = "The cosine compares an export's outputs with the original's, both on the CPU: 1 is identical."
+_STATUS_MEANS = "A target's status says whether it computes that file as the CPU does: match and rounding pass."
 _TONES: dict[int, Status] = {0: "match", 1: "mismatch", 3: "untestable"}
 _FIGURES = ("on GPU", "first result", "median")
 # What runs each build, by the start of a target's id. A dtype that is right on one can be garbage on another.
@@ -48,7 +50,7 @@ def steps(comparison: Comparison) -> list[NextStep]:
     for export, target in list(faults(comparison))[:1]:
         if export.arguments:
             command = command_for("check", export.arguments, [target.spec])
-            found.append(NextStep(f"For what cures {export.name} on {target.spec}:", command))
+            found.append(NextStep(f"To see how to mend {export.name} on {target.spec}:", command))
     return found
 
 
@@ -96,7 +98,8 @@ def faults(comparison: Comparison) -> Iterator[tuple[ComparedExport, ExportOnTar
 def fault_text(target: ExportOnTarget) -> str:
     """The node at fault, or else the reason."""
     if target.culprits:
-        return f"{problems.at_fault(target.culprits, named=3)}."
+        there = "" if target.cosine is None else f" Its cosine there is {cosine_text(target.cosine)}."
+        return f"{problems.at_fault(target.culprits, named=3)}.{there}"
     cause = next((finding for finding in target.findings if finding.severity == "error"), None)
     if cause:
         return cause.message
@@ -158,7 +161,7 @@ def adapters(comparison: Comparison) -> dict[str, str]:
 def _title(part: Part) -> str:
     shapes = [f"{each.name} {wording.shape_text(each.shape)}" for each in part.inputs[:3]]
     title = f"Against {part.reference} on the CPU"
-    return f"{title}, timed on {', '.join(shapes)}" if shapes else title
+    return f"{title}, timed with input {', '.join(shapes)}" if shapes else title
 
 
 def _row(part: Part, export: ComparedExport, figures: tuple[str, ...] = _FIGURES) -> list[tuple[str, str]]:
@@ -195,11 +198,16 @@ def lines(comparison: Comparison, *, verbose: bool = False) -> list[Text]:
     for part in comparison.parts:
         title = paragraph((_title(part), "bold"), indent=0)
         report += [Text(), *title, *_table(comparison, part, verbose=verbose)]
+        report += key_lines([_STATUS_MEANS] if part.language_model else [_COSINE_MEANS, _STATUS_MEANS])
         report += next_tokens.text_lines(measured_on_prompts(comparison, part), verbose=verbose)
     report += section("Wrong on a target", _fault_lines(comparison))
     report += findings_section((), findings(comparison))
-    ran_on = (f"{target} ran on {adapter}." for target, adapter in adapters(comparison).items())
-    report += notes_section((*comparison.notes, *ran_on))
+    targets = [target for export in comparison.exports for target in export.targets]
+    ran_on = dict.fromkeys(
+        f"{each.spec} ran on {wording.short_adapter_text(each.adapter)}." for each in targets if each.adapter
+    )
+    key = wording.key((each.spec for each in targets), (each.adapter for each in targets))
+    report += notes_section((*comparison.notes, *ran_on, *key))
     return spaced(report, what_to_do(steps(comparison)))
 
 

@@ -14,7 +14,7 @@ from parity.report import wording
 from parity.report.case_view import CaseView
 from parity.report.text import WIDTH, Cell, marked, paragraph, table
 
-PLAYED = "A device's limits, features and choice of kernels are played, never its driver or speed."
+PLAYED = "A device's limits, features and choice of kernels are simulated, never its driver or speed."
 _LIMIT_NAMED = "; this device "
 
 
@@ -80,7 +80,7 @@ def device_table(case: CaseView) -> tuple[list[str], list[list[str]]]:
         ]
         for device in devices
     ]
-    return ["as", *players, "why" if any(device.why for device in devices) else ""], rows
+    return ["as device", *players, "why" if any(device.why for device in devices) else ""], rows
 
 
 def _players(devices: Iterable[DeviceRow]) -> list[str]:
@@ -118,12 +118,14 @@ def remarks(cases: Iterable[CaseView]) -> list[str]:
         return []
     gaps = [(row, each) for row in rows for each in row.findings if each.code == "not-played"]
     said = [PLAYED]
+    if any(row.played_as == "minimum" and not passes(row.status) for row in rows):
+        said.append("minimum is a device with only what the WebGPU standard guarantees.")
     other_width = [row.played_as or "" for row, finding in gaps if "through subgroups" in finding.message]
     if other_width:
         devices = wording.listed(list(dict.fromkeys(other_width)))
-        said.append(f"Subgroups have another width here than on {devices}, so that path was not tested.")
+        said.append(f"Kernels for the subgroup sizes of {devices} could not be tried here.")
     if any(row.id.startswith("native") for row, _ in gaps):
-        said.append("Natively, only the size of a binding and the number of buffers in a shader are played.")
+        said.append("On native, only the size of a binding and the number of buffers in a shader are simulated.")
     return said
 
 

@@ -12,13 +12,13 @@ from parity.records.limits import size_text
 from parity.records.lists import first_few
 from parity.records.status import passes
 from parity.report.devices import PLAYED
-from parity.report.next_steps import TRIED, NextStep, command_for
+from parity.report.next_steps import NAME_IT, TRIED, NextStep, command_for
 from parity.report.sections import notes_section, section, what_to_do
-from parity.report.text import Cell, marked, paragraph, spaced, table
-from parity.report.wording import listed, plural
+from parity.report.text import Cell, key_lines, marked, paragraph, spaced, table
+from parity.report.wording import key, listed, plural, rows_text
 
 TARGETS = ("target", "before", "after", "nodes on the CPU", "median ms")
-REWRITES = ("rule", "exact", "operator", "nodes", "adds", "in size")
+REWRITES = ("rule", "outputs", "operator", "nodes", "nodes added", "size, estimated")
 RULES = ("rule", "what it does")
 _KEPT = "Nothing was written: the file that was there is kept."
 
@@ -58,7 +58,7 @@ def target_rows(fix: Fix) -> list[tuple[str, ...]]:
 def rewrite_rows(fix: Fix) -> list[tuple[str, ...]]:
     groups: dict[tuple[str, ...], list[Rewrite]] = {}
     for each in fix.rewrites:
-        groups.setdefault((each.rule, "yes" if each.exact else "no", each.op or "-"), []).append(each)
+        groups.setdefault((each.rule, "same" if each.exact else "change slightly", each.op or "-"), []).append(each)
     rows = []
     for group, rewrites in groups.items():
         nodes = first_few([each.node for each in rewrites], 2) or "the whole graph"
@@ -76,15 +76,20 @@ def rule_rows(fix: Fix) -> list[tuple[str, str]]:
     return list({each.rule: each.does for each in fix.rewrites if each.does}.items())
 
 
-def left_rows(fix: Fix) -> list[tuple[str, str, str]]:
-    """What, why and the way out. Nodes that are left for one reason share a row."""
+def left_rows(fix: Fix) -> list[tuple[str, str]]:
+    """What is left, and why."""
+    return [(what, left.reason) for what, left in _left_in_groups(fix)]
+
+
+def _left_in_groups(fix: Fix) -> list[tuple[str, Left]]:
+    """Nodes that are left for one reason are told of together."""
     groups: dict[Left, list[str]] = {}
     for each in fix.left:
         nodes = groups.setdefault(replace(each, node=""), [])
         if each.node:
             nodes.append(f"'{each.node}'")
     return [
-        (f"{left.op} {first_few(nodes, 2)} on {left.target}" if nodes else left.target, left.reason, left.way_out)
+        (f"{left.op} {first_few(nodes, 2)} on {left.target}" if nodes else left.target, left)
         for left, nodes in groups.items()
     ]
 
@@ -92,9 +97,8 @@ def left_rows(fix: Fix) -> list[tuple[str, str, str]]:
 def notes(fix: Fix) -> list[str]:
     told = list(fix.notes)
     if fix.cosine is not None and not all(each.exact for each in fix.rewrites):
-        told.insert(
-            0, f"Not exact: on the CPU, its outputs have a cosine of at least {fix.cosine:.4f} to the old model's."
-        )
+        similarity = f"their cosine similarity to the old model's is at least {fix.cosine:.4f} (1 is identical)"
+        told.insert(0, f"Outputs change slightly: on the CPU, {similarity}.")
     if fix.weights:
         told.append(f"Ship its external weights with it: {first_few(fix.weights, 4)}.")
     if fix.twin:
@@ -123,13 +127,18 @@ def steps(fix: Fix) -> list[NextStep]:
     found = list(_what_to_ship(fix))
     if fix.prove_with:
         found.append(NextStep("To prove it on the other device, publish this site and send its link:", fix.prove_with))
-    for what, _, way_out in left_rows(fix):
-        if way_out:
-            found.append(NextStep(f"For {what}, use this. {TRIED}", way_out))
+    for what, left in _left_in_groups(fix):
+        if left.way_out.startswith("--"):
+            found.append(NextStep(f"To accept {what} as it is, run this again with:", left.way_out))
+        elif left.naming:
+            found.append(NextStep(f"Keep {what} on the CPU. {NAME_IT}", left.naming))
+            found.append(NextStep(f"Then load that model with this. {TRIED}", left.way_out, continues=True))
+        elif left.way_out:
+            found.append(NextStep(f"For {what}, use this. {TRIED}", left.way_out))
     failing = [target.spec for target in fix.targets if target.after.status in ("error", "mismatch")]
     if failing and fix.written:
         played = [word for device in fix.devices for word in ("--as", device)]
-        command = command_for("check", [fix.path, *played], failing, "--repro", "repro")
+        command = command_for("check", fix.arguments or [fix.path, *played], failing, "--repro", "repro")
         found.append(NextStep("For what still fails, write a bug report for ONNX Runtime:", command))
     return [*found, *_other_build(fix)]
 
@@ -138,7 +147,7 @@ def _what_to_ship(fix: Fix) -> Iterator[NextStep]:
     served_by_twin = fix.twin.devices if fix.twin else ()
     specs = [target.spec for target in fix.targets if target.played_as not in served_by_twin]
     if fix.changed and fix.written and fix.ok:
-        yield NextStep(f"Ship {fix.path} in place of the old model. It is proven on {listed(specs)}.")
+        yield NextStep(f"Ship {fix.path} in place of the old model. It is proven on {rows_text(specs)}.")
     if fix.twin and fix.twin.written and passes(fix.twin.status):
         yield NextStep(f"Ship {fix.twin.path} too, and choose between the two with this line:", fix.twin.choose)
 
@@ -159,10 +168,10 @@ def lines(fix: Fix) -> list[Text]:
     ]
     report = spaced(
         paragraph(marked(fix.after, word.upper()), "  ", (fix.path, "bold"), "  ", sentence, indent=0, hanging=2),
-        table(TARGETS[:columns], (row[:columns] for row in rows)),
+        [*table(TARGETS[:columns], (row[:columns] for row in rows)), *key_lines(key(row.spec for row in fix.targets))],
     )
     report += section("Rewrites", _rewrite_lines(fix) if fix.rewrites else ())
-    left = (text for what, why, _ in left_rows(fix) for text in paragraph((what, "bold"), ": ", why))
+    left = (text for what, why in left_rows(fix) for text in paragraph((what, "bold"), ": ", why))
     report += section("Left", left)
     report += notes_section(notes(fix))
     return spaced(report, what_to_do(steps(fix)))
@@ -187,7 +196,7 @@ def as_markdown(fix: Fix) -> str:
     if fix.rewrites:
         blocks += [markdown.table(REWRITES, rewrite_rows(fix)), markdown.table(RULES, rule_rows(fix))]
     if fix.left:
-        blocks.append(markdown.table(("left", "why"), (row[:2] for row in left_rows(fix))))
+        blocks.append(markdown.table(("left", "why"), left_rows(fix)))
     return markdown.document(*blocks, *map(markdown.escape, notes(fix)), markdown.what_to_do(steps(fix)))
 
 
@@ -198,6 +207,6 @@ def as_html(fix: Fix) -> str:
         "Targets": (TARGETS, target_rows(fix)),
         "Rewrites": (REWRITES, rewrite_rows(fix)),
         "Rules": (RULES, rule_rows(fix)),
-        "Left": (("what", "why"), [row[:2] for row in left_rows(fix)]),
+        "Left": (("what", "why"), left_rows(fix)),
     }
     return page("fix.html", fix=fix, headline=headline(fix), tables=tables, notes=notes(fix), steps=steps(fix))

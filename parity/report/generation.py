@@ -11,7 +11,7 @@ from parity.records.generation import Candidate, GeneratedText, Generation
 from parity.records.results import Result
 from parity.report import next_tokens
 from parity.report.columns import in_columns
-from parity.report.text import line, marked, paragraph, table
+from parity.report.text import key_lines, line, marked, paragraph, table
 from parity.report.wording import plural
 
 _PROMPT_SHOWN = 200
@@ -28,10 +28,16 @@ def export_lines(result: Result, *, verbose: bool) -> list[Text]:
 def lines(result: Result) -> list[Text]:
     """The result's generated texts, or nothing if it has none."""
     generation = result.generation
-    return list(_lines(generation)) if generation else []
+    if generation is None:
+        return []
+    targets = [target for case in result.cases for target in case.targets if target.spec != EXPORT]
+    report = list(_lines(generation, has_wrong_step=any(target.status == "mismatch" for target in targets)))
+    if any(target.adapter and target.adapter.software for target in targets):
+        report += key_lines(["Speeds on an emulated GPU say nothing of a real one."])
+    return report
 
 
-def _lines(generation: Generation) -> Iterator[Text]:
+def _lines(generation: Generation, *, has_wrong_step: bool) -> Iterator[Text]:
     prompt = generation.prompt
     if len(prompt) > _PROMPT_SHOWN:
         prompt = f"{prompt[:_PROMPT_SHOWN]}..."
@@ -45,7 +51,8 @@ def _lines(generation: Generation) -> Iterator[Text]:
     for each in differing:
         yield from _difference(each, generation.scores)
     if len(texts) > 1 and all(each.tokens == texts[0].tokens for each in texts):
-        yield line(f"  The same {plural(len(texts[0].tokens), 'token')} on each.")
+        proviso = " The wrong values changed none here, but can with another prompt." if has_wrong_step else ""
+        yield line(f"  The same {plural(len(texts[0].tokens), 'token')} on each.{proviso}")
 
 
 def _pace(text: GeneratedText) -> str:

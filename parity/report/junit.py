@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from xml.etree import ElementTree
 
 from parity.records.results import CaseResult, Result, TargetResult
 from parity.records.status import passes
 from parity.report import stages, wording
-from parity.report.case_view import CaseView
+from parity.report.case_view import CaseView, case_views, is_overtaken
 from parity.report.next_steps import steps_for
 from parity.report.origins import told_apart
 from parity.report.sections import what_to_do
@@ -22,11 +22,13 @@ _COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 def render(result: Result) -> str:
     root = ElementTree.Element("testsuites", name="parity")
     suites: dict[str, ElementTree.Element] = {}
-    for case in told_apart(result).cases:
+    cases = told_apart(result).cases
+    data_sets = {id(run): view.runs for view in case_views(cases) for run in view.runs}
+    for case in cases:
         for target in case.targets:
             if target.spec not in suites:
                 suites[target.spec] = _suite(root, target, case.versions or result.versions)
-            _test(suites[target.spec], case, target)
+            _test(suites[target.spec], case, target, data_sets[id(case)])
     if result.missing:
         suite = _add(root, "testsuite", name="parity")
         test = _add(suite, "testcase", classname="parity", name="every case has a result", time="0")
@@ -56,7 +58,8 @@ def _suite(root: ElementTree.Element, target: TargetResult, versions: dict[str, 
     return suite
 
 
-def _test(suite: ElementTree.Element, case: CaseResult, target: TargetResult) -> None:
+def _test(suite: ElementTree.Element, case: CaseResult, target: TargetResult, runs: Sequence[CaseResult]) -> None:
+    """`runs` are the case on all its data sets."""
     name = f"{stages.title_of(case)}, data set {case.data_set}" if case.data_set else stages.title_of(case)
     if case.details.test:
         name = f"{case.details.test}: {name}"
@@ -65,7 +68,15 @@ def _test(suite: ElementTree.Element, case: CaseResult, target: TargetResult) ->
         return
     status = f"known {target.status}" if target.known else target.status
     failure = _add(test, _tag(target), type=target.status, message=f"{status}: {gist(case, target)}")
-    failure.text = "\n".join(map(printable, _details(case, target)))
+    whole = CaseView(case.name, [_as_seen_by(target.spec, run) for run in runs])
+    failure.text = "\n".join(map(printable, _details(case, target, whole)))
+
+
+def _as_seen_by(spec: str, run: CaseResult) -> CaseResult:
+    """Without the failures of other targets."""
+    targets = tuple(each for each in run.targets if each.spec == spec or passes(each.status))
+    ids = {each.id for each in targets if each.spec == spec}
+    return replace(run, targets=targets, culprits=tuple(each for each in run.culprits if each.target in ids))
 
 
 def _tag(target: TargetResult) -> str:
@@ -84,17 +95,18 @@ def gist(case: CaseResult, target: TargetResult) -> str:
     return f"{cause.code}: {cause.message}" if cause else wording.MEANINGS[target.status]
 
 
-def _details(case: CaseResult, target: TargetResult) -> Iterator[str]:
+def _details(case: CaseResult, target: TargetResult, whole: CaseView) -> Iterator[str]:
+    """A node is named and cures are tried on one data set, so the others take those from the `whole` case."""
     yield f"{target.id} on {wording.adapter_text(target.adapter)}"
     for output in target.outputs:
         if output.status != "match":
             yield f"  output {output.name}: {wording.output_text(output)}"
-    culprits = tuple(each for each in case.culprits if each.target == target.id)
-    for culprit in culprits:
-        yield f"  culprit {wording.culprit_name(culprit)}: {'; '.join(wording.culprit_lines(culprit))}"
+    own = [each for each in case.culprits if each.target == target.id]
+    label = "culprit" if own else "on another data set, culprit"
+    for culprit in own or whole.culprits_of(target.spec):
+        yield f"  {label} {wording.culprit_name(culprit)}: {'; '.join(wording.culprit_lines(culprit))}"
     for finding in target.findings:
-        yield from (each.plain for each in finding_lines(finding))
+        if not is_overtaken(finding, target):
+            yield from (each.plain for each in finding_lines(finding))
     if not target.known:
-        others = (each for each in case.targets if passes(each.status))
-        alone = replace(case, targets=(target, *others), culprits=culprits)
-        yield from (each.plain for each in what_to_do(steps_for(CaseView(case.name, [alone]))))
+        yield from (each.plain for each in what_to_do(steps_for(whole)))

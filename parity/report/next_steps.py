@@ -7,6 +7,7 @@ import re
 import shlex
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path, PurePosixPath
 
 from parity.records.codes import Property, codes_with
@@ -20,6 +21,8 @@ from parity.report import origins, wording
 from parity.report.case_view import CaseView
 
 TRIED = "Tried: it passes."
+NAME_IT = "Your file lacks the name that parity uses, so first add it:"
+_BUG_REPORT = "Optional: write a bug report for ONNX Runtime"
 _NOT_TARGETS = (PAGE, PAGE_VALUES)  # A watched page and its capture have rows, but -t does not take them.
 INT8_PRODUCTS = {"ConvInteger", "DynamicQuantizeMatMul", "MatMulInteger"}
 _PYTHON_LEVELS = {"basic": "ORT_ENABLE_BASIC", "disabled": "ORT_DISABLE_ALL"}
@@ -37,11 +40,13 @@ def steps_for(case: CaseView) -> list[NextStep]:
     """Cures that were tried come first. Warnings get their steps only once nothing fails."""
     if not case.fails:
         return [*_for_warnings(case), *wider_checks([case])]
-    steps = _as_choices([*_cures(case), *_rewrites(case)])
+    steps = [*_cures(case), *_rewrites(case)]
     remedies = _on_their_targets(case, _remedies(case))
     if case.verdict == "fallback":
-        return [*_as_choices([*remedies[:1], *steps]), *remedies[1:]]
-    return [*steps, *remedies, *_bug_report(case)]
+        options = [step for step in remedies if "--ep-options" in step.text]  # Those cost the least.
+        by_hand = [step for step in remedies if step not in options]
+        return _as_choices([*options, *steps, *by_hand, *_allowance(case)])
+    return [*_as_choices([*steps, *remedies[:1]]), *remedies[1:], *_bug_report(case)]
 
 
 def wider_checks(cases: Sequence[CaseView]) -> Iterator[NextStep]:
@@ -62,6 +67,11 @@ def command_for(name: str, arguments: Sequence[str], specs: Iterable[str], *more
     """A parity command on a case. `arguments` are the case's path and then its flags."""
     targets = [word for spec in _without_devices(specs, arguments) for word in ("-t", spec)]
     return shlex.join(["parity", name, arguments[0], *targets, *arguments[1:], *more])
+
+
+def without_flags(arguments: Sequence[str], *flags: str) -> list[str]:
+    """For a command that lacks these flags, each of which takes a value."""
+    return [word for before, word in pairwise(["", *arguments]) if before not in flags and word not in flags]
 
 
 def _without_devices(specs: Iterable[str], arguments: Sequence[str]) -> list[str]:
@@ -87,13 +97,15 @@ def _as_choices(steps: Sequence[NextStep]) -> list[NextStep]:
     """Each step after the first begins with "Or", unless it is for other targets."""
     choices = list(steps[:1])
     for step in steps[1:]:
-        stands_alone = step.continues or step.text.startswith("On ")
+        stands_alone = step.continues or step.text.startswith(("On ", "Or "))
         choices.append(step if stands_alone else replace(step, text=f"Or {_in_lower_case(step.text)}"))
     return choices
 
 
 def _in_lower_case(sentence: str) -> str:
-    return sentence[:1].lower() + sentence[1:]
+    """A name such as WebGPU keeps its capitals."""
+    first_word = sentence.partition(" ")[0]
+    return sentence[:1].lower() + sentence[1:] if first_word.istitle() else sentence
 
 
 def _on_their_targets(case: CaseView, found: Iterable[tuple[str, NextStep]]) -> list[NextStep]:
@@ -148,7 +160,7 @@ def _way_out(target: TargetResult) -> Iterator[NextStep]:
         yield NextStep(f"Change to a library whose build is {way.target}. {TRIED}")
         return
     if way.target:
-        yield NextStep(f"Import the other build instead. {TRIED}", finding.fix)
+        yield NextStep(f"In your app, import the other build of onnxruntime-web. {TRIED}", finding.fix)
         return
     place, code = _option(way, finding.fix)
     if way.opt_level:
@@ -156,11 +168,13 @@ def _way_out(target: TargetResult) -> Iterator[NextStep]:
         yield NextStep(f"{change}, with {place}. {TRIED}", code)
         return
     nodes = "the node" if len(way.cpu_nodes) == 1 else "the nodes"
+    moves_all = target.placement is not None and len(way.cpu_nodes) >= target.placement.on_provider
+    outcome = f"{TRIED} Little stays on the GPU." if moves_all else TRIED
     if way.naming:
-        yield NextStep(f"Keep {nodes} on the CPU. That takes names, so first write a model that has them:", way.naming)
-        yield NextStep(f"Then load that model with {place}. {TRIED}", code, continues=True)
+        yield NextStep(f"Keep {nodes} on the CPU. {NAME_IT}", way.naming)
+        yield NextStep(f"Then load that model with {place}. {outcome}", code, continues=True)
     else:
-        yield NextStep(f"Keep {nodes} on the CPU, with {place}. {TRIED}", code)
+        yield NextStep(f"Keep {nodes} on the CPU, with {place}. {outcome}", code)
 
 
 def _option(way: WayOut, snippet: str) -> tuple[str, str]:
@@ -175,18 +189,45 @@ def _option(way: WayOut, snippet: str) -> tuple[str, str]:
 
 def _rewrites(case: CaseView) -> Iterator[NextStep]:
     if any(seen.what.code == "invalid-model" for seen in case.findings):
-        yield NextStep("Export or convert the model again.")
-        yield _fix_step(case, "Mend the types, if a float16 converter left them wrong", list(case.failing))
+        yield _fix_step(case, "If it was converted to float16, try to add the casts that it lacks", list(case.failing))
+        yield NextStep("Export the model again, with another exporter or other settings.")
     elif specs := _with_nodes_at_fault(case):
         nodes = "the node" if len(case.culprits) == 1 and not case.subgraphs else "the nodes"
         if any(fix_needs_gpu_flag(case.failing[spec]) for spec in specs):
-            yield _fix_step(case, f"Rewrite {nodes}, and move the int8 products to the GPU (not exact)", specs, "--gpu")
+            text = f"Try to rewrite {nodes} and move int8 products to the GPU, which changes outputs slightly"
+            yield _fix_step(case, text, specs, "--gpu")
         else:
-            yield _fix_step(case, f"Rewrite {nodes}", specs)
+            yield _fix_step(case, f"Try to rewrite {nodes}", specs)
     elif specs := _with_finding(case, codes_with(Property.FIX_TRIES)):
-        yield _fix_step(case, "Have the model rewritten", specs)
+        yield _fix_step(case, "Try to rewrite the model", specs)
     elif case.verdict == "fallback" and any(_has_movable_nodes(target) for target in case.failing.values()):
-        yield _fix_step(case, "Try to rewrite those nodes for the GPU", list(case.failing), "--gpu")
+        yield _fix_step(case, "Try to rewrite what runs on the CPU", list(case.failing), "--gpu")
+
+
+def _allowance(case: CaseView) -> Iterator[NextStep]:
+    """The strictest --allow-fallback under which the nodes on the CPU pass."""
+    specs = _with_finding(case, ["cpu-fallback"])
+    placements = [placement for spec in specs if (placement := case.failing[spec].placement)]
+    if not placements:
+        return
+    level = "some" if any(each.beyond_shapes for each in placements) else "shape"
+    if any(each.all_on_cpu for each in placements):
+        level = "all"
+    run = case.targets[specs[0]].run
+    if not run.arguments or run.details.step:
+        yield NextStep(
+            "Accept that this runs on the CPU, by running it again with:", _setting(run, "allow-fallback", level)
+        )
+        return
+    arguments = without_flags(run.arguments, "--allow-fallback")
+    typed = [origins.as_typed(spec, run) for spec in specs]
+    command = command_for("check", arguments, typed, "--allow-fallback", level)
+    yield NextStep("Accept that this runs on the CPU:", command)
+
+
+def _setting(run: CaseResult, flag: str, value: str) -> str:
+    """pytest has no such flags, and its fixtures take keywords."""
+    return f'{flag.replace("-", "_")}="{value}"' if run.details.test else f"--{flag} {value}"
 
 
 def _with_finding(case: CaseView, codes: Collection[str]) -> list[str]:
@@ -203,6 +244,9 @@ def _has_movable_nodes(target: TargetResult) -> bool:
 def _fix_step(case: CaseView, text: str, specs: Sequence[str], *flags: str) -> NextStep:
     run = case.targets[specs[0]].run
     arguments = _arguments(run)
+    if not arguments and run.details.device == "gpu":
+        again = "That takes this step's own inputs. Run this again, and it prints the command, with:"
+        return NextStep(f"{text}. {again}", _setting(run, "save", "calls"))
     if not arguments:
         return NextStep(f"{text}: give the model and its inputs to `parity fix`.")
     typed = [origins.as_typed(spec, run) for spec in specs]
@@ -253,17 +297,20 @@ def _bug_report(case: CaseView) -> Iterator[NextStep]:
     if not specs or any(seen.what.code == "repro" for seen in case.findings):
         return
     run = case.targets[specs[0]].run
-    if run.arguments:
+    if run.arguments and not run.details.step:  # A pipeline's own --repro has the step's inputs.
         typed = [origins.as_typed(spec, run) for spec in specs]
         command = command_for("check", run.arguments, typed, "--repro", "repro")
-        yield NextStep("Write a bug report for ONNX Runtime:", command, minor=True)
+        yield NextStep(f"{_BUG_REPORT}:", command, minor=True)
     else:
-        yield NextStep("For a bug report to ONNX Runtime, run it again with:", "--repro repro", minor=True)
+        yield NextStep(f"{_BUG_REPORT}, by running this again with:", _setting(run, "repro", "repro"), minor=True)
 
 
 def _for_warnings(case: CaseView) -> Iterator[NextStep]:
-    fixes = (seen.what.fix for seen in case.findings if seen.what.severity == "warning")
-    return (step for fix in dict.fromkeys(fixes) for step in steps_from(fix))
+    """A pass has no heading over its steps, so each says which warning it answers."""
+    codes = {seen.what.fix: seen.what.code for seen in case.findings if seen.what.severity == "warning"}
+    for fix, code in codes.items():
+        for step in steps_from(fix):
+            yield replace(step, text=f"For {code}: {_in_lower_case(step.text)}")
 
 
 def _finding(rows: Iterable[TargetResult], *codes: str) -> Finding | None:

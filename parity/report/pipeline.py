@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from rich.text import Text
 
@@ -18,7 +19,7 @@ from parity.report.devices import remark_lines
 from parity.report.next_steps import steps_for
 from parity.report.sections import what_to_do
 from parity.report.stages import stage_of
-from parity.report.text import Cell, finding_lines, line, marked, paragraph, spaced, table
+from parity.report.text import WIDTH, Cell, finding_lines, key_lines, line, marked, paragraph, spaced, table
 
 # They say of one step that nothing is at fault, which is no part of the account of a target that went wrong in another.
 _ONLY_ROUNDING = ("amplified", "imprecise")
@@ -30,8 +31,11 @@ def lines(result: Result, *, verbose: bool = False) -> list[Text]:
     first = stages.first_wrong(result)
     failures = _first_failures(result.cases)
     views = [CaseView(stages.title_of(case), [case]) for case in failures]
+    top = list(_heading(result, first))
+    if not verbose and first and first.culprits and failures == [first]:  # The heading has named its nodes.
+        top += brief_lines(views.pop(), with_heading=False, with_table=False, with_steps=False)
     return spaced(
-        _heading(result, first),
+        top,
         _targets(end_to_end.targets, verbose=verbose),
         _stages(result, [target.spec for target in end_to_end.targets]),
         remark_lines(case_views(result.cases)),
@@ -54,29 +58,51 @@ def _heading(result: Result, first: CaseResult | None) -> Iterator[Text]:
     yield from paragraph(marked(tone, word.upper()), "  ", (name, "bold"), f": {meaning}", indent=0, hanging=2)
     if first:
         cause = problems.cause(CaseView(first.name, [first]))
-        yield from paragraph(stages.first_wrong_text(first), " ", cause, hanging=2)
+        yield from paragraph(stages.first_wrong_text(first), " ", cause, _how_far_off(first), hanging=2)
+
+
+def _how_far_off(step: CaseResult) -> str:
+    """Where a node is named, nothing else gives the size of the error."""
+    wrong = filter(None, map(problems.worst_output, step.targets))
+    worst = max(wrong, key=lambda output: output.error or 0.0, default=None)
+    if not step.culprits or worst is None or worst.error is None:
+        return ""
+    return f" The output '{worst.name}' has a relative error of {wording.number(worst.error)}."
 
 
 def _targets(targets: Sequence[TargetResult], *, verbose: bool) -> Iterator[Text]:
     if verbose:
         rows = ((each.spec, wording.adapter_text(each.adapter), wording.runtime_text(each)) for each in targets)
         return table(("target", "adapter", "runtime"), rows)
-    return table(("target", "runs on"), ((each.spec, wording.runs_on(each)) for each in targets))
+    drawn = table(("target", "runs on"), ((each.spec, wording.runs_on(each)) for each in targets))
+    key = wording.key((each.spec for each in targets), (each.adapter for each in targets))
+    return chain(drawn, key_lines(key))
 
 
-def _stages(result: Result, specs: Sequence[str]) -> Iterator[Text]:
+def _stages(result: Result, specs: Sequence[str]) -> list[Text]:
+    """Short of room, the counts of nodes go below the statuses, and then the sizes are left out."""
     summaries = result.pipeline.stages if result.pipeline else ()
     sizes = {stage.name: [size_text(stage.bytes_in), size_text(stage.bytes_out)] for stage in summaries}
+    for shown, stacked in ((sizes, False), (sizes, True), ({}, True)):
+        drawn = list(_stage_table(result, specs, shown, stacked=stacked))
+        if all(each.cell_len <= WIDTH for each in drawn):
+            break
+    return drawn
+
+
+def _stage_table(result: Result, specs: Sequence[str], sizes: dict[str, list[str]], *, stacked: bool) -> Iterator[Text]:
     size_titles = ["in", "out"] if sizes else []
-    rows = (
-        [
-            name,
-            str(len(cases)) if cases[0].details.step else "",
-            *sizes.get(name, ["" for _ in size_titles]),
-            *(_cell(cases, spec) for spec in specs),
-        ]
-        for name, cases in stages.by_stage(result.cases).items()
-    )
+    no_sizes = ["" for _ in size_titles]
+    rows: list[Sequence[Cell]] = []
+    for name, cases in stages.by_stage(result.cases).items():
+        labels = [name, str(len(cases)) if cases[0].details.step else "", *sizes.get(name, no_sizes)]
+        cells = [_cell(cases, spec) for spec in specs]
+        if not stacked:
+            rows.append([*labels, *(marked(status, f"{text}, {at}" if at else text) for status, text, at in cells)])
+            continue
+        rows.append([*labels, *(marked(status, text) for status, text, _ in cells)])
+        if any(at for _, _, at in cells):
+            rows.append(["", "", *no_sizes, *(at.replace(" nodes", "") for _, _, at in cells)])
     return table(("stage", "steps", *size_titles, *specs), rows)
 
 
@@ -89,19 +115,20 @@ def _transfers(pipeline: Pipeline) -> Iterator[Text]:
         yield line((f"  {size_text(transfer.bytes)} went from {transfer.source} to {destination}", "dim"))
 
 
-def _cell(cases: Sequence[CaseResult], spec: str) -> Cell:
+def _cell(cases: Sequence[CaseResult], spec: str) -> tuple[str, str, str]:
+    """A stage's worst status on a target, the words for it, and where its nodes ran if it passed."""
     if not (found := stages.at_worst(cases, spec)):
-        return "-"
+        return "", "-", ""
     case, target = found
     if case.details.step is None:
-        return marked(target.status, wording.status_text(target))
+        return target.status, wording.status_text(target), ""
     if not passes(target.status):
-        return marked(target.status, f"{wording.status_text(target)} at step {case.details.step}")
+        return target.status, f"{wording.status_text(target)} at step {case.details.step}", ""
     if target.placement is None:
-        return marked(target.status)
+        return target.status, target.status, ""
     on_cpu = target.placement.provider == wording.CPU_PROVIDER
-    where = "on the CPU" if on_cpu else f"{wording.nodes_text(target)} on GPU"
-    return marked(target.status, f"{target.status}, {where}")
+    where = "on the CPU" if on_cpu else f"{wording.nodes_text(target)} nodes on GPU"
+    return target.status, target.status, where
 
 
 def _returned(pipeline: Pipeline | None, end_to_end: CaseResult) -> Iterator[Text]:

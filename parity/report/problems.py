@@ -15,7 +15,7 @@ _ON_TARGETS = "on targets"  # Marks a problem that is told with its targets, unl
 _WITHOUT_A_NODE: dict[Status, str] = {
     "error": "it does not run",
     "mismatch": "outputs are wrong",
-    "fallback": "too many nodes fall back to the CPU",
+    "fallback": "too much falls back to the CPU",
     "untestable": "it could not be tested",
 }
 
@@ -79,7 +79,8 @@ def _by_problem(
     for spec, target in case.to_explain.items():
         if found := words(spec, target):
             specs_of.setdefault(found, []).append(spec)
-    return [(before, wording.rows_text(specs), after) for (before, after), specs in specs_of.items()][:_PROBLEMS_SHOWN]
+    shown = list(specs_of.items())[:_PROBLEMS_SHOWN]
+    return [(before, wording.rows_text(specs, in_full=True), after) for (before, after), specs in shown]
 
 
 def _agreement(case: CaseView) -> str:

@@ -31,8 +31,10 @@ def findings_section(findings: Iterable[Finding], of_targets: Iterable[tuple[str
 
 
 def what_to_do(steps: Sequence[NextStep]) -> list[Text]:
-    """The numbered steps under their heading, or nothing."""
+    """The steps under their heading, or nothing. They are numbered where there are several."""
     lines = [line(("What to do", "bold"))] if steps else []
+    if sum(not step.continues for step in steps) == 1:
+        return lines + [text for step in steps for text in step_lines(step)]
     number = 0
     for step in steps:
         if step.continues:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from rich.text import Text
 
@@ -16,7 +17,7 @@ from parity.report.matrix import Matrix
 from parity.report.next_steps import wider_checks
 from parity.report.origins import told_apart, versions_lines
 from parity.report.sections import notes_section, step_lines
-from parity.report.text import Cell, line, marked, paragraph, spaced, table
+from parity.report.text import Cell, key_lines, line, marked, paragraph, spaced, table
 from parity.report.wording import plural
 
 _FAILURES_SHOWN = 10
@@ -73,7 +74,9 @@ def _targets(matrix: Matrix, *, verbose: bool) -> Iterator[Text]:
     if verbose:
         rows = ((each.spec, wording.adapter_text(each.adapter), each.runtime) for each in matrix.columns)
         return table(("target", "adapter", "runtime"), rows)
-    return table(("target", "runs on"), ((each.spec, each.runs_on) for each in matrix.columns))
+    drawn = table(("target", "runs on"), ((each.spec, each.runs_on) for each in matrix.columns))
+    key = wording.key((each.spec for each in matrix.columns), (each.adapter for each in matrix.columns))
+    return chain(drawn, key_lines(key))
 
 
 def _cases(matrix: Matrix, cases: Sequence[CaseView]) -> Iterator[Text]:

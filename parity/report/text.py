@@ -24,12 +24,13 @@ _STYLES: dict[str, str] = {
     "warning": "yellow",
     "info": "cyan",
 }
-# What is never broken across lines: a command, a name in quotes, a flag with its value, or else a word.
+# What is never broken across lines: a command, a name in quotes, a flag with its value, a size, or else a word.
 _UNBROKEN = re.compile(
     rf"{wording.TRAILING_COMMAND}"
     r"|\(?`[^`]+`\S*"
     r"|(?:[A-Z]\w* )?'[^']*'(?!\w)\S*"
     r"|--?[a-z][a-z-]* \S+"
+    r"|[\d,.]+ (?:bytes|[KMG]iB)\S*"
     r"|\S+"
 )
 _LONGEST_EVIDENCE = 400
@@ -80,6 +81,11 @@ def table(head: Sequence[str], rows: Iterable[Sequence[Cell]]) -> Iterator[Text]
         yield drawn
 
 
+def key_lines(sentences: Iterable[str]) -> list[Text]:
+    """What the words of the table above mean."""
+    return paragraph((" ".join(sentences), "dim"))
+
+
 def spaced(*blocks: Iterable[Text]) -> list[Text]:
     """The blocks that have any lines, with an empty line between each two."""
     lines: list[Text] = []
@@ -88,6 +94,14 @@ def spaced(*blocks: Iterable[Text]) -> list[Text]:
             lines.append(Text())
         lines += block
     return lines
+
+
+def squeezed(lines: Sequence[Text], most: int) -> list[Text]:
+    """Without its first few empty lines, where that is enough to make a report fit."""
+    empty = [row for row, text in enumerate(lines) if not text.plain]
+    excess = len(lines) - most
+    dropped = empty[:excess] if 0 < excess <= len(empty) else []
+    return [text for row, text in enumerate(lines) if row not in dropped]
 
 
 def source_lines(source: Source | None, indent: int = 2) -> list[Text]:

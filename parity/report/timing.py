@@ -11,7 +11,7 @@ from parity.records.timing import ModuleTime, NodeTime, TargetTiming, Timing
 from parity.report import wording
 from parity.report.changes import change_lines
 from parity.report.next_steps import NextStep, command_for
-from parity.report.sections import findings_section, section, what_to_do
+from parity.report.sections import findings_section, notes_section, section, what_to_do
 from parity.report.text import Cell, line, marked, paragraph, source_lines, spaced, table
 
 _OPERATORS_SHOWN = 12
@@ -28,6 +28,7 @@ def lines(timing: Timing) -> list[Text]:
         report += section(f"Time by node, for one run: {target.spec}", _nodes(target))
         report += section(f"Time by operator, for one run: {target.spec}", _operators(target))
     report += section("Since the baseline", change_lines(timing.changes))
+    report += notes_section(timing.untested, "Not tested")
     report += findings_section((), ((target.spec, each) for target in timing.targets for each in target.findings))
     return spaced(report, what_to_do(list(_steps(timing))))
 

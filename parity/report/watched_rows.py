@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from parity.records.codes import Property, codes_with
 from parity.records.results import CaseResult, Finding, Placement, Result, TargetResult
 from parity.records.status import Status, passes, worst
 from parity.records.watching import PAGE, PAGE_VALUES, JudgedModel, Watched
@@ -13,20 +14,30 @@ _STATUS_OF: dict[str, Status] = {"cpu-fallback": "fallback", "values-not-judged"
 _NEW = "not-in-baseline"
 
 
-def as_result(watched: Watched) -> Result:
+def as_result(watched: Watched, name: str | None = None) -> Result:
     """A case for the page, one for each further error of it, and one for the values of each model.
 
     A baseline records one cause for a row. So each error has a row, and a known one cannot hide a new one.
+    `name` is what the cases call the page, in place of its URL.
     """
     visits = (watched, *(replace(each, known=watched.known) for each in watched.other_devices))
-    cases = [case for visit in visits for case in _cases_of(visit)]
+    cases = [case for visit in visits for case in _cases_of(replace(visit, url=name or visit.url))]
     return Result(tuple(cases), watched.versions, notes=watched.notes)
 
 
 def _cases_of(visit: Watched) -> list[CaseResult]:
     wrong_values = [each for each in visit.findings if each.code == "wrong-values"]
-    own = [each for each in visit.findings if each.code not in ("wrong-values", _NEW)]
+    own = [each for each in with_cures(visit) if each.code not in ("wrong-values", _NEW)]
     return [*_page_cases(visit, own), *_model_cases(visit, wrong_values)]
+
+
+def with_cures(watched: Watched) -> list[Finding]:
+    """The page's findings. Once the node that throws is known, its cures replace the advice to look for it."""
+    if not watched.throwers:
+        return list(watched.findings)
+    cures = "\n".join(each.fix for each in watched.findings if each.code == "way-out")
+    stock = codes_with(Property.STOCK_ADVICE)
+    return [replace(each, fix=cures) if each.code in stock else each for each in watched.findings]
 
 
 def under_baseline(watched: Watched, judged: Result) -> Watched:
@@ -48,7 +59,8 @@ def _page_cases(watched: Watched, findings: Sequence[Finding]) -> Iterator[CaseR
     without_errors: Status = "untestable" if watched.ran_on_gpu is None else "match"
     status = _STATUS_OF.get(first, "error") if first else without_errors
     row = replace(_row(watched, status, [*errors.get(first, ()), *remarks]), placement=_placement(watched))
-    yield CaseResult(watched.url, 0, "cpu", (), (row,))
+    throwers = tuple(replace(each, target=row.id) for each in watched.throwers)
+    yield CaseResult(watched.url, 0, "cpu", (), (row,), culprits=throwers)
     for code in further:
         row = _row(watched, _STATUS_OF.get(code, "error"), errors[code])
         yield CaseResult(f"{watched.url}: {code}", 0, "cpu", (), (row,))

@@ -11,10 +11,11 @@ from rich.text import Text
 
 from parity.records.codes import Property, codes_with
 from parity.records.lists import first_few
-from parity.records.results import Finding
+from parity.records.results import Adapter, Finding, Source
 from parity.records.status import EXIT_CODES, Status, passes, worst
 from parity.records.watching import PAGE_VALUES, JudgedModel, Watched, WatchedSession
 from parity.report import junit, markdown, problems, wording
+from parity.report.case_brief import LINES_OF_A_FAILURE, LINES_OF_A_PASS
 from parity.report.case_view import CaseView
 from parity.report.devices import PLAYED
 from parity.report.next_steps import NextStep, steps_from
@@ -23,19 +24,22 @@ from parity.report.text import (
     Cell,
     finding_lines,
     finding_message,
+    key_lines,
     line,
     marked,
     paragraph,
     source_lines,
     spaced,
+    squeezed,
     table,
 )
-from parity.report.watched_rows import as_result
+from parity.report.watched_rows import as_result, with_cures
 from parity.report.wording import plural
 
-SESSIONS = ("session", "provider", "nodes on GPU", "runs", "dispatches", "in")
+SESSIONS = ("session", "provider", "nodes placed on GPU", "runs", "dispatches", "in")
 DEVICES = ("as", "status", "why")
-VALUES = ("values of", "runs judged", "computed by", "status", "worst error")
+VALUES = ("values of", "sampled runs", "computed by", "status", "rel. error")
+_RERUNS = "parity ran your page's inputs again, outside it. Each row is compared with the CPU."
 _SOURCES_SHOWN = 3
 
 
@@ -45,11 +49,11 @@ def headline(watched: Watched) -> tuple[Status, str, str]:
     if watched.known:
         return "match", "passed", "every failure is known to the baseline"
     if "wrong-values" in errors:
-        return "mismatch", "mismatch", _wrong_values(watched)
+        return "mismatch", "mismatch", _at_fault(watched) or "the page computed wrong values"
     if watched.exit_code == EXIT_CODES["untestable"]:
         return "untestable", "untestable", f"{_where(watched)}, and its values could not be judged"
     if errors:
-        return "error", "error", _failure(watched)
+        return "error", "error", _at_fault(watched) or _failure(watched)
     summary = _where(watched) + _values_clause(watched)
     if _warnings(watched):
         return "fallback", "warning", summary
@@ -60,9 +64,13 @@ def _warnings(watched: Watched) -> list[Finding]:
     return [finding for finding in watched.findings if finding.severity == "warning"]
 
 
-def _wrong_values(watched: Watched) -> str:
-    culprits = [culprit for model in watched.judged for culprit in model.culprits]
-    return problems.at_fault(culprits, named=1) + " in the page" if culprits else "the page computed wrong values"
+def _at_fault(watched: Watched) -> str:
+    return f"{problems.at_fault(watched.culprits, named=1)} in the page" if watched.culprits else ""
+
+
+def _sources(watched: Watched) -> list[Source]:
+    """Those of the first few culprits."""
+    return list(dict.fromkeys(each.source for each in watched.culprits if each.source))[:_SOURCES_SHOWN]
 
 
 def _failure(watched: Watched) -> str:
@@ -92,7 +100,7 @@ def _values_clause(watched: Watched) -> str:
 def steps(watched: Watched) -> list[NextStep]:
     """A tested way around comes first. Warnings get their steps only once nothing fails."""
     ways_out = [finding for finding in watched.findings if finding.code == "way-out"]
-    errors = [finding for finding in watched.findings if finding.severity == "error"]
+    errors = [finding for finding in with_cures(watched) if finding.severity == "error"]
     if watched.ok:
         advised = _warnings(watched) + [each for each in watched.findings if each.code == "no-inference"]
     else:
@@ -107,11 +115,26 @@ def steps(watched: Watched) -> list[NextStep]:
 def facts(watched: Watched) -> dict[str, str]:
     told = {
         "runtime": "; ".join(watched.runtimes),
-        "adapter": wording.adapter_text(watched.adapter) if watched.adapter else "",
+        "adapter": _adapter_text(watched.adapter) if watched.adapter else "",
         "played": f"{watched.played_as}. {PLAYED}" if watched.played_as else "",
         "shaders": f"{watched.dispatches} dispatched",
     }
     return {name: text for name, text in told.items() if text}
+
+
+def _facts_in_short(watched: Watched) -> list[Text]:
+    told = facts(watched)
+    shaders = plural(watched.dispatches, "shader run")
+    if "adapter" in told:
+        shaders += f" on {told['adapter']}"
+    lines = paragraph("; ".join(filter(None, (told.get("runtime"), shaders))))
+    return lines + paragraph("As ", told["played"]) if "played" in told else lines
+
+
+def _adapter_text(adapter: Adapter) -> str:
+    if adapter.software:
+        return f"{wording.short_adapter_text(adapter)}, which emulates a GPU on the CPU"
+    return adapter.description
 
 
 def device_rows(watched: Watched) -> list[tuple[str, ...]]:
@@ -139,27 +162,36 @@ def _session_row(number: int, session: WatchedSession) -> tuple[str, ...]:
 
 def _value_rows(judged: JudgedModel) -> Iterator[tuple[Cell, ...]]:
     """The page first, and then each target that ran the same inputs."""
-    labels = (wording.shortened_path(judged.name, 32), first_few(list(map(str, judged.runs)), 6))
+    labels = (wording.shortened_path(judged.name, 32), first_few([f"#{run}" for run in judged.runs], 4))
     columns = zip(*(case.targets for case in judged.result.cases), strict=True)
     for runs in sorted(columns, key=lambda runs: runs[0].id != PAGE_VALUES):
         errors = [each.worst_error for each in runs if each.worst_error is not None]
-        who = "the page" if runs[0].id == PAGE_VALUES else runs[0].id.partition("@")[0]
+        who = "your page" if runs[0].id == PAGE_VALUES else f"parity, on {runs[0].id.partition('@')[0]}"
         defects = (output.note for each in runs for output in each.outputs if output.defect)
         error = next(defects, wording.number(max(errors, default=None)))
         yield (*labels, who, marked(worst(each.status for each in runs)), error)
         labels = ("", "")
 
 
+def _values(watched: Watched, *, verbose: bool) -> Iterator[Text]:
+    if not watched.judged:
+        return
+    yield from table(VALUES, (row for each in watched.judged for row in _value_rows(each)))
+    if verbose or not all(passes(each.result.verdict) for each in watched.judged):
+        builds = [target.id for each in watched.judged for target in each.result.targets]
+        yield from key_lines([_RERUNS, wording.ERROR_IN_SHORT, *wording.key(builds)])
+
+
 def lines(watched: Watched, *, verbose: bool = False) -> list[Text]:
-    return spaced(_body(watched, verbose=verbose), what_to_do(steps(watched)))
+    report = spaced(_body(watched, verbose=verbose), what_to_do(steps(watched)))
+    return report if verbose else squeezed(report, LINES_OF_A_PASS if watched.ok else LINES_OF_A_FAILURE)
 
 
 def _heading(watched: Watched) -> list[Text]:
     """The headline, and the source lines of the first few culprits."""
     tone, word, summary = headline(watched)
     top = paragraph(marked(tone, word.upper()), "  ", (watched.url, "bold"), f": {summary}", indent=0, hanging=2)
-    sources = dict.fromkeys(culprit.source for model in watched.judged for culprit in model.culprits)
-    for source in list(sources)[:_SOURCES_SHOWN]:
+    for source in _sources(watched):
         top += source_lines(source)
     return top
 
@@ -167,12 +199,13 @@ def _heading(watched: Watched) -> list[Text]:
 def _body(watched: Watched, *, verbose: bool) -> list[Text]:
     errors = [finding for finding in watched.findings if finding.severity == "error"]
     others = [finding for finding in watched.findings if finding.severity != "error"]
+    in_full = (text for name, fact in facts(watched).items() for text in paragraph((f"{name}  ", "dim"), fact))
     body = spaced(
         [*_heading(watched), *_findings(errors, verbose=verbose)],
-        (text for name, fact in facts(watched).items() for text in paragraph((f"{name}  ", "dim"), fact)),
+        in_full if verbose else _facts_in_short(watched),
         table(DEVICES, device_rows(watched)) if watched.other_devices else (),
         table(SESSIONS, session_rows(watched)) if watched.sessions else (),
-        table(VALUES, (row for each in watched.judged for row in _value_rows(each))) if watched.judged else (),
+        _values(watched, verbose=verbose),
         [*_findings(others, verbose=verbose), *_cpu_sources(watched)],
     )
     body += section("Captured", (line(f"  {case.path}: {plural(case.data_sets, 'run')}") for case in watched.captured))
@@ -209,6 +242,7 @@ def as_html(watched: Watched) -> str:
         "watch.html",
         watched=watched,
         headline=headline(watched),
+        sources=_sources(watched),
         steps=steps(watched),
         facts=facts(watched),
         devices=(DEVICES, device_rows(watched)),

@@ -34,8 +34,9 @@ MEANINGS: dict[Status, str] = {
 }
 CPU_PROVIDER = "CPUExecutionProvider"
 _NO_TARGETS_FAULT = {"invalid-model": "the model is not valid ONNX", "unreadable-case": "the case cannot be read"}
-FIDELITY_HEAD = ("output", "cosine", "same top class", "relative size", "relative spread", "correlation")
+FIDELITY_HEAD = ("output", "cosine", "same top class", "relative size", "relative std", "correlation")
 ERROR_MEANS = "the largest |got - expected| / (|expected| + the output's RMS); below 1e-4 is mere rounding"
+ERROR_IN_SHORT = "Rel. error is max |got - expected| / (|expected| + RMS)."
 # A command that ends a sentence of advice, after a colon or "then".
 TRAILING_COMMAND = r"(?:(?<=: )|(?<=then ))(?:parity|pytest|playwright|pip|npm|python) [^`]*(?<!\.)$"
 # A name in quotes is the user's, and stays as it is.
@@ -105,15 +106,24 @@ def listed(items: Sequence[str]) -> str:
     return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))
 
 
-def rows_text(specs: Sequence[str]) -> str:
-    """Targets in a sentence, as `web and native as minimum and mac`."""
+def rows_text(specs: Sequence[str], *, in_full: bool = False) -> str:
+    """Targets in a sentence, as `web and native as minimum and mac`. `in_full` says that those are devices."""
     devices_of: dict[str, list[str]] = {}
     for target, device in map(split_row_name, specs):
         devices_of.setdefault(target, []).append(device or "itself")
     targets_of: dict[str, list[str]] = {}
     for target, devices in devices_of.items():
-        targets_of.setdefault("" if devices == ["itself"] else f" as {listed(devices)}", []).append(target)
+        targets_of.setdefault(_as_devices(devices, in_full=in_full), []).append(target)
     return ", and ".join(listed(targets) + devices for devices, targets in targets_of.items())
+
+
+def _as_devices(devices: list[str], *, in_full: bool) -> str:
+    if devices == ["itself"]:
+        return ""
+    if "itself" in devices or not in_full:
+        return f" as {listed(devices)}"
+    quoted = listed([f"'{device}'" for device in devices])
+    return f" as the simulated device{'s' if len(devices) > 1 else ''} {quoted}"
 
 
 def counted(statuses: Iterable[Status]) -> dict[Status, int]:
@@ -171,6 +181,18 @@ def runs_on(target: TargetResult) -> str:
     adapter = short_adapter_text(target.adapter) if target.adapter else ""
     browser = target.browser.partition(" ")[0]
     return ", ".join(filter(None, (target.runs_on or target.runtime, browser, adapter))) or "-"
+
+
+def key(specs: Iterable[str], adapters: Iterable[Adapter | None] = ()) -> list[str]:
+    """A sentence for each name that a newcomer cannot guess."""
+    sentences = []
+    if any(spec.startswith("web:jsep") for spec in specs):
+        sentences.append('web:jsep is what a plain import "onnxruntime-web" loads.')
+    emulators = list(dict.fromkeys(short_adapter_text(each) for each in adapters if each and each.software))
+    if emulators:
+        names = listed(emulators).replace("unnamed adapter", "The unnamed adapter")
+        sentences.append(f"{names} emulate{'s' if len(emulators) == 1 else ''} a GPU on the CPU.")
+    return sentences
 
 
 def runtime_text(target: TargetResult) -> str:
@@ -235,7 +257,7 @@ def output_text(output: OutputDiff) -> str:
     if output.worst:
         parts.append(f"at {list(output.worst[0].index)} {output.worst[0].text}")
     if output.cosine is not None:
-        parts.append(f"cosine {output.cosine:.6f}")
+        parts.append(f"cosine similarity {output.cosine:.6f}")
     if output.top_class_agrees is not None:
         parts.append(f"top class {'agrees' if output.top_class_agrees else 'differs'}")
     if output.within_tolerance is False:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import filecmp
 import itertools
 import threading
 from abc import ABC, abstractmethod
@@ -29,6 +30,7 @@ from parity.targets.spec import Spec
 CPU_PROVIDER = "CPUExecutionProvider"
 _MAX_SESSIONS = 8
 _SMALL_MODEL_BYTES = 2**16
+_LOADED_IN_TURN_BYTES = 2 * 2**30  # While it loads, a worker holds the weights twice.
 _SPOILS_WORKER = {"crash", "timeout", "gpu-error", "device-lost", "uncaught"}
 _Key = tuple[str, str]  # Of a session: its model's key, and its options.
 
@@ -87,7 +89,6 @@ class Target(ABC):
         self.versions: dict[str, str] = {}
         self.adapter: Adapter | None = None
         self.adapters: AdapterChoice | None = None  # Where parity chooses its adapter.
-        self._moved_models: set[str] = set()  # The keys of those that the usual adapter has no room for.
         self.runs = 0  # Since the worker started. Kernel caches can carry a fault from one to the next.
         self.pinned: set[str] = set()  # The keys of models that are never released to make room.
         self._worker: Worker | None = None
@@ -108,6 +109,20 @@ class Target(ABC):
         build = without_device.partition("@")[0].removeprefix("native:")  # So that `native:cpu` is `cpu`.
         releases = [release for package, release in sorted(self.versions.items()) if package.startswith("onnxruntime")]
         return f"{build}@{'+'.join(releases)}"
+
+    @property
+    def build_files(self) -> tuple[Path, ...]:
+        """The files that hold its kernels, where a spec can name a build by its path. Known once a model was loaded."""
+        return ()
+
+    def computes_as(self, other: Target) -> bool:
+        """Whether both are one build. An own build has a release's version, so files decide where there are any."""
+        ours = self.build_files
+        theirs = other.build_files
+        if not ours or len(ours) != len(theirs):
+            return self.witness == other.witness
+        same_host = self.versions.get("onnxruntime") == other.versions.get("onnxruntime")  # It has the optimiser.
+        return same_host and all(filecmp.cmp(a, b, shallow=False) for a, b in zip(ours, theirs, strict=True))
 
     def play(self, profile: Profile, itself: Target) -> None:
         """Makes a new target play a device. `itself` is the same target playing none, whose lane it takes."""
@@ -188,7 +203,7 @@ class Target(ABC):
                     self._unavailable = error
 
     def _start(self) -> None:
-        if self.adapters and (self.adapters.borrowed or self.adapters.moved):  # The spare is on the usual adapter.
+        if self.adapters and not self.adapters.is_usual:  # The spare is on the usual adapter.
             self._worker = self.start_worker()
             return
         self._worker = self._spare or self.start_worker()
@@ -220,22 +235,15 @@ class Target(ABC):
     def _run_on_other_adapter(self, job: Job, refused: Run, lack: Finding) -> Run | None:
         """None where there is no other, or where that cannot take the job either."""
         assert self.adapters is not None
-        other = self.adapters.other_than(refused.loaded.adapter, fetch=True) if self._may_move(job) else None
-        if other is None:
+        if not self.adapters.move_for(job, lack, refused.loaded.adapter):
             return None
-        self.adapters.move(other, lack, refused.loaded.adapter)
-        self._moved_models.add(job.model.key)
         self.restart()
         run = self._run(job)
         if self._lack_in(run, job.options) is None:
             return run
-        self.adapters.moved = None
+        self.adapters.move_back()
         self.restart()
         return None
-
-    def _may_move(self, job: Job) -> bool:
-        """Not while an adapter is borrowed, and not away from tensors that the worker has kept."""
-        return not (self.adapters and self.adapters.borrowed) and not job.extra.get("feed_kept")
 
     def _run(self, job: Job) -> Run:
         with self._lock:
@@ -296,15 +304,13 @@ class Target(ABC):
     def on_adapter(self, setup: AdapterSetup) -> Iterator[None]:
         """These jobs get a fresh worker on another adapter. One that cannot be had costs the target nothing."""
         assert self.adapters is not None
-        with self._lock, self._used_worker_aside():
+        with self._lock, self._used_worker_aside(), self.adapters.borrowing(setup):
             adapter = self.adapter
-            self.adapters.borrowed = setup
             try:
                 yield
             finally:
                 if borrowed := self._taken():
                     borrowed.stop()
-                self.adapters.borrowed = None
                 self.adapter = adapter
                 self._unavailable = None
 
@@ -362,8 +368,9 @@ class Target(ABC):
         return session
 
     def _load(self, model: ModelFiles, options: SessionOptions) -> _Session:
-        self._return_to_usual_adapter(model, options)
-        self._leave_subgroups_for(model, options)
+        adapters = None if self._unavailable else self.adapters
+        if adapters and adapters.choose_for(model, options, self.pinned, plays_device=self.profile is not None):
+            self.restart()
         if not options.on_cpu:
             # A device outlives its session, and would silently keep the options that it was made with.
             wanted = ep_options.of_the_device(options.ep_options)
@@ -372,7 +379,9 @@ class Target(ABC):
             self._device_options = wanted
         self._release(self._in_the_way_of(model))
         number = next(self._numbers)
-        loaded = replies.as_loaded(self._exchange(self._load_job(number, model, options)))
+        job = self._load_job(number, model, options)
+        with self.shared.large_load if model.size > _LOADED_IN_TURN_BYTES else nullcontext():
+            loaded = replies.as_loaded(self._exchange(job))
         short = without_verbose_log(loaded)
         loaded = self.interpret(replace(short, events=loaded.events) if options.extra.get("log") else short, options)
         self.versions.update(loaded.extra.get("versions", {}))
@@ -385,21 +394,6 @@ class Target(ABC):
         if loaded.ok and self._worker is None:  # The device reported an error, though `load` came back.
             loaded = replace(loaded, ok=False)
         return _Session(number, model, loaded)
-
-    def _return_to_usual_adapter(self, model: ModelFiles, options: SessionOptions) -> None:
-        """With the user's next model. The parts that are cut from one are loaded without their placement, and stay."""
-        stays = model.decodes_with_fused_attention or not self._moved_models.isdisjoint((model.key, *self.pinned))
-        if self.adapters and self.adapters.moved and options.placement and not stays:
-            self.adapters.moved = None
-            self.restart()
-
-    def _leave_subgroups_for(self, model: ModelFiles, options: SessionOptions) -> None:
-        """One known fault on lavapipe would fail every language model. A row that plays a device keeps it."""
-        if not model.decodes_with_fused_attention or options.on_cpu or self.adapters is None or self._unavailable:
-            return
-        self._moved_models.add(model.key)
-        if not self.profile and self.adapters.leave_subgroups():
-            self.restart()
 
     def _in_the_way_of(self, model: ModelFiles) -> list[_Key]:
         """The sessions used least recently. Small ones go along, as a job for each costs more than loading it again."""
@@ -421,6 +415,7 @@ class Target(ABC):
             "session": number,
             "model": locate(model.source) if isinstance(model.source, Path) else None,
             "weights": {location: locate(path) for location, path in model.weights.items()},
+            "size": model.size,
             "options": dataclasses.asdict(replace(options, ep_options=self.provider_options(options))),
         }
         if isinstance(model.source, Path):

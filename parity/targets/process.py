@@ -12,7 +12,7 @@ import tempfile
 import threading
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from parity.records.errors import UsageError
 from parity.records.files import data_folder
@@ -22,6 +22,7 @@ from parity.targets.lanes import side_by_side
 
 # On Windows the runtime logs in UTF-16, between the plain lines of Dawn and Python.
 _WIDE_LINE = re.compile(rb"((?=[^\0]\0)(?:..)*?\n\0)", re.DOTALL)
+_PIPE_BYTES = 2**20
 
 
 class ProcessWorker:
@@ -43,6 +44,7 @@ class ProcessWorker:
         except OSError as error:
             self._log.close()
             raise UsageError(f"Cannot start the Python interpreter {python}: {error.strerror}.") from error
+        _widen(self._process.stdin, self._process.stdout)
 
     def locate(self, path: Path) -> str:
         return str(path)
@@ -95,3 +97,13 @@ class ProcessWorker:
                 with contextlib.suppress(OSError):
                     assert stream is not None
                     stream.close()
+
+
+def _widen(*pipes: IO[bytes] | None) -> None:
+    """Replay sends gigabytes, and the two processes take turns each time that a pipe is full."""
+    if sys.platform == "linux":
+        import fcntl
+
+        for pipe in filter(None, pipes):
+            with contextlib.suppress(OSError):  # A user has a quota.
+                fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)

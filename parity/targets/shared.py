@@ -23,9 +23,9 @@ class Shared:
         self._made: dict[Hashable, Closable] = {}
         self._lock = threading.RLock()
         self._closed = False
-        self.true_speed = (
-            False  # Whether browsers optimise wasm as users' do. That is for timing, and slows their start.
-        )
+        # Whether browsers optimise wasm as users' do. That is for timing, and slows their start.
+        self.true_speed = False
+        self.large_load = threading.Lock()  # Held by the one target that is loading a large model.
 
     def get(self, key: Hashable, make: Callable[[], T]) -> T:
         with self._lock:

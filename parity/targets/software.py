@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Set
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import Literal
 
 from parity.diagnose.findings import diagnose
 from parity.records.errors import UnavailableError
-from parity.records.jobs import Event, Run, SessionOptions
+from parity.records.jobs import Event, Job, ModelFiles, Run, SessionOptions
 from parity.records.results import Adapter, Finding
 from parity.targets import ep_options, lavapipe
 
@@ -49,9 +50,9 @@ TITLES = {"lavapipe": "lavapipe", "swiftshader": "SwiftShader"}
 _WITHOUT_SUBGROUPS = Finding(
     "other-adapter",
     "warning",
-    "This ran on lavapipe without subgroups. With them the runtime's attention is wrong on long prompts: "
-    "Dawn's compiler for Vulkan does not zero a variable again in each turn of a loop. "
-    "NVIDIA and Apple GPUs take another shader, and other GPUs on Vulkan are likely to have the fault.",
+    "This ran on lavapipe without subgroups. With them attention is wrong on long prompts, in the provider 0.5.0 and "
+    "in Chromium 156, though not in 161: Dawn's compiler for Vulkan does not zero a variable again in each turn of a "
+    "loop. NVIDIA and Apple GPUs take another shader, and other GPUs on Vulkan are likely to have the fault.",
     "If your users run Linux or Android, check it on such a GPU.",
 )
 
@@ -99,14 +100,19 @@ class AdapterChoice:
         self._prepare_lavapipe = prepare_lavapipe
         self._heeds_environment = heeds_environment
         self._why_no_lavapipe = ""
-        self.borrowed: AdapterSetup | None = None  # For a few jobs, to confirm a failure.
-        self.moved: AdapterSetup | None = None  # For a model that the usual one has no room for.
+        self._borrowed: AdapterSetup | None = None  # For a few jobs, to confirm a failure.
+        self._moved: AdapterSetup | None = None  # For a model that the usual one has no room for.
+        self._moved_models: set[str] = set()  # The keys of those that it moved for.
         self._why_moved = ""
 
     @property
     def current(self) -> AdapterSetup:
         """Raises UnavailableError where lavapipe was named and cannot be had."""
-        return self.borrowed or self.moved or self._usual
+        return self._borrowed or self._moved or self._usual
+
+    @property
+    def is_usual(self) -> bool:
+        return self._borrowed is None and self._moved is None
 
     @cached_property
     def _usual(self) -> AdapterSetup:
@@ -158,26 +164,59 @@ class AdapterChoice:
         if name == "swiftshader" and provider != ep_options.JSEP:
             codes.append("storage-buffers")
         only_seemed_to_have_gpu = self.current == SYSTEM and self._wanted == "auto"
-        if name == "swiftshader" and (self.moved or only_seemed_to_have_gpu):
+        if name == "swiftshader" and (self._moved or only_seemed_to_have_gpu):
             codes.append("shader-f16")
         return codes
 
+    @contextmanager
+    def borrowing(self, setup: AdapterSetup) -> Iterator[None]:
+        self._borrowed = setup
+        try:
+            yield
+        finally:
+            self._borrowed = None
+
     def move(self, to: AdapterSetup, lack: Finding, adapter: Adapter | None) -> None:
-        self.moved = to
+        self._moved = to
         had = TITLES[software_name(adapter) or ""]
         self._why_moved = f"This ran on {TITLES[to.name]}, since {had} cannot take it ({lack.code})."
 
-    def leave_subgroups(self) -> bool:
-        """Moves from lavapipe to lavapipe without subgroups. False on any other adapter."""
-        if self.current != LAVAPIPE:
+    def move_for(self, job: Job, lack: Finding, adapter: Adapter | None) -> bool:
+        """Moves to the other software adapter, for a job that this one refused. False where it cannot."""
+        if self._borrowed or job.extra.get("feed_kept"):  # Kept tensors would be lost with the worker.
             return False
-        self.moved = LAVAPIPE_WITHOUT_SUBGROUPS
+        other = self.other_than(adapter, fetch=True)
+        if other is None:
+            return False
+        self.move(other, lack, adapter)
+        self._moved_models.add(job.model.key)
         return True
 
+    def move_back(self) -> None:
+        self._moved = None
+
+    def choose_for(self, model: ModelFiles, options: SessionOptions, pinned: Set[str], *, plays_device: bool) -> bool:
+        """Picks the adapter for a model that is about to be loaded. True if that takes a new worker."""
+        before = self._moved
+        if self._moved and not self._stays_moved_for(model, options, pinned):
+            self.move_back()
+        if model.decodes_with_fused_attention and not options.on_cpu:
+            self._moved_models.add(model.key)
+            # One known fault on lavapipe would fail every language model. A row that plays a device keeps it.
+            if not plays_device and self.current == LAVAPIPE:
+                self._moved = LAVAPIPE_WITHOUT_SUBGROUPS
+        return self._moved != before
+
+    def _stays_moved_for(self, model: ModelFiles, options: SessionOptions, pinned: Set[str]) -> bool:
+        """A move ends with the user's next model, unless that or a pinned one needs it too."""
+        is_derived = not options.placement  # The parts that are cut from a model are loaded without their placement.
+        is_needed = model.decodes_with_fused_attention or not self._moved_models.isdisjoint((model.key, *pinned))
+        return is_derived or is_needed
+
     def findings(self, adapter: Adapter | None) -> list[Finding]:
-        if self.moved == LAVAPIPE_WITHOUT_SUBGROUPS and software_name(adapter) == "lavapipe":
+        if self._moved == LAVAPIPE_WITHOUT_SUBGROUPS and software_name(adapter) == "lavapipe":
             return [_WITHOUT_SUBGROUPS]
-        if self.moved and self.moved.subgroups:
+        if self._moved and self._moved.subgroups:
             return [Finding("other-adapter", "info", self._why_moved)]
         if software_name(adapter) != "swiftshader" or self._wanted == "swiftshader":
             return []

@@ -125,8 +125,9 @@ def with_planted_node(folder):
     at = places[len(places) // 2]
     outputs = proto.graph.node[at].output
     proto.graph.node.insert(at + 1, onnx.helper.make_node("LeakyRelu", ["sound"], outputs, PLANTED_NODE, alpha=1.0))
+    declared = next(each for each in proto.graph.value_info if each.name == outputs[0])
+    proto.graph.value_info.add(name="sound", type=declared.type)
     outputs[0] = "sound"
-    proto.graph.value_info.append(onnx.helper.make_tensor_value_info("sound", onnx.TensorProto.FLOAT16, None))
     (folder / "model.onnx").unlink()  # It is a link to the original.
     onnx.save(proto, folder / "model.onnx")
     return folder

@@ -6,16 +6,18 @@ waiting for another worker. A worker's first job includes its start.
 
 import contextlib
 import io
+import os
 import sys
 import time
 from collections import defaultdict
 
 started = time.perf_counter()
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # As `main` does, which here runs after numpy's import.
 
 from parity.cli import main  # noqa: E402 - its import is timed
 from parity.targets.base import Target  # noqa: E402
 
-STEPS = {"_alone": "proof", "with_way_out": "way out", "shrink": "shrinking", "_nudged": "noise", "replayed": "replay"}
+STEPS = {"_alone": "proof", "with_way_out": "way out", "shrink": "shrinking", "_nudges": "noise", "replayed": "replay"}
 spans = defaultdict(list)
 
 

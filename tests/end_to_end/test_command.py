@@ -157,31 +157,11 @@ def test_help_and_import_load_nothing_heavy():
     assert not re.findall(r"\| +(numpy|onnx|onnxruntime|playwright|aiohttp|jinja2)$", done.stderr, re.MULTILINE)
 
 
-SETTINGS = """
-[tool.parity]
-targets = ["native", "web@./dist"]
-allow-fallback = "shape"
-atol = { logits = 1e-3 }
-shapes = { x = "1x8" }
-session_config = { session.use_env_allocators = true }
-
-[tool.parity.models."models/**/*_int8.onnx"]
-allow_fallback = "all"
-shapes = { y = [2, 3] }
-"""
-
-
-@pytest.fixture
-def project(tmp_path, monkeypatch):
-    (tmp_path / "pyproject.toml").write_text(SETTINGS)
+def test_the_command_reads_the_settings_and_holds_only_typed_names_against_the_model(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    return tmp_path
-
-
-def test_the_command_reads_the_settings_and_holds_only_typed_names_against_the_model(project, cli):
     settings = "[tool.parity]\ntargets = ['cpu']\nruns = 1\nshapes = { other = '1x2' }\n"
-    (project / "pyproject.toml").write_text(settings + "[tool.parity.models.'relu.onnx']\ndims = { batch = 7 }")
-    save(project / "relu.onnx", RELU)
+    (tmp_path / "pyproject.toml").write_text(settings + "[tool.parity.models.'relu.onnx']\ndims = { batch = 7 }")
+    save(tmp_path / "relu.onnx", RELU)
     (case,) = json.loads(cli("check", "relu.onnx", "--json", "-").stdout)["cases"]
     assert (case["inputs"][0]["shape"], [target["spec"] for target in case["targets"]]) == ([7, 4], ["cpu"])
     typed = cli("check", "relu.onnx", "--shape", "other=1x2")

@@ -23,6 +23,18 @@ def test_perf_fails_when_it_is_worse_than_its_baseline(tmp_path, cli):
     assert (done.returncode, valid_json(done.stdout)["changes"][0]["direction"]) == (1, "worse")
 
 
+def test_perf_does_not_pass_without_a_row_that_its_baseline_has(tmp_path, cli):
+    file = tmp_path / "perf.json"
+    command = ("perf", save(tmp_path / "m.onnx", RELU), "-t", "cpu", "--iterations", "1", "--baseline", file)
+    assert cli(*command, "--update-baseline").returncode == 0
+    saved = valid_json(file.read_text())
+    saved["targets"].append({**saved["targets"][0], "spec": "web", "id": "web:webgpu@1.31.1"})
+    file.write_text(json.dumps(saved))
+    done = cli(*command)
+    assert (done.returncode, "lost 1 of 2 rows" in done.stdout) == (3, True)
+    assert cli(*command, "--allow-lost").returncode == 0
+
+
 def test_a_page_tells_the_most_that_its_buffers_held():
     model = build("g (float[1,1024] x) => (float[1,512] y) { y = MatMul(x, w) }", w=normal(1024, 512))
     with parity.Checker("web") as own:

@@ -8,8 +8,10 @@ import subprocess
 
 import numpy as np
 import onnx
+import onnxruntime_ep_webgpu
 import pytest
 import tools
+from PIL import Image
 from playwright.sync_api import Error
 from support import (
     CASES,
@@ -108,12 +110,32 @@ def test_the_site_gives_what_a_check_gives(browser, checker, tmp_path, wrong_ker
     assert [case["pairs"][0]["b"] for case in result["cases"]] == [case["pairs"][0]["b"] for case in here]
     assert "gives wrong answers" in text and "LeakyRelu 'wrong'" in text
     assert "forceCpuNodeNames" not in text
-    assert str(tmp_path) not in (tmp_path / SUB_PATH / "index.html").read_text("utf-8")
+    assert result["cases"][0]["targets"][0]["id"] == "web:webgpu@own-build"
     done = run_cli("report", tmp_path / "downloaded.json")
     assert (done.returncode, done.stdout.split()[0]) == (1, "MISMATCH")
     (visit,) = result["visits"]
     assert f"Run on {visit['time'][:10]}" in " ".join(done.stdout.split())
     assert read_profile(tmp_path / "downloaded.json").limits
+
+
+def test_a_site_holds_no_path_of_this_machine(cli, tmp_path, monkeypatch, wrong_kernel):
+    private = tmp_path / "private place"
+    model = save(private / "m.onnx", "g (float[1,3,8,8] pixel_values) => (float[1,3,8,8] y) { y = Relu(pixel_values) }")
+    processor = {"image_processor_type": "ViTImageProcessor", "size": {"height": 8, "width": 8}}
+    (private / "preprocessor_config.json").write_text(json.dumps(processor))
+    Image.new("RGB", (8, 8), "white").save(private / "cat.png")
+    (tmp_path / "work").mkdir()
+    monkeypatch.chdir(tmp_path / "work")
+    build_folder = wrong_build(private / "dist")
+    library = shutil.copy(onnxruntime_ep_webgpu.get_library_path(), private)
+    specs = (f"web@{build_folder}", "web@../private place/dist", f"native@{library}")
+    flags = [word for spec in specs for word in ("-t", spec)]
+    done = cli("export", model, "--out", "site", "--image", private / "cat.png", "--reference", specs[-1], *flags)
+    assert done.returncode == 0, done.stderr
+    files = (path for path in (tmp_path / "work/site").rglob("*") if path.is_file())
+    assert [path.name for path in files if b"private place" in path.read_bytes()] == []
+    page = (tmp_path / "work/site/index.html").read_text("utf-8")
+    assert all(name in page for name in ("web@own-build", "web@own-build-2", "native@own-build-3", "m.onnx", "cat.png"))
 
 
 PHONE = {

@@ -128,7 +128,10 @@ def test_a_server_without_a_gpu_makes_native_untestable(run, tiny, monkeypatch):
     for hidden in ("CUDA_VISIBLE_DEVICES", "GGML_VK_VISIBLE_DEVICES"):
         monkeypatch.setenv(hidden, "")
     result = run(tiny, ["native", "cpu"], tokens=2)
-    assert [(each.status, codes(each)) for each in result.targets] == [("untestable", ["no-adapter"]), ("match", [])]
+    assert [(each.status, codes(each)) for each in result.targets] == [
+        ("untestable", ["no-adapter"]),
+        ("untestable", ["is-reference"]),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -153,7 +156,7 @@ def test_a_server_that_fails_costs_its_own_target_alone(run, wrapped, tiny, fate
     result = run(tiny, ["native", "cpu"], server=wrapped(gpu_layers=3, fate=fate), tokens=30, timeout=5)
     native = steps(result)
     assert (native[0].status, native[-1].status, codes(native[-1])) == ("match", "error", [code])
-    assert {step.status for step in steps(result, 1)} == {"match"}
+    assert {step.outputs[0].status for step in steps(result, 1)} == {"match"}
 
 
 def test_a_reference_that_dies_is_no_pass(run, wrapped, tiny):
@@ -185,10 +188,10 @@ def test_a_model_too_big_for_the_browser_is_refused_before_anything_starts(run, 
     assert "llama-gguf-split" in web.findings[0].fix
 
 
-def test_the_context_limits_the_prompt_and_the_text(run, tiny):
+def test_the_context_limits_the_prompt_and_the_text(run, wrapped, tiny):
     with pytest.raises(UsageError, match="too long: it has 302 tokens, and the model's context holds 256"):
         run(tiny, ["cpu"], prompt="x" * 300)
-    result = run(tiny, ["cpu"], prompt="x" * 251)
+    result = run(tiny, ["native"], server=wrapped(gpu_layers=3), prompt="x" * 251)
     assert (result.verdict, len(steps(result))) == ("match", 3)
     assert "room for 3 of the 8" in result.cases[-1].notes[0]
 

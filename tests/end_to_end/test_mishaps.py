@@ -70,6 +70,7 @@ def test_a_full_temporary_folder_ends_watch_with_that_error_alone(checker, monke
 def test_a_hang_up_leaves_no_file_beside_the_output_and_no_profile(tmp_path):
     model = save(tmp_path / "model.onnx", RELU)
     command = [sys.executable, "-m", "parity", "fix", model, "-t", "web", "--out", tmp_path / "out/fixed.onnx"]
+    command = ["env", "--default-signal=HUP", *command]  # The tests themselves may run under nohup.
     with tempfile.TemporaryDirectory() as scratch:  # A short path, as Chromium puts a socket there.
         with subprocess.Popen(command, env={**os.environ, "TMPDIR": scratch}, stderr=subprocess.PIPE) as process:
             while not (any(tmp_path.glob("out/*")) and having("--type=renderer", children(process))):

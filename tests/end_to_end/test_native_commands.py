@@ -74,6 +74,10 @@ def test_doctor_gives_the_command_that_mends_a_missing_browser(tmp_path, cli):
     assert "playwright install" in findings["no-browser"]["fix"]
 
 
+def test_doctor_lists_the_software_adapter_that_a_check_takes(cli, lavapipe):
+    assert "llvmpipe" in cli("doctor", "--list-device").stdout
+
+
 def test_doctor_can_list_the_providers_alone(cli):
     done = cli("doctor", "--list-ep")
     assert (done.returncode, WEBGPU in done.stdout, "Browsers" in done.stdout) == (0, True, False)
@@ -106,7 +110,7 @@ def test_analyze_shows_the_fallback_and_its_crossings_alike_on_both_sides(engine
             ("Hardmax", "no kernel", ("hardmax",))
         ]
         assert sorted(each.to for each in target.crossings) == ["cpu", "provider"]
-    assert "Rewrite Hardmax" in text_of(analysis.lines(found))
+    assert "Replace Hardmax" in text_of(analysis.lines(found))
 
 
 def test_analyze_names_the_nodes_that_targets_place_differently(engine):

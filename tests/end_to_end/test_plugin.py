@@ -9,11 +9,15 @@ import sys
 import pytest
 from support import (
     CPU_ONLY,
+    LEAKY,
     RELU,
+    TESTS,
     leaky_case,
     save,
     valid_json,
 )
+from support.planted import Kernel
+from support.watching import write_folder, wrong_files
 
 from parity import Result
 
@@ -146,6 +150,41 @@ def test_xdist_workers_give_one_report_and_one_baseline_which_a_gateway_then_use
     outcome.assert_outcomes(passed=2, failed=1)
     outcome.stdout.fnmatch_lines(["FALLBACK  new: *", "Fixed: cases::right: right on native now passes*"])
     assert [case["targets"][0]["known"] for case in reported(project)] == [False, False, True]
+
+
+@pytest.mark.slow
+def test_a_watched_page_is_in_the_report_and_the_baseline_whatever_its_port(project, plant):
+    project.makepyfile(f"""
+        import sys
+        sys.path.insert(0, {str(TESTS)!r})
+        from pathlib import Path
+        from support.watching import serving
+
+        def test_app(parity_watch):
+            files = {{each.relative_to("dist").as_posix(): each for each in Path("dist").rglob("*.*")}}
+            with serving(files) as url:
+                parity_watch(url)
+    """)
+
+    def build_app():
+        write_folder(project.path / "dist", wrong_files(LEAKY.replace("[8]", "[2,4]")))
+
+    flags = ("--parity-baseline=known.json", "--parity-report=out")
+    plant(Kernel(on=()))  # Only in the app's own copy of the runtime.
+    build_app()
+    run(project, *flags, "--parity-update-baseline").assert_outcomes(passed=1)
+    run(project, *flags).assert_outcomes(passed=1)
+    assert [(case["name"], case["targets"][0]["known"]) for case in reported(project)] == [
+        ("http://127.0.0.1/", False),
+        ("http://127.0.0.1/: http://127.0.0.1/model.onnx", True),
+    ]
+    (project.path / "dist/model.onnx").unlink()
+    outcome = run(project, *flags)
+    outcome.assert_outcomes(failed=1)
+    outcome.stdout.fnmatch_lines(["*New since the baseline*"])
+    plant()
+    build_app()
+    run(project, *flags).stdout.fnmatch_lines(["Fixed: *test_app*"])
 
 
 def test_a_lost_browser_fails_unless_told_to_skip(project):

@@ -4,7 +4,10 @@ import ast
 import html as entities
 import re
 import shlex
+import subprocess
 import sys
+import urllib.request
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -19,18 +22,35 @@ from support import (
     leaky_case,
     normal,
     printed_command,
+    run_cli,
     save,
+    valid_json,
 )
+from support.made_results import case
+from support.planted import Kernel
+from support.watching import app_files, write_folder
 
 import parity
 from parity import Result
+from parity.checking.arguments import arguments_of
 from parity.cli import build_app
 from parity.diagnose.catalogue import CATALOGUE
-from parity.report import html, terminal
+from parity.model.reading import read_model
+from parity.records.changes import Change, Diff, Side
+from parity.records.fixing import Fix, FixedTarget, Standing
+from parity.records.jobs import Case, DataSet
+from parity.records.options import OPTIONS, Options
+from parity.report import changes, fixing, html, terminal
+from parity.report.case_view import CaseView
+from parity.report.next_steps import steps_for
+from parity.targets import npm
+from parity.targets.installed import install_advice
+from parity.targets.web.runtime import PINNED_VERSION
 
+HALF_INSIDE = "g (float[2,4] x) => (float[2,4] y) { h = Cast<to=10>(x) s = Mul(h, h) y = Cast<to=1>(s) }"
 COMMANDS = typer.main.get_command(build_app([])).commands
 # A command with arguments: between backticks, or from a colon to the end of the text.
-TYPED = re.compile(rf"(?:`|: |^)parity ({'|'.join(COMMANDS)}) ([^`]+)(?:`|$)")
+TYPED = re.compile(rf"(?:`|: |then |^)parity ({'|'.join(COMMANDS)}) ([^`]+)(?:`|$)")
 
 
 def texts_in(source):
@@ -56,6 +76,62 @@ def test_every_command_in_the_products_texts_is_one_that_the_command_line_takes(
         except Exception as error:
             refused[f"parity {name} {arguments}"] = str(error)
     assert refused == {}
+
+
+def test_every_flag_that_a_report_names_is_a_flag_of_some_command():
+    folders = ("checking", "diagnose", "judge", "locate", "report", "workflows")
+    sources = (source for folder in folders for source in Path(parity.__file__).with_name(folder).rglob("*.py"))
+    texts = (text for source in sources for text in texts_in(source) if "playwright install" not in text)
+    named = {flag for text in texts for flag in re.findall(r"(?<![\w-])--[a-z][a-z0-9-]*", text)}
+    known = {flag for command in COMMANDS.values() for parameter in command.params for flag in parameter.opts}
+    assert (len(named) > 30, named - known) == (True, set())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("browser", "installed"), [(None, "chromium"), ("chrome", "chrome"), ("edge", "msedge")])
+def test_playwright_takes_the_command_that_installs_a_browser(browser, installed):
+    """A dry run, since the real one changes the system."""
+    command = install_advice(browser).partition(": ")[2].split()
+    done = subprocess.run([sys.executable, "-m", *command, "--dry-run"], capture_output=True, text=True)
+    assert f"(playwright {installed} v" in done.stdout, done.stderr
+
+
+def steps_with(arguments):
+    """The steps of each report that makes its commands from a case's arguments."""
+    for failing in (
+        case("mismatch", culprits=["a"]),
+        case("fallback", on_cpu=["a"]),
+        case("error", cause="invalid-model"),
+    ):
+        yield from steps_for(CaseView("m", [replace(failing, arguments=arguments)]))
+    releases = {"old_releases": {"onnxruntime-web": "1.24.3"}, "new_releases": {"onnxruntime-web": "1.31.1"}}
+    for after in ("match", "mismatch"):
+        change = Change("m", 0, "web", "match", after, "worse", (), arguments=arguments, **releases)
+        yield from changes.steps(Diff((change,), Side("old", {}, {}), Side("new", {}, {}), compared="perf"))
+    left = FixedTarget("web", "web@1", Standing("mismatch"), Standing("mismatch"))
+    yield from fixing.steps(Fix("m.onnx", False, "mismatch", "mismatch", targets=(left,), arguments=arguments))
+
+
+def test_every_command_that_is_made_from_a_run_takes_each_flag_that_the_run_can_have(tmp_path):
+    values = {"--shape": "x=1x4", "--dim": "batch=2", "--range": "x=0:1", "--as": "mac"}
+    values |= {"--ep-options": "a=1", "--session-config": "a=1"}
+    model = save(tmp_path / "m.onnx", RELU)
+    given = [DataSet(0, {"x": normal(1, 4)}, {"x": "file"})]
+    names = set()
+    for name, option in OPTIONS.items():
+        usual = getattr(Options(), name)
+        if not option.flags or name in ("targets", "min_cosine", "min_top1"):
+            continue
+        choices = [each for each in option.kind.choices if each != usual]
+        value = usual is False or values.get(option.flags[0].usage.split()[0], choices[0] if choices else "7")
+        options = Options().updated(**{name: value})
+        arguments = arguments_of(Case("m", model), ["in.npz"], options, read_model(model), given)
+        for step in steps_with(arguments):
+            if step.code.startswith("parity "):
+                _, command, *words = shlex.split(step.code)
+                COMMANDS[command].make_context(command, words)
+                names.add(command)
+    assert names == {"bisect", "check", "fix", "perf"}
 
 
 @pytest.fixture
@@ -122,7 +198,7 @@ def typed(tmp_path, monkeypatch, capsys, warm_workers):
 def test_an_invalid_model_is_mended_as_the_report_says(typed):
     save(Path("m.onnx"), "g (float[4] x) => (float[4] y) { half = Cast<to=10>(x) y = Add(half, x) }")
     code, printed = typed("check", "m.onnx", "-t", "cpu")
-    assert (code, "invalid-model" in printed) == (1, True)
+    assert (code, "tensors 'half' (float16[4]), 'x' (float32[4])" in " ".join(printed.split())) == (1, True)
     assert typed(*printed_command(printed, "fix"))[0] == 0
     assert typed("check", "m.fixed.onnx", "-t", "cpu")[0] == 0
 
@@ -159,6 +235,20 @@ def test_safari_is_pointed_to_a_page_that_it_can_open(typed):
     assert (code, typed(*printed_command(refusal, "export"))[0], Path("site/index.html").is_file()) == (2, 0, True)
 
 
+@pytest.mark.slow
+def test_an_exported_site_is_served_as_printed(typed):
+    printed = typed("export", save(Path("model.onnx"), RELU), "--out", "my site")[1]
+    words = shlex.split(re.search(r"Try it: python (.*)", printed)[1])
+    with subprocess.Popen(
+        [sys.executable, "-u", *words, "0"], stdout=subprocess.PIPE, text=True
+    ) as server:  # Any port.
+        try:
+            with urllib.request.urlopen(re.search(r"http://[\d.:]+", server.stdout.readline())[0]) as answer:
+                assert answer.read() == Path("my site/index.html").read_bytes()
+        finally:
+            server.kill()
+
+
 def test_real_inputs_can_be_given_as_the_report_says(run):
     save(Path("cases/a/model.onnx"), RELU)
     np.savez("inputs.npz", x=normal(2, 4))
@@ -186,5 +276,37 @@ def test_a_target_that_fails_too_is_not_advised(checker, wrong_kernel):
     assert [target.status for target in result.targets] == ["mismatch", "mismatch"]
     steps = html.render_body(result).partition("</section>")[0]
     assert "-t web" not in steps
-    assert "Import the other build" not in steps
+    assert "import the other build" not in steps
     assert "On web: Keep the node on the CPU" in steps
+
+
+@pytest.mark.slow
+def test_npm_installs_a_release_that_passes(tmp_path, monkeypatch, plant):
+    monkeypatch.chdir(tmp_path)
+    plant(Kernel(on=("web:webgpu@1.24.3",)))
+    Path("package.json").write_text("{}")
+
+    def install(text):
+        subprocess.run([*npm.command(), *shlex.split(re.search(r"npm (install .*)", text)[1])], check=True)
+
+    check = ("check", save(Path("m.onnx"), LEAKY), "-t", "web:webgpu", "--runs=1", "--json", "r.json")
+    install("npm install onnxruntime-web@1.24.3")
+    failed = run_cli(*check)
+    assert failed.returncode == 1
+    install(failed.stdout)
+    assert run_cli(*check).returncode == 0
+    assert PINNED_VERSION in Path("node_modules/onnxruntime-web/package.json").read_text("utf-8")
+    assert Result.load("r.json").targets[0].id == f"web:webgpu@{PINNED_VERSION}"
+
+
+@pytest.mark.slow
+@pytest.mark.linux
+def test_the_line_that_chooses_a_float32_twin_loads_the_file_that_works_on_each_device(cli, tmp_path):
+    app = write_folder(tmp_path, app_files())
+    save(tmp_path / "half.onnx", HALF_INSIDE)
+    printed = cli("fix", "half.onnx", "-t", "web", "--as", "minimum", "--out", "m.onnx", cwd=app).stdout
+    script = (app / "infer.js").read_text("utf-8").replace('here("model.onnx")', "here(model)")
+    (app / "infer.js").write_text(f"{re.search(r'const model = .*', printed)[0]}\n{script}", "utf-8")
+    for device, file in (("mac", "/m.onnx"), ("minimum", "/m_fp32.onnx")):
+        watched = valid_json(cli("watch", app, "--as", device, "--json", "-").stdout)
+        assert (watched["ok"], [each["name"] for each in watched["judged"]]) == (True, [file])

@@ -53,6 +53,18 @@ def test_bisect_walks_the_providers_releases_to_the_one_that_mended_a_kernel(cli
     ]
 
 
+def test_bisect_takes_the_settings_but_not_their_targets_and_measures_from_a_reference(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    settings = "targets = ['web', 'cpu']\nas = ['all']\nshapes = { other = '1x2' }\nreference = 'native@0.4.0'"
+    (tmp_path / "parity.toml").write_text(settings)
+    arguments = ("-t", "native", "--from", "0.4.0", "--to", "0.5.0", "--runs", "1", "--json", "-")
+    found = valid_json(cli("bisect", save(tmp_path / "m.onnx", RELU), *arguments).stdout)
+    assert [(each["verdict"], each["note"]) for each in found["tried"]] == [
+        ("match", "It is the reference."),
+        ("match", ""),
+    ]
+
+
 def test_a_spec_names_the_runtime_or_the_provider_or_both_and_latest_is_the_newest_of_each():
     newest = [releases.published(package)[-1] for package in (releases.PACKAGE, releases.PROVIDER_PACKAGE)]
     sources = {"latest": "+".join(newest), "1.30+0.4": "1.30.0+0.4.0", "V0.4.0": "0.4.0", "1.30.0": "1.30.0"}

@@ -71,7 +71,7 @@ def test_what_neither_has_room_for_is_untestable_and_no_node_is_named(checker):
 
 def test_a_culprit_is_run_on_the_other_adapter_too(checker, wrong_kernel):
     (native,) = checker.check(build(LEAKY), targets="native", runs=1, **SOFTWARE).targets
-    assert "On SwiftShader, 'wrong' failed too" in note_of(native, "software-adapter")
+    assert "SwiftShader, 'wrong' failed too" in note_of(native, "software-adapter")
 
 
 def plant_where(monkeypatch, condition):

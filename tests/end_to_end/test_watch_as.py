@@ -30,3 +30,16 @@ def test_the_node_is_found_as_the_same_device(cli, app):
     assert done.returncode == 1
     assert "forceCpuNodeNames" in done.stdout
     assert '"split"' in done.stdout
+
+
+def test_the_settings_name_the_device_unless_a_flag_does(cli, app, tmp_path):
+    (tmp_path / "parity.toml").write_text('as = ["minimum"]')
+    for flags, played in (((), (1, "minimum")), (("--as", "mac"), (0, "mac"))):
+        done = cli("watch", app, *flags, "--no-check", "--json", "-", cwd=tmp_path)
+        assert (done.returncode, valid_json(done.stdout)["played_as"]) == played
+
+
+@pytest.mark.slow
+def test_a_limit_in_the_settings_for_another_models_output_leaves_the_values_judged(cli, app, tmp_path):
+    (tmp_path / "parity.toml").write_text("atol = { logits = 0.1 }")
+    assert "its values are right" in " ".join(cli("watch", app, cwd=tmp_path).stdout.split())

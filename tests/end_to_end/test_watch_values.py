@@ -1,6 +1,7 @@
 """`parity watch` judges what a page computed, and its advice works when it is pasted in."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -14,10 +15,13 @@ from support import (
     statuses,
     valid_json,
 )
+from support.planted import Kernel
 from support.watching import browser, flagged, options_file, watched, way_files, write_folder, wrong_files
 
 from parity.records.errors import UsageError
 from parity.records.results import ParityAssertionError
+from parity.report.case_view import CaseView
+from parity.report.next_steps import steps_for
 
 WRONG = build("g (float[2,4] x) => (float[2,4] y) { [wrong] d = LeakyRelu<alpha=0.5>(x) y = Neg(d) }")
 
@@ -57,6 +61,34 @@ def test_wrong_values_name_their_node_and_the_pasted_advice_cures_the_app_and_it
     again = checker.check(tmp_path)
     assert statuses(again) == ["match"] * 3
     assert again.targets[0].options["opt_level"] == "basic"
+
+
+@pytest.mark.slow
+def test_a_page_whose_wrong_node_has_no_name_is_cured_on_wasm_as_advised(checker, wrong_kernel):
+    files = wrong_files(build("g (float[2,4] x) => (float[2,4] y) { y = LeakyRelu<alpha=0.5>(x) }"))
+    files["options.js"] = options_file(to_paste(watched(browser(checker), files, judge=checker).findings[0].fix))
+    result = watched(browser(checker), files, judge=checker)
+    assert (result.ok, result.ran_on_gpu, statuses(result.judged[0].result)[-1]) == (True, False, "match")
+
+
+@pytest.mark.slow
+def test_the_session_option_that_lowers_optimisation_reaches_a_pages_session(checker, plant, tmp_path):
+    plant(Kernel(only_at_levels=("all", "extended")))
+    (step, *_) = steps_for(CaseView("m", checker.check(WRONG, targets="web", runs=1).cases))
+    files = way_files("runWithOptions", WRONG) | {"options.js": options_file(step.code)}
+    watched(browser(checker), files, capture=tmp_path)
+    (web, *_) = checker.check(tmp_path, targets="web").targets  # With the options that the page had.
+    assert (web.status, web.options["opt_level"]) == ("match", "basic")
+
+
+@pytest.mark.slow
+def test_int64_goes_to_a_pages_gpu_with_the_session_option_that_is_advised(checker):
+    text = "g (float[2,4] x) => (float[2,4] y) { i = Cast<to=7>(x) [sub] d = Sub(i, one) y = Cast<to=1>(d) }"
+    files = way_files("runWithOptions", build(text, one=np.int64([1]))) | {"options.js": options_file()}
+    before = watched(browser(checker), files)
+    option = re.search(r"extra: \{.*?\} \}", " ".join(each.fix for each in before.findings))[0]
+    after = watched(browser(checker), files | {"options.js": options_file(option)})
+    assert [each.sessions[0].placement.on_cpu > 0 for each in (before, after)] == [True, False]
 
 
 def test_the_way_out_for_python_is_a_program_that_runs(checker, tmp_path, wrong_kernel, monkeypatch):

@@ -57,7 +57,7 @@ CALLS = {
     "fix": [*ONE_MODEL, *A_CASE],
     "perf": [*ONE_MODEL, *A_CASE],
     "compile": [*ONE_MODEL, *A_CASE],
-    "bisect": [*ONE_MODEL, ("suite/b", CASE)],
+    "bisect": [*ONE_MODEL, *A_CASE],
     "export": [*ONE_MODEL, *A_SUITE],
     "serve": [*ONE_MODEL, *A_SUITE],
     "compare": [*ONE_MODEL, ("exports", ["exports/model.onnx", "exports/model_q4.onnx", "exports/weights.bin"])],
@@ -152,7 +152,7 @@ def test_no_output_overwrites_a_file_that_the_command_reads(project, command):
             for flag in outputs_of(command):
                 done = run_in_process(*call, flag, file)
                 assert done.returncode == 2, (call, flag, file, done.stderr)
-                reasons = (f"{flag} would overwrite", "not a folder", "is a file")
+                reasons = (f"{flag} would overwrite", "not a folder", "is a file", f"{flag} is for ONNX models")
                 assert any(reason in done.stderr for reason in reasons), (call, flag, file, done.stderr)
         assert contents(project) == before
 

@@ -4,13 +4,15 @@ import html as entities
 import random
 import re
 from dataclasses import replace
+from functools import partial
 
 import pytest
 from support.made_results import case, on_targets, result
 
-from parity import Adapter, CpuNode, Culprit, Element, Finding, InputInfo, Placement, Source, WayOut
+from parity import Adapter, CpuNode, Culprit, Element, Finding, InputInfo, OutputDiff, Placement, Source, WayOut
 from parity.diagnose.placement import fallback_finding
 from parity.graph.rewrites import RULES
+from parity.records.pipeline import Pipeline, StageSummary
 from parity.report import html, junit, markdown, terminal, text, wording
 from parity.report.case_view import case_views
 from parity.report.next_steps import INT8_PRODUCTS, steps_for
@@ -48,7 +50,7 @@ def drawn(seed, status):
             made = replace(made, culprits=(Culprit(f"{spec}@1", node, "Conv", "wrong values", source=source),))
         if status == "error":
             findings += (Finding("kernel-error", "error", "A kernel threw.", evidence=(SENTENCE * 9,)),)
-        adapter = Adapter("A GPU with a long name " * draw.randint(1, 3), software=False)
+        adapter = Adapter("A GPU with a long name " * draw.randint(1, 3), software=seed % 2 == 0)
         way_out = None if status == "match" else WayOut((node,))
         rows.append(row(made, findings=findings, adapter=adapter, runs_on="runtime 1.31.1", way_out=way_out))
     inputs = (InputInfo("x", "float32", (1,), "made-up", ""),)
@@ -186,3 +188,42 @@ def test_fix_is_advised_with_gpu_where_jsep_leaves_int8_products_on_the_cpu(prov
     placement = Placement(1, 1, (CpuNode("m", "MatMulInteger", "no kernel"),), provider)
     found = replace(row(case("mismatch", culprits=["a"]), placement=placement), arguments=("m.onnx",))
     assert f"parity fix m.onnx -t web{flag} --out" in terminal.plain_text(result(found))
+
+
+def test_the_table_has_a_key_to_the_names_that_a_newcomer_cannot_guess():
+    adapter = Adapter("llvmpipe (LLVM 23.1.1, 512 bits)", software=True)
+    found = row(case(spec="web:jsep"), adapter=adapter, outputs=(OutputDiff("y", "match", 1e-7),))
+    shown = " ".join(terminal.plain_text(result(found)).split())
+    for words in (
+        'web:jsep is what a plain import "onnxruntime-web" loads',
+        "lavapipe emulates a GPU",
+        "Rel. error is",
+    ):
+        assert words in shown
+
+
+def test_steps_are_numbered_only_where_there_are_several_and_every_further_cure_is_a_choice():
+    alone = terminal.plain_text(
+        result(row(case("error"), findings=(Finding("crash", "error", "It broke.", "Retry."),)))
+    )
+    assert alone.endswith("What to do\n  Retry.")
+    overflow = Finding("overflow", "error", "It overflows.", "Keep it in float32.")
+    shown = terminal.plain_text(result(replace(row(case("mismatch"), findings=(overflow,)), arguments=("m.onnx",))))
+    assert re.findall(r"\d\. \w+", shown) == ["1. Try", "2. Or"]
+
+
+def test_a_target_that_is_wrong_is_not_also_said_to_only_amplify_rounding():
+    drifts = Finding("amplified", "warning", "No node is at fault.")
+    wrong = row(case("mismatch"), findings=(Finding("unexplained", "error", "It differs."), drifts))
+    renders = (terminal.plain_text, partial(terminal.plain_text, verbose=True), html.render_body, junit.render)
+    assert [drifts.message in render(result(wrong)) for render in renders] == [False] * 4
+    assert drifts.message in terminal.plain_text(result(row(case("rounding"), findings=(drifts,))))
+
+
+def test_the_stages_of_a_pipeline_on_many_targets_fit_100_columns():
+    specs = ("web", "web:jsep", "native", "genai")
+    step = on_targets(*(case("rounding", "step", spec=spec, stage="int4/model.onnx", step=1) for spec in specs))
+    stage = StageSummary("int4/model.onnx", "", "gpu", 8, 6_500_000, 11_700_000, {})
+    last = on_targets(*(case("match", "free run", spec=spec, pipeline=Pipeline("lm", (stage,))) for spec in specs))
+    shown = terminal.plain_text(result(step, last))
+    assert (max(map(len, shown.splitlines())) <= 100, shown.count("on GPU")) == (True, 4)

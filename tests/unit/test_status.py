@@ -20,6 +20,7 @@ from parity.records.status import passes
 Y, NODE = ("y",), NodeRef("n", "Mul")
 FLOAT32, HALF, QUANTISED = Traits(), Traits(half_outputs=Y), Traits(quantised_outputs=Y)
 RANDOM = Traits(random_outputs=Y, random_nodes=("noise",))
+CACHE = Traits(half_outputs=Y, caches=Y)
 CLEAN, ONES = ReplayFacts(), np.ones(4, "f4")
 SKIPPED = ReplayFacts(skipped={"y": NODE})
 FAINT, SIZEABLE = Effect(False, 0.01, 0.001), Effect(False, 0.11, 0.001)
@@ -41,8 +42,8 @@ def hidden(name="y"):
     return compare(name, np.array([1e6, 2, 2, 2], "f4"), np.array([1e6, 1, 1, 1], "f4"))
 
 
-def confirmed(effect=FULL_EFFECT, half=False):
-    return ReplayFacts(confirmed=Faults((NODE,), {"y": effect}, half))
+def confirmed(effect=FULL_EFFECT, half=False, far_off=False):
+    return ReplayFacts(confirmed=Faults((NODE,), {"y": effect}, half, far_off))
 
 
 def right_alone(effect=FULL_EFFECT, exposed_l2=0):
@@ -104,6 +105,18 @@ def noise(drift, **more):
         (off_by(0.1), HALF, right_alone(FAINT), {}, "rounding", ["exposed-run"]),
         (off_by(0.1), HALF, right_alone(Effect(False, 0.1, 0.11)), {}, "mismatch", ["needs-context"]),
         (off_by(0.9), HALF, ReplayFacts(overflow=NODE), {}, "mismatch", ["overflow"]),
+        # A decoder's cache is left to its logits, where nothing but right nodes made it drift.
+        (one_off_by(0.9), CACHE, exposed(0.9), {}, "rounding", ["amplified"]),
+        (one_off_by(0.9), CACHE, None, {}, "mismatch", ["unexplained"]),
+        (one_off_by(0.9), CACHE, ReplayFacts(exposed={"y": Exposed(0.2, 0.004)}), {}, "mismatch", ["unexplained"]),
+        (one_off_by(0.9), CACHE, exposed(0.9, skipped={"y": NODE}), {}, "mismatch", ["unexplained"]),
+        (one_off_by(0.9), CACHE, exposed(0.08), {}, "mismatch", ["needs-context"]),
+        (one_off_by(0.9), CACHE, confirmed(Effect(False, 0.03, 0), half=True), {}, "mismatch", []),
+        (one_off_by(0.9), CACHE, exposed(0.9, overflow=NODE), {}, "mismatch", ["overflow"]),
+        (one_off_by(0.9), CACHE, exposed(0.9), {"contradicted": {"y": 0.2}}, "mismatch", []),
+        (one_off_by(np.nan), CACHE, exposed(np.inf), {}, "mismatch", ["unexplained"]),
+        (off_by(0.26), CACHE, exposed(0.9), {}, "mismatch", ["unexplained"]),
+        (one_off_by(0.9), Traits(caches=Y), exposed(0.9), {}, "mismatch", ["unexplained"]),
         # Sensitive outputs.
         (off_by(0.05), QUANTISED, CLEAN, noise(0.05), "rounding", ["amplified"]),
         (off_by(0.05), QUANTISED, None, noise(0.05), "untestable", ["no-replay"]),
@@ -117,6 +130,9 @@ def noise(drift, **more):
         (off_by(-0.5), QUANTISED, CLEAN, noise(0.9), "mismatch", ["unexplained"]),
         (off_by(0.05), FLOAT32, CLEAN, noise(0.05), "rounding", ["amplified"]),
         (off_by(np.nan), QUANTISED, CLEAN, {}, "mismatch", ["unexplained"]),
+        (off_by(0.3), HALF, confirmed(SIZEABLE, half=True), noise(0.9), "rounding", ["imprecise", "amplified"]),
+        (off_by(0.3), HALF, confirmed(SIZEABLE, half=True, far_off=True), noise(0.9), "mismatch", []),
+        (off_by(0.3), HALF, confirmed(FAINT, True, far_off=True), noise(0.9), "rounding", ["imprecise", "amplified"]),
         # Random outputs.
         (off_by(9), RANDOM, CLEAN, {}, "rounding", ["random-operator"]),
         (off_by(9), RANDOM, None, {}, "untestable", ["random-operator"]),
@@ -168,12 +184,14 @@ def by_name(values):
 
 def faults_of(name):
     effects = by_name(st.sampled_from([FULL_EFFECT, NO_EFFECT, FAINT, SIZEABLE]))
-    return st.just(Faults()) | st.builds(Faults, st.just((NodeRef(name, "Add"),)), effects, st.booleans())
+    return st.just(Faults()) | st.builds(
+        Faults, st.just((NodeRef(name, "Add"),)), effects, st.booleans(), st.booleans()
+    )
 
 
 FACTS = st.builds(
     Facts,
-    traits=st.builds(Traits, st.booleans(), *[SOME.map(tuple)] * 3),
+    traits=st.builds(Traits, st.booleans(), *[SOME.map(tuple)] * 3, caches=SOME.map(tuple)),
     outputs=st.tuples(*map(outputs_named, NAMES)),
     failure=st.sampled_from([None] * 8 + ["error", "untestable"]),
     placed=st.sampled_from(["match"] * 8 + ["fallback"]),

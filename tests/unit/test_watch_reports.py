@@ -9,7 +9,8 @@ from support.browsing import HOSTILE
 from support.made_results import case, on_targets, result, watched_page
 from support.warm import run_in_process
 
-from parity import Finding
+from parity import Culprit, Finding, Source
+from parity.records.results import Adapter
 from parity.records.watching import Watched
 from parity.report import watching
 
@@ -54,6 +55,18 @@ def test_report_writes_a_page_junit_and_markdown_from_the_json_of_watch(report, 
         assert "forceCpuNodeNames" in shown.partition("What to do")[2]
 
 
+def test_a_node_that_throws_in_the_page_has_its_line_and_its_cure_everywhere():
+    thrown = Finding("kernel-error", "error", "A kernel threw.", "Look for the node.")
+    cure = Finding("way-out", "info", "It fails outside the page too.", "Add this.\n  the: option")
+    pool = Culprit("web:jsep@1", "pool", "AveragePool", throws=True, source=Source("net/a.py", 4))
+    page = replace(watched_page(), findings=(thrown, cure), judged=(), throwers=(pool,))
+    assert headline(page) == "ERROR  dist: AveragePool 'pool' fails in the page"
+    printed = "\n".join(each.plain for each in watching.lines(page))
+    for shown in (printed, *(render(page) for render in watching.RENDERERS.values())):
+        to_do = shown.partition("What to do")[2].partition("</section>")[0]
+        assert ("net/a.py:4" in shown, "the: option" in to_do, "Look for the node" in to_do) == (True, True, False)
+
+
 def test_a_baseline_knows_what_it_recorded_and_no_more(report, tmp_path):
     known = replace(watched_page("wrong"), findings=(LOST, *watched_page("wrong").findings))
     assert report(known, flags=("--baseline", "b.json", "--update-baseline")).returncode == 0
@@ -79,3 +92,11 @@ def test_a_watched_page_is_merged_with_checks(report):
     done = report(checks, watched_page("wrong"))
     assert (done.returncode, "Add 'wrong' gives wrong values on page" in done.stdout) == (1, True)
     assert "-t page" not in done.stdout
+
+
+def test_a_healthy_page_takes_8_lines_and_one_wrong_node_20():
+    lavapipe = Adapter("llvmpipe (LLVM 23.1.1, 512 bits)", software=True)
+    runtimes = ("ONNX Runtime 1.22.0-dev.20250409-89f8206ba4 (webgpu, cpu)",)
+    for page, most in ((watched_page(), 8), (watched_page("wrong"), 20)):
+        lines = watching.lines(replace(page, adapter=lavapipe, runtimes=runtimes))
+        assert (len(lines) <= most, max(each.cell_len for each in lines) <= 100) == (True, True)

@@ -1,8 +1,10 @@
 """Real faults of the native provider, each on an exact release, and what parity makes of them."""
 
 import os
+import re
 import subprocess
 import sys
+import venv
 from pathlib import Path
 from random import Random
 
@@ -17,6 +19,7 @@ from support import (
     build,
     codes,
     normal,
+    run_cli,
     statuses,
 )
 from support.browsing import chromium, static_host
@@ -219,3 +222,23 @@ def test_attention_with_subgroups_is_wrong_from_the_seventeenth_token():
     result = parity.check(model, feeds, targets=NATIVE_0_4, adapter="lavapipe", runs=1)
     assert [culprit.op for culprit in result.culprits] == ["GroupQueryAttention"]
     assert result.targets[0].outputs[0].worst_index[1] >= 16
+
+
+@pytest.mark.slow
+def test_pip_installs_a_release_that_passes_as_check_and_diff_say(tmp_path, monkeypatch):
+    """An installed release has no id of its own to plant a kernel on, so this takes a real fault of 0.4.0."""
+    monkeypatch.chdir(tmp_path)
+    blocked = "g (int8[8] x, float[2] s) => (float[8] y) { y = DequantizeLinear<axis=0, block_size=4>(x, s) }"
+    onnx.save(build(blocked), "m.onnx")
+    venv.create("env", with_pip=True)
+    python = tmp_path / "env/bin/python"
+
+    def status_after(printed, file):
+        subprocess.run([python, "-m", *re.search(r"pip install .*", printed)[0].split(), "--quiet"], check=True)
+        return run_cli("check", "m.onnx", "-t", "native", "--native-python", python, "--json", file).stdout.split()[0]
+
+    faulty = "pip install onnxruntime==1.32.0 onnxruntime-ep-webgpu==0.4.0"
+    assert status_after(faulty, "wrong.json") == "MISMATCH"
+    assert status_after(run_cli("check", "m.onnx", "-t", NATIVE_0_4).stdout, "right.json") == "MATCH"
+    assert status_after(faulty, "wrong.json") == "MISMATCH"
+    assert status_after(run_cli("diff", "right.json", "wrong.json").stdout, "right.json") == "MATCH"

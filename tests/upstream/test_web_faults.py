@@ -1,5 +1,6 @@
 """Real faults of onnxruntime-web, each on an exact release, and what parity makes of them."""
 
+import re
 import shutil
 import subprocess
 
@@ -191,6 +192,7 @@ def test_a_node_that_throws_in_the_page_is_named_with_its_way_out(checker):
     assert flagged(result) == [("kernel-error", "error")]
     way_out = next(each for each in result.findings if each.code == "way-out")
     assert "Conv 'conv'" in way_out.message and 'forceCpuNodeNames: ["conv"]' in way_out.fix
+    assert [each.node for each in result.culprits] == ["conv"]
 
 
 def transformers_app(version, folder):
@@ -251,6 +253,9 @@ def test_a_transformers_js_app_is_told_its_wrong_node_and_two_cures(tmp_path, ve
 
     done, finding = watch()
     assert (done.returncode, finding["code"]) == (1, "wrong-values") and node in finding["message"]
+    if dtype != "fp32":
+        other_file = re.search(r'watch again: (dtype: "\w+")', finding["fix"])[1]
+        assert watch(other_file)[0].returncode == 0
     done, _ = watch(to_paste(finding["fix"]), flags=("--capture", "cases"))
     assert done.returncode == 0, done.stderr
     assert run_cli(*printed_command(done.stderr, "check"), cwd=tmp_path).returncode == 0
@@ -258,6 +263,23 @@ def test_a_transformers_js_app_is_told_its_wrong_node_and_two_cures(tmp_path, ve
     (tmp_path / "fixed.onnx").replace(model)
     done, _ = watch()
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("version", "target", "file"),
+    [("3.8.1", "web:jsep", "model.onnx"), ("4.3.2", "web:webgpu", "model_quantized.onnx")],
+)
+def test_the_dtype_that_compare_advises_makes_transformers_js_load_that_export(tmp_path, version, target, file):
+    folder = transformers_app(version, tmp_path / "dist").parent
+    flags = ("-t", target, "--text", "A small test.", "--adapter", "software")  # There the advice goes by size.
+    printed = run_cli("compare", folder, *flags, cwd=tmp_path).stdout
+    assert f"ship {file}" in printed
+    assert f"In transformers.js {version[0]}:" in " ".join(printed.split())
+    (tmp_path / "dist" / "options.js").write_bytes(options_file(re.search(r'dtype: "\w+"', printed)[0]))
+    done = run_cli("watch", "dist", "--click", "#embed", "--timeout", "200", "--json", "-", cwd=tmp_path)
+    (judged,) = valid_json(done.stdout)["judged"]
+    assert (done.returncode, judged["name"].rpartition("/")[2]) == (0, file)
 
 
 def stored(case, number, name):

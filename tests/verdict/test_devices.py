@@ -92,9 +92,10 @@ def test_a_run_records_what_it_needed_and_nothing_of_an_earlier_one(checker):
 @pytest.mark.linux
 def test_the_vendor_picks_the_kernel_and_an_untested_width_is_said(checker):
     result = checker.check(device_models.attention(), QKV, targets="web@1.31.1", as_=["intel", "mac"])
-    _, intel, mac = result.targets
-    assert (intel.status, mac.status) == ("mismatch", "match")
-    assert [each.node for each in result.culprits if each.target == intel.id] == ["attend"]
+    here, intel, mac = result.targets
+    # Apple's kernel sums in another order. The other one is wrong in Chromium 156 and right in 161.
+    assert (intel.worst_error == here.worst_error, mac.worst_error == here.worst_error) == (True, False)
+    assert mac.status == "match"
     if mac.adapter.subgroup_sizes != (32, 32):
         assert "was not tested" in finding(mac, "not-played").message
 

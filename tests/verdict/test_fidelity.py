@@ -72,7 +72,7 @@ def test_an_export_in_its_originals_precision_has_no_loss_to_plead(check):
 
 
 def test_its_loss_is_not_called_rounding(check):
-    result = check(segmenter("int8"), opt_level="disabled")
+    result = check(segmenter("int8"), opt_level="basic")
     assert result.targets[-1].status == "rounding"
     assert plain_text(result).startswith("FAITHFUL")
     assert "rounding" not in (plain_text(result) + markdown.render(result)).lower()

@@ -116,7 +116,7 @@ def test_nodes_that_are_left_for_one_reason_share_a_row(fix, monkeypatch):
     text = "g (float[4] x) => (float[4] y) { [a] s = Hardmax(x) [b] t = Hardmax(s) [c] y = Hardmax(t) }"
     fixed = fix(build(text), runs=1)
     assert [each.node for each in fixed.left] == ["a", "b", "c"]
-    assert [what.partition(" on ")[0] for what, _, _ in fixing.left_rows(fixed)] == ["Hardmax 'a', 'b' and 1 more"]
+    assert [what.partition(" on ")[0] for what, _ in fixing.left_rows(fixed)] == ["Hardmax 'a', 'b' and 1 more"]
 
 
 def test_a_rewrite_that_holds_at_the_given_size_alone_is_no_cure(fix, monkeypatch, wrong_dequantiser):

@@ -6,6 +6,9 @@ import onnx
 import pytest
 from support import LEAKY, RELU, leaky_case, printed_command, save
 from support.planted import Kernel, planting
+from support.watching import wrong_build
+
+from parity.checking.in_page import _NEXT_STEP
 
 
 def result_from_elsewhere(cli, path, folder, kernel=Kernel()):  # noqa: B008
@@ -25,7 +28,8 @@ def test_a_culprit_that_is_right_here_is_rewritten_and_said_to_be_unproven(cli, 
     assert printed_command(done.stdout, "export")[1:4] == [str(out), "-i", str(case / "test_data_set_0")]
     with planting(Kernel()):
         assert cli("check", out, "-t", "native", "--runs", "1").returncode == 0
-        assert cli("fix", case, *flags).returncode == 0
+        advised = printed_command(_NEXT_STEP, "fix", MODEL=case, THIS_FILE=flags[1], FIXED=out)  # As a site says.
+        assert cli(*advised, "-t", "native").returncode == 0
 
 
 @pytest.mark.slow
@@ -35,6 +39,16 @@ def test_the_printed_export_runs_also_after_a_device_was_played(cli, tmp_path, m
     result = result_from_elsewhere(cli, case, tmp_path)
     done = cli("fix", "case", "--from", result, "-t", "native", "--as", "minimum", "--out", "fixed.onnx")
     assert cli(*printed_command(done.stdout, "export"), "-t", "web").returncode == 0
+
+
+@pytest.mark.slow
+def test_a_sites_own_build_is_known_here_without_its_path(cli, tmp_path, wrong_kernel):
+    case = leaky_case(tmp_path / "case")
+    result = result_from_elsewhere(cli, case, tmp_path)
+    result.write_text(result.read_text().replace("native:webgpu@pypi", "web:webgpu@own-build"))
+    target = f"web@{wrong_build(tmp_path / 'dist')}"
+    done = cli("fix", case, "--from", result, "-t", target, "--out", tmp_path / "fixed.onnx", "--json", "-")
+    assert (done.returncode, json.loads(done.stdout)["unproven"]) == (0, [])
 
 
 def test_a_culprit_that_no_rule_fits_is_left(cli, tmp_path):

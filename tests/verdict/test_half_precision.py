@@ -7,6 +7,7 @@ from support import TESTS, build, codes, normal
 from support.planted import Kernel
 
 import parity
+from parity.graph import nudging
 
 pytestmark = pytest.mark.linux
 X, Z = np.full(256, 2, "f2"), normal(256).astype("f2")
@@ -104,6 +105,33 @@ def test_a_sound_model_past_the_narrow_budget_passes_behind_a_whole_replay(half)
     model = build("g (float16[256] z) => (float16[256] y) { b = Add(z, big) y = Sub(b, big) }", big=np.float16(200))
     assert half.check(model, {"z": Z}).verdict == "rounding"
     assert half.check(model, {"z": Z}, replay="never").verdict == "untestable"
+
+
+def long_sums_before_a_sine():
+    """The GPU rounds each partial sum, which adds up to ten times what a few ulps on the input do."""
+    products = " ".join(f"h{layer + 1} = MatMul(h{layer}, w)" for layer in range(6))
+    text = f"g (float16[16, 1536] h0) => (float16[16, 1536] y) {{ {products} m = Mul(h6, gain) y = Sin(m) }}"
+    rotation = np.linalg.qr(normal(1536, 1536))[0]
+    return build(text, w=rotation.astype("f2"), gain=np.float16(6)), {"h0": normal(16, 1536, seed=1).astype("f2")}
+
+
+def test_the_envelope_covers_what_a_gpu_rounds_in_long_sums(half):
+    result = half.check(*long_sums_before_a_sine())
+    (output,) = result.targets[0].outputs
+    assert (result.verdict, output.error > 0.25, output.relative_l2 < output.envelope) == ("rounding", True, True)
+
+
+def test_a_wrong_kernel_inside_that_envelope_is_still_named(half, plant):
+    plant(Kernel("Sin", 1.4, (0, 64), dtype="float16"))
+    assert [each.op for each in half.check(*long_sums_before_a_sine()).culprits] == ["Sin"]
+
+
+def test_no_more_nudges_are_run_once_an_output_is_inside_its_envelope(half, monkeypatch):
+    seeds = []
+    nudged_model = nudging.nudged_model
+    monkeypatch.setattr(nudging, "nudged_model", lambda *given: seeds.append(given[2]) or nudged_model(*given))
+    assert half.check(*long_sums_before_a_sine()).ok
+    assert seeds == [0]
 
 
 def test_an_ort_file_is_held_to_the_narrow_budget(half, tmp_path):

@@ -1,6 +1,8 @@
 """Language models as onnxruntime-genai's builder writes them: checked, generated from, compared and fixed."""
 
+import contextlib
 import json
+import threading
 
 import numpy as np
 import onnxruntime
@@ -16,6 +18,7 @@ from parity.checker import engine_of
 from parity.graph import nudging
 from parity.model.reading import read_model
 from parity.report.terminal import plain_text
+from parity.targets import base
 from parity.targets.base import Target
 from parity.targets.genai.target import GenaiTarget
 from parity.workflows.pipelines.generate import generate
@@ -65,6 +68,40 @@ def test_noise_is_measured_on_a_prompt_where_no_weight_is_small(checker, monkeyp
     (native,) = checker.check(LLM / "qwen3_5", targets=["native"], runs=1).targets
     worst = max(native.outputs, key=lambda output: output.error)
     assert (native.status, worst.error > 0.25, worst.envelope > worst.relative_l2) == ("rounding", True, True)
+
+
+def test_a_quantised_output_inside_its_envelope_costs_no_run_for_its_drift(checker):
+    def replay_of(**options):
+        return checker.check(LLM / "qwen3", targets=["native"], runs=1, dims={"sequence_length": 4}, **options)
+
+    usual, always = (replay_of(replay=mode).targets[0] for mode in ("auto", "always"))
+    assert (usual.status, usual.replay.judged) == (always.status, always.replay.judged)
+    assert (bool(usual.replay.drift), bool(always.replay.drift)) == (False, True)
+
+
+@pytest.mark.parametrize(("large_from", "together"), [(0, False), (2**31, True)])
+def test_large_models_are_loaded_one_after_the_other(checker, monkeypatch, large_from, together):
+    monkeypatch.setattr(base, "_LOADED_IN_TURN_BYTES", large_from)
+    loading, counts = set(), []
+    both = threading.Barrier(2, timeout=30 if together else 0.5)
+    exchange = Target._exchange
+
+    def waiting_for_the_other(target, job):
+        if job.header["job"] != "load":
+            return exchange(target, job)
+        loading.add(target)
+        with contextlib.suppress(threading.BrokenBarrierError):
+            both.wait()
+        counts.append(len(loading))
+        both.abort()
+        answer = exchange(target, job)
+        loading.remove(target)
+        return answer
+
+    monkeypatch.setattr(Target, "_exchange", waiting_for_the_other)
+    model = build("g (float[4] x) => (float[4] y) { y = Add(x, w) }", w=np.float32(large_from + 7))
+    assert checker.check(model, targets=["web", "native"], runs=1).ok
+    assert (max(counts) > 1) == together
 
 
 def test_genai_passes_nothing_that_its_loop_did_not_run(checker):
@@ -123,7 +160,7 @@ def exports(tmp_path):
 def test_compare_ranks_exports_as_a_bare_scripts_kl_divergence_does(cli, exports, tmp_path):
     asked = ("--reference", LLM / "llama", "--prompt", "Hello", "--tokens", "6", "--no-chat", "--runs", "1")
     reports = ("--json", "-", "--html", tmp_path / "r.html", "--markdown", tmp_path / "r.md")
-    done = cli("compare", exports, *asked, "-t", "cpu", "--opt-level", "disabled", *reports)
+    done = cli("compare", exports, *asked, "-t", "cpu", "--opt-level", "basic", *reports)
     found = valid_json(done.stdout)
     rows = {row["name"].partition("/")[0]: row for row in found["exports"]}
     assert (done.returncode, list(rows)) == (1, ["b_near", "c_far", "a_ruined"])
@@ -188,7 +225,6 @@ def test_each_family_passes_on_all_three_targets(checker, warm_workers, family):
     assert result.ok, plain_text(result)
 
 
-@pytest.mark.slow
 def test_recurrent_states_are_caches_and_a_prompt_that_genai_masks_is_explained(checker, warm_workers):
     """This model's chat template holds its pad token, which onnxruntime-genai 0.18 hides from Qwen3.5."""
     assert checker.check(LLM / "qwen3_5", targets=["native", "genai"]).ok

@@ -235,7 +235,7 @@ def test_exact_integer_products_are_right_though_this_cpu_may_saturate_them(chec
 
 def test_the_chosen_reference_is_also_that_of_replay(checker, wrong_kernel):
     model = build(f"g (float[8] x) => (float[8] y) {{ {WRONG} y = Add(x, bias) }}")
-    result = checker.check(model, reference="native", replay="always", **NATIVE)
+    result = checker.check(model, reference="native", replay="always", **(NATIVE | {"targets": ["web"]}))
     assert (result.verdict, result.culprits, result.targets[0].replay.judged) == ("match", (), 2)
     assert checker.check(model, replay="never", **NATIVE).verdict == "mismatch"
 

@@ -7,12 +7,14 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from parity.checking.arguments import explore_flags, size_flags
 from parity.checking.case import PreparedCase
 from parity.checking.explore.points import Points
 from parity.checking.job import begin
 from parity.judge.facts import Answer
 from parity.model.size_plan import SizePoint, plan, where
 from parity.records.details import FailingInputs
+from parity.records.jobs import DataSet
 from parity.records.results import CaseResult
 from parity.targets.base import Target
 from parity.targets.lanes import Lanes
@@ -27,13 +29,17 @@ _VALUES = {"padded": "with padding in the mask", "zeros": "on zeros", "large": "
 class Exploration:
     """Each target is searched until it fails, or the time is up."""
 
-    def __init__(self, case: PreparedCase, pool: Pool, targets: Sequence[Target], own: Sequence[CaseResult]) -> None:
+    def __init__(
+        self, case: PreparedCase, pool: Pool, targets: Sequence[Target], own: Sequence[CaseResult], seconds: float
+    ) -> None:
+        self.found: list[DataSet] = []  # The data sets that showed a failure, in order.
         self._case = case
         self._pool = pool
         self._targets = list(targets)
         self._results = list(own)
-        self._seconds = case.options.explore or 0.0
+        self._seconds = seconds
         self._points = Points(case)
+        self._repeating: set[tuple[str, ...]] = set()  # For each failure, the flags that make up its inputs again.
 
     def results(self) -> list[CaseResult]:
         """Gives the case's own results, with the coverage noted in the first, and then the failures that were found."""
@@ -42,8 +48,26 @@ class Exploration:
         ran = zip(self._targets, first.targets, strict=False)
         self._search([*dict.fromkeys(target for target, own in ran if own.status != "untestable")])
         points.close()
+        own = len(self._results) - len(self.found)
+        found = [replace(each, arguments=self._arguments()) for each in self._results[own:]]
         first = first.with_details(explored=points.coverage())
-        return [replace(first, notes=(*first.notes, points.summary())), *self._results[1:]]
+        return [replace(first, notes=(*first.notes, points.summary())), *self._results[1:own], *found]
+
+    def _arguments(self) -> tuple[str, ...]:
+        """What repeats all the failures that were found. A report has one command for them."""
+        case = self._case
+        if not case.arguments:
+            return ()
+        flags = min(self._repeating) if len(self._repeating) == 1 else explore_flags(case.model, case.options)
+        return (*case.arguments, *flags)
+
+    def _flags_for(self, sequence: Sequence[SizePoint], data_set: DataSet) -> tuple[str, ...]:
+        """Sizes alone repeat one run on the usual made-up values. Anything else must be searched for again."""
+        case = self._case
+        if list(sequence) != [SizePoint(sequence[0].sizes)] or not case.data_sets[0].made_up:
+            return explore_flags(case.model, case.options)
+        made_up = {name: array for name, array in data_set.feeds.items() if data_set.sources[name] == "made-up"}
+        return size_flags(case.model, made_up, case.options)
 
     def _search(self, searched: list[Target]) -> None:
         points = self._points
@@ -98,6 +122,8 @@ class Exploration:
         if not note.endswith("."):
             note += "."
         self._results += [*before, replace(last, notes=(*last.notes, note)).with_details(found=found)]
+        self.found += data_sets
+        self._repeating.add(self._flags_for(sequence, data_sets[-1]))
         return True
 
 
@@ -110,9 +136,8 @@ class _Shrinker:
         self._deadline = deadline
 
     def smallest(self, point: SizePoint) -> SizePoint:
-        ordinary = replace(point, style="ordinary")
-        if self._fails(ordinary):
-            point = ordinary
+        plainer = (SizePoint(point.sizes), replace(point, style="ordinary"))
+        point = next(filter(self._fails, plainer), point)
         for dim in sorted(point.sizes, key=point.sizes.__getitem__):
             point = point.at(dim, self._least(point, dim))
         return point

@@ -17,10 +17,13 @@ def command(
     """Find the release of onnxruntime-web or onnxruntime at which the verdict changes."""
     from parity.checker import Checker, engine_of
     from parity.cli.console import progress, show
+    from parity.records.options import Options
     from parity.report.bisection import lines
     from parity.workflows.faults.bisect import bisect
+    from parity.workflows.suites.settings import with_settings
 
-    with progress() as tell, Checker(progress=tell, **{"targets": ["web"], **options}) as checker:
-        engine = engine_of(checker)
-        found = bisect(engine, path, inputs or None, engine.options, (start, stop))
+    # It follows one build, so the settings' targets and devices are not taken.
+    laid = with_settings({"targets": ["web"], **options, "as_": ()}, path)
+    with progress() as tell, Checker(progress=tell, **laid) as checker:
+        found = bisect(engine_of(checker), path, inputs or None, Options().updated(**options), (start, stop))
     show(found, lines(found), json_file)

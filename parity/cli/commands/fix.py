@@ -17,6 +17,7 @@ _LEAST_COSINE = flags.flag(
     flags.DEVICES,
     {kind: REPORTS[kind] for kind in ("json", "html", "markdown")},
     flags.INPUTS,
+    flags.EXPLORE,
     flags.VERDICT,
     {"min_cosine": _LEAST_COSINE},
     flags.WORKERS,

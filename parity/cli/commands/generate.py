@@ -39,6 +39,7 @@ def command(
         int, typer.Option("--tokens", "--max-new-tokens", metavar="N", min=1, help="How many tokens to generate.")
     ] = 32,
     no_chat: flags.NoChat = False,
+    save: Annotated[str | None, typer.Option(metavar="DIR", help="Write the recorded steps as a case.")] = None,
     llama_server: Annotated[
         str | None, typer.Option(metavar="FILE", help="For .gguf: llama.cpp's server. Default: the one on PATH.")
     ] = None,
@@ -60,6 +61,10 @@ def command(
     file_list.reads(llama_server, "llama.cpp's server")
     if llama_server and not is_gguf:
         raise UsageError(f"--llama-server is for .gguf files, and {model} is none.")
+    if is_gguf and save:
+        raise UsageError("--save is for ONNX models: the steps of a .gguf make no case.")
+    if save:
+        file_list.writes_into(save, "--save")
     if is_gguf and "as_" in options:
         raise UsageError("--as is for ONNX models: llama.cpp cannot be made to play another device.")
     with progress() as tell, Checker(progress=tell, **with_settings(options, model)) as checker:
@@ -72,7 +77,7 @@ def command(
         else:
             from parity.workflows.pipelines.generate import generate
 
-            result = generate(engine_of(checker), model, prompts, tokens, chat=not no_chat, typed=options)
+            result = generate(engine_of(checker), model, prompts, tokens, chat=not no_chat, save=save, typed=options)
     finish(as_run_of(result, f"{_short_name(model)}: {prompts[0]}"), reports)
 
 

@@ -25,6 +25,9 @@ def command(
         str | None, typer.Option(metavar="FILE", help="An earlier result of perf. What is worse since then fails.")
     ] = None,
     update_baseline: Annotated[bool, typer.Option("--update-baseline", help="Save this run as the baseline.")] = False,
+    allow_lost: Annotated[
+        bool, typer.Option("--allow-lost", help="Pass although this run lacks targets that the baseline has.")
+    ] = False,
     json_file: flags.JsonFile = None,
     **options: Any,
 ) -> None:
@@ -33,7 +36,7 @@ def command(
     from parity.cli.console import progress, show
     from parity.records.options import Options
     from parity.report.timing import lines
-    from parity.workflows.shipping.diff import changes_between
+    from parity.workflows.shipping.diff import diff
     from parity.workflows.shipping.perf import TimingPlan, perf
     from parity.workflows.suites.settings import with_settings
 
@@ -47,7 +50,8 @@ def command(
             Options().updated(**options),
         )
     if earlier and not update_baseline:
-        timing = replace(timing, changes=changes_between(earlier, timing))
+        since = diff(earlier, timing, allow_lost=allow_lost)
+        timing = replace(timing, changes=since.changes, untested=since.untested)
     show(timing, lines(timing), json_file)
     if baseline and update_baseline and not timing.exit_code:
         file_list.write(baseline, timing.to_json())

@@ -45,12 +45,13 @@ def command(
     from parity.cli.console import progress
     from parity.records.options import Options
     from parity.workflows.apps.watch import plan_for, watch, watch_as
+    from parity.workflows.suites.settings import with_settings
 
     reports = take_reports(options)
-    given = Options().updated(**options)
+    given = Options(**with_settings(options))
     timeout = given.timeout if "timeout" in options else None
     plan = plan_for(clicks or (), wait, timeout, headed=given.headed, allow_no_sandbox=allow_no_sandbox)
-    checking = Options(browser=given.browser, adapter=given.adapter)
+    checking = Options(browser=given.browser, adapter=given.adapter, rtol=given.rtol, atol=given.atol)
     with progress() as tell, closing(Engine(checking, tell)) as engine:
         tell("watching; close the window to get the report" if given.headed and wait is None else f"watching {where}")
         visit = partial(watch, engine.pool.shared, where, given.machine, plan, capture, None if no_check else engine)

@@ -5,12 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+from parity.records.errors import UnavailableError
 from parity.records.jobs import Event
 from parity.records.machine import Device, ProviderInfo
 from parity.records.options import Options
 from parity.records.serial import from_plain
 from parity.targets.frames import wire
 from parity.targets.native.target import start_native
+from parity.targets.software import SYSTEM, AdapterChoice
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,11 @@ class Inventory:
 
 
 def take_inventory(options: Options) -> Inventory:
-    worker = start_native("inventory.py", options.machine)
+    try:
+        setup = AdapterChoice(options.adapter).current  # So that it lists the adapter that a check takes.
+    except UnavailableError:  # The other providers can still be listed.
+        setup = SYSTEM
+    worker = start_native("inventory.py", options.machine, setup)
     try:
         reply = worker.exchange(wire.Frame({"job": "list"}), options.timeout).header
     finally:

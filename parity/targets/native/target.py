@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import sys
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from parity.diagnose.playing import not_played_natively
@@ -88,6 +89,11 @@ class NativeTarget(DawnTarget):
             return "software"
         return self.machine.adapter
 
+    @property
+    def build_files(self) -> tuple[Path, ...]:
+        library = self.found.get("library")
+        return (Path(library),) if library else ()
+
     def start_worker(self) -> Worker:
         return self.start_script("worker.py")
 
@@ -130,7 +136,7 @@ class NativeTarget(DawnTarget):
         """Natively most devices come to the same options, and often to none."""
         if not isinstance(other, NativeTarget) or other.lane != self.lane or other.adapter is None:
             return False
-        has_moved = other.adapters is not None and other.adapters.moved is not None
+        has_moved = other.adapters is not None and not other.adapters.is_usual
         if has_moved or self._lowered_on(other.adapter) != other._lowered_on(other.adapter):
             return False
         self.adapter = other.adapter

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 from parity.records.errors import UnavailableError, UsageError
 from parity.records.jobs import Loaded, SessionOptions
@@ -19,11 +20,12 @@ from parity.targets.spec import Spec
 
 PACKAGE = "onnxruntime-node"
 _NEEDED_FILES = rf"package\.json|dist/.*\.js|bin/[^/]+/{sys.platform}/.*"
+_BINDINGS = "bin/*/*/*/onnxruntime_binding.node"
 _RUNTIME = packages.Runtime(
     PACKAGE,
     default_version="1.31.1",
     fetch=lambda version: npm.package(PACKAGE, version, _NEEDED_FILES, dependency="onnxruntime-common"),
-    is_build=lambda folder: any(folder.glob("bin/*/*/*/onnxruntime_binding.node")),
+    is_build=lambda folder: any(folder.glob(_BINDINGS)),
 )
 
 
@@ -55,6 +57,12 @@ class NodeTarget(DawnTarget):
         self.through_transformers = package.through_transformers
         self.versions[PACKAGE] = package.version
         self._findings = [] if spec.source else _RUNTIME.passed_over(package, "node")
+
+    @property
+    def build_files(self) -> tuple[Path, ...]:
+        """The kernels are in the libraries beside the binding."""
+        folders = {binding.parent for binding in self._package.folder.glob(_BINDINGS)}
+        return tuple(sorted(path for folder in folders for path in folder.iterdir() if path.is_file()))
 
     def start_worker(self) -> Worker:
         _RUNTIME.mend(self._package.origin, self._package.version)

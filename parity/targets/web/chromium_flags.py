@@ -32,8 +32,8 @@ _ALWAYS = (
 # For a browser that shows parity's own pages: it can reach no others.
 ONLY_LOOPBACK = ("--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
 # By default V8 spends many seconds optimising the runtime's set-up code, and slows its first run to learn what to
-# inline. Hot kernels are still optimised.
-QUICK_START = "--js-flags=--wasm-tiering-budget=1000000000 --no-wasm-inlining"
+# inline. Hot kernels are still optimised. With `gc`, a page can give back the buffer that it read the weights into.
+QUICK_START = "--js-flags=--wasm-tiering-budget=1000000000 --no-wasm-inlining --expose-gc"
 
 
 def launch_flags(setup: AdapterSetup, *, headed: bool = False) -> list[str]:

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
+from pathlib import Path
 
 from parity.diagnose.builds import inspect_file, release_mismatch
 from parity.diagnose.playing import not_played_in_browser
@@ -88,6 +89,14 @@ class WebTarget(Target):
         self._build_findings += build.findings
         self.runtime += f" {build.version} ({build.origin})"
         self.versions[PACKAGE] = build.version
+
+    @property
+    def build_files(self) -> tuple[Path, ...]:
+        return (self.build.bundle, self.build.wasm) if self.build else ()
+
+    def computes_as(self, other: Target) -> bool:
+        """A visitor's browser has a GPU of its own."""
+        return self._visitors_browser is None and super().computes_as(other)
 
     def start_worker(self) -> Worker:
         assert self.build is not None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from parity.checking.captured import CAPTURED
@@ -16,7 +16,7 @@ from parity.records.profiles import Profile
 from parity.records.results import CaseResult, Culprit, Finding, TargetResult, WayOut
 from parity.records.status import passes
 from parity.report import wording
-from parity.report.next_steps import fix_needs_gpu_flag
+from parity.report.next_steps import TRIED, fix_needs_gpu_flag
 from parity.targets import snippets
 from parity.workflows.apps.capture import RanModel
 
@@ -64,14 +64,15 @@ def target_of(case: CaseResult, spec: str) -> TargetResult:
 
 def wrong_values_finding(model: WrongModel, library: Terms) -> Finding:
     message = (
-        f"The page got wrong values from {model.name}, in {len(model.wrong_runs)} of "
-        f"{wording.plural(model.sampled_count, 'run')} judged against the CPU. {_cause_sentence(model)}"
+        f"Your page's outputs from {model.name} differ from the CPU's, in {len(model.wrong_runs)} of "
+        f"{wording.plural(model.sampled_count, 'sampled run')}. {_cause_sentence(model)}"
     )
     run, case = model.wrong_runs[0]
     evidence = []
     differing = [output for output in target_of(case, CAPTURED).outputs if output.status != "match"]
     if differing:
-        evidence.append(f"Run {run.number}, '{differing[0].name}': {wording.output_text(differing[0])}")
+        errors_only = replace(differing[0], cosine=None, top_class_agrees=None)  # Those two can look well all the same.
+        evidence.append(f"Run {run.number}, '{errors_only.name}': {wording.output_text(errors_only)}")
     for culprit in model.culprits:
         evidence.append(f"{culprit.op} '{culprit.node}': {'; '.join(wording.culprit_lines(culprit))}")
     fix = "\n".join(_advice_lines(model, library))
@@ -93,7 +94,7 @@ def _cause_sentence(model: WrongModel) -> str:
     """Name the wrong nodes, or say why none is named."""
     if model.culprits:
         nodes = first_few([f"{culprit.op} '{culprit.node}'" for culprit in model.culprits], 4)
-        return f"Wrong on {model.ran.build}: {nodes}."
+        return f"At fault in the build that your page loads ({model.ran.build}): {nodes}."
     if model.only_in_page:
         return "The same build gets the same inputs right in a page of parity's, so no node is at fault."
     if not model.build:
@@ -127,12 +128,12 @@ def _tested_workaround(model: WrongModel, *, transformers: bool) -> Iterator[str
     call = "pipeline() or from_pretrained()" if transformers else "InferenceSession.create()"
     if model.way_out:
         if model.way_out.target:
-            yield f"Take the other build. It was run and passed, as {model.way_out.target}:"
+            yield f"Import the other build of onnxruntime-web. {TRIED}"
         else:
-            yield f"Add this to the options of {call}. It was run and passed:"
+            yield f"Add this to the options of {call}. {TRIED}"
         yield f"  {snippets.javascript(model.way_out, transformers=transformers)}"
     elif model.right_on_wasm:
-        yield f"Run it on the CPU, with this in the options of {call}. It was run and passed:"
+        yield f"Run it on the CPU, with this in the options of {call}. {TRIED}"
         yield f"  {_wasm_options(model.ran.session.dtype, transformers=transformers)}"
 
 
@@ -149,8 +150,10 @@ def _fix_command(model: WrongModel) -> Iterator[str]:
     command = f"parity fix {path} --out fixed.onnx -t {model.ran.build}"
     if model.profile:
         command += f" --as {shlex.quote(model.profile.given)}"
+    change = ""
     if any(map(fix_needs_gpu_flag, model.reruns)):
-        yield "JSEP can spoil copies from the CPU, so --gpu moves the quantised nodes too. That is not exact."
+        change = ", and move its int8 products to the GPU, which changes outputs slightly"
         command += " --gpu"
     first = "" if model.path else "watch with --capture cases, then "
-    yield f"To mend the model itself: {first}{command}"
+    verb = "Or mend" if model.way_out or model.right_on_wasm else "Mend"
+    yield f"{verb} the model itself{change}: {first}{command}"

@@ -10,7 +10,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from parity.checking.captured import CAPTURED
-from parity.checking.engine import Engine
+from parity.checking.engine import NOTHING_NAMED, Engine
 from parity.diagnose.catalogue import CATALOGUE
 from parity.diagnose.page_log import CapturedRun, PageLog
 from parity.judge.output import hides_errors
@@ -21,7 +21,7 @@ from parity.records.jobs import Case
 from parity.records.limits import size_text
 from parity.records.options import Options
 from parity.records.profiles import Profile, row_name
-from parity.records.results import CaseResult, Finding, Result, Severity, WayOut, worst_first
+from parity.records.results import CaseResult, Culprit, Finding, Result, Severity, WayOut, worst_first
 from parity.records.status import Status, passes
 from parity.records.watching import JudgedModel, Watched
 from parity.targets.web.runtime import whole_build
@@ -60,6 +60,7 @@ class ValueJudge:
             each.code in codes_with(Property.ONE_NODE) and each.severity == "error" for each in watched.findings
         )
         judged = []
+        throwers: list[Culprit] = []
         findings: list[Finding | None] = list(self._unsampled_findings(watched))
         for number, ran in enumerate(models, 1):
             name = self._url_of(ran) or f"model {number}"
@@ -69,12 +70,13 @@ class ValueJudge:
                     result, finding = self._judge_values(self._write_sample(ran, finished, name))
                     judged.append(JudgedModel(name, tuple(run.number for run in finished), result))
                     findings.append(finding)
-                if failed and may_be_one_node:
-                    findings.append(self._find_workaround(self._write_sample(ran, failed[:1], name)))
+                if failed and may_be_one_node and (wrong := self._repeated(self._write_sample(ran, failed[:1], name))):
+                    findings.append(workaround_finding(wrong, self._page_log.library))
+                    throwers += wrong.culprits
             except UsageError as error:
                 findings.append(_not_judged(f"The values of {name}", str(error), "warning"))
         all_findings = (*watched.findings, *filter(None, findings))
-        return replace(watched, judged=tuple(judged), findings=worst_first(all_findings))
+        return replace(watched, judged=tuple(judged), throwers=tuple(throwers), findings=worst_first(all_findings))
 
     def _split_sampled_runs(self, ran: RanModel) -> tuple[list[CapturedRun], list[CapturedRun]]:
         """Return the sampled runs whose outputs can be judged, and those that failed."""
@@ -116,7 +118,7 @@ class ValueJudge:
             replay=replay or given.replay,
             allow_fallback="all",  # Placement was judged in the page itself.
         )
-        cases = self._engine.check_case(sample.case, options)
+        cases = self._engine.check_case(sample.case, options, must_fit=NOTHING_NAMED)
         return self._engine.result(cases[: len(sample.runs)])  # Under graph capture the check adds runs of its own.
 
     def _judge_values(self, sample: _Sample) -> tuple[Result, Finding | None]:
@@ -146,7 +148,7 @@ class ValueJudge:
                     return _not_judged(f"The output '{name}' of {sample.case.name}", why, "warning")
         return None
 
-    def _find_workaround(self, sample: _Sample) -> Finding | None:
+    def _repeated(self, sample: _Sample) -> WrongModel | None:
         """Repeat a run that failed in the page, to look for the node at fault and for a workaround."""
         build = self._build_spec(sample.ran)
         if build is None:
@@ -154,7 +156,7 @@ class ValueJudge:
         failed_runs = _runs_with_status(sample, self._check(sample, build), build, "error")
         if not failed_runs:
             return None
-        return workaround_finding(self._wrong_model(sample, failed_runs, build), self._page_log.library)
+        return self._wrong_model(sample, failed_runs, build)
 
     def _wrong_model(
         self, sample: _Sample, wrong_runs: Sequence[tuple[CapturedRun, CaseResult]], build: str | None

@@ -117,7 +117,8 @@ def _require_inputs_and_outputs(page: str | Path, machine: Machine, capture: Pat
     file_list.reads(machine.browser, "the browser")
     installed.require_known(machine.browser)
     if installed.wants_firefox(machine.browser):
-        raise UsageError("watch needs Chromium, Chrome or Edge, as only those let it into a page's workers.")
+        why = "watch needs Chromium, Chrome or Edge, as only those let it into a page's workers."
+        raise UsageError(f"{why} Name one: --browser chromium")
     if capture:
         require_writable(capture)
         file_list.writes_into(capture, "--capture")

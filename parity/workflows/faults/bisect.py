@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from parity.checking.engine import Engine
+from parity.checking.engine import NOTHING_NAMED, Engine
 from parity.model.cases import Inputs, find_cases
 from parity.records.bisection import Bisection, Tried
 from parity.records.codes import Property, codes_with
@@ -21,8 +21,9 @@ from parity.targets.spec import parse_spec
 from parity.targets.web.runtime import PACKAGE, MissingVariantError
 
 
-def bisect(engine: Engine, path: str, inputs: Inputs | None, options: Options, ends: tuple[str, str]) -> Bisection:
+def bisect(engine: Engine, path: str, inputs: Inputs | None, typed: Options, ends: tuple[str, str]) -> Bisection:
     """Search the releases between `ends`, the versions of --from and --to. One that cannot run the model is skipped."""
+    options = engine.options
     spec = parse_spec(options.targets[0])
     has_version = bool(spec.source)  # What follows the @.
     if len(options.targets) > 1 or spec.kind not in ("web", "native") or has_version:
@@ -30,7 +31,7 @@ def bisect(engine: Engine, path: str, inputs: Inputs | None, options: Options, e
     cases = find_cases(path)
     if len(cases) > 1:
         raise UsageError(f"bisect takes one model or case, and {path} holds {len(cases)}.")
-    engine.prepare(cases[0], options, inputs)  # Bad input is refused before any release is fetched.
+    engine.prepare(cases[0], options, inputs, must_fit=typed)  # Bad input is refused before any release is fetched.
     target = _target_to_follow(engine, options)
     search = _ReleaseSearch(engine, cases[0], inputs, options, target)
     versions = search.with_usable_ends(_releases_between(spec.kind, *ends))
@@ -90,16 +91,18 @@ class _ReleaseSearch:
         spec = f"{self.target}@{version}"
         options = replace(self.options, targets=(spec,))
         try:
-            result = engine.result(engine.check_case(self.case, options, self.inputs, label=version))
+            cases = engine.check_case(self.case, options, self.inputs, label=version, must_fit=NOTHING_NAMED)
         except (MissingVariantError, releases.NoProviderError) as error:
             return Tried(version, None, str(error))
         engine.pool.discard(engine.pool.get(spec, options))
-        return _read_result(version, result)
+        return _read_result(version, engine.result(cases))
 
 
 def _read_result(version: str, result: Result) -> Tried:
     outcome = result.targets[0]
     cause = cause_of(outcome)
+    if cause and cause.code == "is-reference":  # The other releases are measured against it.
+        return Tried(version, "match", "It is the reference.")
     if cause and result.verdict == "untestable":
         raise UnavailableError(cause.code, f"{version}: {cause.message}", cause.fix)
     note = cause.message if cause else ""

@@ -61,10 +61,6 @@ def diff(
     return Diff(changes, old_side, new_side, unchanged_count, tuple(untested), compared=after.kind)
 
 
-def changes_between(old: Compared, new: Compared) -> tuple[Change, ...]:
-    return _changes(pair_rows(old, new))
-
-
 def _read(given: Compared | str | os.PathLike[str], age: str) -> tuple[Compared, str]:
     """Return the result, and what to call it in messages."""
     if isinstance(given, Compared):
@@ -155,15 +151,19 @@ def _status_direction(was: TargetResult, now: TargetResult) -> Direction | None:
 def _fault_changes(was: DiffRow, now: DiffRow) -> _Reasons:
     added = [name for name in now.culprits if name not in was.culprits]
     if added:
-        yield "worse" if was.culprits else "changed", f"new culprit: {first_few(added, 3)}"
+        yield "worse" if was.culprits else "changed", f"node now at fault: {_quoted(added)}"
     cleared = [name for name in was.culprits if name not in now.culprits]
     if cleared and now.culprits:
-        yield "better", f"no longer a culprit: {first_few(cleared, 3)}"
+        yield "better", f"node no longer at fault: {_quoted(cleared)}"
     if was.target.status == now.target.status == "error":
         before = cause_of(was.target)
         after = cause_of(now.target)
         if before and after and before.code != after.code:
             yield "changed", f"the cause was {before.code}, and is {after.code}"
+
+
+def _quoted(names: list[str]) -> str:
+    return first_few([f"'{name}'" for name in names], 3)
 
 
 def _placement_changes(was: DiffRow, now: DiffRow) -> _Reasons:
@@ -186,7 +186,7 @@ def _error_changes(was: DiffRow, now: DiffRow) -> _Reasons:
     if before is None or after is None or now.cosine is not None:
         return
     if max(before, after) > max(_LEAST_ERROR, _LEAST_ERROR_FACTOR * min(before, after)):
-        text = f"error {number(before)} to {number(after)}"
+        text = f"rel. error from {number(before)} to {number(after)}"
         if was.target.status == now.target.status == "rounding" and was.inputs == now.inputs:
             yield _measured_change(was, now, after - before, text)
         else:  # A wrong kernel may read stale memory, so how wrong it is says nothing.

@@ -28,6 +28,7 @@ class Kernel:
     dtype: str = "float32"  # The kernel for other types is right.
     only_unexposed: bool = False  # It is right wherever its result is an output of the graph.
     only_second_run: bool = False  # It is right until the worker has run this operator once.
+    only_at_levels: tuple[str, ...] = ()  # It is the optimiser's fault at these levels, and stays on the CPU too.
     on: tuple[str, ...] = ON_WEBGPU  # The ids of the targets that have it begin with one of these.
 
 

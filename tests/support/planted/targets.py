@@ -1,6 +1,5 @@
 """Makes targets load edited models while kernels are planted."""
 
-import functools
 import weakref
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -39,6 +38,7 @@ def _kernels_of(target, model, options):
     if options.on_cpu:
         return []
     kernels = [kernel for kernel in active_kernels() if target.id.startswith(tuple(kernel.on))]
+    kernels = [kernel for kernel in kernels if not kernel.only_at_levels or options.opt_level in kernel.only_at_levels]
     return [kernel for kernel in kernels if kernel.op in _operators_in(model)]
 
 
@@ -53,12 +53,13 @@ def _edited(target, model, options):
     proto = _proto_of(model)
     forced = options.forced_to_cpu if target.can_force_cpu else ()
     for fields in options.extra[_OPTION]:
-        proto = with_wrong_kernel(proto, Kernel(**fields), forced)
+        proto = with_wrong_kernel(proto, Kernel(**fields), () if fields["only_at_levels"] else forced)
     return replace(model, source=proto.SerializeToString())
 
 
-@functools.cache
 def install():
+    if Target.load.__module__ == __name__:  # No cache would do, as pytester has this module imported anew.
+        return
     real_load, real_run, real_load_job, real_session = Target.load, Target.run, Target._load_job, Target._load
 
     def load(target, model, options):

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from parity.checker import Checker, engine_of
+from parity.checking.arguments import arguments_for_copy, explore_flags
 from parity.checking.case import PreparedCase
 from parity.checking.engine import Engine
 from parity.diagnose.placement import summarise
@@ -86,10 +87,15 @@ def fix_model(
         whole_folder = genai_folder.new_folder(case, prepared.model, out)
         out = whole_folder.model_file if whole_folder else out
         require_a_file_name(out)
+        arguments = prepared.arguments
+        if seconds := (must_fit or options).explore:  # The settings' `explore` is for checks.
+            engine.add_what_exploring_finds(prepared, targets, seconds)
+            arguments = arguments and (*arguments, *explore_flags(prepared.model, options))
         if devices := twin.devices_that_need_one(prepared, targets):
             fixed = _written_with_twin(engine, case.model, prepared, out, options, devices, reported, gpu=gpu)
         else:
             fixed = _written(engine, case.model, prepared, out, options, reported, gpu=gpu)
+    fixed = replace(fixed, arguments=arguments_for_copy(case, arguments, fixed.path))
     if reported:  # Only now, since a model that only another device can prove is written all the same.
         fixed = reported.told_in(fixed, prepared)
     if not fixed.written or not prepared.model.genai:
@@ -174,7 +180,7 @@ def _described(search: Search, best: Survey, targets: list[Target], out: str, *,
         before=first.verdict,
         after=best.verdict,
         rewrites=best.rewrites,
-        left=tuple(left_in(best, search.culprits.tried, gpu=gpu)),
+        left=tuple(left_in(best, search.culprits.tried, Path(out), gpu=gpu)),
         cosine=search.cosines.get(best),
         targets=tuple(rows),
         notes=tuple(_notes(search, best, gpu=gpu)),

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 
 from parity.checking.session import Session
 from parity.checking.way_out import with_way_out
 from parity.locate.outcome import Outcome
+from parity.model.naming import named_copy
 from parity.records.codes import Property, codes_with
 from parity.records.fixing import Left
 from parity.records.jobs import Tensors
@@ -17,16 +20,17 @@ from parity.targets.base import Target
 from parity.workflows.faults.fix.moves import needs_inexact
 from parity.workflows.faults.fix.survey import Survey
 
-_GPU_HINT = " `--gpu` takes the quantised nodes off the CPU, by a rewrite that is not exact."
+_GPU_HINT = " `--gpu` takes the quantised nodes off the CPU, which changes outputs slightly."
 
 
-def left_in(survey: Survey, tried: Mapping[str, Sequence[str]], *, gpu: bool) -> Iterator[Left]:
+def left_in(survey: Survey, tried: Mapping[str, Sequence[str]], out: Path, *, gpu: bool) -> Iterator[Left]:
+    """`out` is where the model is written."""
     for target, status in survey.statuses.items():
         wrong = [(outcome, sequence) for each, outcome, sequence in survey.wrong() if each is target]
         placement = survey.placement(target)
         hint = _GPU_HINT if not gpu and needs_inexact(placement) else ""
         if wrong:
-            yield from _still_wrong(survey, target, wrong, tried, hint)
+            yield from _still_wrong(survey, target, wrong, tried, hint, out)
         elif status == "fallback" and placement:
             for node in placement.beyond_shapes or placement.cpu_nodes:
                 reason = f"It runs on the CPU ({node.reason}), and no rewrite that was kept moves it.{hint}"
@@ -41,15 +45,16 @@ def _still_wrong(
     wrong: Sequence[tuple[Outcome, Sequence[Tensors]]],
     tried: Mapping[str, Sequence[str]],
     hint: str,
+    out: Path,
 ) -> Iterator[Left]:
     first, sequence = wrong[0]
-    way, snippet = _way_out(survey, target, first, sequence)
+    cure = _way_out(survey, target, first, sequence, out)
     culprits = {culprit.node: culprit for outcome, _ in wrong for culprit in outcome.culprits}
     for name, culprit in culprits.items():
-        reason = f"{culprit.reason.rstrip('.')}. {_tried(tried.get(name))}{way}"
-        yield Left(name, culprit.op, reason[0].upper() + reason[1:], target.id, snippet)
+        reason = f"{culprit.reason.rstrip('.')}. {_tried(tried.get(name))}{cure.reason}"
+        yield replace(cure, node=name, op=culprit.op, reason=reason[0].upper() + reason[1:])
     if not culprits:
-        yield Left("", "", f"{_cause([first])}{hint if first.has('needs-context') else ''}{way}", target.id, snippet)
+        yield replace(cure, reason=f"{_cause([first])}{hint if first.has('needs-context') else ''}{cure.reason}")
 
 
 def open_rank_notes(survey: Survey, *, gpu: bool) -> Iterator[str]:
@@ -81,12 +86,13 @@ def _cause(outcomes: Sequence[Outcome]) -> str:
     return cause.message
 
 
-def _way_out(survey: Survey, target: Target, outcome: Outcome, sequence: Sequence[Tensors]) -> tuple[str, str]:
-    """A sentence, and the option to paste."""
+def _way_out(survey: Survey, target: Target, outcome: Outcome, sequence: Sequence[Tensors], out: Path) -> Left:
+    """What all that is left on a target shares: the last sentence of the reason, and the option to paste."""
     if outcome.has(*codes_with(Property.NO_NODE)) or outcome.expected.contradicted:
-        return "", ""
+        return Left("", "", "", target.id)
     way = with_way_out(Session(survey.case, target, survey.case.session), outcome, sequence).way_out
     if way is None:
-        return " No option that was tried cures it either.", ""
+        return Left("", "", " No option that was tried cures it either.", target.id)
     cure = f"-t {way.target}" if way.target else "Less graph optimisation" if way.opt_level else "Forcing it to the CPU"
-    return f" {cure} was run, and passes.", snippets.snippet(target, way)
+    snippet = snippets.snippet(target, way, survey.case.session, named_copy(survey.case.model) if way.naming else out)
+    return Left("", "", f" {cure} was run, and passes.", target.id, snippet, way.naming or "")

@@ -5,17 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
 from pathlib import Path, PurePosixPath
 
 from parity.checking.case import PreparedCase
 from parity.graph.rewrites import Cost, Draft, ModelChange, Replacement, Rule, rules_for
-from parity.model import hub, walk
-from parity.model.cases import data_set_folders
+from parity.model import walk
 from parity.model.model import Model, attributes
 from parity.records import file_list
 from parity.records.errors import UsageError
-from parity.records.files import relative_text
 from parity.records.fixing import Fix, FixedTarget, Left, Standing
 from parity.records.jobs import Case
 from parity.records.lists import first_few
@@ -23,7 +20,7 @@ from parity.records.options import Options
 from parity.records.results import CaseResult, Culprit, Result
 from parity.records.serial import to_plain
 from parity.records.status import worst
-from parity.report.next_steps import command_for
+from parity.report.next_steps import command_for, without_flags
 from parity.targets.spec import parse_spec
 from parity.workflows.faults.fix.survey import Survey
 
@@ -119,31 +116,13 @@ class Reported:
         )
 
     def _export_command(self, fixed: Fix, prepared: PreparedCase) -> str:
-        """The new file lies apart from the case's data sets and its tokenizer, so those are named."""
-        flags = _without_flag("--as", prepared.arguments[1:])
-        if self._case.folder and "-i" not in flags:
-            flags += [word for _, folder in data_set_folders(self._case.folder) for word in ("-i", str(folder))]
-        if {"--text", "--image", "--audio"} & set(flags) and "--processor" not in flags:
-            flags += ["--processor", _processor_of(self._case)]
         specs = self._builds or [spec for spec in prepared.options.targets if _is_plain_web(spec)]
-        return command_for("export", [fixed.path, *flags], specs, "--out", "site")
-
-
-def _without_flag(flag: str, words: Sequence[str]) -> list[str]:
-    return [word for before, word in pairwise(["", *words]) if flag not in (before, word)]
+        arguments = without_flags(fixed.arguments or (fixed.path,), "--as", "--explore")
+        return command_for("export", arguments, specs, "--out", "site")
 
 
 def _is_plain_web(spec: str) -> bool:
     return parse_spec(spec).kind == "web" and not parse_spec(spec).played_as
-
-
-def _processor_of(case: Case) -> str:
-    """Where the tokenizer or preprocessor was found: on the hub, beside the model, or above it."""
-    if case.name.startswith(hub.PREFIX) or not isinstance(case.model, Path):
-        return case.name
-    folder = case.model.absolute().parent
-    is_beside = any(any(folder.glob(pattern)) for pattern in ("tokenizer*.json", "*processor_config.json"))
-    return relative_text(folder if is_beside else folder.parent)
 
 
 def _runs_of(case: Case, result: Result, path: Path) -> Sequence[CaseResult]:
@@ -157,7 +136,11 @@ def _runs_of(case: Case, result: Result, path: Path) -> Sequence[CaseResult]:
 
 
 def _node_and_build(culprit: Culprit) -> tuple[str, str]:
-    return culprit.node, culprit.target.partition(" as ")[0]
+    """An own web build goes by its variant alone, since a site does not publish its path."""
+    build = culprit.target.partition(" as ")[0]
+    if build.startswith("web:") and not _RELEASED_BUILD.fullmatch(build):
+        build = build.partition("@")[0]
+    return culprit.node, build
 
 
 def _likeliest_rule(survey: Survey, draft: Draft, name: str, op: str) -> Rule | None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from parity.judge import limits
+from parity.judge import limits, reasons
 from parity.judge.blocks import is_float
 from parity.judge.facts import Facts
 from parity.locate.outcome import Outcome
@@ -80,6 +80,8 @@ class FreePass:
         free_run = FreeRun(trace, outputs=self._compare_returned(trace))
         if trace.failed_call:
             return self._judge_failed_call(runner, free_run)
+        if free_run.returned_the_same and any(outcome.facts.is_reference for outcome in locked):
+            return free_run.with_verdict("untestable", reasons.IS_REFERENCE)
         bad_step = _first_bad_step(self._recording.calls, locked)
         if bad_step:
             return free_run if free_run.returned_the_same else _blame_locked_step(free_run, *bad_step)

@@ -23,7 +23,8 @@ from parity.targets.base import Target
 from parity.targets.lanes import side_by_side
 from parity.workflows.pipelines.function.free_run import FreePass, FreeRun
 from parity.workflows.pipelines.function.in_pyodide import PyodidePass
-from parity.workflows.pipelines.function.saving import save_calls
+from parity.workflows.pipelines.function.repeating import with_arguments
+from parity.workflows.pipelines.function.saving import folders_of, save_calls
 from parity.workflows.pipelines.function.stages import PipelineContext, Stage
 from parity.workflows.pipelines.function.steps import StageRunner, StepJudge
 from parity.workflows.pipelines.function.summary import FreeRunRow, free_run_case
@@ -105,7 +106,8 @@ def run_passes(
         checks = _TargetChecks(context, steps, free_pass, pyodide_pass, recording)
         by_target = checks.run(list(dict.fromkeys(targets)))  # Two specs can mean the same target.
         by_spec = {spec: by_target[target] for spec, target in zip(options.targets, targets, strict=True)}
-        cases = _step_cases(steps, by_spec)
+        saved = {} if save is None else folders_of(stages_of(recording.calls), Path(save))
+        cases = with_arguments(context, recording.calls, _step_cases(steps, by_spec), saved)
         name = name or getattr(function, "__name__", "pipeline")
         cases.append(free_run_case(name, context, recording, cases, _free_run_rows(recording, by_spec)))
         steps.close()

@@ -21,7 +21,7 @@ _MARKER_FILE = "stage.json"  # Only a folder that has it is ever replaced.
 
 def save_calls(calls: Sequence[Call], folder: Path) -> str:
     """Save the calls below `folder`, and return a note for the report."""
-    case_folders = _case_folders(stages_of(calls), folder)
+    case_folders = folders_of(stages_of(calls), folder)
     for stage, case_folder in case_folders.items():
         _require_replaceable(case_folder, stage)
         file_list.replaces(case_folder, "--save")
@@ -37,7 +37,7 @@ def save_calls(calls: Sequence[Call], folder: Path) -> str:
     )
 
 
-def _case_folders(stages: Sequence[Stage], folder: Path) -> dict[Stage, Path]:
+def folders_of(stages: Sequence[Stage], folder: Path) -> dict[Stage, Path]:
     """Give each stage a folder whose name is safe, and unique even on a disk that ignores case."""
     case_folders = {}
     taken = set()

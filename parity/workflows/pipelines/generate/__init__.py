@@ -19,6 +19,7 @@ def generate(
     tokens: int,
     *,
     chat: bool = True,
+    save: str | None = None,
     typed: Mapping[str, Any] | None = None,
 ) -> Result:
     """Generate up to `tokens` tokens greedily on the reference and on each target, and judge every step.
@@ -60,7 +61,7 @@ def generate(
         return decoder.generate_greedily(lambda feeds: run(folder.model, feeds, keep=keep), prompt_ids, allowed)
 
     of_targets = replace(options, original=None)
-    passes = run_passes(engine, write_text, of_targets, name=str(path), typed=typed, scores=decoder.logits)
+    passes = run_passes(engine, write_text, of_targets, name=str(path), save=save, typed=typed, scores=decoder.logits)
     result = with_texts(passes, tokenizer, prompt, prompt_ids, notes, scores=decoder.logits)
     if original is None:
         return result

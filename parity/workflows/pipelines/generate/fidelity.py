@@ -212,5 +212,5 @@ def _finding(measured: NextTokens) -> Finding:
         f"The export is not faithful to {measured.original}, with both on the CPU: {kl}, "
         f"past the limit of {measured.max_kl:g}. {others}"
     )
-    fix = "Quantise it more finely, or ship another export. If its texts are good enough for you, raise --max-kl."
+    fix = "Ship another export, or quantise to more bits or in smaller blocks. If its texts will do, raise --max-kl."
     return Finding("unfaithful-export", "error", message, fix)

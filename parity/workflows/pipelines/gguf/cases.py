@@ -162,12 +162,15 @@ class CaseBuilder:
         placement = self._placement(target_run)
         allowed = self._options.allow_fallback
         exceeds = exceeds_allowance(placement, allowed)
+        is_reference = target_run.target.id == self._reference.target.id
+        decision = status_of(Facts(None, outputs, placed="fallback" if exceeds else "match", is_reference=is_reference))
         return replace(
             self._blank_result(target_run),
-            status=status_of(Facts(None, outputs, placed="fallback" if exceeds else "match")).status,
+            status=decision.status,
             placement=placement,
             outputs=outputs,
             findings=(
+                *decision.findings,
                 *findings.of_layers(placement, exceeds=exceeds, allowed=allowed),
                 *diagnose((), target_run.loaded.adapter),
             ),

@@ -51,10 +51,10 @@ def of_layers(placement: Placement, *, exceeds: bool, allowed: str) -> list[Find
     if not placement.on_cpu:
         return []
     message = f"{placement.on_cpu} of {placement.on_cpu + placement.on_provider} layers ran on the CPU."
-    fix = "Use a smaller model or a GPU with more memory"
+    fix = "Use a smaller model or a GPU with more memory."
     if exceeds:
-        return [Finding("cpu-fallback", "error", message, f"{fix}, or allow more than --allow-fallback {allowed}.")]
-    return [Finding("cpu-fallback", "info" if allowed == "all" else "warning", message, f"{fix}.")]
+        return [Finding("cpu-fallback", "error", message, fix)]
+    return [Finding("cpu-fallback", "info" if allowed == "all" else "warning", message, fix)]
 
 
 def of_steps(diffs: Sequence[OutputDiff]) -> Finding:

@@ -23,6 +23,7 @@ from parity.targets.spec import parse_spec
 from parity.targets.web import pyodide
 from parity.workflows.sites.export.builder import SiteBuilder
 from parity.workflows.sites.export.folder import SiteFolder, site_folder
+from parity.workflows.sites.export.public_names import PublicNames
 from parity.workflows.suites.suite import Suite
 
 
@@ -57,13 +58,14 @@ def export(
         _copy_scripts(site)
         builder = SiteBuilder(engine, site)
         must_fit = replace(Options(), **suite.typed) if len(cases) == 1 else NOTHING_NAMED
+        options_by_case = [_options_of(suite, case) for case in cases]
         site_cases = []
-        for case in cases:
-            prepared = engine.prepare(case, _options_of(suite, case), inputs, must_fit=must_fit)
+        for case, options in zip(cases, options_by_case, strict=True):
+            prepared = engine.prepare(case, options, inputs, must_fit=must_fit)
             site_cases.append(builder.add_case(prepared))
         notes = (*builder.notes(), *left_out(path))
         plan = SitePlan(python_folder, builder.add_cpu(), tuple(site_cases), engine.versions, notes)
-        _write_page(site, plan, invitation)
+        _write_page(site, PublicNames(options_by_case).plan(plan), invitation)
         sizes = site.sizes()
     return Export(
         path=str(out),
