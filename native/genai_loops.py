@@ -103,17 +103,17 @@ class GenerationLoop:
         self.history = history
 
     def feed(self, tokens: Any) -> tuple[float, dict[str, Any]]:
-        """Gives the milliseconds that the tokens took, and the logits."""
+        """Gives the milliseconds that the tokens took, and the outputs that are no cache."""
         history = self.history or []
         self.history = None
         started = time.perf_counter()
         self._generator.append_tokens(tokens)
-        logits = self._generator.get_output(self._described["logits"])
+        results = {name: self._generator.get_output(name) for name in self._described["results"]}
         elapsed = (time.perf_counter() - started) * 1e3
         self._length += tokens.shape[1]
         if len(tokens) == 1:
             self.history = [*history, tokens[0].tolist()]
-        return elapsed, {self._described["logits"]: logits}
+        return elapsed, results
 
     def masked_tokens(self, tokens: Any) -> list[int]:
         """The places in a lone prompt that the library took for padding, as it does for some families."""

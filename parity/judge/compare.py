@@ -20,6 +20,7 @@ _NOTES = {
     "infinity": "has infinities in other places",
     "integers": "differs, and must be exact",
 }
+_SAMPLED = 4096  # Their median is within 2% of the whole tensor's.
 _NO_CLASSES = ("embed", "hidden", "pool", "box", "coord", "keypoint", "landmark", "anchor", "rois")
 
 
@@ -74,6 +75,17 @@ def spread(got: Array, reference: Array) -> tuple[float, float]:
         for _, (ours, theirs) in blocks(got, reference):
             squares.add(ours, theirs)
     return squares.spread
+
+
+def typical_distance(got: Array, reference: Array) -> float:
+    """The median error of a sample of the elements, on the scale of their RMS. A few wrong tokens leave it as it is."""
+    if got.shape != reference.shape or not got.size:
+        return math.inf
+    sample = np.random.default_rng(0).integers(got.size, size=_SAMPLED)
+    ours, theirs = (each.reshape(-1)[sample].astype("f8") for each in (got, reference))
+    with np.errstate(all="ignore"):
+        scale = scale_of(theirs)
+        return float(np.median(errors_of(ours, theirs, scale)[0])) / scale
 
 
 def distance_and_spread(got: Array, reference: Array) -> tuple[float, float, float]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
@@ -53,6 +54,7 @@ class Exposed:
 
     least_error: float
     worst_relative_l2: float
+    worst_typical: float = math.inf
 
 
 @dataclass(frozen=True)
@@ -64,13 +66,14 @@ class ReplayFacts:
     imprecise: tuple[NodeRef, ...] = ()  # It failed in half precision, and does little beside a node that is sure.
     # By output.
     exposed: Mapping[str, Exposed] = field(default_factory=dict)
-    steadily_cured: frozenset[str] = frozenset()  # Its small error goes with tensors exposed: locate/exposure.py.
+    steadily_cured: frozenset[str] = frozenset()  # Its error goes with tensors exposed: locate/exposure.py.
     skipped: Mapping[str, NodeRef] = field(default_factory=dict)  # A node before it that replay did not judge.
     cancelling: frozenset[str] = frozenset()  # Its drift begins at a right node with a result near zero.
     nan_sources: Mapping[str, str] = field(default_factory=dict)  # The weight, input or node where its NaN begins.
     # For all outputs that differ.
     overflow: NodeRef | None = None  # The first node that made an infinity of finite inputs.
     step: NodeRef | None = None  # Where the drift begins, if that is a step operator other than a quantiser.
+    router: NodeRef | None = None  # Where the drift begins, if that node picks a token's experts.
 
 
 @dataclass(frozen=True)

@@ -102,7 +102,7 @@ def right_when_exposed(output: OutputFacts) -> Ruling | None:
 
 def past_wide_budget(output: OutputFacts) -> Ruling | None:
     """It is past the wide budget, or a sensitive output's measured one. No node is to blame, so a cause is given."""
-    if not output.beyond_rounding or _is_left_to_the_logits(output):
+    if not output.beyond_rounding or _right_nodes_take_it_there(output):
         return None
     if output.sensitive and output.cpu_from_stored is not None:  # Any step or noise in it is beside the point.
         return Ruling("mismatch", Reason.STORED_OUTPUT)
@@ -111,10 +111,14 @@ def past_wide_budget(output: OutputFacts) -> Ruling | None:
     return Ruling("mismatch", _cause_inside_the_model(output) or Reason.UNEXPLAINED)
 
 
-def _is_left_to_the_logits(output: OutputFacts) -> bool:
-    """A cache is an inner tensor, in which half precision can take one token far. The logits show what comes of it."""
+def _right_nodes_take_it_there(output: OutputFacts) -> bool:
+    """In two places rounding takes a lone token far, and so seldom that nudging misses it.
+
+    One is a half-precision cache, whose logits show what comes of that. The other is a near tie between experts.
+    """
     exposed = output.replay.exposed.get(output.name)
-    if exposed is None or not output.half or output.name not in output.traits.caches:
+    is_half_cache = output.half and output.name in output.traits.caches
+    if exposed is None or not (is_half_cache or output.replay.router):
         return False
     all_right = not output.replay.untried.nodes and output.name not in output.replay.skipped
     # The nodes were judged in the exposed run, so they vouch only for an error of that run's size.

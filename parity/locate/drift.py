@@ -108,8 +108,11 @@ class Drift:
         return self.first_of(outputs, among=self.overflows)
 
     def step_at_onset(self, outputs: Collection[str]) -> NodeRef | None:
-        """The node at which the drift of these outputs begins, if it is a step."""
-        return _first_among(self._drifting(outputs)[:1], self.steps)
+        """The node at which the drift of these outputs begins, if it is a step and no router."""
+        return _first_among(self._drifting(outputs)[:1], self.steps - self._routers)
+
+    def router_at_onset(self, outputs: Collection[str]) -> NodeRef | None:
+        return _first_among(self._drifting(outputs)[:1], self._routers)
 
     def first_step_to_jump(self, outputs: Collection[str]) -> NodeRef | None:
         return _first_among(self._drifting(outputs), self.steps)
@@ -147,6 +150,10 @@ class Drift:
         stretches = [points[start : start + stride] for start in range(0, len(points), stride)]
         peaks = {max(stretch, key=lambda point: point.error).position for stretch in stretches}
         return tuple(point for point in points if point.position in peaks or point.node in wanted)
+
+    @cached_property
+    def _routers(self) -> set[str]:
+        return operators.routers_of(self.flat.model)
 
     @cached_property
     def _writers(self) -> dict[str, onnx.NodeProto]:

@@ -256,9 +256,7 @@ class Examiner:
     def _with_cures(self, outcome: Outcome) -> Outcome:
         facts = outcome.facts.replay
         assert isinstance(facts, ReplayFacts)
-        inside = [each for each in outputs_of(outcome.facts) if each.needs_explaining and not each.beyond_rounding]
-        cured = steadily_cured(self._setup, outcome.feeds, inside, facts.exposed)
-        return outcome.with_facts(replay=replace(facts, steadily_cured=cured))
+        return outcome.with_facts(replay=replace(facts, steadily_cured=steadily_cured(self._setup, outcome)))
 
 
 def _within_envelopes(outcome: Outcome, names: Collection[str]) -> bool:
@@ -275,9 +273,11 @@ def _can_jump(reference: Reference) -> bool:
     model = reference.model
     types = {spec.name: spec.dtype for spec in (*model.inputs, *model.outputs)} | reference.types()
     floats = {name for name, dtype in types.items() if dtype and "float" in dtype}
+    routers = operators.routers_of(model)
     return any(
         node.op_type in operators.CONTAINER_MOVES or operators.is_step(node, floats.__contains__)
         for node in model.nodes
+        if node.name not in routers
     )
 
 
@@ -308,6 +308,7 @@ def _with_drift(facts: ReplayFacts, outcome: Outcome, found: Replayed) -> Replay
         cancelling=frozenset(each.name for each in differing if _cancels(each, exposed[each.name], found)),
         overflow=found.drift.first_overflow(names),
         step=found.drift.first_step_to_jump(names) if has_defect else found.drift.step_at_onset(names),
+        router=found.drift.router_at_onset(names),
         nan_sources={each.name: source for each in differing if (source := _nan_source(each, found))},
     )
 

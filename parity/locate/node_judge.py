@@ -69,7 +69,20 @@ class NodeJudge:
         if (got.shape, got.dtype) != (expected.shape, expected.dtype):
             return False
         relative_l2, _ = spread(got, expected)
-        return relative_l2 <= limits.QUANTISED_ACTIVATIONS_L2
+        if relative_l2 <= limits.QUANTISED_ACTIVATIONS_L2:
+            return True
+        return any(relative_l2 <= moved < math.inf for moved in self._moves_by_that_rounding(name))
+
+    def _moves_by_that_rounding(self, name: str) -> Iterator[float]:
+        """A few sums may all cancel, as a gate's one number can. Then rounding is large beside what is left."""
+        inputs = self._run.small_inputs()
+        rounded = self._node.input[0]
+        random = np.random.default_rng(0)
+        for _ in range(limits.NODE_NUDGES):
+            nudged = nudging.nudge(self._run.value(rounded), random, by=limits.QUANTISED_ACTIVATIONS_L2)
+            outputs = self._run.reference.replay([self._node], {**inputs, rounded: nudged})
+            if name in outputs:
+                yield spread(outputs[name], self._expected[name])[0]
 
     def _first_fault(self, allowances: Mapping[str, Allowance]) -> tuple[str, Fault] | None:
         for name, got in self._got.items():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
@@ -11,7 +12,7 @@ import onnx
 
 from parity.graph.inline import Inlined, own_name
 from parity.judge.blocks import identical
-from parity.judge.compare import distance_and_spread
+from parity.judge.compare import distance_and_spread, typical_distance
 from parity.judge.facts import Exposed, NodeRef
 from parity.judge.nodes import Allowance, Fault, find_fault
 from parity.locate import operators, unspecified
@@ -57,8 +58,12 @@ class Replayed:
         """Measured at once, as a long prompt's logits are too large to keep for every slice."""
         for name, right in self.expected.items():
             error, relative_l2, _ = distance_and_spread(outputs[name], right)
-            earlier = self.exposed.get(name, Exposed(error, relative_l2))
-            self.exposed[name] = Exposed(min(earlier.least_error, error), max(earlier.worst_relative_l2, relative_l2))
+            earlier = self.exposed.get(name, Exposed(math.inf, 0.0, 0.0))
+            self.exposed[name] = Exposed(
+                least_error=min(earlier.least_error, error),
+                worst_relative_l2=max(earlier.worst_relative_l2, relative_l2),
+                worst_typical=max(earlier.worst_typical, typical_distance(outputs[name], right)),
+            )
 
     def skipped_before(self, outputs: Iterable[str]) -> dict[str, NodeRef]:
         """For each of the outputs, the first node before it that was skipped and could hide a fault.

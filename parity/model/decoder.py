@@ -15,6 +15,7 @@ from parity.records.genai import GenaiDecoder
 TOKENS = "input_ids"
 EMBEDDINGS = "inputs_embeds"
 MASK = "attention_mask"
+POSITIONS = "position_ids"
 LOGITS = "logits"
 # The slot of each operator's table of cosines, which has a row for each position.
 _ROTARY_TABLES = {"GroupQueryAttention": 7, "RotaryEmbedding": 2}
@@ -93,16 +94,18 @@ def for_genai(model: Model) -> GenaiDecoder | None:
         return None
     if not layout.presents or not layout.logits or is_paged(layout):
         return None
+    made_by_the_loop = {TOKENS, MASK, POSITIONS, *config.names("inputs")}
     return GenaiDecoder(
         config=config.path.absolute(),
         tokens=layout.inputs[TOKENS],
         mask=layout.inputs.get(MASK),
-        positions=layout.inputs.get("position_ids"),
-        logits=layout.logits,
+        positions=layout.inputs.get(POSITIONS),
         pad_token=layout.pad_token,
         context=layout.context,
         presents=layout.presents,
         token_axes=layout.token_axes,
+        app_inputs=tuple(own for usual, own in layout.inputs.items() if usual not in made_by_the_loop),
+        results=tuple(spec.name for spec in model.outputs if spec.name not in layout.presents.values()),
     )
 
 

@@ -22,11 +22,12 @@ class GenaiDecoder:
     tokens: str
     mask: str | None
     positions: str | None
-    logits: str
     pad_token: int | None
     context: int | None
     presents: Mapping[str, str]  # By cache input: the output that feeds it in the next step.
     token_axes: Mapping[str, int]  # By cache input: the axis that grows. A state of fixed size has none.
+    app_inputs: tuple[str, ...]  # The inputs that the loop does not make, so that an app must set them.
+    results: tuple[str, ...]  # The outputs that are no cache: the logits, and such as the hidden states.
     _histories: dict[bytes, History] = field(default_factory=dict, compare=False, repr=False)
 
     def remember(self, cache: Mapping[str, NDArray[Any]], history: History) -> None:

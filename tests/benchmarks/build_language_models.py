@@ -31,6 +31,13 @@ SMALL = {
 # What a small model of a family needs besides.
 PARTICULARS = {
     "lfm2": {"layer_types": ["conv", "full_attention"], "block_auto_adjust_ff_dim": False},
+    "lfm2_moe": {
+        "layer_types": ["conv", "full_attention"],
+        "num_dense_layers": 1,
+        "num_experts": 4,
+        "num_experts_per_tok": 2,
+        "moe_intermediate_size": 128,
+    },
     "mistral": {"sliding_window": 48},
     "gemma2": {"sliding_window": 16, "query_pre_attn_scalar": 64},
     "qwen3_5": {
@@ -80,7 +87,7 @@ def save_source(name, folder):
     sizes = REAL_SIZES.get(name) or SMALL | {"model_type": name} | PARTICULARS.get(name, {})
     sizes = sizes | {"bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 2}
     kind = transformers.AutoModelForCausalLM
-    if name == "qwen3_5":  # The builder takes it only with a vision tower, which it leaves out.
+    if name.startswith("qwen3_5"):  # The builder takes it only with a vision tower, which it leaves out.
         vision = {"depth": 1, "hidden_size": 32, "intermediate_size": 32, "num_heads": 2, "out_hidden_size": 256}
         sizes = {"model_type": sizes.pop("model_type"), "text_config": sizes, "vision_config": vision}
         kind = transformers.AutoModelForImageTextToText

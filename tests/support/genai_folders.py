@@ -10,7 +10,7 @@ from support import TESTS
 
 # They have random weights. tests/benchmarks/build_language_models.py builds them.
 LLM = TESTS / "llm"
-FAMILIES = ("llama", "qwen3", "granite", "lfm2")
+FAMILIES = ("llama", "qwen3", "granite", "lfm2", "lfm2_moe")
 
 
 def copied(family, folder):

@@ -7,8 +7,9 @@ import threading
 import numpy as np
 import onnxruntime
 import pytest
+from onnx import TensorProto, helper
 from support import RELU, build, codes, valid_json
-from support.genai_folders import FAMILIES, LLM, copied, with_other_names, with_scales_changed, with_window
+from support.genai_folders import FAMILIES, LLM, copied, with_graph, with_other_names, with_scales_changed, with_window
 from support.pipeline_models import WORDS, decoder, decoder_weights
 from support.planted import ON_WEBGPU, Kernel
 from tokenizers import Tokenizer
@@ -109,6 +110,28 @@ def test_genai_passes_nothing_that_its_loop_did_not_run(checker):
     dims = {"sequence_length": 1, "past_sequence_length": 5}
     (made_up_cache,) = checker.check(LLM / "qwen3", targets=["genai"], runs=1, dims=dims).targets
     assert (made_up_cache.status, codes(made_up_cache)[0]) == ("untestable", "needs-inputs")
+
+
+def test_genai_is_judged_on_every_output(checker, tmp_path):
+    def expose_hidden_states(graph):
+        hidden = next(node for node in graph.node if "logits" in node.output).input[0]
+        graph.output.append(next(each for each in graph.value_info if each.name == hidden))
+
+    folder = with_graph(copied("llama", tmp_path / "m"), expose_hidden_states)
+    (genai,) = checker.check(folder, targets=["genai"], runs=1, dims={"sequence_length": 4}).targets
+    assert (genai.status, len(genai.outputs)) == ("rounding", 6)
+
+
+def test_an_input_that_genai_does_not_make_is_named_and_accuses_no_node(checker, tmp_path):
+    def scale_logits(graph):
+        next(node for node in graph.node if "logits" in node.output).output[0] = "unscaled"
+        graph.node.append(helper.make_node("Mul", ["unscaled", "scale"], ["logits"]))
+        graph.input.append(helper.make_tensor_value_info("scale", TensorProto.FLOAT16, [1]))
+
+    folder = with_graph(copied("llama", tmp_path / "m"), scale_logits)
+    (genai,) = checker.check(folder, targets=["genai"], runs=1).targets
+    assert (genai.status, codes(genai)[0]) == ("untestable", "needs-inputs")
+    assert "'scale'" in genai.findings[0].message
 
 
 def test_the_reference_writes_the_right_text_where_its_plain_graph_runs_wrongly(warm_workers):

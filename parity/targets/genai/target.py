@@ -20,16 +20,18 @@ from parity.targets.spec import Spec
 
 PACKAGE = "onnxruntime-genai"
 _BEFORE = "before:"  # With this before its name, the worker gives each cache as it was before the run.
+_WITHOUT_THE_LOOP = "Check it with -t native, which is the same provider without that loop."
 _NO_DECODER = Finding(
     "needs-inputs",
     "error",
     f"{PACKAGE} runs a lone decoder that takes tokens and has a {CONFIG} beside it, and this is none.",
-    "Check it with -t native, which is the same provider without that loop.",
+    _WITHOUT_THE_LOOP,
 )
-_NOT_FROM_TOKENS = Event(
-    "unavailable",
+_NOT_FROM_TOKENS = Finding(
+    "needs-inputs",
+    "error",
     f"{PACKAGE} takes tokens, and makes its own cache, mask and positions. These inputs have others.",
-    {"code": "needs-inputs", "fix": "Give only tokens, as with --text, or check these inputs with -t native."},
+    "Give only tokens, as with --text, or check these inputs with -t native.",
 )
 
 
@@ -53,7 +55,12 @@ class GenaiTarget(NativeTarget):
         return f"webgpu@{'+'.join(self.versions[package] for package in own)}"
 
     def why_it_cannot_run(self, model: ModelFiles) -> Finding | None:
-        return None if model.decoder else _NO_DECODER
+        if model.decoder is None:
+            return _NO_DECODER
+        if not model.decoder.app_inputs:
+            return None
+        message = f"{PACKAGE} is fed only tokens here, and does not make the input '{model.decoder.app_inputs[0]}'."
+        return Finding("needs-inputs", "error", message, _WITHOUT_THE_LOOP)
 
     def start_worker(self) -> Worker:
         return PairedWorkers(self.start_script("genai_worker.py"), partial(self.start_script, "worker.py"))
@@ -75,12 +82,14 @@ class GenaiTarget(NativeTarget):
         decoder = job.model.decoder
         if decoder is None or job.options.on_cpu:
             return super().run(job)
+        if reason := self.why_it_cannot_run(job.model):
+            return self._declined(job, reason)
         of_tokens = replace(job, feeds={decoder.tokens: job.feeds[decoder.tokens]})
         if job.extra.get("feed_kept"):  # It goes on from its last run.
             return super().run(of_tokens)
         history = _history_if_from_tokens(decoder, job.feeds)
         if history is None:
-            return Run(self.load(job.model, job.options), events=(_NOT_FROM_TOKENS,))
+            return self._declined(job, _NOT_FROM_TOKENS)
         run = super().run(replace(of_tokens, extra={**job.extra, "history": history}))
         if not (history and run.outputs):
             return run
@@ -89,13 +98,17 @@ class GenaiTarget(NativeTarget):
         decoder.remember(own_cache, history)
         return replace(run, outputs=outputs, own_inputs=own_cache)
 
+    def _declined(self, job: Job, reason: Finding) -> Run:
+        event = Event("unavailable", reason.message, {"code": reason.code, "fix": reason.fix})
+        return Run(self.load(job.model, job.options), events=(event,))
+
     def _load_job(self, number: int, model: ModelFiles, options: SessionOptions) -> wire.Frame:
         job = super()._load_job(number, model, options)
         decoder = model.decoder
         if decoder and not options.on_cpu:
             job.header["genai"] = {
                 "config": str(decoder.config),
-                "logits": decoder.logits,
+                "results": decoder.results,
                 "mask": decoder.mask,
                 "pad_token": decoder.pad_token,
                 "context": decoder.context,
