@@ -38,6 +38,7 @@ class Sessions:
         self._sources = Sources()
         self._provider = providers.choose(settings, self._sources)
         self._webgpu_options = settings.get("webgpu_options", ())
+        self._has_arena = settings.get("arena", True)
         self._open: dict[int, Binding] = {}
         self._weights: dict[int, list[mmap.mmap]] = {}  # By session, which reads them in place.
 
@@ -128,6 +129,7 @@ class Sessions:
         options = ort.SessionOptions()
         options.log_severity_level = ERRORS_ONLY
         options.graph_optimization_level = _LEVELS[asked["opt_level"]]
+        options.enable_cpu_mem_arena = self._has_arena
         # Workers run side by side, and a thread that spins while it waits takes a core from the others.
         config = {"session.intra_op.allow_spinning": "0", **asked["session_config"]}
         if asked["opt_level"] == "disabled":  # As the reference runs. Packing the weights is most of a large load.

@@ -16,6 +16,7 @@ class CpuTarget(Target):
     id = "cpu"
     runtime = "onnxruntime, CPU provider"
     provider = CPU_PROVIDER
+    has_arena = True  # Whether a session keeps the memory of its largest run, as it does for users.
 
     def __init__(self, spec: Spec, machine: Machine, shared: Shared) -> None:
         if spec.variant or spec.source:
@@ -23,7 +24,8 @@ class CpuTarget(Target):
         super().__init__(spec, machine, shared)
 
     def start_worker(self) -> Worker:
-        return ProcessWorker(self.machine.native_python or sys.executable, "worker.py", {"provider": CPU_PROVIDER})
+        settings = {"provider": CPU_PROVIDER, "arena": self.has_arena}
+        return ProcessWorker(self.machine.native_python or sys.executable, "worker.py", settings)
 
 
 TARGET = CpuTarget

@@ -12,6 +12,7 @@ from parity.targets.frames import wire
 class CpuReference(CpuTarget):
     # Each step of a text takes the plain model, the exposed one, and its nodes side by side. All three should stay.
     session_bytes = max(CpuTarget.session_bytes, min(4 * 2**30, psutil.virtual_memory().total // 4))
+    has_arena = False  # Replay has a session for each slice, and together they would keep all of the model's tensors.
 
     def _load_job(self, number: int, model: ModelFiles, options: SessionOptions) -> wire.Frame:
         return super()._load_job(number, _as_the_cpu_can_run_it(model), options)
