@@ -12,6 +12,7 @@ from parity.judge.effect import FULL_EFFECT, NO_EFFECT, Effect
 from parity.judge.facts import CANNOT_TELL, Answer, Faults, NodeRef, ReplayFacts
 from parity.judge.nodes import precision_of
 from parity.judge.output import OutputFacts, outputs_of
+from parity.locate import operators
 from parity.locate.inject import effects
 from parity.locate.outcome import Outcome
 from parity.locate.replay import Replayed
@@ -103,12 +104,28 @@ def _faults(
             not_traceable |= outputs
     by_output: dict[str, Effect] = dict.fromkeys(reached, FULL_EFFECT)
     measurable = [each for each in measured if each.name in reached - not_traceable and not each.random]
-    by_output |= {output.name: NO_EFFECT for output in measurable if not output.in_doubt}
+    by_output |= {output.name: NO_EFFECT for output in measurable}
+    by_chance = _tipped_by_chance(found, suspects) if measurable else set()
     expected = outcome.expected.outputs or {}
-    if in_doubt := {output.name: expected[output.name] for output in measurable if output.in_doubt}:
+    in_doubt = {each.name: expected[each.name] for each in measurable if each.in_doubt and each.name not in by_chance}
+    if in_doubt:
         with setup.reference.of(found.model) as reference:
             by_output |= effects(reference, found.flat, suspects, outcome.compared or {}, in_doubt)
     return Faults(tuple(dict.fromkeys(ref_of(suspect.node) for suspect in suspects)), by_output)
+
+
+def _tipped_by_chance(found: Replayed, suspects: Sequence[SuspectNode]) -> set[str]:
+    """The tensors behind the routers that these nodes feed, if they are only a little off in half precision.
+
+    Right nodes tip a near tie between experts just as well, so what comes of that says nothing against them.
+    """
+    if not all(map(_is_off_in_half_precision, suspects)) or any(map(_is_far_off, suspects)):
+        return set()
+    flow = found.flat.flow
+    routers = operators.routers_of(found.model)
+    touched = walk.downstream(flow, (name for suspect in suspects for name in walk.writes(suspect.node)))
+    tipped = [node for node in flow if node.name in routers and touched.intersection(node.input)]
+    return walk.downstream(flow, (name for node in tipped for name in walk.writes(node)))
 
 
 def _reach(model: Model, flat: Inlined, suspect: SuspectNode) -> tuple[set[str], bool]:

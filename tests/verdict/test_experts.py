@@ -28,6 +28,13 @@ def test_a_wrong_expert_or_router_is_named(checker, plant, kernel):
     assert (result.verdict, [each.op for each in result.culprits]) == ("mismatch", [kernel.op])
 
 
+def test_a_node_that_is_a_little_off_is_not_blamed_for_the_tie_that_it_tips(checker, plant):
+    plant(Kernel("Sigmoid", 1.015, dtype="float16"))
+    usual, always = (checker.check(MIXTURE, targets=NATIVE, runs=1, seed=2, replay=mode) for mode in ("auto", "always"))
+    assert (usual.verdict, "imprecise" in codes(usual.targets[0])) == ("rounding", True)
+    assert [each.op for each in always.culprits] == ["Sigmoid"]
+
+
 def test_a_fault_that_exposing_cures_is_not_put_down_to_the_router(checker, plant):
     plant(Kernel("QMoE", 1.5, dtype="float16", only_unexposed=True))
     result = checker.check(MIXTURE, targets=NATIVE, runs=1, seed=1)
