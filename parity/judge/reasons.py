@@ -27,8 +27,12 @@ ONLY_WHEN_EXPOSED = Finding(
 )
 
 
-def imprecise(nodes: Sequence[NodeRef]) -> Finding:
+def imprecise(nodes: Sequence[NodeRef], *, far_off: bool = False) -> Finding:
     listed = first_few([str(node) for node in nodes], 3)
+    if far_off:
+        message = f"Wrong values hardly show in these outputs. They come from {listed}."
+        fix = "Other inputs or weights may show them. `--replay always` makes it a failure."
+        return Finding("imprecise", "warning", message, fix)
     message = f"Half precision loses more than usual in {listed}, but other errors outweigh that."
     return Finding("imprecise", "warning", message, "Nothing needs doing. `--replay always` makes it a failure.")
 

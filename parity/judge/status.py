@@ -61,7 +61,7 @@ def _by_the_rules(facts: Facts, replay: ReplayFacts) -> Decision:
     only_imprecise = replay.confirmed.in_half_precision and not any(map(confirmed_nodes_affect, outputs))
     needs_context = Reason.CULPRIT not in given and not given.isdisjoint(_FAULTS_OF_CONTEXT)
 
-    findings = [reasons.imprecise(replay.confirmed.nodes)] if only_imprecise else []
+    findings = [reasons.imprecise(replay.confirmed.nodes, far_off=replay.confirmed.far_off)] if only_imprecise else []
     if needs_context:
         findings += _findings(outputs, rulings, only=_FAULTS_OF_CONTEXT)
     elif Reason.CULPRIT not in given:  # A culprit says it all.

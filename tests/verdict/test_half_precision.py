@@ -54,6 +54,8 @@ def test_a_wrong_node_that_no_output_feels_is_imprecise(half, plant):
     text = f"{SIGNATURE} {{ [atan] a = Atan(x) s = Mul(a, share) {ROUNDING} y = Add(s, m) }}"
     result = half.check(build(text, share=np.float16(1e-3)), INPUTS)
     assert (result.verdict, named(result), "imprecise" in codes(result.targets[0])) == ("rounding", [], True)
+    (warning,) = (each for each in result.targets[0].findings if each.code == "imprecise")
+    assert warning.message == "Wrong values hardly show in these outputs. They come from Atan 'atan'."
 
 
 def test_a_wrong_node_behind_a_random_output_is_a_culprit(half, plant):
