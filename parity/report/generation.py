@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
 from parity.records.fidelity import EXPORT
-from parity.records.generation import Candidate, GeneratedText, Generation
+from parity.records.generation import Candidate, FirstDifference, GeneratedText, Generation
 from parity.records.results import Result
 from parity.report import next_tokens
 from parity.report.columns import in_columns
@@ -45,11 +45,14 @@ def _lines(generation: Generation, *, has_wrong_step: bool) -> Iterator[Text]:
     yield Text()
     texts = generation.texts
     yield from in_columns({each.target: each.text for each in texts}, {each.target: _pace(each) for each in texts})
-    differing = [each for each in texts[1:] if each.first_difference]
+    targets_by_difference: dict[FirstDifference, list[str]] = {}  # Targets that share kernels often differ alike.
+    for each in texts[1:]:
+        if each.first_difference:
+            targets_by_difference.setdefault(each.first_difference, []).append(each.target)
     if len(texts) > 1:
         yield Text()
-    for each in differing:
-        yield from _difference(each, generation.scores)
+    for first, targets in targets_by_difference.items():
+        yield from _difference(first, targets, generation.scores)
     if len(texts) > 1 and all(each.tokens == texts[0].tokens for each in texts):
         proviso = " The wrong values changed none here, but can with another prompt." if has_wrong_step else ""
         yield line(f"  The same {plural(len(texts[0].tokens), 'token')} on each.{proviso}")
@@ -60,16 +63,15 @@ def _pace(text: GeneratedText) -> str:
     return plural(len(text.tokens), "token") + speed
 
 
-def _difference(text: GeneratedText, scores: str) -> Iterator[Text]:
-    first = text.first_difference
-    assert first is not None
+def _difference(first: FirstDifference, targets: Sequence[str], scores: str) -> Iterator[Text]:
+    side, differ = (targets[0], "differs") if len(targets) == 1 else ("each", "differ")
 
     def row(chooser: str, candidate: Candidate) -> list[str]:
         values = ("-" if score is None else f"{score:.7g}" for score in (candidate.reference, candidate.target))
         return [f"  {chooser}", f"{candidate.token} {candidate.text!r}", *values]
 
-    yield line("  ", marked("warning", text.target), f" first differs at token {first.position + 1}:")
+    yield line("  ", marked("warning", ", ".join(targets)), f" first {differ} at token {first.position + 1}:")
     yield from table(
-        ("  chosen by", "token", f"{scores} on reference", f"{scores} on {text.target}"),
-        (row("reference", first.expected), row(text.target, first.got)),
+        ("  chosen by", "token", f"{scores} on reference", f"{scores} on {side}"),
+        (row("reference", first.expected), row(side, first.got)),
     )

@@ -88,7 +88,10 @@ def test_a_wrong_kernel_shows_the_first_token_that_differs_with_both_logits(nati
     assert (result.verdict, [culprit.node for culprit in result.culprits]) == ("mismatch", ["bias"])
     assert (first.expected.token, first.got.token) == (reference.tokens[first.position], ours.tokens[first.position])
     assert first.expected.reference > first.got.reference and first.got.target > first.expected.target
-    assert f"first differs at token {first.position + 1}" in plain_text(result)
+    assert f"native first differs at token {first.position + 1}" in plain_text(result)
+    texts = (reference, ours, replace(ours, target="web"))
+    alike = plain_text(replace(result, generation=replace(result.generation, texts=texts)))
+    assert ("native, web first differ at" in alike, alike.count("chosen by")) == (True, 1)
 
 
 def test_a_near_tie_that_rounding_decides_is_amplified_with_its_margin(native, tmp_path):
