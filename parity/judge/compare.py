@@ -20,7 +20,8 @@ _NOTES = {
     "infinity": "has infinities in other places",
     "integers": "differs, and must be exact",
 }
-_SAMPLED = 4096  # Their median is within 2% of the whole tensor's.
+_QUANTILES = (0.5, 0.75)
+_SAMPLED = 4096  # Elements, whose quantiles are within a few percent of the whole tensor's.
 _NO_CLASSES = ("embed", "hidden", "pool", "box", "coord", "keypoint", "landmark", "anchor", "rois")
 
 
@@ -77,15 +78,16 @@ def spread(got: Array, reference: Array) -> tuple[float, float]:
     return squares.spread
 
 
-def typical_distance(got: Array, reference: Array) -> float:
-    """The median error of a sample of the elements, on the scale of their RMS. A few wrong tokens leave it as it is."""
+def common_distances(got: Array, reference: Array) -> tuple[float, ...]:
+    """The errors that half and a quarter of the elements exceed, relative to the RMS. A few tokens move neither."""
     if got.shape != reference.shape or not got.size:
-        return math.inf
+        return (math.inf,) * len(_QUANTILES)
     sample = np.random.default_rng(0).integers(got.size, size=_SAMPLED)
     ours, theirs = (each.reshape(-1)[sample].astype("f8") for each in (got, reference))
     with np.errstate(all="ignore"):
         scale = scale_of(theirs)
-        return float(np.median(errors_of(ours, theirs, scale)[0])) / scale
+        distances, _ = errors_of(ours, theirs, scale)
+    return tuple(float(each) / scale for each in np.quantile(distances, _QUANTILES, method="lower"))
 
 
 def distance_and_spread(got: Array, reference: Array) -> tuple[float, float, float]:

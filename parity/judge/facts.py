@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
@@ -54,7 +53,7 @@ class Exposed:
 
     least_error: float
     worst_relative_l2: float
-    worst_typical: float = math.inf
+    least_common: tuple[float, ...] = ()  # Of `common_distances`.
 
 
 @dataclass(frozen=True)
@@ -70,10 +69,10 @@ class ReplayFacts:
     skipped: Mapping[str, NodeRef] = field(default_factory=dict)  # A node before it that replay did not judge.
     cancelling: frozenset[str] = frozenset()  # Its drift begins at a right node with a result near zero.
     nan_sources: Mapping[str, str] = field(default_factory=dict)  # The weight, input or node where its NaN begins.
+    routers: Mapping[str, NodeRef] = field(default_factory=dict)  # Where its drift begins, if that picks experts.
     # For all outputs that differ.
     overflow: NodeRef | None = None  # The first node that made an infinity of finite inputs.
     step: NodeRef | None = None  # Where the drift begins, if that is a step operator other than a quantiser.
-    router: NodeRef | None = None  # Where the drift begins, if that node picks a token's experts.
 
 
 @dataclass(frozen=True)

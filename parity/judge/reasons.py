@@ -119,8 +119,8 @@ def _random(output: OutputFacts) -> Finding:
 
 def _amplified(output: OutputFacts) -> Finding:
     message = f"No node is at fault, but this model amplifies rounding: '{output.name}' drifts by {output.error:.2g}."
-    if output.replay.router:
-        message += f" The drift begins at {output.replay.router}, which picks each token's experts."
+    if router := output.replay.routers.get(output.name):
+        message += f" The drift begins at {router}, which picks each token's experts."
     if output.noise and limits.measured_envelope(output.noise) is None:
         message += " It drifts too far by itself to have an envelope, so replay and the outputs' magnitude decided."
     return Finding("amplified", "warning", message, "Judge it by its task's own metric, or set --rtol and --atol.")

@@ -118,7 +118,7 @@ def _right_nodes_take_it_there(output: OutputFacts) -> bool:
     """
     exposed = output.replay.exposed.get(output.name)
     is_half_cache = output.half and output.name in output.traits.caches
-    if exposed is None or not (is_half_cache or output.replay.router):
+    if exposed is None or not (is_half_cache or output.name in output.replay.routers):
         return False
     all_right = not output.replay.untried.nodes and output.name not in output.replay.skipped
     # The nodes were judged in the exposed run, so they vouch only for an error of that run's size.

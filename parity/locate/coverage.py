@@ -38,7 +38,7 @@ class ReplayCoverage:
         facts = outcome.facts.replay
         if not isinstance(facts, ReplayFacts) or outcome.facts.failure:
             return
-        only_skipped_nodes = facts == ReplayFacts(skipped=facts.skipped, exposed=facts.exposed, router=facts.router)
+        only_skipped_nodes = facts == ReplayFacts(skipped=facts.skipped, exposed=facts.exposed, routers=facts.routers)
         if only_skipped_nodes and not any(output.beyond_rounding for output in outputs_of(outcome.facts)):
             clean = _CleanReplay(outcome.facts.outputs, ReplayFacts(skipped=facts.skipped))
             self._by_kernels[self._kernels(outcome)].append(clean)

@@ -108,11 +108,11 @@ class Drift:
         return self.first_of(outputs, among=self.overflows)
 
     def step_at_onset(self, outputs: Collection[str]) -> NodeRef | None:
-        """The node at which the drift of these outputs begins, if it is a step and no router."""
-        return _first_among(self._drifting(outputs)[:1], self.steps - self._routers)
+        """The node at which the drift of these outputs begins, if it is a step."""
+        return _first_among(self._drifting(outputs)[:1], self.steps)
 
-    def router_at_onset(self, outputs: Collection[str]) -> NodeRef | None:
-        return _first_among(self._drifting(outputs)[:1], self._routers)
+    def router_at_onset(self, output: str) -> NodeRef | None:
+        return _first_among(self._drifting([output])[:1], self._routers) if self._routers else None
 
     def first_step_to_jump(self, outputs: Collection[str]) -> NodeRef | None:
         return _first_among(self._drifting(outputs), self.steps)
@@ -133,7 +133,7 @@ class Drift:
         That node's result is so near zero that its own rounding is large beside it, which nudging cannot show.
         """
         drifting = self._drifting([output])
-        if not drifting or drifting[0].name in not_right:
+        if not drifting or drifting[0].name in not_right or drifting[0].name in self._routers:
             return False
         read = set(walk.reads(drifting[0]))
         feeding = [node for node in self._upstream([output]) if read.intersection(node.output)]

@@ -301,14 +301,17 @@ def _with_drift(facts: ReplayFacts, outcome: Outcome, found: Replayed) -> Replay
     expected = outcome.expected.outputs or {}
     exposed = found.exposed
     has_defect = any(output.diff.defect for output in differing)
+    drifting = [output.name for output in differing if not output.diff.defect]
+    routers = {name: router for name in drifting if (router := found.drift.router_at_onset(name))}
+    unrouted = [name for name in names if name not in routers]
     return replace(
         facts,
         exposed=exposed,
         skipped=found.skipped_before(expected),
         cancelling=frozenset(each.name for each in differing if _cancels(each, exposed[each.name], found)),
         overflow=found.drift.first_overflow(names),
-        step=found.drift.first_step_to_jump(names) if has_defect else found.drift.step_at_onset(names),
-        router=found.drift.router_at_onset(names),
+        step=found.drift.first_step_to_jump(unrouted) if has_defect else found.drift.step_at_onset(unrouted),
+        routers=routers,
         nan_sources={each.name: source for each in differing if (source := _nan_source(each, found))},
     )
 

@@ -104,28 +104,20 @@ def _faults(
             not_traceable |= outputs
     by_output: dict[str, Effect] = dict.fromkeys(reached, FULL_EFFECT)
     measurable = [each for each in measured if each.name in reached - not_traceable and not each.random]
-    by_output |= {output.name: NO_EFFECT for output in measurable}
-    by_chance = _tipped_by_chance(found, suspects) if measurable else set()
+    by_output |= {output.name: NO_EFFECT for output in measurable if not output.in_doubt}
     expected = outcome.expected.outputs or {}
-    in_doubt = {each.name: expected[each.name] for each in measurable if each.in_doubt and each.name not in by_chance}
-    if in_doubt:
+    if in_doubt := {output.name: expected[output.name] for output in measurable if output.in_doubt}:
+        both_ways = _may_only_tip_a_tie(found, suspects)
         with setup.reference.of(found.model) as reference:
-            by_output |= effects(reference, found.flat, suspects, outcome.compared or {}, in_doubt)
+            got = outcome.compared or {}
+            by_output |= effects(reference, found.flat, suspects, got, in_doubt, both_ways=both_ways)
     return Faults(tuple(dict.fromkeys(ref_of(suspect.node) for suspect in suspects)), by_output)
 
 
-def _tipped_by_chance(found: Replayed, suspects: Sequence[SuspectNode]) -> set[str]:
-    """The tensors behind the routers that these nodes feed, if they are only a little off in half precision.
-
-    Right nodes tip a near tie between experts just as well, so what comes of that says nothing against them.
-    """
-    if not all(map(_is_off_in_half_precision, suspects)) or any(map(_is_far_off, suspects)):
-        return set()
-    flow = found.flat.flow
-    routers = operators.routers_of(found.model)
-    touched = walk.downstream(flow, (name for suspect in suspects for name in walk.writes(suspect.node)))
-    tipped = [node for node in flow if node.name in routers and touched.intersection(node.input)]
-    return walk.downstream(flow, (name for node in tipped for name in walk.writes(node)))
+def _may_only_tip_a_tie(found: Replayed, suspects: Sequence[SuspectNode]) -> bool:
+    """Whether they are only a little off in half precision, in a model whose near ties right nodes tip as well."""
+    slight = all(map(_is_off_in_half_precision, suspects)) and not any(map(_is_far_off, suspects))
+    return slight and bool(operators.routers_of(found.model))
 
 
 def _reach(model: Model, flat: Inlined, suspect: SuspectNode) -> tuple[set[str], bool]:

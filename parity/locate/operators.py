@@ -47,7 +47,7 @@ def is_step(node: onnx.NodeProto, holds_floats: Callable[[str], bool]) -> bool:
 
 def routers_of(model: Model) -> set[str]:
     """The nodes that pick each token's experts. Among so many tokens and layers, some scores always nearly tie."""
-    mixtures = [node for node in model.nodes if node.op_type in MIXTURES]
+    mixtures = [node for node in model.nodes if node.op_type in MIXTURES and node.domain == "com.microsoft"]
     layout = layout_of(model)
     scores = [node.input[1] for node in mixtures]
     if layout.logits and layout.presents:  # In a decoder the experts may be written out.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
@@ -12,7 +11,7 @@ import onnx
 
 from parity.graph.inline import Inlined, own_name
 from parity.judge.blocks import identical
-from parity.judge.compare import distance_and_spread, typical_distance
+from parity.judge.compare import common_distances, distance_and_spread
 from parity.judge.facts import Exposed, NodeRef
 from parity.judge.nodes import Allowance, Fault, find_fault
 from parity.locate import operators, unspecified
@@ -58,11 +57,12 @@ class Replayed:
         """Measured at once, as a long prompt's logits are too large to keep for every slice."""
         for name, right in self.expected.items():
             error, relative_l2, _ = distance_and_spread(outputs[name], right)
-            earlier = self.exposed.get(name, Exposed(math.inf, 0.0, 0.0))
+            common = common_distances(outputs[name], right)
+            earlier = self.exposed.get(name, Exposed(error, relative_l2, common))
             self.exposed[name] = Exposed(
                 least_error=min(earlier.least_error, error),
                 worst_relative_l2=max(earlier.worst_relative_l2, relative_l2),
-                worst_typical=max(earlier.worst_typical, typical_distance(outputs[name], right)),
+                least_common=tuple(map(min, earlier.least_common, common)),
             )
 
     def skipped_before(self, outputs: Iterable[str]) -> dict[str, NodeRef]:

@@ -118,10 +118,17 @@ def noise(drift, **more):
         (off_by(0.26), CACHE, exposed(0.9), {}, "mismatch", ["unexplained"]),
         (one_off_by(0.9), Traits(caches=Y), exposed(0.9), {}, "mismatch", ["unexplained"]),
         # So is a token that went to other experts, if the exposed run shows the same.
-        (one_off_by(0.9), HALF, exposed(0.9, router=NODE), {}, "rounding", ["amplified"]),
-        (one_off_by(0.9), HALF, exposed(0.08, router=NODE), {}, "mismatch", ["needs-context"]),
-        (one_off_by(0.9), HALF, exposed(0.9, router=NODE, skipped={"y": NODE}), {}, "mismatch", ["unexplained"]),
-        (off_by(0.26), HALF, exposed(0.9, router=NODE), {}, "mismatch", ["unexplained"]),
+        (one_off_by(0.9), HALF, exposed(0.9, routers={"y": NODE}), {}, "rounding", ["amplified"]),
+        (one_off_by(0.9), HALF, exposed(0.08, routers={"y": NODE}), {}, "mismatch", ["needs-context"]),
+        (
+            one_off_by(0.9),
+            HALF,
+            exposed(0.9, routers={"y": NODE}, skipped={"y": NODE}),
+            {},
+            "mismatch",
+            ["unexplained"],
+        ),
+        (off_by(0.26), HALF, exposed(0.9, routers={"y": NODE}), {}, "mismatch", ["unexplained"]),
         # Sensitive outputs.
         (off_by(0.05), QUANTISED, CLEAN, noise(0.05), "rounding", ["amplified"]),
         (off_by(0.05), QUANTISED, None, noise(0.05), "untestable", ["no-replay"]),

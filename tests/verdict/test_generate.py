@@ -89,9 +89,13 @@ def test_a_wrong_kernel_shows_the_first_token_that_differs_with_both_logits(nati
     assert (first.expected.token, first.got.token) == (reference.tokens[first.position], ours.tokens[first.position])
     assert first.expected.reference > first.got.reference and first.got.target > first.expected.target
     assert f"native first differs at token {first.position + 1}" in plain_text(result)
-    texts = (reference, ours, replace(ours, target="web"))
-    alike = plain_text(replace(result, generation=replace(result.generation, texts=texts)))
-    assert ("native, web first differ at" in alike, alike.count("chosen by")) == (True, 1)
+
+
+def test_targets_that_differ_alike_are_shown_together(warm_workers, tmp_path, plant):
+    plant(Kernel(factor=-4))
+    with parity.Checker(targets=["native", "native:webgpu"]) as checker:
+        report = plain_text(generate(engine_of(checker), decoder(tmp_path, wrong_kernel=True), PROMPT, 6))
+    assert ("native, native:webgpu first differ at" in report, report.count("chosen by")) == (True, 1)
 
 
 def test_a_near_tie_that_rounding_decides_is_amplified_with_its_margin(native, tmp_path):
