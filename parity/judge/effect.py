@@ -20,9 +20,10 @@ class Effect:
     explains_an_element: bool  # Some element's error is mostly the fault's, and above rounding.
     error: float  # How far the fault alone moves the output: its `e`, and its relative L2 error.
     relative_l2: float
+    share_explained: float = 1.0  # Of the elements that differ at all: those whose error is mostly the fault's.
 
 
-NO_EFFECT = Effect(False, 0.0, 0.0)
+NO_EFFECT = Effect(False, 0.0, 0.0, 0.0)
 # For a fault that rounding cannot excuse, or that cannot be measured. It counts wherever the graph lets it reach.
 FULL_EFFECT = Effect(True, math.inf, math.inf)
 
@@ -39,7 +40,8 @@ def effect_on(got: Array, expected: Array, with_fault: Array, without_fault: Arr
         mostly_the_faults = left_without_it * limits.NEARER < error
         above_rounding = np.minimum(error, faults_share) > rounding
     moves_by, relative_l2, _ = distance_and_spread(with_fault, without_fault)
-    return Effect(bool(np.any(mostly_the_faults & above_rounding)), moves_by, relative_l2)
+    share = int(np.count_nonzero(mostly_the_faults)) / max(int(np.count_nonzero(error)), 1)
+    return Effect(bool(np.any(mostly_the_faults & above_rounding)), moves_by, relative_l2, share)
 
 
 def _predicted(expected: Array, with_fault: Array, without_fault: Array) -> Array:

@@ -94,6 +94,7 @@ CLOSER_WHEN_EXPOSED = 100  # Inside the budget it takes more, as a fusion may ri
 
 NOISE_PEAKS = 6  # Times the RMS of the other nodes' rounding. Among millions of elements, that has no higher peak.
 FAINT_EFFECT = HALF_WIDE_BUDGET.error / FAR_NEARER  # Of `e`. Less cannot be why an output is past the wide budget.
+MOST = 0.5  # Of the elements. A tipped tie explains a few tokens, and chance up to a fifth of the others.
 
 # When a node is right
 

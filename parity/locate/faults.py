@@ -107,10 +107,10 @@ def _faults(
     by_output |= {output.name: NO_EFFECT for output in measurable if not output.in_doubt}
     expected = outcome.expected.outputs or {}
     if in_doubt := {output.name: expected[output.name] for output in measurable if output.in_doubt}:
-        both_ways = _may_only_tip_a_tie(found, suspects)
         with setup.reference.of(found.model) as reference:
-            got = outcome.compared or {}
-            by_output |= effects(reference, found.flat, suspects, got, in_doubt, both_ways=both_ways)
+            by_output |= effects(reference, found.flat, suspects, outcome.compared or {}, in_doubt)
+        if _may_only_tip_a_tie(found, suspects):
+            by_output |= {name: NO_EFFECT for name in in_doubt if by_output[name].share_explained <= limits.MOST}
     return Faults(tuple(dict.fromkeys(ref_of(suspect.node) for suspect in suspects)), by_output)
 
 

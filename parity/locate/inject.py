@@ -42,19 +42,10 @@ def changed_elements(reference: Reference, feeds: Tensors, one: Tensors, other: 
 
 
 def effects(
-    reference: Reference,
-    flat: Inlined,
-    suspects: Sequence[SuspectNode],
-    got: Tensors,
-    expected: Tensors,
-    *,
-    both_ways: bool = False,
+    reference: Reference, flat: Inlined, suspects: Sequence[SuspectNode], got: Tensors, expected: Tensors
 ) -> dict[str, Effect]:
-    """What these nodes' faults together do to each of the `expected` outputs. `reference` is the inlined model's.
-
-    With `both_ways`, only as much counts as the opposite faults do too. That leaves out a tie, which tips one way.
-    """
-    with_faults, without_faults = _runs_with_and_without(reference, flat.feeds, suspects, both_ways=both_ways)
+    """What these nodes' faults together do to each of the `expected` outputs. `reference` is the inlined model's."""
+    with_faults, without_faults = _runs_with_and_without(reference, flat.feeds, suspects)
     half_outputs = traits_of(reference.model).half_outputs
     measured = {}
     for name, right in expected.items():
@@ -67,7 +58,7 @@ def effects(
 
 
 def _runs_with_and_without(
-    reference: Reference, feeds: Tensors, suspects: Sequence[SuspectNode], *, both_ways: bool
+    reference: Reference, feeds: Tensors, suspects: Sequence[SuspectNode]
 ) -> tuple[Tensors, Tensors]:
     """The reference's outputs with the suspects' errors put in, and without. Both are empty if it cannot run so.
 
@@ -89,22 +80,7 @@ def _runs_with_and_without(
                 right[name] = expected
     no_errors = {name: np.zeros_like(error) for name, error in errors.items()}
     with reference.of(_with_error_inputs(reference.model, feeds, errors)) as changed:
-        faulty = changed.fed(wrong, {**feeds, **errors})
-        sound = changed.fed(right, {**feeds, **no_errors})
-        if both_ways:
-            opposite = changed.fed(wrong, {**feeds, **{name: -error for name, error in errors.items()}})
-            computed = faulty.keys() & sound.keys() & opposite.keys()
-            faulty = {name: _lesser_move(sound[name], faulty[name], opposite[name]) for name in computed}
-    return faulty, sound
-
-
-def _lesser_move(sound: Array, faulty: Array, opposite: Array) -> Array:
-    """The `faulty` values, or where the opposite fault moves an element less, the mirror image of that move."""
-    if not is_float(sound) or not sound.shape == faulty.shape == opposite.shape:
-        return faulty
-    moves_less = movement_between(opposite, sound) < movement_between(faulty, sound)
-    with np.errstate(all="ignore"):
-        return np.where(moves_less, sound - (opposite - sound), faulty)
+        return changed.fed(wrong, {**feeds, **errors}), changed.fed(right, {**feeds, **no_errors})
 
 
 def _difference(got: Array, expected: Array) -> Array | None:

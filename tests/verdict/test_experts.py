@@ -92,7 +92,7 @@ class TestOneTieAmongManyTokens:
         assert any("TopK 'router'" in finding.message for finding in native.findings)
 
     @pytest.mark.parametrize(
-        ("elements", "options"), [(None, {"replay_memory": 13_000}), ((600, 1024), {})], ids=["slices", "some tokens"]
+        ("elements", "options"), [(None, {"replay_memory": 5000}), ((600, 1024), {})], ids=["slices", "some tokens"]
     )
     def test_it_hides_no_fault_that_exposing_cures(self, checker, plant, elements, options):
         plant(self.TIPS, Kernel("LeakyRelu", 1.2, elements, only_unexposed=True))
