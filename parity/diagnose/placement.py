@@ -201,7 +201,7 @@ def fallback_finding(placement: Placement, exceeds: bool, allowed: str) -> Findi
     shown = placement.cpu_nodes if shows_shape_arithmetic else placement.beyond_shapes
     if not exceeds and not shown:
         return None
-    severity = _fallback_severity(exceeds, allowed)
+    severity = fallback_severity(exceeds, allowed)
     if placement.provider == CPU:
         fix = "See what this machine has with `parity doctor`, and name a provider with --ep, or --policy prefer_cpu."
         return Finding("cpu-fallback", severity, "The policy found no such device, and ran every node on the CPU.", fix)
@@ -211,7 +211,7 @@ def fallback_finding(placement: Placement, exceeds: bool, allowed: str) -> Findi
     return Finding("cpu-fallback", severity, message, advice(placement))
 
 
-def _fallback_severity(exceeds: bool, allowed: str) -> Severity:
+def fallback_severity(exceeds: bool, allowed: str) -> Severity:
     if exceeds:
         return "error"
     return "info" if allowed == "all" else "warning"

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from parity.diagnose.findings import diagnose
+from parity.diagnose.placement import fallback_severity
 from parity.judge.facts import failure_status
 from parity.judge.logprobs import Limits
 from parity.records.jobs import Run
@@ -52,9 +53,7 @@ def of_layers(placement: Placement, *, exceeds: bool, allowed: str) -> list[Find
         return []
     message = f"{placement.on_cpu} of {placement.on_cpu + placement.on_provider} layers ran on the CPU."
     fix = "Use a smaller model or a GPU with more memory."
-    if exceeds:
-        return [Finding("cpu-fallback", "error", message, fix)]
-    return [Finding("cpu-fallback", "info" if allowed == "all" else "warning", message, fix)]
+    return [Finding("cpu-fallback", fallback_severity(exceeds, allowed), message, fix)]
 
 
 def of_steps(diffs: Sequence[OutputDiff]) -> Finding:
