@@ -112,7 +112,8 @@ class Drift:
         return _first_among(self._drifting(outputs)[:1], self.steps)
 
     def router_at_onset(self, output: str) -> NodeRef | None:
-        return _first_among(self._drifting([output])[:1], self._routers) if self._routers else None
+        routers = traits_of(self.flat.model).routers
+        return _first_among(self._drifting([output])[:1], routers) if routers else None
 
     def first_step_to_jump(self, outputs: Collection[str]) -> NodeRef | None:
         return _first_among(self._drifting(outputs), self.steps)
@@ -133,7 +134,7 @@ class Drift:
         That node's result is so near zero that its own rounding is large beside it, which nudging cannot show.
         """
         drifting = self._drifting([output])
-        if not drifting or drifting[0].name in not_right or drifting[0].name in self._routers:
+        if not drifting or drifting[0].name in not_right or drifting[0].name in traits_of(self.flat.model).routers:
             return False
         read = set(walk.reads(drifting[0]))
         feeding = [node for node in self._upstream([output]) if read.intersection(node.output)]
@@ -150,10 +151,6 @@ class Drift:
         stretches = [points[start : start + stride] for start in range(0, len(points), stride)]
         peaks = {max(stretch, key=lambda point: point.error).position for stretch in stretches}
         return tuple(point for point in points if point.position in peaks or point.node in wanted)
-
-    @cached_property
-    def _routers(self) -> set[str]:
-        return operators.routers_of(self.flat.model)
 
     @cached_property
     def _writers(self) -> dict[str, onnx.NodeProto]:

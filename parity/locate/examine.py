@@ -273,7 +273,7 @@ def _can_jump(reference: Reference) -> bool:
     model = reference.model
     types = {spec.name: spec.dtype for spec in (*model.inputs, *model.outputs)} | reference.types()
     floats = {name for name, dtype in types.items() if dtype and "float" in dtype}
-    routers = operators.routers_of(model)
+    routers = traits_of(model).routers
     return any(
         node.op_type in operators.CONTAINER_MOVES or operators.is_step(node, floats.__contains__)
         for node in model.nodes

@@ -8,15 +8,15 @@ from parity.graph.nudging import nudged_model
 from parity.judge import limits
 from parity.judge.compare import common_distances, distance
 from parity.judge.output import OutputFacts, outputs_of
-from parity.locate import noise, operators
+from parity.locate import noise
 from parity.locate.outcome import Outcome
 from parity.locate.rerun import Condition, Setup
 from parity.locate.retry import NoAnswerError, answered
+from parity.model.traits import traits_of
 from parity.records.jobs import Array, Tensors
 
-_IsCured = Callable[
-    [Array, Array, Array], bool
-]  # Of one output: in the plain run, in the exposed run, and as expected.
+# It takes one output: in the plain run, in the exposed run, and as expected.
+_IsCured = Callable[[Array, Array, Array], bool]
 
 
 def steadily_cured(setup: Setup, outcome: Outcome) -> frozenset[str]:
@@ -46,7 +46,7 @@ def _is_far_closer(plain: Array, exposed: Array, expected: Array) -> bool:
 
 def _cured_in_many_tokens(setup: Setup, outcome: Outcome, outputs: Sequence[OutputFacts]) -> frozenset[str]:
     """In a mixture of experts a few tokens go astray in every run. They would hide a fault in all the others."""
-    if not (outputs and outcome.replayed and operators.routers_of(outcome.replayed.model)):
+    if not (outputs and outcome.replayed and traits_of(outcome.replayed.model).routers):
         return frozenset()
     got = outcome.compared or {}
     expected = outcome.expected.outputs or {}

@@ -12,7 +12,6 @@ from parity.judge.effect import FULL_EFFECT, NO_EFFECT, Effect
 from parity.judge.facts import CANNOT_TELL, Answer, Faults, NodeRef, ReplayFacts
 from parity.judge.nodes import precision_of
 from parity.judge.output import OutputFacts, outputs_of
-from parity.locate import operators
 from parity.locate.inject import effects
 from parity.locate.outcome import Outcome
 from parity.locate.replay import Replayed
@@ -20,6 +19,7 @@ from parity.locate.rerun import Setup
 from parity.locate.suspect import SuspectNode, ref_of
 from parity.model import walk
 from parity.model.model import Model
+from parity.model.traits import traits_of
 
 
 def faults_of(setup: Setup, outcome: Outcome, found: Replayed) -> ReplayFacts:
@@ -117,7 +117,7 @@ def _faults(
 def _may_only_tip_a_tie(found: Replayed, suspects: Sequence[SuspectNode]) -> bool:
     """Whether they are only a little off in half precision, in a model whose near ties right nodes tip as well."""
     slight = all(map(_is_off_in_half_precision, suspects)) and not any(map(_is_far_off, suspects))
-    return slight and bool(operators.routers_of(found.model))
+    return slight and bool(traits_of(found.model).routers)
 
 
 def _reach(model: Model, flat: Inlined, suspect: SuspectNode) -> tuple[set[str], bool]:

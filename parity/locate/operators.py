@@ -8,8 +8,7 @@ from collections.abc import Callable, Sequence
 import onnx
 
 from parity.model import walk
-from parity.model.decoder import layout_of
-from parity.model.model import Model, attributes
+from parity.model.model import attributes
 from parity.records.jobs import Array
 
 EXACT = {"Floor", "Ceil", "Round", "Sign"}
@@ -35,7 +34,6 @@ CONTAINER_MOVES = {
     *"SequenceEmpty SequenceErase SequenceInsert SequenceLength SplitToSequence".split(),
 }
 INTERPOLATIONS = {"Resize", "Upsample"}
-MIXTURES = {"MoE", "QMoE"}  # Their second input has each expert's score.
 
 
 def is_step(node: onnx.NodeProto, holds_floats: Callable[[str], bool]) -> bool:
@@ -43,17 +41,6 @@ def is_step(node: onnx.NodeProto, holds_floats: Callable[[str], bool]) -> bool:
     if node.op_type not in STEPS or (node.op_type.startswith("Cast") and holds_floats(node.output[0])):
         return False
     return any(map(holds_floats, walk.reads(node)))
-
-
-def routers_of(model: Model) -> set[str]:
-    """The nodes that pick each token's experts. Among so many tokens and layers, some scores always nearly tie."""
-    mixtures = [node for node in model.nodes if node.op_type in MIXTURES and node.domain == "com.microsoft"]
-    layout = layout_of(model)
-    scores = [node.input[1] for node in mixtures]
-    if layout.logits and layout.presents:  # In a decoder the experts may be written out.
-        scores.append(layout.logits)
-    picking = [node for node in walk.upstream(model.nodes, scores) if node.op_type == "TopK"]
-    return {node.name for node in (*mixtures, *picking)}
 
 
 def terms_summed(node: onnx.NodeProto, inputs: Sequence[Array], output: Array) -> int:

@@ -26,6 +26,7 @@ RANDOM_OPS = {
 }
 _QUANTISERS = {"QuantizeLinear", "DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"}
 _QUANTISERS |= {"QAttention", "QGemm"}
+_MIXTURES = {"MoE", "QMoE"}  # Their second input has each expert's score.
 _SHAPE_SOURCES = {"Shape", "Size"}
 _SIZED_BY_VALUES = {"Compress", "Loop", "NonMaxSuppression", "NonZero", "Unique"}
 # Operators that exporters use to compute one shape from others.
@@ -61,12 +62,23 @@ def _find_traits(model: Model) -> Traits:
         random_outputs=_outputs_behind(model, random),
         random_nodes=tuple(node.name for node in random),
         caches=_caches(model),
+        routers=_routers(model),
     )
 
 
 def _caches(model: Model) -> tuple[str, ...]:
     layout = layout_of(model)
     return tuple(layout.presents[name] for name in layout.token_axes) if layout.logits else ()
+
+
+def _routers(model: Model) -> tuple[str, ...]:
+    mixtures = [node for node in model.nodes if node.op_type in _MIXTURES and node.domain == "com.microsoft"]
+    layout = layout_of(model)
+    scores = [name for node in mixtures for name in node.input[1:2]]
+    if layout.logits and layout.presents:  # In a decoder the experts may be written out.
+        scores.append(layout.logits)
+    picking = [node for node in walk.upstream(model.nodes, scores) if node.op_type == "TopK"]
+    return tuple(node.name for node in (*mixtures, *picking))
 
 
 def _outputs_behind(model: Model, nodes: Iterable[onnx.NodeProto]) -> tuple[str, ...]:

@@ -26,6 +26,7 @@ class Traits:
     random_outputs: tuple[str, ...] = ()
     random_nodes: tuple[str, ...] = ()
     caches: tuple[str, ...] = ()  # A decoder's keys and values, from which its logits are computed.
+    routers: tuple[str, ...] = ()  # The nodes that pick each token's experts. Some of their scores always nearly tie.
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from support import build, codes, normal
 from support.genai_folders import LLM
 from support.planted import Kernel
 
-from parity.locate.operators import routers_of
 from parity.locate.rerun import UNCHANGED, Setup
 from parity.model.reading import read_model
+from parity.model.traits import traits_of
 
 NATIVE = ["native"]
 MIXTURE = LLM / "lfm2_moe"
@@ -53,14 +53,14 @@ def test_a_topk_that_samples_from_the_logits_is_no_router(tmp_path):
     (tmp_path / "m.onnx").write_bytes(
         build(text, table=normal(8, 4), head=normal(2, 8), two=np.int64([2])).SerializeToString()
     )
-    assert routers_of(read_model(tmp_path / "m.onnx")) == {"routing"}
+    assert traits_of(read_model(tmp_path / "m.onnx")).routers == ("routing",)
 
 
 def test_a_function_of_the_users_is_no_router_for_its_name(tmp_path):
     text = """<ir_version: 10, opset_import: ["": 21, "own": 1]> g (float[8] x) => (float[8] y) { y = own.MoE(x) }
         <domain: "own", opset_import: ["": 21]> MoE (x) => (y) { y = Relu(x) }"""
     onnx.save(onnx.parser.parse_model(text), tmp_path / "m.onnx")
-    assert routers_of(read_model(tmp_path / "m.onnx")) == set()
+    assert traits_of(read_model(tmp_path / "m.onnx")).routers == ()
 
 
 class TestOneTieAmongManyTokens:
