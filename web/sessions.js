@@ -1,6 +1,7 @@
 // The jobs `load`, `run` and `release` on onnxruntime-web. It reports what happened and judges nothing.
 
 import { Binding } from "./binding.js";
+import { collectAfter } from "./garbage.js";
 import { countBuffers, usage } from "./probe/usage.js";
 import { BUFFER_TYPES } from "./tensors.js";
 
@@ -9,7 +10,6 @@ import { BUFFER_TYPES } from "./tensors.js";
 
 const VERBOSE = 0;
 const WARNING = 2;
-const WORTH_COLLECTING = 2 ** 28; // Bytes of weights. V8 is in no hurry to free the buffer that they were read into.
 const TIMESTAMPS_MS = 200; // JSEP reads its timestamps back after a run, and offers nothing to wait for.
 
 /** On some drivers the first request is answered before the GPU process is ready. */
@@ -159,7 +159,7 @@ export function jobsOn(ort, provider) {
       const ms = performance.now() - started;
       const fit = bufferOutputs(session);
       if (io === "gpu" && fit.length < session.outputNames.length) session = await create(job, fit);
-      if (job.header.size > WORTH_COLLECTING) /** @type {any} */ (globalThis).gc?.();
+      collectAfter(job.header.size);
       return { header: { ms, inputs: signature(session, "input"), outputs: signature(session, "output") } };
     },
 

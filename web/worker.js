@@ -1,5 +1,6 @@
 // The page's side of the job protocol: take a job, answer it, and wait for the next.
 
+import { collectAfter } from "./garbage.js";
 import { describeThrown, installCallProbe, installProbe, takeNeeds } from "./probe.js";
 import { connected, isOpen } from "./socket.js";
 import { decode, encode, joined, sizeOf } from "./wire.js";
@@ -106,17 +107,22 @@ export async function work({ channel, socketBytes, ...settings }) {
   const socket = await connecting;
   if (!isOpen(socket)) await post("unconnected", "");
 
-  /** @param {ArrayBuffer | string} message A job, or word that a large one waits. */
+  /**
+   * @param {ArrayBuffer | string} message A job, or word that a large one waits.
+   * @returns {Promise<number>} The size of the answer.
+   */
   async function take(message) {
     const job = typeof message === "string" ? await (await fetch(`${channel}/job`)).arrayBuffer() : message;
     const pieces = encode(await answer(decode(job)));
-    if (sizeOf(pieces) <= socketBytes) socket.send(joined(pieces));
+    const size = sizeOf(pieces);
+    if (size <= socketBytes) socket.send(joined(pieces));
     else await post("answer", new Blob(pieces));
+    return size;
   }
 
   // Hanging up tells the server at once that no answer will come.
   socket.onmessage = ({ data }) =>
-    take(data).catch((error) => {
+    take(data).then(collectAfter, (error) => {
       const events = [{ kind: "note", text: `A job or its answer was lost on the way: ${describeThrown(error)}` }];
       post("events", JSON.stringify(events)).catch(() => {});
       socket.close();

@@ -9,7 +9,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -23,16 +23,13 @@ from parity.records.results import Adapter, Finding
 from parity.records.serial import from_plain
 from parity.targets import ep_options, replies
 from parity.targets.frames import to_blobs, to_tensors, wire
+from parity.targets.sessions import OpenSession, SessionKey, are_large, in_the_way_of, key_of
 from parity.targets.shared import Shared
 from parity.targets.software import SYSTEM, AdapterChoice, AdapterSetup, as_untestable, refusal
 from parity.targets.spec import Spec
 
 CPU_PROVIDER = "CPUExecutionProvider"
-_MAX_SESSIONS = 8
-_SMALL_MODEL_BYTES = 2**16
-_LOADED_IN_TURN_BYTES = 2 * 2**30  # While it loads, a worker holds the weights twice.
 _SPOILS_WORKER = {"crash", "timeout", "gpu-error", "device-lost", "uncaught"}
-_Key = tuple[str, str]  # Of a session: its model's key, and its options.
 
 
 class Worker(Protocol):
@@ -52,14 +49,6 @@ def failed(kind: str, text: str, seen: Iterable[dict[str, Any]] = (), **data: st
     return wire.Frame({"ok": False, "events": [*seen, {"kind": kind, "text": text, "data": data}]})
 
 
-@dataclass(frozen=True)
-class _Session:
-    number: int
-    model: ModelFiles
-    loaded: Loaded
-    captured: dict[str, tuple[int, ...]] = field(default_factory=dict)  # The input shapes of a captured graph.
-
-
 class Target(ABC):
     """A new kind of target subclasses this, sets `id` and `runtime`, and implements `start_worker`."""
 
@@ -75,6 +64,7 @@ class Target(ABC):
     binds_in_parts = True  # Whether it takes a buffer that is larger than a binding may be.
     starts_early = True  # Whether its worker is worth starting before the first job.
     can_keep_spare = False  # Whether a second worker can wait, started, for `refresh` to take it.
+    keeps_memory = False  # Whether only `renew` gives back all that a load took.
     session_bytes = 2 * 2**30  # What the models that it keeps loaded may weigh together.
     unfed_types: tuple[str, ...] = ("string", "complex")  # Prefixes of the types that it cannot take.
 
@@ -96,7 +86,7 @@ class Target(ABC):
         self._aside: Worker | None = None  # The used one, during `fresh`.
         self._starts = 0
         self._unavailable: UnavailableError | None = None
-        self._sessions: dict[_Key, _Session] = {}
+        self._sessions: dict[SessionKey, OpenSession] = {}
         self._device_options: dict[str, str] | None = None  # None until the worker has made its device.
         self._numbers = itertools.count()
         self._lock = threading.RLock()
@@ -257,7 +247,7 @@ class Target(ABC):
             run = replies.as_run(reply, session.loaded, outputs)
             self._replace_if_spoilt("run", run, run.events)
             if outputs is None and not self.session_survives(job.options):
-                self._release([(job.model.key, repr(job.options))])
+                self._release([key_of(job.model, job.options)])
             return run
 
     def ask(self, header: dict[str, Any]) -> Run:
@@ -350,37 +340,38 @@ class Target(ABC):
         self._closed = True
         self.renew()
 
-    def _session_for(self, job: Job) -> _Session:
+    def _session_for(self, job: Job) -> OpenSession:
         """A captured graph is tied to the shapes of its first run, so other shapes get a new session, as in an app."""
         session = self._session(job.model, job.options)
         if ep_options.captures_graph(job.options.ep_options):
             if any(session.captured.get(name, x.shape) != x.shape for name, x in job.feeds.items()):
-                self._release([(job.model.key, repr(job.options))])
+                self._release([key_of(job.model, job.options)])
                 session = self._session(job.model, job.options)
             session.captured.update({name: x.shape for name, x in job.feeds.items()})
         return session
 
-    def _session(self, model: ModelFiles, options: SessionOptions) -> _Session:
-        key = (model.key, repr(options))
+    def _session(self, model: ModelFiles, options: SessionOptions) -> OpenSession:
+        key = key_of(model, options)
         session = self._sessions.pop(key, None) or self._load(model, options)
         if session.loaded.ok and self._worker:
             self._sessions[key] = session
         return session
 
-    def _load(self, model: ModelFiles, options: SessionOptions) -> _Session:
+    def _load(self, model: ModelFiles, options: SessionOptions) -> OpenSession:
         adapters = None if self._unavailable else self.adapters
         if adapters and adapters.choose_for(model, options, self.pinned, plays_device=self.profile is not None):
             self.restart()
+        self._release(in_the_way_of(model, self._sessions, self.pinned, self.session_bytes))
         if not options.on_cpu:
             # A device outlives its session, and would silently keep the options that it was made with.
             wanted = ep_options.of_the_device(options.ep_options)
             if self._device_options not in (None, wanted):
                 self.restart()
             self._device_options = wanted
-        self._release(self._in_the_way_of(model))
         number = next(self._numbers)
         job = self._load_job(number, model, options)
-        with self.shared.large_load if model.size > _LOADED_IN_TURN_BYTES else nullcontext():
+        # While it loads, a worker holds the weights twice.
+        with self.shared.large_load if are_large([model]) else nullcontext():
             loaded = replies.as_loaded(self._exchange(job))
         short = without_verbose_log(loaded)
         loaded = self.interpret(replace(short, events=loaded.events) if options.extra.get("log") else short, options)
@@ -393,19 +384,7 @@ class Target(ABC):
         self._replace_if_spoilt("load", Run(loaded), loaded.events)
         if loaded.ok and self._worker is None:  # The device reported an error, though `load` came back.
             loaded = replace(loaded, ok=False)
-        return _Session(number, model, loaded)
-
-    def _in_the_way_of(self, model: ModelFiles) -> list[_Key]:
-        """The sessions used least recently. Small ones go along, as a job for each costs more than loading it again."""
-        staying = {key: session.model.size for key, session in self._sessions.items()}
-        loose = [key for key in staying if key[0] not in self.pinned]
-        for key in loose:
-            if len(staying) >= _MAX_SESSIONS or model.size + sum(staying.values()) > self.session_bytes:
-                del staying[key]
-        if len(staying) == len(self._sessions):
-            return []
-        # The newest stays, for the device dies with the last session.
-        return [key for key in loose if key not in staying or (staying[key] < _SMALL_MODEL_BYTES and key != loose[-1])]
+        return OpenSession(number, model, loaded)
 
     def _load_job(self, number: int, model: ModelFiles, options: SessionOptions) -> wire.Frame:
         self.warm_up()
@@ -433,9 +412,15 @@ class Target(ABC):
         self.restart()
         return replace(loaded, ok=False, events=(Event("unavailable", text, {"code": "no-adapter", "fix": fix}),))
 
-    def _release(self, keys: Iterable[_Key]) -> None:
-        numbers = [session.number for key in keys if (session := self._sessions.pop(key, None))]
-        if numbers and not self._exchange(wire.Frame({"job": "release", "sessions": numbers})).header["ok"]:
+    def _release(self, keys: Iterable[SessionKey]) -> None:
+        released = [session for key in keys if (session := self._sessions.pop(key, None))]
+        if not released:
+            return
+        if self.keeps_memory and not self._sessions and are_large(session.model for session in released):
+            self.renew()
+            return
+        job = wire.Frame({"job": "release", "sessions": [session.number for session in released]})
+        if not self._exchange(job).header["ok"]:
             self.restart()
 
     def _exchange(self, job: wire.Frame) -> wire.Frame:

@@ -21,6 +21,7 @@ from support import (
     save,
     statuses,
 )
+from support.planted import Kernel
 from support.processes import children, having, survivors
 
 import parity
@@ -28,10 +29,12 @@ from parity.checker import engine_of
 from parity.model.cases import find_cases, write_data_set
 from parity.model.reading import read_model
 from parity.records.jobs import Case, Job, SessionOptions
+from parity.targets import sessions
 from parity.targets.cache import cached
 from parity.targets.web.channel import SOCKET_BYTES
 from parity.targets.web.runtime import resolve
 from parity.targets.web.server import Server
+from parity.targets.web.target import WebTarget
 
 COUNTING = """g (int64 trips, float[4] x) => (float[4] y) <bool go = {1}> {
     y = Loop(trips, go, x) <body = step (int64 i, bool c, float[4] v) => (bool d, float[4] w) {
@@ -188,6 +191,31 @@ def test_small_models_make_room_together_and_a_pinned_one_stays(checker):
     kept = {at: target.load(models[at], SessionOptions()) is first[at] for at in (0, 3, 7, 8, 1, 6)}
     target.pinned.clear()
     assert kept == {0: True, 3: True, 7: True, 8: True, 1: False, 6: False}
+
+
+@pytest.mark.parametrize(("spec", "large_from", "ends"), [("web", 0, True), ("web", 2**31, False), ("cpu", 0, False)])
+def test_a_browser_ends_with_its_last_large_model(checker, monkeypatch, spec, large_from, ends):
+    engine = engine_of(checker)
+    (target,) = engine.start(engine.options.updated(targets=spec))
+    target.restart()
+    monkeypatch.setattr(sessions, "_LARGE_MODEL_BYTES", large_from)
+    text = "g (float[1] x) => (float[n] y) { y = Add(x, w) }"
+    first, second = (read_model(build(text, w=normal(size)).SerializeToString()).files for size in (2, 3))
+    for model in (first, second):
+        assert target.run(Job(model, {"x": normal(1)}, SessionOptions())).sound_outputs
+    target.release(first)
+    assert target.runs == 2
+    target.release(second)
+    assert target.runs == (0 if ends else 2)
+    assert target.run(Job(first, {"x": normal(1)}, SessionOptions())).sound_outputs
+
+
+def test_a_large_model_is_replayed_in_a_new_browser(checker, monkeypatch, plant):
+    plant(Kernel("Sigmoid"))
+    monkeypatch.setattr(sessions, "_LARGE_MODEL_BYTES", 0)
+    monkeypatch.setattr(WebTarget, "session_bytes", 0)
+    model = build("g (float[8] x) => (float[8] y) { a = Neg(x) b = Sigmoid(a) y = Abs(b) }")
+    assert {each.op for each in checker.check(model, targets="web", runs=2).culprits} == {"Sigmoid"}
 
 
 def test_each_variant_and_the_oldest_release_run(checker):

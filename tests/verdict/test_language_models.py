@@ -19,7 +19,7 @@ from parity.checker import engine_of
 from parity.graph import nudging
 from parity.model.reading import read_model
 from parity.report.terminal import plain_text
-from parity.targets import base
+from parity.targets import sessions
 from parity.targets.base import Target
 from parity.targets.genai.target import GenaiTarget
 from parity.workflows.pipelines.generate import generate
@@ -82,7 +82,7 @@ def test_a_quantised_output_inside_its_envelope_costs_no_run_for_its_drift(check
 
 @pytest.mark.parametrize(("large_from", "together"), [(0, False), (2**31, True)])
 def test_large_models_are_loaded_one_after_the_other(checker, monkeypatch, large_from, together):
-    monkeypatch.setattr(base, "_LOADED_IN_TURN_BYTES", large_from)
+    monkeypatch.setattr(sessions, "_LARGE_MODEL_BYTES", large_from)
     loading, counts = set(), []
     both = threading.Barrier(2, timeout=30 if together else 0.5)
     exchange = Target._exchange

@@ -46,6 +46,7 @@ class _Players(set[Target]):
 
 class WebTarget(Target):
     language = "javascript"
+    keeps_memory = True  # Wasm's memory never shrinks, nor does that through which a page uploads to the GPU.
     unfed_types = (*Target.unfed_types, "bfloat16", "float8", "float4", "int2", "uint2")
 
     def __init__(self, spec: Spec, machine: Machine, shared: Shared, opener: Opener | None = None) -> None:
