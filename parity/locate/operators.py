@@ -28,6 +28,8 @@ SUMS = {
     *"AveragePool Conv ConvTranspose CumSum Einsum FusedMatMul Gemm GlobalAveragePool MatMul".split(),
     *"ReduceL1 ReduceL2 ReduceMean ReduceSum ReduceSumSquare".split(),
 }
+# Sums whose terms change sign with the elements of a factor.
+LINEAR = SUMS - {"ReduceL1", "ReduceL2", "ReduceSumSquare"} | {"MatMulNBits"}
 # They put tensors into a sequence or an optional, or take them out. Replay cannot read those, and no GPU kernel runs.
 CONTAINER_MOVES = {
     *"ConcatFromSequence Optional OptionalGetElement OptionalHasElement SequenceAt SequenceConstruct".split(),
@@ -44,8 +46,8 @@ def is_step(node: onnx.NodeProto, holds_floats: Callable[[str], bool]) -> bool:
 
 
 def terms_summed(node: onnx.NodeProto, inputs: Sequence[Array], output: Array) -> int:
-    """About how many terms go into one element of a node in SUMS."""
-    if node.op_type in ("MatMul", "FusedMatMul"):
+    """About how many terms go into one element of a node in SUMS or LINEAR."""
+    if node.op_type in ("MatMul", "FusedMatMul", "MatMulNBits"):
         return int(inputs[0].shape[-1])
     if node.op_type == "Gemm":
         return int(inputs[0].shape[0 if attributes(node).get("transA") else 1])

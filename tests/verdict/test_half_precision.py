@@ -8,6 +8,7 @@ from support.planted import Kernel
 
 import parity
 from parity.graph import nudging
+from parity.judge import limits
 
 pytestmark = pytest.mark.linux
 X, Z = np.full(256, 2, "f2"), normal(256).astype("f2")
@@ -126,6 +127,42 @@ def test_the_envelope_covers_what_a_gpu_rounds_in_long_sums(half):
 def test_a_wrong_kernel_inside_that_envelope_is_still_named(half, plant):
     plant(Kernel("Sin", 1.4, (0, 64), dtype="float16"))
     assert [each.op for each in half.check(*long_sums_before_a_sine()).culprits] == ["Sin"]
+
+
+DENSE = {"w": (normal(1536, 256) / 40).astype("f2")}
+PACKED = {
+    "w": np.random.default_rng(0).integers(256, size=(256, 48, 16), dtype=np.uint8),
+    "scales": (normal(256, 48) / 160).astype("f2"),
+}
+PRODUCTS = {
+    "MatMul": ("MatMul(x, w)", DENSE),
+    "Gemm": ("Gemm <alpha = 0.5> (x, w)", DENSE),
+    "MatMulNBits": ("com.microsoft.MatMulNBits <K = 1536, N = 256, bits = 4, block_size = 32> (x, w, scales)", PACKED),
+}
+
+
+def product_with_large_channels(op):
+    """As in a trained language model, a few channels are far larger than the rest."""
+    x = normal(64, 1536, seed=1)
+    x[:, [3, 1500]] *= 100
+    product, weights = PRODUCTS[op]
+    return build(f"g (float16[64, 1536] x) => (float16[64, 256] y) {{ y = {product} }}", **weights), {
+        "x": x.astype("f2")
+    }
+
+
+@pytest.mark.parametrize("op", PRODUCTS)
+def test_a_few_sums_whose_large_terms_cancel_are_rounding(half, monkeypatch, op):
+    assert half.check(*product_with_large_channels(op), replay="always").verdict == "rounding"
+    monkeypatch.setattr(limits, "LARGE_TERMS", 0)
+    assert [each.op for each in half.check(*product_with_large_channels(op), replay="always").culprits] == [op]
+
+
+@pytest.mark.parametrize(("factor", "elements"), [(1.05, None), (1.4, (0, 4))])
+def test_that_room_hides_neither_a_slight_fault_nor_a_rare_one(half, plant, factor, elements):
+    plant(Kernel("MatMul", factor, elements, dtype="float16"))
+    result = half.check(*product_with_large_channels("MatMul"), replay="always")
+    assert [each.op for each in result.culprits] == ["MatMul"]
 
 
 def test_no_more_nudges_are_run_once_an_output_is_inside_its_envelope(half, monkeypatch):
