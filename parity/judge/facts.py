@@ -14,7 +14,7 @@ from parity.judge.effect import Effect
 from parity.records.codes import Property, codes_with
 from parity.records.graph import NodeFacts, Noise, Traits
 from parity.records.jobs import Expected, Run
-from parity.records.results import Adapter, Finding, OutputDiff, Placement
+from parity.records.results import Adapter, Finding, OutputDiff, Placement, SkippedNode
 from parity.records.status import Status
 
 
@@ -66,7 +66,7 @@ class ReplayFacts:
     # By output.
     exposed: Mapping[str, Exposed] = field(default_factory=dict)
     steadily_cured: frozenset[str] = frozenset()  # Its error goes with tensors exposed: locate/exposure.py.
-    skipped: Mapping[str, NodeRef] = field(default_factory=dict)  # A node before it that replay did not judge.
+    skipped: Mapping[str, SkippedNode] = field(default_factory=dict)  # A node before it that replay did not judge.
     cancelling: frozenset[str] = frozenset()  # Its drift begins at a right node with a result near zero.
     nan_sources: Mapping[str, str] = field(default_factory=dict)  # The weight, input or node where its NaN begins.
     routers: Mapping[str, NodeRef] = field(default_factory=dict)  # Where its drift begins, if that picks experts.

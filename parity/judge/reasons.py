@@ -12,6 +12,7 @@ from parity.records.lists import first_few
 from parity.records.results import Finding
 
 _TURN_REPLAY_ON = "Run `parity check` on the .onnx file, with replay on, to name the node; or set --rtol and --atol."
+_AVOID_THE_OVERFLOW = "Keep that node and those after it in float32, or scale its input."
 IS_REFERENCE = Finding(
     "is-reference",
     "error",
@@ -59,7 +60,7 @@ def _overflow(output: OutputFacts) -> Finding:
         f"{node} overflows to infinity: its result is too large for its type. The model is at fault, and no kernel. "
         "The CPU hides it by computing float16 in float32."
     )
-    return Finding("overflow", "error", message, "Keep that node and those after it in float32, or scale its input.")
+    return Finding("overflow", "error", message, _AVOID_THE_OVERFLOW)
 
 
 def _nan(output: OutputFacts) -> Finding:
@@ -105,8 +106,13 @@ def _no_replay(output: OutputFacts) -> Finding:
 
 
 def _node_skipped(output: OutputFacts) -> Finding:
-    node = output.replay.skipped[output.name]
-    message = f"Outputs differ by {output.error:.1e}, which passes only if every node is right. Replay skipped {node}."
+    skipped = output.replay.skipped[output.name]
+    message = (
+        f"Outputs differ by {output.error:.1e}, which passes only if every node is right. "
+        f"Replay skipped {NodeRef(skipped.node, skipped.op)}, as {skipped.reason}."
+    )
+    if overflow := output.replay.overflow:
+        return Finding("no-replay", "error", f"{message} {overflow} overflows to infinity.", _AVOID_THE_OVERFLOW)
     return Finding("no-replay", "error", message, "Set --rtol and --atol.")
 
 

@@ -65,7 +65,7 @@ class Replayed:
                 least_common=tuple(map(min, earlier.least_common, common)),
             )
 
-    def skipped_before(self, outputs: Iterable[str]) -> dict[str, NodeRef]:
+    def skipped_before(self, outputs: Iterable[str]) -> dict[str, SkippedNode]:
         """For each of the outputs, the first node before it that was skipped and could hide a fault.
 
         A random node cannot be judged at all. One that only moves tensors counts where the drift leaps at it.
@@ -73,11 +73,12 @@ class Replayed:
         skipped = [each for each in self.skipped if each.reason != RANDOM]
         moving = {each.node for each in skipped if each.op in operators.CONTAINER_MOVES}
         computing = {each.node for each in skipped} - moving
+        reasons = {own_name(each.node): each.reason for each in reversed(skipped)}
         first = {}
         for output in outputs if skipped else ():
             node = self.drift.first_of([output], among=computing) or self.drift.first_leap([output], among=moving)
             if node:
-                first[output] = node
+                first[output] = SkippedNode(node.name, node.op, reasons[node.name])
         return first
 
     def record(self, subgraph: Collection[str]) -> Replay:

@@ -116,7 +116,7 @@ def _without_denormals(run: NodeRun) -> NodeRun | None:
             continue
         denormal = (np.abs(array) < ml_dtypes.finfo(array.dtype).smallest_normal) & (array != 0)
         if denormal.any():
-            flushed[name] = np.where(denormal, array * array.dtype.type(0), array)
+            flushed[name] = np.where(denormal, np.copysign(np.zeros_like(array), array), array)
     return _recomputed(run, run.node, flushed) if flushed else None
 
 

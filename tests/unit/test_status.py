@@ -15,6 +15,7 @@ from parity.judge.facts import CANNOT_TELL, Exposed, Facts, Faults, NodeRef, Rep
 from parity.judge.rules import RULES
 from parity.judge.status import status_of
 from parity.records.graph import Noise, Traits
+from parity.records.results import SkippedNode
 from parity.records.status import passes
 
 Y, NODE = ("y",), NodeRef("n", "Mul")
@@ -22,7 +23,8 @@ FLOAT32, HALF, QUANTISED = Traits(), Traits(half_outputs=Y), Traits(quantised_ou
 RANDOM = Traits(random_outputs=Y, random_nodes=("noise",))
 CACHE = Traits(half_outputs=Y, caches=Y)
 CLEAN, ONES = ReplayFacts(), np.ones(4, "f4")
-SKIPPED = ReplayFacts(skipped={"y": NODE})
+UNJUDGED = SkippedNode("n", "Mul", "it is fed NaN")
+SKIPPED = ReplayFacts(skipped={"y": UNJUDGED})
 FAINT, SIZEABLE = Effect(False, 0.01, 0.001), Effect(False, 0.11, 0.001)
 
 
@@ -109,7 +111,7 @@ def noise(drift, **more):
         (one_off_by(0.9), CACHE, exposed(0.9), {}, "rounding", ["amplified"]),
         (one_off_by(0.9), CACHE, None, {}, "mismatch", ["unexplained"]),
         (one_off_by(0.9), CACHE, ReplayFacts(exposed={"y": Exposed(0.2, 0.004)}), {}, "mismatch", ["unexplained"]),
-        (one_off_by(0.9), CACHE, exposed(0.9, skipped={"y": NODE}), {}, "mismatch", ["unexplained"]),
+        (one_off_by(0.9), CACHE, exposed(0.9, skipped={"y": UNJUDGED}), {}, "mismatch", ["unexplained"]),
         (one_off_by(0.9), CACHE, exposed(0.08), {}, "mismatch", ["needs-context"]),
         (one_off_by(0.9), CACHE, confirmed(Effect(False, 0.03, 0), half=True), {}, "mismatch", []),
         (one_off_by(0.9), CACHE, exposed(0.9, overflow=NODE), {}, "mismatch", ["overflow"]),
@@ -123,7 +125,7 @@ def noise(drift, **more):
         (
             one_off_by(0.9),
             HALF,
-            exposed(0.9, routers={"y": NODE}, skipped={"y": NODE}),
+            exposed(0.9, routers={"y": NODE}, skipped={"y": UNJUDGED}),
             {},
             "mismatch",
             ["unexplained"],
@@ -216,7 +218,7 @@ FACTS = st.builds(
         right_alone=faults_of("b"),
         exposed=by_name(st.builds(Exposed, *[st.sampled_from([0, 0.01, 5])] * 2)),
         steadily_cured=SOME.map(frozenset),
-        skipped=by_name(st.just(NODE)),
+        skipped=by_name(st.just(UNJUDGED)),
         cancelling=SOME.map(frozenset),
         overflow=MAYBE_NODE,
         step=MAYBE_NODE,

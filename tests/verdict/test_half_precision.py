@@ -72,7 +72,22 @@ def test_a_wrong_node_that_replay_skips_does_not_pass(half, plant):
     plant(FOUR_ELEMENTS)
     result = half.check(model, INPUTS)
     assert (result.verdict, named(result)) == ("untestable", [])
-    assert "Replay skipped Atan 'atan'" in said(result, "no-replay").message
+    assert "Replay skipped Atan 'atan', as it is fed NaN." in said(result, "no-replay").message
+
+
+def test_the_overflow_that_keeps_a_node_from_being_judged_is_named(half):
+    """As in wav2vec2: a whole row of scores overflows before it is scaled, and the output moves a little."""
+    nodes = "[scores] s = Mul(x, large) t = Mul(s, small) [softmax] p = Softmax(t) y = Add(p, z)"
+    text = f"g (float16[8, 4] x, float16[8, 4] z) => (float16[8, 4] y) {{ {nodes} }}"
+    x = normal(8, 4).astype("f2")
+    x[0] = [-400, -410, -420, -430]
+    x[1, 0] = 1e-4  # Scaled, it is a denormal beside the infinities.
+    model = build(text, large=np.float16(200), small=np.float16(1e-3))
+    result = half.check(model, {"x": x, "z": np.full((8, 4), 1.5, "f2")})
+    finding = said(result, "no-replay")
+    assert (result.verdict, named(result)) == ("untestable", [])
+    assert finding.message.endswith("'softmax', as it is fed an overflow. Mul 'scores' overflows to infinity.")
+    assert "float32" in finding.fix
 
 
 def test_with_no_replay_only_the_narrow_budget_passes(half, plant):
