@@ -119,10 +119,11 @@ BFLOAT16 = Precision(2**-8, 3e-2, 2, 1e-37, 1e-2, 1e-2, 3.38e38)
 # sum, and the CPU only the result, so a few ulps move a language model a fifth as far as a GPU does.
 HALF_NUDGE = 2 * FLOAT16.relative
 NODE_NUDGES = 8  # Nudged runs of one node: enough that each element has been moved both ways.
-# Times sqrt(n) roundings at the norm of its n terms: what INEXACT_SHARE of a half-precision sum's elements get besides.
-# Where two large terms cancel, that is five standard deviations. SmolLM2's layers use a third of it.
-LARGE_TERMS = 2
-SIGN_DRAWS = 16  # Runs that measure that norm. They find under a third of it for one element in 200,000.
+# Times sqrt(n) roundings at the size of its partial sums: what INEXACT_SHARE of a half-precision sum's elements get.
+# That is about five standard deviations. The trained layers of SmolLM2, ViT and Whisper use under half of it.
+PARTIAL_SUM_ROUNDINGS = 2
+SUM_PARTS = 4  # A sum is measured after each such part of its terms. A smooth one peaks near one of those places.
+SIGN_DRAWS = 16  # Runs that measure the norm of its terms. They find under a third of it for one element in 200,000.
 QUANTISED_ACTIVATIONS_L2 = 0.05  # MatMulNBits at `accuracy_level=4` may round its input to 8 bits, in blocks.
 LARGEST_DIVISOR = 2.0**126  # WGSL promises nothing for a larger one.
 COORDINATE_ULPS = 4  # An interpolation computes each coordinate in float32, in a few operations.

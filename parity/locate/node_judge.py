@@ -15,7 +15,7 @@ from parity.judge.blocks import is_float
 from parity.judge.compare import spread
 from parity.judge.nodes import Allowance, Fault, find_fault, movement_between, precision_of
 from parity.locate import operators
-from parity.locate.large_terms import LargeTerms
+from parity.locate.partial_sums import PartialSums
 from parity.locate.unspecified import NodeRun, nearest_right
 from parity.model import walk
 from parity.model.model import attributes
@@ -53,11 +53,14 @@ class NodeJudge:
             return found
         with np.errstate(all="ignore"):
             inner = {name: self._inner_rounding(name) for name in plain}
-        large_terms = LargeTerms(self._run, self._precision)
+        partial_sums = PartialSums(self._run, self._precision)
         for movement in self._movements():  # Each allows more than the last, and most nodes need none.
             wider = {name: replace(plain[name], extra=movement[name] + inner[name]) for name in plain}
             found = self._first_fault(wider)
-            if found is None or large_terms.explain(*found, wider[found[0]]):
+            if found is None:
+                return None
+            name, _ = found
+            if partial_sums.explain(name, wider[name]):
                 return None
         return found
 

@@ -45,6 +45,21 @@ def is_step(node: onnx.NodeProto, holds_floats: Callable[[str], bool]) -> bool:
     return any(map(holds_floats, walk.reads(node)))
 
 
+def factor_with_the_terms(node: onnx.NodeProto) -> int:
+    """For a node in LINEAR, the slot of the input along whose axes the terms of each sum lie."""
+    return 1 if node.op_type in ("Conv", "ConvTranspose") else 0
+
+
+def axes_summed(node: onnx.NodeProto, rank: int) -> list[int]:
+    """Those axes of that input. For a reduction, a pool or an Einsum, all that may be."""
+    if node.op_type == "Gemm":
+        return [0 if attributes(node).get("transA") else 1]
+    if node.op_type in ("MatMul", "MatMulNBits"):
+        return [rank - 1]
+    output_channels = {"Conv": 0, "ConvTranspose": 1}.get(node.op_type)
+    return [axis for axis in reversed(range(rank)) if axis != output_channels]
+
+
 def terms_summed(node: onnx.NodeProto, inputs: Sequence[Array], output: Array) -> int:
     """About how many terms go into one element of a node in SUMS or LINEAR."""
     if node.op_type in ("MatMul", "FusedMatMul", "MatMulNBits"):

@@ -169,8 +169,19 @@ def product_with_large_channels(op):
 @pytest.mark.parametrize("op", PRODUCTS)
 def test_a_few_sums_whose_large_terms_cancel_are_rounding(half, monkeypatch, op):
     assert half.check(*product_with_large_channels(op), replay="always").verdict == "rounding"
-    monkeypatch.setattr(limits, "LARGE_TERMS", 0)
+    monkeypatch.setattr(limits, "SUM_PARTS", 1)
+    monkeypatch.setattr(limits, "SIGN_DRAWS", 0)
     assert [each.op for each in half.check(*product_with_large_channels(op), replay="always").culprits] == [op]
+
+
+def test_large_terms_that_cancel_within_one_part_of_a_long_sum_are_rounding(half, monkeypatch):
+    x = normal(64, 6144, seed=1)
+    x[:, [3, 1531]] *= 1000
+    text = "g (float16[64, 6144] x) => (float16[64, 256] y) { y = MatMul(x, w) }"
+    case = build(text, w=(normal(6144, 256) / 80).astype("f2")), {"x": x.astype("f2")}
+    assert half.check(*case, replay="always").verdict == "rounding"
+    monkeypatch.setattr(limits, "SIGN_DRAWS", 0)
+    assert [each.op for each in half.check(*case, replay="always").culprits] == ["MatMul"]
 
 
 @pytest.mark.parametrize(("factor", "elements"), [(1.05, None), (1.4, (0, 4))])
@@ -178,6 +189,31 @@ def test_that_room_hides_neither_a_slight_fault_nor_a_rare_one(half, plant, fact
     plant(Kernel("MatMul", factor, elements, dtype="float16"))
     result = half.check(*product_with_large_channels("MatMul"), replay="always")
     assert [each.op for each in result.culprits] == ["MatMul"]
+
+
+def edge_detectors_on_a_flat_picture():
+    """As in a trained patch embedding: one half of each filter is the other's opposite."""
+    upper = np.abs(normal(32, 3, 8, 16)) / 20
+    weights = np.concatenate([upper, -upper[:, ::-1]], axis=2).astype("f2")
+    picture = (1 + normal(1, 3, 64, 64, seed=1) / 20).astype("f2")
+    text = "g (float16[1, 3, 64, 64] x) => (float16[1, 32, 4, 4] y) { y = Conv <strides = [16, 16]> (x, w) }"
+    return build(text, w=weights), {"x": picture}
+
+
+def differences_of_like_halves():
+    weights = np.abs(normal(512, 64)) / 20
+    weights = np.concatenate([weights, -weights[::-1]]).astype("f2")
+    x = (1 + normal(16, 1024, seed=1) / 20).astype("f2")
+    return build("g (float16[16, 1024] x) => (float16[16, 64] y) { y = MatMul(x, w) }", w=weights), {"x": x}
+
+
+@pytest.mark.parametrize(
+    ("op", "case"), [("Conv", edge_detectors_on_a_flat_picture()), ("MatMul", differences_of_like_halves())]
+)
+def test_sums_whose_halves_cancel_are_rounded_at_the_size_of_a_half(half, monkeypatch, op, case):
+    assert half.check(*case, replay="always").verdict == "rounding"
+    monkeypatch.setattr(limits, "SUM_PARTS", 1)
+    assert [each.op for each in half.check(*case, replay="always").culprits] == [op]
 
 
 def test_no_more_nudges_are_run_once_an_output_is_inside_its_envelope(half, monkeypatch):

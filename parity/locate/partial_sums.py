@@ -1,0 +1,94 @@
+"""A sum is rounded at the size of its partial sums, and in a trained layer those can be far larger than the result.
+
+A few large terms may cancel late. Or one half of a filter adds up before the other half takes it away, as when an edge
+detector meets a smooth picture. In half precision either takes some elements of a right node past their limit.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from itertools import chain
+
+import numpy as np
+
+from parity.judge import limits
+from parity.judge.blocks import is_float
+from parity.judge.nodes import Allowance, Fault, find_fault
+from parity.locate import operators
+from parity.locate.unspecified import NodeRun
+from parity.records.jobs import Array
+
+
+class PartialSums:
+    """Of one node. Each run that measures them can only allow more, so the runs are made as far as they are needed.
+
+    Only one factor is changed in those runs, so packed weights need no unpacking.
+    """
+
+    def __init__(self, run: NodeRun, precision: limits.Precision) -> None:
+        self._run = run
+        self._precision = precision
+        self._first_terms = self._sums_of_first_terms()
+        self._norms = self._norms_of_the_terms()
+        self._size: Array | float = 0.0
+
+    def explain(self, name: str, allowance: Allowance) -> bool:
+        """Whether the elements that are past the allowance are no further than their partial sums can take them."""
+        got = self._run.tensors[name]
+        if self._run.node.op_type not in operators.LINEAR or self._precision is limits.FLOAT32 or not is_float(got):
+            return False
+        expected = self._run.expected[name]
+        inputs = [self._run.value(each) for each in self._run.node.input[:2] if each]
+        typical = math.sqrt(operators.terms_summed(self._run.node, inputs, got)) * self._precision.unit
+
+        def fault_with(room: Array | float) -> Fault | None:
+            return find_fault(got, expected, replace(allowance, extra=allowance.extra + room))
+
+        # The allowance has the typical rounding at the size of the result already.
+        while fault := fault_with(typical * np.maximum(self._size - _size_of(expected), 0)):
+            are_few = (fault.share_off or 1.0) <= max(limits.INEXACT_SHARE, 1 / got.size)
+            if are_few and not fault_with(limits.PARTIAL_SUM_ROUNDINGS * typical * self._size):
+                break
+            measured = next(chain(self._first_terms, self._norms if are_few else ()), None)
+            if measured is None:
+                return False
+            self._size = np.maximum(self._size, measured)
+        return True
+
+    @cached_property
+    def _factor(self) -> str:
+        return self._run.node.input[operators.factor_with_the_terms(self._run.node)]
+
+    def _sums_of_first_terms(self) -> Iterator[Array]:
+        """A kernel may go through the axes in any order, so each is cut."""
+        factor = self._run.value(self._factor)
+        for axis in operators.axes_summed(self._run.node, factor.ndim):
+            cuts = {factor.shape[axis] * part // limits.SUM_PARTS for part in range(limits.SUM_PARTS)} - {0}
+            for cut in sorted(cuts):
+                first_terms = factor.copy()
+                first_terms.swapaxes(0, axis)[cut:] = 0
+                yield self._size_with(first_terms)
+
+    def _norms_of_the_terms(self) -> Iterator[Array]:
+        """What the terms add up to under random signs. That shows large terms wherever a kernel puts them."""
+        factor = self._run.value(self._factor)
+        random = np.random.default_rng(0)
+        squares: Array | float = 0.0
+        for _ in range(limits.SIGN_DRAWS):
+            signed = np.where(random.integers(2, size=factor.shape, dtype=bool), factor, -factor)
+            squares = squares + self._size_with(signed) ** 2
+            yield np.sqrt(squares / limits.SIGN_DRAWS)
+
+    def _size_with(self, factor: Array) -> Array:
+        """The size of each element of the result with this factor. It is 0 where the reference gives none."""
+        node = self._run.node
+        outputs = self._run.reference.replay([node], {**self._run.small_inputs(), self._factor: factor})
+        return _size_of(outputs.get(node.output[0], np.zeros(())))
+
+
+def _size_of(sums: Array) -> Array:
+    size: Array = np.abs(sums.astype("f8"))
+    return np.where(size < np.inf, size, 0)
