@@ -85,6 +85,12 @@ def _floats_off(got: Array, expected: Array, allowance: Allowance) -> tuple[int,
     return count, place
 
 
+def finite_sizes(array: Array) -> Array:
+    """The size of each element, with 0 for NaN and infinity."""
+    size: Array = np.abs(array.astype("f8"))
+    return np.where(size < np.inf, size, 0)
+
+
 def median_size(expected: Array) -> float:
     """The median size of the ordinary elements. The RMS would let one outlier hide the rest."""
     flat = expected.reshape(-1)

@@ -13,7 +13,7 @@ from parity.graph import nudging
 from parity.judge import limits
 from parity.judge.blocks import is_float
 from parity.judge.compare import spread
-from parity.judge.nodes import Allowance, Fault, find_fault, movement_between, precision_of
+from parity.judge.nodes import Allowance, Fault, find_fault, finite_sizes, movement_between, precision_of
 from parity.locate import operators
 from parity.locate.partial_sums import PartialSums
 from parity.locate.unspecified import NodeRun, nearest_right
@@ -149,8 +149,7 @@ class NodeJudge:
         expected = self._expected[name]
         if not is_float(expected):
             return 0.0
-        size: Array = np.abs(expected.astype("f8"))
-        size = np.where(size < np.inf, size, 0)
+        size = finite_sizes(expected)
         if op in operators.SUMS:
             return self._summation_error(name, size)
         if op in operators.INTERPOLATIONS and attributes(self._node).get("mode", "nearest") != "nearest":

@@ -45,9 +45,9 @@ def is_step(node: onnx.NodeProto, holds_floats: Callable[[str], bool]) -> bool:
     return any(map(holds_floats, walk.reads(node)))
 
 
-def factor_with_the_terms(node: onnx.NodeProto) -> int:
-    """For a node in LINEAR, the slot of the input along whose axes the terms of each sum lie."""
-    return 1 if node.op_type in ("Conv", "ConvTranspose") else 0
+def factor_with_the_terms(node: onnx.NodeProto) -> str:
+    """For a node in LINEAR, the input along whose axes the terms of each sum lie."""
+    return node.input[1 if node.op_type in ("Conv", "ConvTranspose") else 0]
 
 
 def axes_summed(node: onnx.NodeProto, rank: int) -> list[int]:

@@ -9,17 +9,16 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
 from itertools import chain
 
 import numpy as np
 
 from parity.judge import limits
 from parity.judge.blocks import is_float
-from parity.judge.nodes import Allowance, Fault, find_fault
+from parity.judge.nodes import Allowance, Fault, find_fault, finite_sizes
 from parity.locate import operators
 from parity.locate.unspecified import NodeRun
-from parity.records.jobs import Array
+from parity.records.jobs import Array, Tensors
 
 
 class PartialSums:
@@ -31,8 +30,8 @@ class PartialSums:
     def __init__(self, run: NodeRun, precision: limits.Precision) -> None:
         self._run = run
         self._precision = precision
-        self._first_terms = self._sums_of_first_terms()
-        self._norms = self._norms_of_the_terms()
+        self._first_terms = _sums_of_first_terms(run)
+        self._norms = _norms_of_the_terms(run)
         self._size: Array | float = 0.0
 
     def explain(self, name: str, allowance: Allowance) -> bool:
@@ -48,7 +47,7 @@ class PartialSums:
             return find_fault(got, expected, replace(allowance, extra=allowance.extra + room))
 
         # The allowance has the typical rounding at the size of the result already.
-        while fault := fault_with(typical * np.maximum(self._size - _size_of(expected), 0)):
+        while fault := fault_with(typical * np.maximum(self._size - finite_sizes(expected), 0)):
             are_few = (fault.share_off or 1.0) <= max(limits.INEXACT_SHARE, 1 / got.size)
             if are_few and not fault_with(limits.PARTIAL_SUM_ROUNDINGS * typical * self._size):
                 break
@@ -58,37 +57,32 @@ class PartialSums:
             self._size = np.maximum(self._size, measured)
         return True
 
-    @cached_property
-    def _factor(self) -> str:
-        return self._run.node.input[operators.factor_with_the_terms(self._run.node)]
 
-    def _sums_of_first_terms(self) -> Iterator[Array]:
-        """A kernel may go through the axes in any order, so each is cut."""
-        factor = self._run.value(self._factor)
-        for axis in operators.axes_summed(self._run.node, factor.ndim):
-            cuts = {factor.shape[axis] * part // limits.SUM_PARTS for part in range(limits.SUM_PARTS)} - {0}
-            for cut in sorted(cuts):
-                first_terms = factor.copy()
-                first_terms.swapaxes(0, axis)[cut:] = 0
-                yield self._size_with(first_terms)
-
-    def _norms_of_the_terms(self) -> Iterator[Array]:
-        """What the terms add up to under random signs. That shows large terms wherever a kernel puts them."""
-        factor = self._run.value(self._factor)
-        random = np.random.default_rng(0)
-        squares: Array | float = 0.0
-        for _ in range(limits.SIGN_DRAWS):
-            signed = np.where(random.integers(2, size=factor.shape, dtype=bool), factor, -factor)
-            squares = squares + self._size_with(signed) ** 2
-            yield np.sqrt(squares / limits.SIGN_DRAWS)
-
-    def _size_with(self, factor: Array) -> Array:
-        """The size of each element of the result with this factor. It is 0 where the reference gives none."""
-        node = self._run.node
-        outputs = self._run.reference.replay([node], {**self._run.small_inputs(), self._factor: factor})
-        return _size_of(outputs.get(node.output[0], np.zeros(())))
+def _sums_of_first_terms(run: NodeRun) -> Iterator[Array]:
+    """A kernel may go through the axes in any order, so each is cut."""
+    name = operators.factor_with_the_terms(run.node)
+    factor = run.value(name)
+    for axis in operators.axes_summed(run.node, factor.ndim):
+        cuts = {factor.shape[axis] * part // limits.SUM_PARTS for part in range(limits.SUM_PARTS)} - {0}
+        for cut in sorted(cuts):
+            first_terms = factor.copy()
+            first_terms.swapaxes(0, axis)[cut:] = 0
+            yield _size_with(run, {name: first_terms})
 
 
-def _size_of(sums: Array) -> Array:
-    size: Array = np.abs(sums.astype("f8"))
-    return np.where(size < np.inf, size, 0)
+def _norms_of_the_terms(run: NodeRun) -> Iterator[Array]:
+    """What the terms add up to under random signs. That shows large terms wherever a kernel puts them."""
+    name = operators.factor_with_the_terms(run.node)
+    factor = run.value(name)
+    random = np.random.default_rng(0)
+    squares: Array | float = 0.0
+    for _ in range(limits.SIGN_DRAWS):
+        signed = np.where(random.integers(2, size=factor.shape, dtype=bool), factor, -factor)
+        squares = squares + _size_with(run, {name: signed}) ** 2
+        yield np.sqrt(squares / limits.SIGN_DRAWS)
+
+
+def _size_with(run: NodeRun, changed: Tensors) -> Array:
+    """The size of each element of the result with these inputs. It is 0 where the reference gives none."""
+    outputs = run.reference.replay([run.node], {**run.small_inputs(), **changed})
+    return finite_sizes(outputs.get(run.node.output[0], np.zeros(())))
