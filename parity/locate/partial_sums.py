@@ -46,16 +46,19 @@ class PartialSums:
         def fault_with(room: Array | float) -> Fault | None:
             return find_fault(got, expected, replace(allowance, extra=allowance.extra + room))
 
-        # The allowance has the typical rounding at the size of the result already.
-        while fault := fault_with(typical * np.maximum(self._size - finite_sizes(expected), 0)):
+        result_size = finite_sizes(expected)  # The allowance has the typical rounding at this size already.
+        while True:
+            beyond_result = np.maximum(self._size - result_size, 0)
+            fault = fault_with(typical * beyond_result)
+            if fault is None:
+                return True
             are_few = (fault.share_off or 1.0) <= max(limits.INEXACT_SHARE, 1 / got.size)
-            if are_few and not fault_with(limits.PARTIAL_SUM_ROUNDINGS * typical * self._size):
-                break
+            if are_few and fault_with(limits.PARTIAL_SUM_ROUNDINGS * typical * self._size) is None:
+                return True
             measured = next(chain(self._first_terms, self._norms if are_few else ()), None)
             if measured is None:
                 return False
             self._size = np.maximum(self._size, measured)
-        return True
 
 
 def _sums_of_first_terms(run: NodeRun) -> Iterator[Array]:
